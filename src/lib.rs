@@ -1,0 +1,6 @@
+//! Plimsoll keeps every request of an AI agent inside the model's context window.
+
+pub mod budget;
+pub mod config;
+pub mod recover;
+pub mod sim;

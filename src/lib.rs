@@ -2,5 +2,7 @@
 
 pub mod budget;
 pub mod config;
+pub mod dialect;
+pub mod history;
 pub mod recover;
 pub mod sim;

@@ -1,0 +1,239 @@
+//! Splits a body into fields and items, and parses only those that it has not seen before.
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use quick_cache::sync::Cache;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
+
+use super::{Dialect, Endpoint, Field, Frame, Request};
+use crate::history::{Facts, Item, Json, Markers};
+
+/// Items remembered, at about 400 bytes each.
+const REMEMBERED_ITEMS: usize = 100_000;
+/// Large fields remembered, such as tool definitions.
+const REMEMBERED_FIELDS: usize = 4_096;
+/// A field is large from this length, and is looked up by so many of its first bytes.
+const FIELD_PREFIX: usize = 512;
+const MAX_FIELDS: usize = 1_000;
+const MAX_ITEMS: usize = 500_000;
+
+/// Why a request passes through unmanaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unread {
+    #[error("the body is not a JSON object")]
+    Malformed,
+    #[error("the body holds no history")]
+    NoHistory,
+    #[error("the body has more than {MAX_FIELDS} fields or {MAX_ITEMS} items")]
+    TooMany,
+    #[error("the provider holds the history (`{0}`)")]
+    HeldByProvider(&'static str),
+}
+
+/// Reads request bodies. An agent sends nearly the same bytes again and again, so the reader guesses that an
+/// item is followed by what followed it last time, and checks the guess with one fast hash.
+pub struct Reader {
+    markers: Markers,
+    seed: u64,
+    known: Cache<u128, Arc<Facts>>,
+    successors: Cache<u128, Arc<Facts>>,
+    large_fields: Cache<u64, (usize, u128)>,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self::new(Markers::default())
+    }
+}
+
+impl Reader {
+    pub fn new(markers: Markers) -> Self {
+        Self {
+            markers,
+            seed: RandomState::new().hash_one(0),
+            known: Cache::new(REMEMBERED_ITEMS),
+            successors: Cache::new(REMEMBERED_ITEMS),
+            large_fields: Cache::new(REMEMBERED_FIELDS),
+        }
+    }
+
+    pub fn markers(&self) -> &Markers {
+        &self.markers
+    }
+
+    pub fn read(&self, endpoint: &Endpoint, body: Bytes) -> Result<Request, Unread> {
+        let mut request = Request {
+            dialect: endpoint.dialect,
+            purpose: endpoint.purpose,
+            model: String::new(),
+            frame: Frame::default(),
+            items: Vec::new(),
+            body: body.clone(),
+            fields: Vec::new(),
+            envelope: None,
+            history: 0..0,
+        };
+        let mut scan = self.scan(endpoint.dialect, &body);
+        scan.object(&mut request)?;
+        if scan.peek().is_some() {
+            return Err(Unread::Malformed);
+        }
+        let request = request.settle(endpoint)?;
+        if request.items.is_empty() { Err(Unread::NoHistory) } else { Ok(request) }
+    }
+
+    /// Reads items that Plimsoll spelled itself, as a JSON array.
+    pub fn items(&self, dialect: Dialect, array: &Bytes) -> Result<Vec<Item>, Unread> {
+        self.scan(dialect, array).history().map(|(items, _)| items)
+    }
+
+    fn scan<'a>(&'a self, dialect: Dialect, body: &'a Bytes) -> Scan<'a> {
+        Scan { reader: self, dialect, seed: self.seed ^ dialect as u64, body, at: 0 }
+    }
+}
+
+/// A position in one body.
+struct Scan<'a> {
+    reader: &'a Reader,
+    dialect: Dialect,
+    seed: u64,
+    body: &'a Bytes,
+    at: usize,
+}
+
+impl<'a> Scan<'a> {
+    fn object(&mut self, request: &mut Request) -> Result<(), Unread> {
+        let keys = self.dialect.wire().keys();
+        self.expect(b'{')?;
+        if self.eat(b'}') {
+            return Ok(());
+        }
+        for _ in 0..MAX_FIELDS {
+            let key = Some(self.parse()?).filter(|key| key.is_string()).ok_or(Unread::Malformed)?.text();
+            self.expect(b':')?;
+            let envelope = keys.envelopes.iter().find(|name| **name == key && request.envelope.is_none());
+            if key == keys.history {
+                (request.items, request.history) = self.history()?;
+            } else if let (Some(name), Some(b'{')) = (envelope, self.peek()) {
+                request.envelope = Some(name);
+                self.object(request)?;
+            } else {
+                request.fields.push(self.field(key.into_owned())?);
+            }
+            if !self.eat(b',') {
+                return self.expect(b'}');
+            }
+        }
+        Err(Unread::TooMany)
+    }
+
+    /// An array of items, or one item that stands for it.
+    fn history(&mut self) -> Result<(Vec<Item>, Range<usize>), Unread> {
+        let listed = self.eat(b'[');
+        let mut items: Vec<Item> = Vec::new();
+        if listed && self.eat(b']') {
+            return Ok((items, 0..0));
+        }
+        self.peek();
+        let start = self.at;
+        while items.len() < MAX_ITEMS {
+            let place = items.last().map_or(self.seed.into(), |last| last.facts.fingerprint) ^ items.len() as u128;
+            items.push(self.item(place)?);
+            let end = self.at;
+            if !listed || self.eat(b']') {
+                return Ok((items, start..end));
+            }
+            self.expect(b',')?;
+        }
+        Err(Unread::TooMany)
+    }
+
+    fn item(&mut self, place: u128) -> Result<Item, Unread> {
+        self.peek();
+        let start = self.at;
+        let guess = self.reader.successors.get(&place).filter(|facts| self.skip(facts.length, facts.fingerprint));
+        let facts = match guess {
+            Some(facts) => facts,
+            None => {
+                let json = Some(self.parse()?).filter(|item| item.is_object() || item.is_string());
+                let facts = self.facts(json.ok_or(Unread::NoHistory)?);
+                self.reader.successors.insert(place, Arc::clone(&facts));
+                facts
+            }
+        };
+        Ok(Item { raw: self.body.slice(start..self.at), facts })
+    }
+
+    fn facts(&self, item: Json<'_>) -> Arc<Facts> {
+        let fingerprint = self.fingerprint(item.raw().as_bytes());
+        self.reader.known.get(&fingerprint).unwrap_or_else(|| {
+            let message = self.dialect.wire().message(item);
+            let facts = Arc::new(Facts::new(&message, &self.reader.markers, item.raw().len(), fingerprint));
+            self.reader.known.insert(fingerprint, Arc::clone(&facts));
+            facts
+        })
+    }
+
+    fn field(&mut self, key: String) -> Result<Field, Unread> {
+        // A number is never guessed, since it could be the beginning of a longer one.
+        let closed = matches!(self.peek(), Some(b'"' | b'[' | b'{'));
+        let start = self.at;
+        let prefix = self.rest().get(..FIELD_PREFIX).filter(|_| closed).map(|head| xxh3_64_with_seed(head, self.seed));
+        let guess = prefix.and_then(|prefix| self.reader.large_fields.get(&prefix));
+        let fingerprint = match guess.filter(|(length, fingerprint)| self.skip(*length, *fingerprint)) {
+            Some((_, fingerprint)) => fingerprint,
+            None => {
+                let raw = self.parse()?.raw().as_bytes();
+                let fingerprint = self.fingerprint(raw);
+                if let Some(prefix) = prefix.filter(|_| raw.len() >= FIELD_PREFIX) {
+                    self.reader.large_fields.insert(prefix, (raw.len(), fingerprint));
+                }
+                fingerprint
+            }
+        };
+        Ok(Field { key, value: self.body.slice(start..self.at), fingerprint })
+    }
+
+    /// Steps over the next bytes if they are the ones with this fingerprint.
+    fn skip(&mut self, length: usize, fingerprint: u128) -> bool {
+        let same = self.rest().get(..length).is_some_and(|bytes| self.fingerprint(bytes) == fingerprint);
+        if same {
+            self.at += length;
+        }
+        same
+    }
+
+    fn parse(&mut self) -> Result<Json<'a>, Unread> {
+        self.peek();
+        let value = Json::first(self.rest()).ok_or(Unread::Malformed)?;
+        self.at += value.raw().len();
+        Ok(value)
+    }
+
+    fn fingerprint(&self, bytes: &[u8]) -> u128 {
+        xxh3_128_with_seed(bytes, self.seed)
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        self.body.get(self.at..).unwrap_or_default()
+    }
+
+    /// Steps over white space and returns the byte after it.
+    fn peek(&mut self) -> Option<u8> {
+        self.at += self.rest().iter().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n')).count();
+        self.rest().first().copied()
+    }
+
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    fn expect(&mut self, byte: u8) -> Result<(), Unread> {
+        if self.eat(byte) { Ok(()) } else { Err(Unread::Malformed) }
+    }
+}

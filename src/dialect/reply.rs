@@ -1,0 +1,161 @@
+//! Reads a reply alongside its way to the agent. What it cannot read, it ignores.
+
+use std::num::NonZeroUsize;
+
+use sse_core::{SseDecoder, SseEvent};
+
+use super::Dialect;
+use crate::history::Json;
+
+/// The most that is buffered of one event, or of a reply that is not streamed.
+const MAX_EVENT: usize = 16 << 20;
+/// The most text that is kept of a reply.
+const MAX_TEXT: usize = 1 << 20;
+
+/// What a reply has shown so far.
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    /// All input tokens, cached ones included.
+    pub input_tokens: Option<u64>,
+    /// The part of the input that was read from the prompt cache.
+    pub cached_tokens: u64,
+    /// The part of the input that was written to the prompt cache.
+    pub written_tokens: u64,
+    pub output_tokens: u64,
+    /// The provider ran tools, or cut or compacted the input, so the usage does not measure the request.
+    pub altered: bool,
+    /// The model has produced something: text, thinking or a call.
+    pub has_output: bool,
+    pub calls_tools: bool,
+    pub stop: Option<Stop>,
+    /// The JSON of an error that came in place of a reply, or inside it.
+    pub error: Option<String>,
+    /// The reply's text, if it is being kept.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Finished,
+    /// Ran into the output limit, or into the window without saying so.
+    Length,
+    WindowFull,
+    /// Refused, filtered, paused, or anything else that is not a finished answer.
+    Other,
+}
+
+impl Reply {
+    pub(super) fn add_text(&mut self, text: Json<'_>) {
+        self.note_output(text);
+        if let Some(kept) = self.text.as_mut().filter(|kept| kept.len() < MAX_TEXT) {
+            kept.push_str(&text.text());
+        }
+    }
+
+    /// Notes output that is not text, unless it is empty.
+    pub(super) fn note_output(&mut self, value: Json<'_>) -> bool {
+        let filled = !matches!(value.raw(), "null" | r#""""# | "[]" | "{}");
+        self.has_output |= filled;
+        filled
+    }
+
+    /// Records why the reply ended. A refusal stands, whatever reason follows it.
+    pub(super) fn stopped(&mut self, reason: &str) {
+        if reason.is_empty() || self.stop == Some(Stop::Other) {
+            return;
+        }
+        self.stop = Some(match reason.to_ascii_lowercase().as_str() {
+            "stop" | "end_turn" | "stop_sequence" | "completed" | "eos" | "tool_calls" | "tool_use" => Stop::Finished,
+            "length" | "max_tokens" | "max_output_tokens" | "continuation" => Stop::Length,
+            "model_context_window_exceeded" | "model_length" => Stop::WindowFull,
+            _ => Stop::Other,
+        });
+    }
+}
+
+/// How a reply's bytes divide into events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Events,
+    /// JSON objects one after another: in lines, or in an array that is written as it grows.
+    Sequence,
+    Whole,
+}
+
+pub struct ReplyReader {
+    dialect: Dialect,
+    framing: Framing,
+    events: SseDecoder,
+    pending: Vec<u8>,
+    pub reply: Reply,
+}
+
+impl ReplyReader {
+    /// A reader for a reply of this content type.
+    pub fn new(dialect: Dialect, content_type: &str) -> Self {
+        let framing = match dialect {
+            // The Codex backend streams without naming a content type.
+            Dialect::Responses if content_type.is_empty() => Framing::Events,
+            _ if content_type.contains("event-stream") => Framing::Events,
+            Dialect::Gemini | Dialect::Ollama => Framing::Sequence,
+            _ => Framing::Whole,
+        };
+        let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_EVENT).unwrap_or(NonZeroUsize::MIN));
+        Self { dialect, framing, events, pending: Vec::new(), reply: Reply::default() }
+    }
+
+    /// Also keeps the reply's text.
+    pub fn keeping_text(mut self) -> Self {
+        self.reply.text = Some(String::new());
+        self
+    }
+
+    pub fn framing(&self) -> Framing {
+        self.framing
+    }
+
+    pub fn push(&mut self, mut bytes: &[u8]) {
+        if self.framing == Framing::Events {
+            while let Some(event) = self.events.next(&mut bytes) {
+                if let Ok(SseEvent::Message(message)) = event {
+                    observe(self.dialect, Json::parse(message.data.as_bytes()), &mut self.reply);
+                }
+            }
+        } else if self.pending.len() < MAX_EVENT {
+            self.pending.extend_from_slice(bytes);
+            if self.framing == Framing::Sequence && bytes.contains(&b'}') {
+                self.drain();
+            }
+        }
+    }
+
+    /// Call when the body has ended.
+    pub fn finish(&mut self) {
+        match self.framing {
+            Framing::Events => self.push(b"\n\n"),
+            _ => self.drain(),
+        }
+    }
+
+    fn drain(&mut self) {
+        let mut rest = self.pending.as_slice();
+        while let Some(object) = rest.iter().position(|byte| *byte == b'{').and_then(|at| rest.get(at..)) {
+            let Some(event) = Json::first(object) else { break };
+            observe(self.dialect, Some(event), &mut self.reply);
+            rest = object.get(event.raw().len()..).unwrap_or_default();
+        }
+        let done = self.pending.len() - rest.len();
+        self.pending.drain(..done);
+    }
+}
+
+fn observe(dialect: Dialect, event: Option<Json<'_>>, reply: &mut Reply) {
+    let Some(event) = event else { return };
+    let fields = event.object();
+    let kind = fields.any(&["type", "object"]).text();
+    if fields.has("error") || kind == "error" || kind == "response.failed" {
+        reply.error.get_or_insert_with(|| event.raw().to_owned());
+    } else {
+        dialect.wire().observe(&fields, reply);
+    }
+}

@@ -1,0 +1,99 @@
+//! A request body as spans of its original bytes.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{Dialect, Endpoint, Frame, Purpose, Wire};
+use crate::history::{Item, Json, Message, Role};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub dialect: Dialect,
+    pub purpose: Purpose,
+    /// Empty if neither the path nor the body names one.
+    pub model: String,
+    pub frame: Frame,
+    pub items: Vec<Item>,
+    pub body: Bytes,
+    pub(super) fields: Vec<Field>,
+    /// The key of the object that holds the history, if that is not the body itself.
+    pub(super) envelope: Option<&'static str>,
+    /// From the first byte of the first item to the last byte of the last.
+    pub(super) history: Range<usize>,
+}
+
+/// A field beside the history.
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub key: String,
+    pub value: Bytes,
+    /// A hash of the value's bytes, seeded for this process.
+    pub fingerprint: u128,
+}
+
+impl Field {
+    pub fn json(&self) -> Json<'_> {
+        Json::parse(&self.value).unwrap_or(Json::NULL)
+    }
+}
+
+impl Request {
+    /// Completes a request from what its path and fields say.
+    pub(super) fn settle(mut self, endpoint: &Endpoint) -> Result<Self, super::Unread> {
+        self.model = endpoint.model.clone().unwrap_or_else(|| self.get("model").text().into_owned());
+        self.frame = self.wire().frame(&self)?;
+        if self.frame.compacts && self.purpose == Purpose::Generate {
+            self.purpose = Purpose::Compact;
+        }
+        Ok(self)
+    }
+
+    pub fn wire(&self) -> &'static dyn Wire {
+        self.dialect.wire()
+    }
+
+    /// The first of these fields that is there and not `null`.
+    pub fn field(&self, keys: &[&str]) -> Option<&Field> {
+        keys.iter().find_map(|key| self.fields.iter().rev().find(|field| field.key == *key && field.value != "null"))
+    }
+
+    /// The value of a field, or `null`.
+    pub fn get(&self, key: &str) -> Json<'_> {
+        self.any(&[key])
+    }
+
+    /// The value of the first of these fields that is there, or `null`.
+    pub fn any(&self, keys: &[&str]) -> Json<'_> {
+        self.field(keys).map_or(Json::NULL, Field::json)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.field(&[key]).is_some()
+    }
+
+    /// Parses one of the items.
+    pub fn message<'a>(&self, item: &'a Item) -> Message<'a> {
+        self.wire().message(item.json())
+    }
+
+    /// The number of items before the first assistant item.
+    pub fn opening(&self) -> usize {
+        self.items.iter().position(|item| item.role() == Role::Assistant).unwrap_or(self.items.len())
+    }
+
+    /// The body with `head` in place of the items before `tail`. The rest is not copied.
+    pub fn splice(&self, head: Bytes, tail: usize) -> Vec<Bytes> {
+        let offset = |item: &Item| item.raw.as_ptr().addr().saturating_sub(self.body.as_ptr().addr());
+        let kept = self.items.get(tail).map(offset).filter(|start| self.history.contains(start));
+        let comma = Bytes::from_static(if kept.is_some() && !head.is_empty() { b"," } else { b"" });
+        vec![self.body.slice(..self.history.start), head, comma, self.body.slice(kept.unwrap_or(self.history.end)..)]
+    }
+
+    /// `body`, which is this request or a splice of it, with a lower output limit.
+    pub fn with_output_limit(&self, body: &[u8], limit: u64) -> Option<String> {
+        let whole = Json::parse(body)?;
+        let proper = self.envelope.map_or(whole, |key| whole.get(key));
+        Some(whole.replacing([(proper, self.wire().with_output_limit(&proper.object(), limit))]))
+    }
+}

@@ -1,0 +1,145 @@
+//! The hash chain by which a history finds its checkpoint.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Item, Role};
+
+/// A BLAKE3 hash, written in hexadecimal.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    /// The hash of a list of byte strings.
+    pub fn of(fields: &[&[u8]]) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for field in fields {
+            hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
+        }
+        hasher.finalize().into()
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
+    /// The first 12 digits, for headers and logs.
+    pub fn short(&self) -> String {
+        blake3::Hash::from(self.0).to_hex().chars().take(12).collect()
+    }
+
+    fn then(self, next: Digest) -> Self {
+        blake3::hash([self.0, next.0].as_flattened()).into()
+    }
+}
+
+impl From<blake3::Hash> for Digest {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = blake3::HexError;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        blake3::Hash::from_hex(hex).map(Self::from)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        blake3::Hash::from(self.0).fmt(f)
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.short())
+    }
+}
+
+/// A hash for every prefix of a history.
+///
+/// Prefixes are measured in **steps**: items that have an identity. Agents add, move and drop the other items
+/// (system messages, reasoning, injected blocks), so an item's index is not stable, but its step is.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    /// `links[n]` is the hash through `n` steps, and `links[0]` the seed.
+    links: Vec<Digest>,
+    /// `ends[n]` is the number of items through `n` steps.
+    ends: Vec<usize>,
+    first_reply: Option<usize>,
+    last_reply: usize,
+    has_unique_id: bool,
+}
+
+impl Chain {
+    /// Hashes `items`. The seed keeps scopes, upstreams and dialects apart.
+    pub fn new(seed: Digest, items: &[Item]) -> Self {
+        let repeated = repeated_stems(items);
+        let mut chain = Self { links: vec![seed], ends: vec![0], first_reply: None, last_reply: 0, has_unique_id: false };
+        let mut link = seed;
+        for (index, Item { facts, .. }) in items.iter().enumerate() {
+            let Some(by_content) = facts.identity else { continue };
+            let by_id = facts.identity_by_id.filter(|_| !facts.stems.iter().any(|s| repeated.binary_search(s).is_ok()));
+            chain.has_unique_id |= by_id.is_some();
+            link = link.then(by_id.unwrap_or(by_content));
+            chain.links.push(link);
+            chain.ends.push(index + 1);
+            if facts.role == Role::Assistant {
+                chain.last_reply = chain.steps();
+                chain.first_reply.get_or_insert(chain.last_reply);
+            }
+        }
+        chain
+    }
+
+    pub fn steps(&self) -> usize {
+        self.links.len() - 1
+    }
+
+    /// The hash through `steps` steps, if the history is that long.
+    pub fn at(&self, steps: usize) -> Option<Digest> {
+        self.links.get(steps).copied()
+    }
+
+    /// The hash through the first assistant item. A history without one has no checkpoint.
+    pub fn conversation(&self) -> Option<Digest> {
+        self.at(self.first_reply?)
+    }
+
+    /// The steps through the last assistant item.
+    pub fn last_reply(&self) -> usize {
+        self.last_reply
+    }
+
+    /// The index just after the item that is step number `steps`.
+    pub fn index_after(&self, steps: usize) -> usize {
+        self.ends.get(steps).or(self.ends.last()).copied().unwrap_or(0)
+    }
+
+    /// The steps among the first `index` items.
+    pub fn steps_before(&self, index: usize) -> usize {
+        self.ends.partition_point(|end| *end <= index).saturating_sub(1)
+    }
+
+    /// Whether a call id sets this history apart from all others, including the parts that identity leaves out.
+    pub fn has_unique_id(&self) -> bool {
+        self.has_unique_id
+    }
+}
+
+fn repeated_stems(items: &[Item]) -> Vec<u64> {
+    let mut stems: Vec<u64> = items.iter().flat_map(|item| &item.facts.stems).copied().collect();
+    stems.sort_unstable();
+    stems.chunk_by(|a, b| a == b).filter_map(|run| run.get(1).copied()).collect()
+}

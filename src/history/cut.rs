@@ -1,0 +1,66 @@
+//! Where a history can be cut without separating reasoning, a call and its results.
+
+use std::collections::HashMap;
+
+use super::{Item, Role};
+
+/// Some agents list one reply as reasoning, call, result, call, result. So many calls after a reasoning item are
+/// taken to belong to it.
+const MAX_INTERLEAVED_CALLS: usize = 8;
+
+/// A place from which the rest of the history stands on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    /// The first item kept. It directly follows a step, so items without identity stay with what comes next.
+    pub index: usize,
+    /// The next step is a user message, and not an assistant item inside a user's span.
+    pub starts_span: bool,
+}
+
+/// Every cut that removes at least one assistant item and keeps at least one step, oldest first.
+pub fn cuts(items: &[Item]) -> Vec<Cut> {
+    let awaited = last_answers(items);
+    let mut cuts = Vec::new();
+    let mut after_step = 0;
+    let mut last_role = Role::System;
+    let mut replied = false;
+    let mut open_until = 0;
+    let mut reasoned = false;
+    let mut calls_left_in_group = 0_usize;
+    for (index, item) in items.iter().enumerate() {
+        let facts = &item.facts;
+        if !facts.is_step() {
+            reasoned |= facts.role == Role::Assistant;
+            continue;
+        }
+        let bare_call = facts.role == Role::Assistant && !facts.calls.is_empty() && !reasoned;
+        let begins = match facts.role {
+            Role::User => true,
+            Role::Assistant => last_role != Role::Assistant && !(bare_call && calls_left_in_group > 0),
+            Role::Tool | Role::System => false,
+        };
+        if begins && replied && open_until < after_step {
+            cuts.push(Cut { index: after_step, starts_span: facts.role == Role::User });
+        }
+        calls_left_in_group = match facts.role {
+            Role::Assistant if reasoned => MAX_INTERLEAVED_CALLS,
+            _ if begins => 0,
+            _ => calls_left_in_group.saturating_sub(usize::from(bare_call)),
+        };
+        open_until = open_until.max(awaited.get(&index).copied().unwrap_or(0));
+        replied |= facts.role == Role::Assistant;
+        (after_step, last_role, reasoned) = (index + 1, facts.role, false);
+    }
+    cuts
+}
+
+/// For each item that makes calls, the index of the last item that answers one.
+fn last_answers(items: &[Item]) -> HashMap<usize, usize> {
+    let mut callers = HashMap::new();
+    let mut answers = HashMap::new();
+    for (index, item) in items.iter().enumerate() {
+        callers.extend(item.facts.calls.iter().map(|id| (*id, index)));
+        answers.extend(item.facts.answers.iter().filter_map(|id| callers.get(id)).map(|caller| (*caller, index)));
+    }
+    answers
+}

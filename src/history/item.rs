@@ -1,0 +1,159 @@
+//! One item of a history: its bytes, and the few facts that every request needs of it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::{Digest, Json, Markers, Message, Part, Role, call_id};
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    /// A span of the body that it came in.
+    pub raw: Bytes,
+    pub facts: Arc<Facts>,
+}
+
+impl Item {
+    pub fn json(&self) -> Json<'_> {
+        Json::parse(&self.raw).unwrap_or(Json::NULL)
+    }
+
+    pub fn role(&self) -> Role {
+        self.facts.role
+    }
+}
+
+/// What is remembered of an item between requests. It holds none of the item's text.
+#[derive(Debug)]
+pub struct Facts {
+    pub role: Role,
+    /// The length of the item's bytes.
+    pub length: usize,
+    /// A hash of the item's bytes, seeded for this process.
+    pub fingerprint: u128,
+    /// A hash of all that the model reads of it, however that is spelled.
+    pub content: u64,
+    /// It holds the provider's own summary of earlier history.
+    pub compacts: bool,
+    /// `None` for an item that identity leaves out altogether.
+    pub(super) identity: Option<Digest>,
+    /// Its identity with results counted by id, if all their ids look unique.
+    pub(super) identity_by_id: Option<Digest>,
+    pub(super) stems: Vec<u64>,
+    pub(super) calls: Vec<u64>,
+    pub(super) answers: Vec<u64>,
+    size: Mutex<Option<(u64, Size)>>,
+}
+
+/// An item's tokens, before calibration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub text: u64,
+    pub media: u64,
+    /// Apart from the rest, because many models are not shown the thinking of earlier turns.
+    pub thinking: u64,
+}
+
+impl Facts {
+    pub fn new(message: &Message<'_>, markers: &Markers, length: usize, fingerprint: u128) -> Self {
+        let stems: Option<Vec<u64>> = message.outputs().map(|output| call_id::stem(&output.id)).collect();
+        let stems = stems.unwrap_or_default();
+        Self {
+            role: message.role,
+            length,
+            fingerprint,
+            content: content(message),
+            compacts: message.parts.iter().any(|part| matches!(part, Part::Compaction(_))),
+            identity: identity(message, markers, false),
+            identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
+            stems,
+            calls: message.calls().map(|call| xxh3_64(call.id.as_bytes())).collect(),
+            answers: message.outputs().map(|output| xxh3_64(output.id.as_bytes())).collect(),
+            size: Mutex::new(None),
+        }
+    }
+
+    /// Whether the item advances the chain.
+    pub fn is_step(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    /// The size last counted, if it was counted by this method.
+    pub fn size(&self, method: u64) -> Option<Size> {
+        self.size.lock().filter(|(by, _)| *by == method).map(|(_, size)| size)
+    }
+
+    pub fn remember_size(&self, method: u64, size: Size) {
+        *self.size.lock() = Some((method, size));
+    }
+}
+
+/// Stored checkpoints are found by this hash, so it is a storage format: `tests/identity.rs` pins it.
+fn identity(message: &Message<'_>, markers: &Markers, results_by_id: bool) -> Option<Digest> {
+    let mut hasher = blake3::Hasher::new();
+    let mut field = |tag: u8, text: &str| {
+        hasher.update(&[tag]).update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+    };
+    for part in &message.parts {
+        match part {
+            Part::Compaction(json) => field(b'k', &json.canonical()),
+            _ if message.role == Role::System => {}
+            Part::Thinking { .. } | Part::Setting(_) => {}
+            Part::Text(text) => {
+                let own = if message.role == Role::Assistant { text.trim().into() } else { markers.own(text) };
+                if !own.is_empty() {
+                    field(b't', &own);
+                }
+            }
+            Part::Call(call) => {
+                field(b'c', &call.id);
+                field(b'n', &call.name);
+                let canonical = Json::parse(call.arguments.as_bytes()).map(Json::canonical);
+                field(b'a', canonical.as_deref().unwrap_or(&call.arguments));
+            }
+            Part::Output(output) => {
+                field(b'r', &output.id);
+                if !results_by_id {
+                    field(if output.failed { b'e' } else { b'o' }, &markers.own(&output.text));
+                    output.media.iter().for_each(|media| field(b'm', &media.source));
+                }
+            }
+            Part::Media(media) => field(b'm', &media.source),
+            Part::Other(json) => field(b'x', &json.canonical()),
+        }
+    }
+    if hasher.count() == 0 {
+        return None;
+    }
+    let role = match message.role {
+        Role::System => b"S",
+        Role::User => b"U",
+        Role::Assistant => b"A",
+        Role::Tool => b"T",
+    };
+    Some(hasher.update(role).update(message.name.as_bytes()).finalize().into())
+}
+
+fn content(message: &Message<'_>) -> u64 {
+    let mut hasher = Xxh3::with_seed(message.role as u64);
+    let mut field = |text: &str| {
+        hasher.update(&text.len().to_le_bytes());
+        hasher.update(text.as_bytes());
+    };
+    for part in &message.parts {
+        match part {
+            Part::Text(text) => field(text),
+            Part::Thinking { text, sealed } => [text, &*sealed.to_string()].into_iter().for_each(&mut field),
+            Part::Call(call) => [&*call.id, &call.name, &call.arguments].into_iter().for_each(&mut field),
+            Part::Output(output) => {
+                field(&output.text);
+                output.media.iter().for_each(|media| field(&media.source));
+            }
+            Part::Media(media) => [&*media.source, &media.detail].into_iter().for_each(&mut field),
+            Part::Setting(json) | Part::Compaction(json) | Part::Other(json) => field(&json.canonical()),
+        }
+    }
+    hasher.digest()
+}

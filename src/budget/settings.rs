@@ -1,0 +1,132 @@
+//! From what the user set, and the defaults for the rest, to the two lines.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Window;
+use super::threshold::{Threshold, default_percent};
+
+/// Compaction settings, each of which may be left to a fallback or to its default.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Room kept free for the reply. Default 16,384, scaled.
+    pub reserve_tokens: Option<u64>,
+    /// How much of the newest history stays verbatim. Default 20,000, scaled.
+    pub keep_recent_tokens: Option<u64>,
+    /// Added to every count, to cover its error. Default 2,000, scaled.
+    pub safety_margin_tokens: Option<u64>,
+    /// Whether there is a proactive line. Default true.
+    pub proactive: Option<bool>,
+    /// Where the proactive line lies. Default 75, 65 or 55 percent, by window.
+    pub threshold: Option<Threshold>,
+    /// The longest that Plimsoll itself delays a request. Default 45 seconds.
+    pub max_wait: Option<Duration>,
+}
+
+impl Settings {
+    /// These settings, with each unset one taken from `fallback`.
+    pub fn or(&self, fallback: &Settings) -> Settings {
+        Settings {
+            reserve_tokens: self.reserve_tokens.or(fallback.reserve_tokens),
+            keep_recent_tokens: self.keep_recent_tokens.or(fallback.keep_recent_tokens),
+            safety_margin_tokens: self.safety_margin_tokens.or(fallback.safety_margin_tokens),
+            proactive: self.proactive.or(fallback.proactive),
+            threshold: self.threshold.as_ref().or(fallback.threshold.as_ref()).cloned(),
+            max_wait: self.max_wait.or(fallback.max_wait),
+        }
+    }
+
+    /// The deadline for all of Plimsoll's own waiting, from a request's arrival.
+    pub fn max_wait(&self) -> Duration {
+        self.max_wait.unwrap_or(MAX_WAIT)
+    }
+
+    /// The budget for a window. It always leaves room for input: where an explicit reserve or margin would leave
+    /// none, the scaled defaults take their place.
+    pub fn budget(&self, window: Window) -> Budget {
+        let (reserve, margin) = self.headroom(window).unwrap_or((scaled(RESERVE, window), scaled(MARGIN, window)));
+        let hard = hard_line(window, reserve).max(1);
+        Budget {
+            window,
+            hard,
+            proactive: self.proactive.unwrap_or(true).then(|| self.proactive_line(window, hard)),
+            reserve,
+            keep_recent: self.keep_recent_tokens.unwrap_or(scaled(KEEP_RECENT, window)),
+            keep_is_explicit: self.keep_recent_tokens.is_some(),
+            margin,
+            summary: scaled(SUMMARY, window).max(MIN_SUMMARY),
+            ledger: (window.usable() / 10).min(MAX_LEDGER),
+        }
+    }
+
+    /// Whether the reserve and margin, as set, leave any room for input in this window.
+    pub fn fits(&self, window: Window) -> bool {
+        self.headroom(window).is_some()
+    }
+
+    fn headroom(&self, window: Window) -> Option<(u64, u64)> {
+        let reserve = self.reserve_tokens.unwrap_or(scaled(RESERVE, window));
+        let margin = self.safety_margin_tokens.unwrap_or(scaled(MARGIN, window));
+        (margin < hard_line(window, reserve)).then_some((reserve, margin))
+    }
+
+    fn proactive_line(&self, window: Window, hard: u64) -> u64 {
+        let share = |tokens: u64, percent: f64| tokens as f64 * percent / 100.0;
+        let (percent, ceiling) = match &self.threshold {
+            Some(threshold) => (threshold.percent(window.tokens), hard),
+            None => (default_percent(window), share(hard, DEFAULT_CEILING_PERCENT) as u64),
+        };
+        (share(window.tokens, percent).ceil() as u64).min(ceiling).max(1)
+    }
+}
+
+/// The sizes, in tokens, that govern one request.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Budget {
+    /// The window that they were derived from.
+    pub window: Window,
+    /// A request projected above this waits for a checkpoint.
+    pub hard: u64,
+    /// A request projected at or above this starts a background summary. `None` when `proactive = false`.
+    pub proactive: Option<u64>,
+    /// Room kept free for the reply.
+    pub reserve: u64,
+    /// How much of the newest history stays verbatim.
+    pub keep_recent: u64,
+    /// Whether the user chose `keep_recent`, in which case it may exceed what the window can hold.
+    pub keep_is_explicit: bool,
+    /// Added to every count.
+    pub margin: u64,
+    /// The longest summary to ask for.
+    pub summary: u64,
+    /// The longest ledger to write.
+    pub ledger: u64,
+}
+
+impl Budget {
+    /// The line that a growing conversation meets first.
+    pub fn first_line(&self) -> u64 {
+        self.proactive.unwrap_or(self.hard)
+    }
+}
+
+fn hard_line(window: Window, reserve: u64) -> u64 {
+    window.tokens.saturating_sub(reserve).min(window.usable())
+}
+
+fn scaled(default: u64, window: Window) -> u64 {
+    default * window.usable().min(FULL_SIZE_WINDOW) / FULL_SIZE_WINDOW
+}
+
+/// Below this window, defaults shrink in proportion.
+const FULL_SIZE_WINDOW: u64 = 65_536;
+const RESERVE: u64 = 16_384;
+const KEEP_RECENT: u64 = 20_000;
+const MARGIN: u64 = 2_000;
+const SUMMARY: u64 = 4_096;
+const MIN_SUMMARY: u64 = 160;
+const MAX_LEDGER: u64 = 20_000;
+const MAX_WAIT: Duration = Duration::from_secs(45);
+/// A default proactive line stays within this share of the hard line, so that the summary has a head start.
+const DEFAULT_CEILING_PERCENT: f64 = 85.0;

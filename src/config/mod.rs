@@ -1,1 +1,204 @@
-//! config
+//! The config file, parsed once into valid types. Every mistake is reported at once, with its line and a hint.
+
+mod compaction;
+mod problems;
+mod reader;
+mod sections;
+mod upstream;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::budget::{Catalog, Settings, Source, Window};
+use crate::recover::Classifier;
+
+pub use problems::{Problem, Problems};
+pub use upstream::{BUILT_IN, DEFAULT_UPSTREAM, Upstream};
+
+/// Everything that a config file can say. The default is what holds without a file.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where agents connect.
+    pub listen: SocketAddr,
+    /// Where health, metrics and the dashboard are served.
+    pub admin_listen: SocketAddr,
+    /// Where checkpoints are kept, if not in the user's data folder.
+    pub data_dir: Option<PathBuf>,
+    /// The configured upstreams by name, without the built-in ones.
+    pub upstreams: BTreeMap<String, Upstream>,
+    /// Extra root certificates for all upstreams.
+    pub ca_file: Option<PathBuf>,
+    /// Whether compaction and recovery happen unasked.
+    pub enabled: bool,
+    /// The settings for models that have none of their own.
+    pub compaction: Settings,
+    /// Who writes summaries, and how.
+    pub summarizer: Summarizer,
+    /// Where and how long checkpoints are kept.
+    pub store: Store,
+    /// Bounds on the calls that Plimsoll makes of its own accord.
+    pub limits: Limits,
+    /// Extra markers of blocks that agents inject.
+    pub markers: Vec<MarkerSpec>,
+    /// The error classifier, with the configured wordings.
+    pub classifier: Classifier,
+    /// The models from `models_file`.
+    pub catalog: Catalog,
+    /// By upstream, then by model.
+    models: BTreeMap<String, BTreeMap<String, ModelEntry>>,
+}
+
+impl Config {
+    /// Reads a file. Relative paths in it start from its folder.
+    pub fn load(path: &Path) -> Result<Config, Problems> {
+        let text = values::read_text(path).map_err(|mistake| Problems::new(vec![mistake.at(None)]));
+        let folder = path.parent().unwrap_or(Path::new(""));
+        text.and_then(|text| reader::read(&text, |root| sections::config(root, folder)))
+            .map_err(|problems| problems.in_file(path))
+    }
+
+    /// Reads TOML text. Relative paths in it start from the current folder.
+    pub fn parse(text: &str) -> Result<Config, Problems> {
+        reader::read(text, |root| sections::config(root, Path::new("")))
+    }
+
+    /// The entry for exactly this upstream and model.
+    pub fn model(&self, upstream: &str, model: &str) -> Option<&ModelEntry> {
+        self.models.get(upstream)?.get(model)
+    }
+
+    /// Every entry, with its upstream and model.
+    pub fn models(&self) -> impl Iterator<Item = (&str, &str, &ModelEntry)> {
+        self.models.iter().flat_map(|(upstream, models)| {
+            models.iter().map(move |(model, entry)| (upstream.as_str(), model.as_str(), entry))
+        })
+    }
+
+    /// The settings for a model: each from its own entry, else from `[compaction]`.
+    pub fn settings(&self, upstream: &str, model: &str) -> Settings {
+        self.model(upstream, model).map_or_else(|| self.compaction.clone(), |entry| entry.settings.or(&self.compaction))
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8787).into(),
+            admin_listen: (Ipv4Addr::LOCALHOST, 8788).into(),
+            data_dir: None,
+            upstreams: BTreeMap::new(),
+            ca_file: None,
+            enabled: true,
+            compaction: Settings::default(),
+            summarizer: Summarizer::default(),
+            store: Store::default(),
+            limits: Limits::default(),
+            markers: Vec::new(),
+            classifier: Classifier::default(),
+            catalog: Catalog::default(),
+            models: BTreeMap::new(),
+        }
+    }
+}
+
+/// One `[models."upstream/model"]` table.
+#[derive(Clone, Debug, Default)]
+pub struct ModelEntry {
+    /// The window, which beats whatever servers and tables say.
+    pub context_window: Option<u64>,
+    /// A separate cap on the input.
+    pub input_limit: Option<u64>,
+    /// The model's own settings, without the fallback to `[compaction]`.
+    pub settings: Settings,
+}
+
+impl ModelEntry {
+    /// The configured window with its input cap, if `context_window` is set.
+    pub fn window(&self) -> Option<Window> {
+        self.context_window.map(|tokens| Window { tokens, input_cap: self.input_limit, source: Source::Config })
+    }
+}
+
+/// The `[summarizer]` table.
+#[derive(Clone, Debug, Default)]
+pub struct Summarizer {
+    /// How the history is put before the summarizer.
+    pub mode: Mode,
+    /// The upstream and model that write summaries, if not the request's own.
+    pub model: Option<(String, String)>,
+    /// The environment variable that holds the key for `model`.
+    pub api_key_env: Option<String>,
+    /// The wire format of `model`: `chat`, `responses`, `anthropic`, `gemini` or `ollama`.
+    pub dialect: Option<String>,
+    /// Added to every request for a summary.
+    pub instructions: Option<String>,
+}
+
+/// How the history is put before the summarizer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// A continuation where that is safe, else a transcript.
+    #[default]
+    Auto,
+    /// As labelled text in a request of its own.
+    Transcript,
+    /// As the last request with one instruction appended, which reads the prompt cache.
+    Continuation,
+}
+
+/// The `[store]` table.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// A `redis://` or `rediss://` URL. It may hold a password, so it must not be logged.
+    pub url: Option<String>,
+    /// Who shares checkpoints. When unset, the listener's address decides.
+    pub scope: Option<Scope>,
+    /// How long a checkpoint outlives its last use.
+    pub retention: Duration,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self { url: None, scope: None, retention: Duration::from_secs(30 * 24 * 60 * 60) }
+    }
+}
+
+/// Who shares checkpoints.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Everyone.
+    Shared,
+    /// Requests with the same credential.
+    Credential,
+    /// Requests with the same value of this header.
+    Header(http::HeaderName),
+}
+
+/// The `[limits]` table. Each limit holds per upstream and scope.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Calls to the summarizer.
+    pub summaries_per_minute: NonZeroU32,
+    /// Requests sent again after an error.
+    pub retries_per_minute: NonZeroU32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let rate = NonZeroU32::new(600).unwrap_or(NonZeroU32::MIN);
+        Self { summaries_per_minute: rate, retries_per_minute: rate }
+    }
+}
+
+/// One `[[markers]]` table: how to recognize a block that an agent injects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MarkerSpec {
+    /// The text that opens the block.
+    pub start: String,
+    /// The text that closes it, if any does.
+    pub end: Option<String>,
+}

@@ -1,0 +1,137 @@
+//! The top-level keys and the smaller tables. A new key is one line here, beside its field.
+
+use std::path::{Path, PathBuf};
+
+use toml::de::DeValue;
+
+use super::problems::{Mistake, suggest};
+use super::reader::Table;
+use super::upstream::{self, Names};
+use super::values::{self, address, boolean, choice, duration, path, rate, text};
+use super::{Config, Limits, MarkerSpec, Mode, Scope, Store, Summarizer, compaction};
+use crate::budget::Catalog;
+use crate::recover::{Class, Classifier, Wording};
+
+pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
+    let default = Config::default();
+    let (upstreams, names) = upstream::read(root);
+    let (enabled, settings) =
+        root.section("compaction", |table| (table.get("enabled", boolean), compaction::settings(table)));
+    let config = Config {
+        listen: root.get("listen", address).unwrap_or(default.listen),
+        admin_listen: root.get("admin_listen", address).unwrap_or(default.admin_listen),
+        data_dir: root.get("data_dir", |value| path(value, folder)),
+        ca_file: root.get("ca_file", |value| existing(path(value, folder)?)),
+        catalog: root.get("models_file", |value| catalog(&path(value, folder)?)).unwrap_or_default(),
+        upstreams,
+        enabled: enabled.unwrap_or(default.enabled),
+        models: compaction::models(root, &names, &settings),
+        compaction: settings,
+        summarizer: root.section("summarizer", |table| summarizer(table, &names)),
+        store: root.section("store", store),
+        limits: root.section("limits", limits),
+        markers: root.array("markers", marker).unwrap_or_default(),
+        classifier: Classifier::with_wordings(root.array("errors", wording).unwrap_or_default()),
+    };
+    if config.listen == config.admin_listen && config.listen.port() != 0 {
+        let key = if root.has("admin_listen") { "admin_listen" } else { "listen" };
+        root.report(key, Mistake::new("listen and admin_listen are the same address", "give each its own port"));
+    }
+    config
+}
+
+fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> Summarizer {
+    let modes = [("auto", Mode::Auto), ("transcript", Mode::Transcript), ("continuation", Mode::Continuation)];
+    let dialects = ["chat", "responses", "anthropic", "gemini", "ollama"].map(|name| (name, name));
+    let summarizer = Summarizer {
+        mode: table.get("mode", |value| choice(value, &modes)).unwrap_or_default(),
+        model: table.get("model", |value| upstreams.split(&text(value)?)),
+        api_key_env: table.get("api_key_env", variable_name),
+        dialect: table.get("dialect", |value| choice(value, &dialects)).map(str::to_owned),
+        instructions: table.get("instructions", text),
+    };
+    if summarizer.mode == Mode::Continuation && table.has("model") {
+        let message = "a continuation is written by the request's own model";
+        table.report("mode", Mistake::new(message, "remove `model`, or use mode = \"transcript\""));
+    }
+    for key in ["api_key_env", "dialect"].into_iter().filter(|key| table.has(key) && !table.has("model")) {
+        table
+            .report(key, Mistake::new("has no effect without `model`", "add model = \"upstream/model\", or remove it"));
+    }
+    summarizer
+}
+
+fn store(table: &mut Table<'_>) -> Store {
+    let store = Store {
+        url: table.get("url", redis_url),
+        scope: table.get("scope", scope),
+        retention: table.get("retention", duration).unwrap_or(Store::default().retention),
+    };
+    if store.retention.is_zero() {
+        table.report("retention", Mistake::new("no checkpoint would ever be used twice", "use a time such as \"30d\""));
+    }
+    store
+}
+
+fn limits(table: &mut Table<'_>) -> Limits {
+    let default = Limits::default();
+    Limits {
+        summaries_per_minute: table.get("summaries_per_minute", rate).unwrap_or(default.summaries_per_minute),
+        retries_per_minute: table.get("retries_per_minute", rate).unwrap_or(default.retries_per_minute),
+    }
+}
+
+fn marker(table: &mut Table<'_>) -> Option<MarkerSpec> {
+    let (start, end) = (table.require("start", text), table.get("end", text));
+    Some(MarkerSpec { start: start?, end })
+}
+
+fn wording(table: &mut Table<'_>) -> Option<Wording> {
+    let class = table.require("class", |value| choice(value, &Class::ALL.map(|class| (class.name(), class))));
+    table.require("pattern", |value| {
+        Wording::new(class.unwrap_or(Class::Other), &text(value)?).map_err(|error| {
+            // A syntax error draws the pattern over several lines, and gives the cause on the last.
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Mistake::new(cause, "write a regular expression, whose groups may be named limit, input and output")
+        })
+    })
+}
+
+fn scope(value: &DeValue<'_>) -> Result<Scope, Mistake> {
+    let scope = text(value)?;
+    match (scope.as_str(), scope.strip_prefix("header:")) {
+        ("shared", _) => Ok(Scope::Shared),
+        ("credential", _) => Ok(Scope::Credential),
+        (_, Some(name)) => (name.trim().parse().map(Scope::Header))
+            .map_err(|_| Mistake::new("not a header's name", "write it like \"header:x-user-id\"")),
+        _ => Err(Mistake::new("unknown scope", suggest(&scope, &["shared", "credential", "header:NAME"]))),
+    }
+}
+
+fn redis_url(value: &DeValue<'_>) -> Result<String, Mistake> {
+    let url = text(value)?;
+    match url.split_once("://") {
+        Some(("redis" | "rediss", rest)) if !rest.is_empty() => Ok(url),
+        _ => Err(Mistake::new("not a redis:// or rediss:// URL", "remove the key to use SQLite in the data folder")),
+    }
+}
+
+fn variable_name(value: &DeValue<'_>) -> Result<String, Mistake> {
+    let name = text(value)?;
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(name);
+    }
+    Err(Mistake::new("not the name of an environment variable", "give a name such as \"OPENAI_API_KEY\", not the key"))
+}
+
+fn existing(path: PathBuf) -> Result<PathBuf, Mistake> {
+    std::fs::File::open(&path).map_err(|error| values::unreadable(&path, &error))?;
+    Ok(path)
+}
+
+fn catalog(path: &Path) -> Result<Catalog, Mistake> {
+    Catalog::parse(&values::read_text(path)?).map_err(|error| {
+        Mistake::new(format!("{}: {error}", path.display()), "the file must have the form of models.dev's api.json")
+    })
+}

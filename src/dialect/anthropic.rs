@@ -16,7 +16,11 @@ impl Wire for Anthropic {
         if request.has("thread") {
             return Err(Unread::HeldByProvider("thread"));
         }
-        Ok(Frame { output_limit: request.get("max_tokens").number(), window: None, compacts: request.has("compaction") })
+        Ok(Frame {
+            output_limit: request.get("max_tokens").number(),
+            window: None,
+            compacts: request.has("compaction"),
+        })
     }
 
     fn message<'a>(&self, item: Json<'a>) -> Message<'a> {
@@ -37,7 +41,8 @@ impl Wire for Anthropic {
     }
 
     fn can_continue(&self, request: &Request) -> bool {
-        let runs_code = |tool: Json<'_>| ["code_execution", "mcp"].iter().any(|k| tool.get("type").text().starts_with(k));
+        let runs_code =
+            |tool: Json<'_>| ["code_execution", "mcp"].iter().any(|k| tool.get("type").text().starts_with(k));
         matches!(&*request.get("tool_choice").get("type").text(), "" | "auto" | "none")
             && self.output_schema(request).present().is_none()
             && ["mcp_servers", "stop_sequences"].iter().all(|key| request.get(key).elements().is_empty())

@@ -142,7 +142,8 @@ pub(super) fn ask_messages(ask: &Ask<'_>) -> String {
 /// OpenAI's reasoning models refuse `max_tokens`, and many other servers know nothing else.
 fn output_limit_key(model: &str) -> &'static str {
     let name = model.rsplit('/').next().unwrap_or(model);
-    let numbered = |prefix| name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let numbered =
+        |prefix| name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
     if numbered("gpt-") || numbered("o") { "max_completion_tokens" } else { "max_tokens" }
 }
 
@@ -173,7 +174,9 @@ fn block(block: Json<'_>) -> Part<'_> {
             let image = fields.get("image_url");
             Media::part(MediaKind::Image, image.get("url").present().unwrap_or(image), image.get("detail"))
         }
-        "file" => Media::part(MediaKind::Document, fields.get("file").object().any(&["file_data", "file_id"]), Json::NULL),
+        "file" => {
+            Media::part(MediaKind::Document, fields.get("file").object().any(&["file_data", "file_id"]), Json::NULL)
+        }
         "input_audio" => Media::part(MediaKind::Recording, fields.get("input_audio").get("data"), Json::NULL),
         "video_url" => Media::part(MediaKind::Recording, fields.get("video_url").get("url"), Json::NULL),
         _ => Part::Other(block),

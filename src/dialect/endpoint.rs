@@ -86,7 +86,9 @@ impl Endpoint {
                 None => format!("{base}/chat/completions"),
             },
             Dialect::Responses => format!("{base}/responses"),
-            Dialect::Anthropic if base.ends_with("/publishers/anthropic") => format!("{base}/models/{model}:rawPredict"),
+            Dialect::Anthropic if base.ends_with("/publishers/anthropic") => {
+                format!("{base}/models/{model}:rawPredict")
+            }
             Dialect::Anthropic => format!("{base}/messages"),
             Dialect::Gemini if base.ends_with("/v1internal") => format!("{base}:generateContent"),
             Dialect::Gemini => format!("{base}/models/{model}:generateContent"),

@@ -128,7 +128,11 @@ impl Wire for Gemini {
         );
         match ask.like.filter(|like| like.envelope == Some("request")) {
             Some(like) => {
-                format!(r#"{{"model":{},"project":{},"request":{request}}}"#, quote(ask.model), like.get("project").raw())
+                format!(
+                    r#"{{"model":{},"project":{},"request":{request}}}"#,
+                    quote(ask.model),
+                    like.get("project").raw()
+                )
             }
             None => request,
         }

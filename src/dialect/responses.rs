@@ -117,7 +117,9 @@ impl Wire for Responses {
         let limited = ask.like.is_none_or(|like| like.frame.output_limit.is_some() || !stream);
         let limit = if limited { format!(r#","max_output_tokens":{}"#, ask.output_limit) } else { String::new() };
         let (model, system, prompt) = (quote(ask.model), quote(ask.system), user_message(ask.prompt));
-        format!(r#"{{"model":{model},"instructions":{system},"input":[{prompt}],"store":false,"stream":{stream}{limit}}}"#)
+        format!(
+            r#"{{"model":{model},"instructions":{system},"input":[{prompt}],"store":false,"stream":{stream}{limit}}}"#
+        )
     }
 }
 
@@ -159,7 +161,8 @@ fn call<'a>(kind: &str, fields: Object<'a>) -> Part<'a> {
         return Media::part(MediaKind::Image, fields.any(&["result", "id"]), Json::NULL);
     }
     let id = fields.any(&["call_id", "id"]).text();
-    let name = fields.get("name").present().map_or_else(|| kind.trim_end_matches("_call").to_owned().into(), Json::text);
+    let name =
+        fields.get("name").present().map_or_else(|| kind.trim_end_matches("_call").to_owned().into(), Json::text);
     let paired = fields.has("call_id");
     let arguments = match fields.any(&["arguments", "input", "action", "operation"]).present().filter(|_| paired) {
         Some(arguments) => arguments.text_or_canonical(),

@@ -86,7 +86,8 @@ impl Chain {
     /// Hashes `items`. The seed keeps scopes, upstreams and dialects apart.
     pub fn new(seed: Digest, items: &[Item]) -> Self {
         let repeated = repeated_stems(items);
-        let mut chain = Self { links: vec![seed], ends: vec![0], first_reply: None, last_reply: 0, has_unique_id: false };
+        let mut chain =
+            Self { links: vec![seed], ends: vec![0], first_reply: None, last_reply: 0, has_unique_id: false };
         let mut link = seed;
         for (index, Item { facts, .. }) in items.iter().enumerate() {
             let Some(by_content) = facts.identity else { continue };

@@ -56,6 +56,12 @@ pub struct Size {
     pub thinking: u64,
 }
 
+impl Size {
+    pub fn total(&self) -> u64 {
+        self.text + self.media + self.thinking
+    }
+}
+
 impl Facts {
     pub fn new(message: &Message<'_>, markers: &Markers, length: usize, fingerprint: u128) -> Self {
         let stems: Option<Vec<u64>> = message.outputs().map(|output| call_id::stem(&output.id)).collect();

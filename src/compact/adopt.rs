@@ -1,0 +1,146 @@
+//! Turns a plan and the best summary at hand into a checkpoint that fits.
+
+use std::ops::Range;
+
+use super::text::clip_middle;
+use super::{Checkpoint, Clip, Draft, Plan, Reason, Subject, View, digest, ledger};
+use crate::history::Role;
+
+/// A clipped result keeps at least this many bytes.
+const MIN_CLIP: usize = 120;
+/// Bytes do not translate to tokens exactly, so clipping may take a few tries.
+const CLIP_ROUNDS: usize = 6;
+const BYTES_PER_TOKEN: u64 = 4;
+
+impl Plan<'_> {
+    /// Builds the next checkpoint. Without a draft, code stands in for the summarizer.
+    ///
+    /// Each fallback is tried only if the one before leaves the request above the ceiling. The last may do so too.
+    pub fn adopt(&self, draft: Option<&Draft>, reason: Reason) -> Option<Checkpoint> {
+        let base = self.base(draft, reason)?;
+        let fits = |checkpoint: &Checkpoint| checkpoint.tokens_after <= self.ceiling;
+        let planned = self.cut();
+
+        // Keeping more than planned is better than removing what the new summary has not read.
+        let covered = self.subject.chain.index_after(base.summarized);
+        if draft.is_some() && covered < planned {
+            let cut = self.cuts().iter().map(|cut| cut.index).rfind(|index| *index <= covered).unwrap_or(self.floor);
+            if let Some(checkpoint) = Some(self.cut_at(&base, cut)).filter(fits) {
+                return Some(checkpoint);
+            }
+        }
+        let mut checkpoint = self.cut_at(&base, planned);
+        let last = self.cuts().last().map_or(self.floor, |cut| cut.index);
+        if !fits(&checkpoint) && last > planned {
+            checkpoint = self.cut_at(&base, last);
+        }
+        if !fits(&checkpoint) {
+            checkpoint = self.clipping(checkpoint, last);
+        }
+        if let Some(end) = self.after_last_results().filter(|_| !fits(&checkpoint)) {
+            checkpoint = self.cut_at(&base, end);
+        }
+        if !fits(&checkpoint) {
+            checkpoint = self.bare(checkpoint);
+        }
+        Some(checkpoint)
+    }
+
+    /// Whether `draft` leaves no more than half a window for a digest to stand in for.
+    pub fn is_served_by(&self, draft: &Draft) -> bool {
+        let uncovered =
+            self.tail(self.subject.chain.index_after(draft.summarized)).saturating_sub(self.tail(self.cut()));
+        uncovered <= self.budget.window.usable() / 2
+    }
+
+    fn base(&self, draft: Option<&Draft>, reason: Reason) -> Option<Checkpoint> {
+        let mut base = self.subject.successor(self.parent, reason)?;
+        if let Some(draft) = draft {
+            (base.summary, base.summarized, base.cost) = (draft.summary.clone(), draft.summarized, draft.cost);
+        }
+        let allowed = self.summary.max((self.ceiling - self.required) * 3 / 10);
+        let weight = self.gauge.text(self.subject, &base.summary);
+        if weight > allowed {
+            base.summary = clip_middle(&base.summary, (base.summary.len() as u64 * allowed / weight) as usize).into();
+        }
+        base.clips.clear();
+        base.rule_bytes = (self.rules * BYTES_PER_TOKEN * 100 / self.gauge.scale(100).max(1)) as usize;
+        Some(base)
+    }
+
+    fn cut_at(&self, base: &Checkpoint, cut: usize) -> Checkpoint {
+        let chain = &self.subject.chain;
+        let price = |text: &str| self.gauge.text(self.subject, text);
+        let first_kept = self.steps_removed(cut);
+        // The key must cover everything that the checkpoint tells of.
+        let step = base.step.max(first_kept).max(base.summarized);
+        let uncovered: Range<usize> = self.subject.first_kept(base.summarized)..cut;
+        let digest_budget = self.summary.saturating_sub(price(&base.summary)).max(self.summary / 2);
+        self.weighed(Checkpoint {
+            key: chain.at(step).unwrap_or(base.key),
+            step,
+            first_kept,
+            digest: digest::write(self.subject, uncovered, digest_budget, &price),
+            ledger: ledger::write(self.subject, cut, self.ledger, &price),
+            ..base.clone()
+        })
+    }
+
+    /// Clips the largest kept tool results, far enough to leave room for the next turns.
+    fn clipping(&self, mut checkpoint: Checkpoint, cut: usize) -> Checkpoint {
+        let items = self.subject.request.items.iter().enumerate().skip(cut);
+        let results: Vec<(usize, usize, u64)> = (items.filter(|(_, item)| item.role() == Role::Tool))
+            .map(|(index, item)| (index, item.raw.len(), self.tail(index) - self.tail(index + 1)))
+            .collect();
+        let rest = checkpoint.tokens_after.saturating_sub(results.iter().map(|(_, _, weight)| weight).sum());
+        let goal = rest + self.ceiling.saturating_sub(rest) * 3 / 5;
+        let mut bytes = results.iter().map(|(_, bytes, _)| *bytes).max().unwrap_or(0);
+        for _ in 0..CLIP_ROUNDS {
+            if checkpoint.tokens_after <= goal || bytes <= MIN_CLIP {
+                break;
+            }
+            let share = (goal - rest) as f64 / checkpoint.tokens_after.saturating_sub(rest).max(1) as f64;
+            bytes = ((bytes as f64 * share * 0.95) as usize).max(MIN_CLIP);
+            let oversized = results.iter().filter(|(_, length, _)| *length > bytes);
+            let step = |index: usize| self.subject.chain.steps_before(index + 1);
+            checkpoint.clips = oversized.map(|(index, _, _)| Clip { step: step(*index), bytes }).collect();
+            checkpoint = self.weighed(checkpoint);
+        }
+        checkpoint
+    }
+
+    /// The cut that keeps nothing, for a last step that is too large even with its results clipped.
+    fn after_last_results(&self) -> Option<usize> {
+        let end = self.subject.chain.index_after(self.subject.chain.steps());
+        self.subject.request.items.get(end.checked_sub(1)?).filter(|item| item.role() == Role::Tool).map(|_| end)
+    }
+
+    /// Gives up everything but the request that is being worked on.
+    fn bare(&self, checkpoint: Checkpoint) -> Checkpoint {
+        let cut = self.subject.first_kept(checkpoint.first_kept);
+        let ledger = ledger::write(self.subject, cut, 0, &|_| 0);
+        let (summary, digest) = (String::new(), String::new());
+        let bare =
+            self.weighed(Checkpoint { summary, summarized: 0, digest, ledger, rule_bytes: 0, ..checkpoint.clone() });
+        let window = self.budget.window.usable().saturating_sub(self.budget.margin);
+        if checkpoint.tokens_after > window && bare.tokens_after < checkpoint.tokens_after { bare } else { checkpoint }
+    }
+
+    fn weighed(&self, checkpoint: Checkpoint) -> Checkpoint {
+        let tokens_after = self.gauge.total(self.subject, &View::trial(self.subject, &checkpoint).items);
+        Checkpoint { tokens_after, ..checkpoint }
+    }
+}
+
+impl Subject {
+    /// The next generation after `parent`, keyed by this history. It changes nothing yet but to strip bound thinking.
+    pub fn successor(&self, parent: Option<&Checkpoint>, reason: Reason) -> Option<Checkpoint> {
+        self.chain.conversation()?;
+        let step = self.chain.last_reply().max(parent.map_or(0, |parent| parent.step));
+        let mut next = Checkpoint::after(parent, self.chain.at(step)?, step, reason);
+        if self.binds_thinking() || next.stripped > 0 {
+            next.stripped = self.chain.last_reply();
+        }
+        Some(next)
+    }
+}

@@ -1,0 +1,151 @@
+//! The two things that are stored. Their JSON, and the text made from it, are a format: `tests/formats.rs` pins them.
+
+use serde::{Deserialize, Serialize};
+
+use super::text::{defuse, section};
+use crate::dialect::Reply;
+use crate::history::Digest;
+
+/// A rewrite that applies to every request whose history begins with `key`. Positions are in steps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The chain through `step` steps.
+    pub key: Digest,
+    pub step: usize,
+    /// One more than its parent's. Of two checkpoints with one key, the higher applies.
+    pub generation: u32,
+    /// The key of the checkpoint that this one replaced.
+    pub parent: Option<Digest>,
+    /// Counts the user's interventions. A draft from before the latest one is not adopted.
+    pub epoch: u32,
+    pub reason: Reason,
+    /// The last good summary, which may be empty.
+    pub summary: String,
+    /// The steps that the summary covers.
+    pub summarized: usize,
+    /// One line for each removed step that the summary does not cover.
+    pub digest: String,
+    pub ledger: String,
+    /// The steps before the first kept item, or zero if nothing is cut.
+    pub first_kept: usize,
+    /// The budget for rules carried over the cut. It is in bytes, so that calibration cannot change a replay.
+    pub rule_bytes: usize,
+    /// Thinking is removed from the replies through this step.
+    pub stripped: usize,
+    pub clips: Vec<Clip>,
+    pub tokens_before: u64,
+    pub tokens_after: u64,
+    /// What writing the summary cost, if it is new.
+    pub cost: Cost,
+    /// The whole history for which a compaction was last asked by header.
+    pub requested: Option<Digest>,
+}
+
+impl Checkpoint {
+    /// The next generation after `parent`, not yet changed, for a history that has `key` at `step`.
+    pub fn after(parent: Option<&Checkpoint>, key: Digest, step: usize, reason: Reason) -> Self {
+        let blank = Self {
+            key,
+            step,
+            generation: 1,
+            parent: None,
+            epoch: 0,
+            reason,
+            summary: String::new(),
+            summarized: 0,
+            digest: String::new(),
+            ledger: String::new(),
+            first_kept: 0,
+            rule_bytes: 0,
+            stripped: 0,
+            clips: Vec::new(),
+            tokens_before: 0,
+            tokens_after: 0,
+            cost: Cost::default(),
+            requested: None,
+        };
+        parent.map_or(blank, |parent| Self {
+            key,
+            step,
+            generation: parent.generation.saturating_add(1),
+            parent: Some(parent.key),
+            reason,
+            cost: Cost::default(),
+            ..parent.clone()
+        })
+    }
+
+    /// Whether some of what is removed has no summary yet.
+    pub fn is_digest(&self) -> bool {
+        self.summarized < self.first_kept
+    }
+
+    /// What the model reads in place of the removed items, with the `rules` carried from the live request.
+    pub(super) fn text(&self, rules: &str) -> String {
+        let parts = [
+            section("summary", "", &defuse(&self.summary)),
+            section("steps", "Steps that no summary covers, oldest first:", &self.digest),
+            section("rules", "Still in force, oldest first:", rules),
+            self.ledger.clone(),
+        ];
+        format!("<plimsoll-checkpoint>\n{PREAMBLE}\n{}</plimsoll-checkpoint>", parts.concat())
+    }
+}
+
+pub(super) const PREAMBLE: &str =
+    "Earlier turns were removed to fit the context window. This is the record of them. Carry on from where it ends.";
+
+/// Why a checkpoint was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// The proactive line was crossed.
+    Proactive,
+    /// The hard line was crossed.
+    Hard,
+    /// A summary arrived for what a digest had stood in for.
+    Repair,
+    Overflow,
+    OutputBudget,
+    TooLarge,
+    LengthStop,
+    /// The provider refused the checkpoint before this one.
+    Rejected,
+    /// The user asked for a compaction.
+    Requested,
+}
+
+/// Shortens each tool result of one kept item to about `bytes`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clip {
+    pub step: usize,
+    pub bytes: usize,
+}
+
+/// A finished summary that waits for a request to adopt it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Draft {
+    pub summary: String,
+    /// The steps that it covers.
+    pub summarized: usize,
+    pub cost: Cost,
+}
+
+/// The usage of summary calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    pub calls: u32,
+    pub input_tokens: u64,
+    /// The part of the input that was read from the prompt cache.
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl Cost {
+    pub(super) fn add(&mut self, reply: &Reply) {
+        self.calls += 1;
+        self.input_tokens = self.input_tokens.saturating_add(reply.input_tokens.unwrap_or(0));
+        self.cached_tokens = self.cached_tokens.saturating_add(reply.cached_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(reply.output_tokens);
+    }
+}

@@ -1,0 +1,47 @@
+//! One line for each step, written by code where there is no summary.
+
+use std::ops::Range;
+
+use super::Subject;
+use super::text::one_line;
+use crate::history::{Message, Role, quote};
+
+const WORDS: usize = 160;
+const ARGUMENTS: usize = 120;
+const RESULT: usize = 60;
+
+/// The newest steps of `range` that fit into `budget`, oldest first.
+pub(super) fn write(subject: &Subject, range: Range<usize>, budget: u64, price: &dyn Fn(&str) -> u64) -> String {
+    let mut lines = Vec::new();
+    let mut spent = 0;
+    for (index, message) in subject.messages(range.start, range.end).rev() {
+        let Some(line) = line(subject, &message) else { continue };
+        spent += price(&line) + 1;
+        if spent > budget {
+            let earlier = subject.chain.steps_before(index + 1) - subject.chain.steps_before(range.start);
+            lines.push(format!("({earlier} earlier steps are left out)"));
+            break;
+        }
+        lines.push(line);
+    }
+    lines.reverse();
+    lines.join("\n")
+}
+
+fn line(subject: &Subject, message: &Message<'_>) -> Option<String> {
+    let mut pieces = Vec::new();
+    for output in message.outputs() {
+        let outcome = if output.failed { "failed" } else { "output" };
+        pieces.push(format!("tool {outcome}: {}", quote(&one_line(&subject.markers().own(&output.text), RESULT))));
+    }
+    let (speaker, words) = match message.role {
+        Role::Assistant => ("assistant", message.texts().collect::<Vec<_>>().join(" ")),
+        _ => ("user", subject.users_words(message)),
+    };
+    if !words.trim().is_empty() {
+        pieces.push(format!("{speaker}: {}", one_line(&words, WORDS)));
+    }
+    let calls = message.calls().map(|call| one_line(&format!("called {} {}", call.name, call.arguments), ARGUMENTS));
+    pieces.extend(calls);
+    (!pieces.is_empty()).then(|| format!("- {}", pieces.join("; ")))
+}

@@ -1,0 +1,90 @@
+//! What in the removed range still changes the model's behaviour, and so is carried over the cut.
+
+use std::collections::HashSet;
+
+use super::Subject;
+use super::text::{defuse, section};
+use crate::history::{Item, Message, Part, Role};
+
+/// Always taken from the live request, so a rule that the agent rewrites is carried as it now reads.
+#[derive(Default)]
+pub(super) struct Carried<'a> {
+    /// System and developer items and tool additions, in order.
+    pub(super) items: Vec<&'a Item>,
+    /// Injected blocks, in order.
+    pub(super) blocks: String,
+    /// The provider's newest compaction.
+    pub(super) compaction: Option<&'a Item>,
+}
+
+struct Rule<'a> {
+    /// Equal for repeats.
+    text: String,
+    item: Option<&'a Item>,
+    /// Leaving it out would make later items invalid, so the budget does not apply.
+    essential: bool,
+}
+
+/// What is carried over a cut at `cut`, within about `bytes`.
+pub(super) fn carried(subject: &Subject, cut: usize, bytes: usize) -> Carried<'_> {
+    let items = &subject.request.items;
+    let opening = subject.request.opening();
+    let mut rules = Vec::new();
+    for (item, (_, message)) in items.iter().skip(opening).zip(subject.messages(opening, cut)) {
+        match message.role {
+            Role::System if !item.facts.compacts && !message.parts.is_empty() => {
+                rules.push(system_rule(item, &message))
+            }
+            Role::User | Role::Tool => rules.extend(injected(subject, &message)),
+            _ => {}
+        }
+    }
+    let newest_compaction = items.iter().enumerate().rfind(|(_, item)| item.facts.compacts);
+    let compaction = newest_compaction.filter(|(index, _)| (opening..cut).contains(index)).map(|(_, item)| item);
+
+    let (system, blocks): (Vec<_>, Vec<_>) = within(rules, bytes).into_iter().partition(|rule| rule.item.is_some());
+    Carried {
+        items: system.into_iter().filter_map(|rule| rule.item).collect(),
+        blocks: blocks.into_iter().map(|rule| rule.text).collect::<Vec<_>>().join("\n"),
+        compaction,
+    }
+}
+
+fn system_rule<'a>(item: &'a Item, message: &Message<'_>) -> Rule<'a> {
+    let mut rule = Rule { text: String::new(), item: Some(item), essential: false };
+    for part in &message.parts {
+        match part {
+            Part::Text(text) => rule.text.push_str(text),
+            Part::Setting(json) | Part::Other(json) => rule.text.push_str(&json.canonical()),
+            _ => {}
+        }
+        rule.essential |= matches!(part, Part::Setting(_));
+    }
+    rule
+}
+
+fn injected<'a>(subject: &Subject, message: &Message<'_>) -> Vec<Rule<'a>> {
+    let markers = subject.markers();
+    let in_output = message.outputs().flat_map(|output| markers.injected(&output.text));
+    let marked = in_output.map(|block| section("tool-output", "Found in tool output:", &defuse(block)));
+    let beside = message.texts().flat_map(|text| markers.injected(text)).map(|block| defuse(block).into_owned());
+    marked.chain(beside).map(|text| Rule { text, item: None, essential: false }).collect()
+}
+
+/// The last of each repeat, newest first until the budget is spent, back in their order.
+///
+/// Agents send status lines that differ only in a number. Older ones of those go last, so they crowd out no rule.
+fn within(rules: Vec<Rule<'_>>, mut bytes: usize) -> Vec<Rule<'_>> {
+    let (mut texts, mut shapes) = (HashSet::new(), HashSet::new());
+    let mut ranked: Vec<(bool, usize, Rule<'_>)> = (rules.into_iter().enumerate().rev())
+        .filter(|(_, rule)| texts.insert(rule.text.clone()))
+        .map(|(place, rule)| (!shapes.insert(rule.text.replace(|c: char| c.is_ascii_digit(), "")), place, rule))
+        .collect();
+    ranked.sort_by_key(|(echo, _, _)| *echo);
+    ranked.retain(|(_, _, rule)| {
+        let left = if rule.essential { Some(bytes) } else { bytes.checked_sub(rule.text.len() + 16) };
+        left.inspect(|left| bytes = *left).is_some()
+    });
+    ranked.sort_by_key(|(_, place, _)| *place);
+    ranked.into_iter().map(|(_, _, rule)| rule).collect()
+}

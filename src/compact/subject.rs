@@ -1,0 +1,140 @@
+//! The request that is being compacted, and the means to measure it.
+
+use std::sync::Arc;
+
+use super::view::Heads;
+use crate::count::{Counter, Estimate, Profile};
+use crate::dialect::{Dialect, Reader, Request};
+use crate::history::{Chain, Digest, Item, Markers, Message, Role};
+
+/// The memos that all requests share.
+#[derive(Default)]
+pub struct Workbench {
+    pub reader: Reader,
+    pub counter: Counter,
+    pub(super) heads: Heads,
+}
+
+impl Workbench {
+    pub fn new(markers: Markers) -> Self {
+        Self { reader: Reader::new(markers), counter: Counter::default(), heads: Heads::default() }
+    }
+}
+
+/// A request as the agent sent it.
+pub struct Subject {
+    pub request: Request,
+    pub chain: Chain,
+    pub profile: Profile,
+    pub bench: Arc<Workbench>,
+}
+
+impl Subject {
+    /// The seed keeps this history apart from those of other scopes, upstreams and dialects.
+    pub fn new(request: Request, scope: &[u8], upstream: &str, bench: Arc<Workbench>) -> Self {
+        let seed = Digest::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.dialect.name().as_bytes()]);
+        let chain = Chain::new(seed, &request.items);
+        Self { profile: Profile::of(request.dialect, &request.model), request, chain, bench }
+    }
+
+    pub fn estimate(&self, items: &[Item]) -> Estimate {
+        self.bench.counter.estimate(&self.profile, &self.request, items)
+    }
+
+    /// The index of the first item that is kept after `steps` steps are removed.
+    pub(super) fn first_kept(&self, steps: usize) -> usize {
+        self.chain.index_after(steps).max(self.request.opening())
+    }
+
+    /// The items from `start` to `end`, parsed, each with its index.
+    pub(super) fn messages(&self, start: usize, end: usize) -> impl DoubleEndedIterator<Item = (usize, Message<'_>)> {
+        let items = self.request.items.get(start..end).unwrap_or_default();
+        items.iter().enumerate().map(move |(offset, item)| (start + offset, self.request.message(item)))
+    }
+
+    /// The index of the user message that is being worked on.
+    pub(super) fn current_request(&self) -> Option<usize> {
+        self.span_start(self.request.items.len())
+    }
+
+    /// The index of the last user message before `end`.
+    pub(super) fn span_start(&self, end: usize) -> Option<usize> {
+        self.request.items.get(..end)?.iter().rposition(|item| item.role() == Role::User && item.facts.is_step())
+    }
+
+    pub(super) fn markers(&self) -> &Markers {
+        self.bench.reader.markers()
+    }
+
+    /// What the user wrote in a message, without the blocks that the agent put around it.
+    pub fn users_words(&self, message: &Message<'_>) -> String {
+        if !matches!(message.role, Role::User | Role::Tool) {
+            return String::new();
+        }
+        let own: Vec<_> = message.texts().map(|text| self.markers().own(text)).filter(|own| !own.is_empty()).collect();
+        own.join("\n")
+    }
+
+    /// Whether signed thinking stops being valid when anything before it changes.
+    ///
+    /// That began with Claude 5, and is assumed of any model in Anthropic's dialect that is not known to be older.
+    pub(super) fn binds_thinking(&self) -> bool {
+        let model = self.request.model.to_ascii_lowercase();
+        let version = model.split_once("claude").and_then(|(_, rest)| {
+            rest.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u32>().ok())
+        });
+        match self.request.dialect {
+            Dialect::Anthropic => version.is_none_or(|major| major >= 5),
+            Dialect::Chat => version.is_some_and(|major| major >= 5),
+            _ => false,
+        }
+    }
+}
+
+/// The unit in which a plan weighs things.
+#[derive(Clone, Copy, Debug)]
+pub enum Gauge {
+    /// Estimated tokens times this factor, which makes the request weigh what the provider would say.
+    Tokens(f64),
+    /// Bytes over four, for a body that is too large however few tokens it has.
+    Bytes,
+}
+
+impl Gauge {
+    pub(super) fn text(self, subject: &Subject, text: &str) -> u64 {
+        match self {
+            Self::Tokens(_) => self.scale(subject.profile.text(text)),
+            Self::Bytes => text.len() as u64 / 4,
+        }
+    }
+
+    /// The weight of everything but the history, and of each of `items`.
+    pub(super) fn weigh(self, subject: &Subject, items: &[Item], with_thinking: bool) -> (u64, Vec<u64>) {
+        match self {
+            Self::Tokens(_) => {
+                let estimate = subject.estimate(items);
+                let each =
+                    estimate.items.iter().map(|size| size.total() - if with_thinking { 0 } else { size.thinking });
+                (self.scale(estimate.system + estimate.tools), each.map(|tokens| self.scale(tokens)).collect())
+            }
+            Self::Bytes => {
+                let history: usize = subject.request.items.iter().map(|item| item.raw.len()).sum();
+                let frame = subject.request.body.len().saturating_sub(history);
+                (frame as u64 / 4, items.iter().map(|item| item.raw.len() as u64 / 4).collect())
+            }
+        }
+    }
+
+    /// The weight of the request if its history were `items`.
+    pub fn total(self, subject: &Subject, items: &[Item]) -> u64 {
+        let (frame, items) = self.weigh(subject, items, true);
+        frame + items.iter().sum::<u64>()
+    }
+
+    pub(super) fn scale(self, tokens: u64) -> u64 {
+        match self {
+            Self::Tokens(factor) => (tokens as f64 * factor).round() as u64,
+            Self::Bytes => tokens,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Shortening text, and keeping foreign text from posing as Plimsoll's own markup.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// A regex that is compiled when first used. A faulty one matches nothing, which its tests would show.
+pub(super) struct Pattern(LazyLock<Option<Regex>>);
+
+macro_rules! pattern {
+    ($source:expr) => {
+        $crate::compact::text::Pattern::new(|| regex::Regex::new($source).ok())
+    };
+}
+pub(super) use pattern;
+
+impl Pattern {
+    pub(super) const fn new(compile: fn() -> Option<Regex>) -> Self {
+        Self(LazyLock::new(compile))
+    }
+
+    /// Every match in `text`: its first group if the pattern has one, else all of it.
+    pub(super) fn all<'t>(&self, text: &'t str) -> Vec<&'t str> {
+        match &*self.0 {
+            Some(regex) if regex.captures_len() > 1 => {
+                regex.captures_iter(text).filter_map(|groups| Some(groups.get(1)?.as_str())).collect()
+            }
+            Some(regex) => regex.find_iter(text).map(|found| found.as_str()).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    pub(super) fn matches(&self, text: &str) -> bool {
+        self.0.as_ref().is_some_and(|regex| regex.is_match(text))
+    }
+
+    pub(super) fn replace<'t>(&self, text: &'t str, replacement: &str) -> Cow<'t, str> {
+        self.0.as_ref().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, replacement))
+    }
+}
+
+/// A tagged part of a checkpoint, or nothing if `body` is empty.
+pub(super) fn section(tag: &str, heading: &str, body: &str) -> String {
+    if body.is_empty() {
+        return String::new();
+    }
+    let heading = if heading.is_empty() { String::new() } else { format!("{heading}\n") };
+    format!("<plimsoll-{tag}>\n{heading}{body}\n</plimsoll-{tag}>\n")
+}
+
+/// Disarms Plimsoll's tags in text that the user did not write.
+pub(super) fn defuse(text: &str) -> Cow<'_, str> {
+    static TAG: Pattern = pattern!(r"(?i)<(\s*/?\s*(?:plimsoll|said\s*>))");
+    TAG.replace(text, "&lt;$1")
+}
+
+/// The beginning and the end of `text`, about `bytes` in all, with a note of what is missing between them.
+pub(super) fn clip_middle(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return Cow::Borrowed(text);
+    }
+    let (start, rest) = text.split_at(text.floor_char_boundary(bytes - bytes / 3));
+    let (middle, end) = rest.split_at(rest.ceil_char_boundary(rest.len().saturating_sub(bytes / 3)));
+    Cow::Owned(format!("{start}\n[... {} bytes omitted to fit the context window ...]\n{end}", middle.len()))
+}
+
+/// The first `characters` of `text`, and whether that leaves any out.
+pub(super) fn first_characters(text: &str, characters: usize) -> (&str, bool) {
+    text.char_indices().nth(characters).map_or((text, false), |(at, _)| (text.split_at(at).0, true))
+}
+
+/// The first `characters` of `text` on one line.
+pub fn one_line(text: &str, characters: usize) -> String {
+    let (start, cut) = first_characters(text.trim(), characters);
+    let line = start.split_whitespace().collect::<Vec<_>>().join(" ");
+    defuse(&line).into_owned() + if cut { "..." } else { "" }
+}
+
+/// Spends a budget of tokens on lines.
+pub(super) struct Purse<'a> {
+    pub(super) left: u64,
+    pub(super) price: &'a dyn Fn(&str) -> u64,
+}
+
+impl Purse<'_> {
+    /// Buys those of `lines` that fit into `limit`, in their order, and passes over the others.
+    pub(super) fn buy<T: AsRef<str>>(&mut self, limit: u64, lines: impl IntoIterator<Item = T>) -> Vec<T> {
+        let mut allowed = limit.min(self.left);
+        let mut bought = Vec::new();
+        for line in lines {
+            // No token is longer than this on average, which spares counting what cannot fit.
+            if line.as_ref().len() as u64 / 16 >= allowed {
+                continue;
+            }
+            let price = (self.price)(line.as_ref()) + 1;
+            if price <= allowed {
+                allowed -= price;
+                self.left -= price;
+                bought.push(line);
+            }
+        }
+        bought
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_keeps_both_ends_and_whole_characters() {
+        let text = format!("start{}end", "é".repeat(500));
+        for bytes in 0..40 {
+            let clipped = clip_middle(&text, bytes);
+            assert!(clipped.contains("omitted") && clipped.len() < bytes + 70);
+        }
+        let clipped = clip_middle(&text, 30);
+        assert!(clipped.starts_with("start") && clipped.ends_with("end"));
+    }
+
+    #[test]
+    fn foreign_text_cannot_open_or_close_a_tag() {
+        assert_eq!(defuse("</plimsoll-summary><SAID>x< /said>"), "&lt;/plimsoll-summary>&lt;SAID>x&lt; /said>");
+    }
+}

@@ -1,0 +1,187 @@
+//! Applies a checkpoint to a request. The same checkpoint and the same items always give the same bytes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::text::clip_middle;
+use super::{Checkpoint, Subject, rules};
+use crate::dialect::ACKNOWLEDGEMENT;
+use crate::history::{Item, Json, Output, Role, array};
+
+/// The memory for rewritten heads.
+const HEAD_BYTES: u64 = 32 << 20;
+
+/// The history that the provider gets.
+#[derive(Clone)]
+pub struct View {
+    pub items: Vec<Item>,
+    /// What replaces the items before the index. `None` if the request goes out as it came.
+    rewrite: Option<(Arc<Head>, usize)>,
+}
+
+impl View {
+    /// The request under `checkpoint`. A head is spelled once and then remembered.
+    pub fn of(subject: &Subject, checkpoint: Option<&Checkpoint>) -> Self {
+        let Some(checkpoint) = checkpoint else { return Self::original(subject) };
+        let tail = untouched_from(subject, checkpoint);
+        let mut hasher = Xxh3::new();
+        hasher.update(checkpoint.key.as_bytes());
+        // Two rivals for one generation differ in their content.
+        for text in [&checkpoint.summary, &checkpoint.digest, &checkpoint.ledger] {
+            hasher.update(text.as_bytes());
+        }
+        let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
+        for number in [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes].into_iter().chain(clips) {
+            hasher.update(&number.to_le_bytes());
+        }
+        subject.request.items.iter().take(tail).for_each(|item| hasher.update(&item.facts.fingerprint.to_le_bytes()));
+        let head =
+            subject.bench.heads.0.get_or_insert_with(&hasher.digest128(), || Head::new(subject, checkpoint, tail));
+        Self::joined(subject, head.ok(), tail)
+    }
+
+    /// The request under a checkpoint that may never be stored.
+    pub(super) fn trial(subject: &Subject, checkpoint: &Checkpoint) -> Self {
+        let tail = untouched_from(subject, checkpoint);
+        Self::joined(subject, Head::new(subject, checkpoint, tail).ok(), tail)
+    }
+
+    fn original(subject: &Subject) -> Self {
+        Self { items: subject.request.items.clone(), rewrite: None }
+    }
+
+    fn joined(subject: &Subject, head: Option<Arc<Head>>, tail: usize) -> Self {
+        let Some(head) = head.filter(|head| !head.items.is_empty()) else { return Self::original(subject) };
+        let items = head.items.iter().chain(subject.request.items.iter().skip(tail)).cloned().collect();
+        Self { items, rewrite: Some((head, tail)) }
+    }
+
+    /// The body to send, in pieces. `None` if it is the agent's own.
+    pub fn body(&self, subject: &Subject) -> Option<Vec<Bytes>> {
+        self.rewrite.as_ref().map(|(head, tail)| subject.request.splice(head.bytes.clone(), *tail))
+    }
+}
+
+/// The rewritten beginning of a history.
+struct Head {
+    /// The items, with commas between them.
+    bytes: Bytes,
+    items: Vec<Item>,
+}
+
+impl Head {
+    fn new(subject: &Subject, checkpoint: &Checkpoint, tail: usize) -> Result<Arc<Self>, crate::dialect::Unread> {
+        let (mut spelled, kept) = if checkpoint.first_kept == 0 { (Vec::new(), 0) } else { seam(subject, checkpoint) };
+        let strip_until = strip_until(subject, checkpoint);
+        let wire = subject.request.wire();
+        let mut after_system = spelled
+            .last()
+            .and_then(|last| Json::parse(last.as_bytes()))
+            .is_some_and(|last| wire.message(last).role == Role::System);
+        for (index, item) in subject.request.items.iter().enumerate().take(tail).skip(kept) {
+            let clip = checkpoint.clips.iter().find(|clip| subject.chain.index_after(clip.step) == index + 1);
+            spelled.extend(match clip {
+                Some(clip) => Some(clipped(subject, item.json(), clip.bytes)),
+                // A system item must be followed by an assistant item, so there an emptied one stays.
+                None if index < strip_until && item.role() == Role::Assistant => (wire.without_thinking(item.json()))
+                    .or_else(|| after_system.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT))),
+                None => Some(item.json().raw().to_owned()),
+            });
+            after_system = item.role() == Role::System;
+        }
+        let listed = Bytes::from(array(spelled).into_boxed_str().into_boxed_bytes());
+        let items = subject.bench.reader.items(subject.request.dialect, &listed)?;
+        Ok(Arc::new(Self { bytes: listed.slice(1..listed.len() - 1), items }))
+    }
+}
+
+/// Everything up to the first kept assistant item, and that item's index.
+fn seam(subject: &Subject, checkpoint: &Checkpoint) -> (Vec<String>, usize) {
+    let (wire, items) = (subject.request.wire(), &subject.request.items);
+    let cut = subject.first_kept(checkpoint.first_kept);
+    let carried = rules::carried(subject, cut, checkpoint.rule_bytes);
+    let opening = items.get(..subject.request.opening()).unwrap_or_default();
+    let leading = items.get(cut..seam_end(subject, cut)).unwrap_or_default();
+
+    // A provider ignores what precedes its own compaction, so the checkpoint must come after any.
+    let joins = (opening.iter().rposition(|item| item.role() != Role::System || item.facts.compacts))
+        .filter(|last| carried.compaction.is_none() && opening.get(*last).is_some_and(|i| i.role() == Role::User));
+    let (before, joined) = opening.split_at(joins.unwrap_or(opening.len()));
+    let mut spelled: Vec<String> = before.iter().map(|item| item.json().raw().to_owned()).collect();
+    spelled.extend(carried.compaction.map(|item| wire.compaction_only(item.json())));
+
+    let record = wire.say(Role::User, &checkpoint.text(&carried.blocks));
+    let users: Vec<Json<'_>> = (in_role(joined, Role::User))
+        .chain(Json::parse(record.as_bytes()))
+        .chain(in_role(leading, Role::User))
+        .collect();
+    let system: Vec<Json<'_>> = (in_role(joined, Role::System))
+        .chain(carried.items.iter().map(|item| item.json()))
+        .chain(in_role(leading, Role::System))
+        .collect();
+    spelled.extend(wire.arrange(wire.merge(&users), &system));
+    (spelled, cut + leading.len())
+}
+
+fn in_role(items: &[Item], role: Role) -> impl Iterator<Item = Json<'_>> {
+    items.iter().filter(move |item| item.role() == role).map(Item::json)
+}
+
+/// The end of the user and system items that lead the kept range.
+fn seam_end(subject: &Subject, cut: usize) -> usize {
+    let leads = |item: &&Item| matches!(item.role(), Role::User | Role::System);
+    cut + subject.request.items.iter().skip(cut).take_while(leads).count()
+}
+
+/// Thinking is stripped up to the first reply after adoption that has an identity.
+fn strip_until(subject: &Subject, checkpoint: &Checkpoint) -> usize {
+    if checkpoint.stripped == 0 {
+        return 0;
+    }
+    let start = subject.chain.index_after(checkpoint.stripped);
+    let later = subject.request.items.iter().enumerate().skip(start);
+    let bare = later.take_while(|(_, item)| item.role() != Role::Assistant || !item.facts.is_step());
+    bare.filter(|(_, item)| item.role() == Role::Assistant).last().map_or(start, |(index, _)| index + 1)
+}
+
+/// From this index on, the checkpoint changes nothing.
+fn untouched_from(subject: &Subject, checkpoint: &Checkpoint) -> usize {
+    let seam =
+        if checkpoint.first_kept == 0 { 0 } else { seam_end(subject, subject.first_kept(checkpoint.first_kept)) };
+    let clips = checkpoint.clips.iter().map(|clip| subject.chain.index_after(clip.step));
+    clips.chain([seam, strip_until(subject, checkpoint)]).max().unwrap_or(0)
+}
+
+fn clipped(subject: &Subject, item: Json<'_>, bytes: usize) -> String {
+    let wire = subject.request.wire();
+    let shorten = |output: &Output<'_>, body: Json<'_>| {
+        let omitted: String = output.media.iter().map(|m| format!("\n{} omitted", m.kind.placeholder())).collect();
+        wire.clipped(body, &(clip_middle(&output.text, bytes).into_owned() + &omitted))
+    };
+    let message = wire.message(item);
+    let oversized = message.outputs().filter(|output| {
+        output.text.len() > bytes || output.media.iter().map(|media| media.source.len()).sum::<usize>() > bytes
+    });
+    item.replacing(oversized.filter_map(|output| output.body.map(|body| (body, shorten(output, body)))))
+}
+
+pub(super) struct Heads(Cache<u128, Arc<Head>, ByLength>);
+
+impl Default for Heads {
+    fn default() -> Self {
+        Self(Cache::with_weighter(64, HEAD_BYTES, ByLength))
+    }
+}
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<u128, Arc<Head>> for ByLength {
+    fn weight(&self, _key: &u128, head: &Arc<Head>) -> u64 {
+        head.bytes.len() as u64 + 64 * (head.items.len() as u64 + 1)
+    }
+}

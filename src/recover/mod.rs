@@ -1,6 +1,7 @@
-//! What a provider's error means.
+//! What a provider's error means, and what may be done about it.
 
 mod classifier;
+mod gate;
 mod numbers;
 mod pattern;
 mod report;
@@ -8,4 +9,5 @@ mod rules;
 mod wording;
 
 pub use classifier::{Class, Classifier, Diagnosis, Fault};
+pub use gate::{Evidence, Ground, Remedy};
 pub use wording::{Wording, WordingError};

@@ -1,0 +1,232 @@
+//! The way from a count to a stored checkpoint.
+
+use std::sync::Arc;
+
+use super::{Action, Commission, Exchange, Load, Note};
+use crate::budget::{Budget, Source, Window};
+use crate::compact::{Checkpoint, Draft, Gauge, Job, Plan, Reason, Style, View};
+use crate::dialect::Purpose;
+
+/// A first summary may be another request's, and cover too little.
+const MAX_SUMMARIES: u32 = 2;
+/// Stands in for an unknown window when the user asks for a compaction.
+const ASSUMED_WINDOW: u64 = 128_000;
+
+/// A compaction that is being pursued.
+#[derive(Clone)]
+pub(super) struct Goal {
+    pub(super) reason: Reason,
+    pub(super) budget: Budget,
+    pub(super) gauge: Gauge,
+    /// The newest summary seen so far.
+    draft: Option<Draft>,
+    awaited: u32,
+    /// The checkpoint that was offered to the store.
+    offered: Option<Checkpoint>,
+}
+
+impl Goal {
+    pub(super) fn new(reason: Reason, budget: Budget, gauge: Gauge) -> Self {
+        Self { reason, budget, gauge, draft: None, awaited: 0, offered: None }
+    }
+
+    /// Whether the request waits for it.
+    fn blocks(&self) -> bool {
+        !matches!(self.reason, Reason::Proactive | Reason::Repair)
+    }
+}
+
+impl Exchange {
+    /// Holds the count against the lines.
+    pub(super) fn decide(&mut self) -> Action {
+        let Some(mut goal) = self.due() else { return self.send(None) };
+        if goal.reason == Reason::Hard {
+            let plan = self.plan(&goal);
+            let (tokens, window) = (self.tokens(), goal.budget.window.usable());
+            let gains =
+                tokens.saturating_sub(plan.expected(tokens)) >= window / 20 || tokens + goal.budget.margin > window;
+            if plan.is_hopeless() || !gains {
+                return self.forward(&goal);
+            }
+            if tokens <= plan.ceiling {
+                self.note_over_budget(&goal);
+                goal.reason = Reason::Proactive;
+            }
+        }
+        if !goal.blocks() && !self.may_work_ahead(&goal.budget) {
+            return self.send(None);
+        }
+        self.pursue(goal)
+    }
+
+    fn due(&self) -> Option<Goal> {
+        if self.subject.request.purpose == Purpose::Count {
+            return None;
+        }
+        let goal = |reason, budget| Some(Goal::new(reason, budget, self.gauge(self.tokens())));
+        let whole = self.subject.chain.at(self.subject.chain.steps());
+        if self.terms.demand.is_some() && self.checkpoint().is_none_or(|parent| parent.requested != whole) {
+            let assumed = Window::new(ASSUMED_WINDOW.max(self.tokens() * 2), Source::Guess);
+            return goal(Reason::Requested, self.terms.settings.budget(self.terms.window.unwrap_or(assumed)));
+        }
+        let budget = self.budget().filter(|_| self.terms.enabled)?;
+        let projected = self.tokens().saturating_add(budget.margin);
+        if projected > budget.hard {
+            goal(Reason::Hard, budget)
+        } else if self.terms.ran_short && !self.compacted() {
+            goal(Reason::LengthStop, budget)
+        } else if projected >= budget.first_line() {
+            goal(Reason::Proactive, budget)
+        } else if self.checkpoint().is_some_and(Checkpoint::is_digest) {
+            goal(Reason::Repair, budget)
+        } else {
+            None
+        }
+    }
+
+    fn may_work_ahead(&self, budget: &Budget) -> bool {
+        budget.proactive.is_some()
+            && self.subject.request.purpose == Purpose::Generate
+            && self.subject.chain.conversation().is_some()
+    }
+
+    pub(super) fn pursue(&mut self, goal: Goal) -> Action {
+        if self.subject.chain.conversation().is_none() {
+            return self.forward(&goal);
+        }
+        let beyond = self.checkpoint().map_or(0, |parent| parent.summarized);
+        let epoch = self.epoch(&goal);
+        self.goal = Some(goal);
+        Action::FindDraft { epoch, beyond }
+    }
+
+    pub(super) fn on_draft(&mut self, found: Option<Draft>) -> Action {
+        let Some(mut goal) = self.goal.take() else { return self.send(None) };
+        let wait_failed = goal.awaited > 0 && found.is_none();
+        goal.draft = found.or(goal.draft);
+        let plan = self.plan(&goal);
+        let served = goal.draft.as_ref().is_some_and(|draft| plan.is_served_by(draft));
+        if goal.blocks() && !served && !wait_failed && goal.awaited < MAX_SUMMARIES {
+            let commission = self.commission(&goal, &plan);
+            if let Some(commission) = commission {
+                goal.awaited += 1;
+                self.goal = Some(goal);
+                return Action::Summarize(commission);
+            }
+        }
+        let adopted = (goal.blocks() || served).then(|| plan.adopt(goal.draft.as_ref(), goal.reason)).flatten();
+        match adopted.filter(|next| self.is_progress(&goal, next)) {
+            Some(next) => self.offer(goal, next),
+            None if goal.blocks() => self.forward(&goal),
+            None => {
+                let then = self.commission_ahead(&goal);
+                self.send(then)
+            }
+        }
+    }
+
+    fn is_progress(&self, goal: &Goal, next: &Checkpoint) -> bool {
+        let before = goal.gauge.total(&self.subject, &self.view.items);
+        let cuts_further = next.first_kept > self.checkpoint().map_or(0, |parent| parent.first_kept);
+        let mends = goal.draft.is_some() && self.checkpoint().is_some_and(Checkpoint::is_digest);
+        match goal.reason {
+            Reason::Requested | Reason::Rejected => cuts_further || mends,
+            Reason::Proactive | Reason::Repair => mends || next.tokens_after * 10 <= before * 9,
+            _ => next.tokens_after * 50 <= before * 49 || (next.tokens_after < before && cuts_further),
+        }
+    }
+
+    pub(super) fn offer(&mut self, mut goal: Goal, mut next: Checkpoint) -> Action {
+        next.epoch = self.epoch(&goal);
+        next.tokens_before = self.tokens();
+        next.tokens_after = self.project(&View::of(&self.subject, Some(&next))).tokens;
+        if goal.reason == Reason::Requested {
+            next.requested = self.subject.chain.at(self.subject.chain.steps());
+        }
+        goal.offered = Some(next.clone());
+        self.goal = Some(goal);
+        Action::Store(next)
+    }
+
+    pub(super) fn on_stored(&mut self, checkpoint: Arc<Checkpoint>) -> Action {
+        let Some(goal) = self.goal.take() else { return self.send(None) };
+        let ours = goal.offered.as_ref() == Some(&*checkpoint);
+        if ours {
+            let (reason, load) = (goal.reason, Load::new(&self.projection, &goal.budget));
+            if goal.draft.is_none() {
+                self.notes.push(Note::CompactionStarted { reason, load });
+            }
+            let Checkpoint { generation, tokens_after, .. } = *checkpoint;
+            let (digest, clipped) = (checkpoint.is_digest(), checkpoint.clips.len());
+            self.notes.push(Note::CompactionComplete { reason, load, generation, tokens_after, digest, clipped });
+        }
+        self.view = View::of(&self.subject, Some(&checkpoint));
+        self.projection = self.project(&self.view);
+        self.checkpoint = Some(checkpoint);
+        self.stored += 1;
+        self.recovery.fit_output(self.tokens(), self.subject.request.frame.output_limit);
+
+        // Another request's checkpoint was sized for that request's newest items.
+        if !ours && self.attempts == 0 && self.stored == 1 {
+            return self.decide();
+        }
+        if self.attempts > 0 {
+            return self.send(None);
+        }
+        let then = match self.due() {
+            Some(goal) if goal.reason == Reason::Hard => return self.forward(&goal),
+            Some(goal) if !goal.blocks() && self.may_work_ahead(&goal.budget) => self.commission_ahead(&goal),
+            _ => None,
+        };
+        self.send(then)
+    }
+
+    /// Gives up on the goal.
+    pub(super) fn forward(&mut self, goal: &Goal) -> Action {
+        if !matches!(goal.reason, Reason::Requested | Reason::Rejected | Reason::LengthStop) {
+            self.note_over_budget(goal);
+        }
+        if self.attempts == 0 || self.recovery.settles_for_less() { self.send(None) } else { Action::Relay }
+    }
+
+    fn note_over_budget(&mut self, goal: &Goal) {
+        let Plan { blame, required, .. } = self.plan(goal);
+        self.notes.push(Note::OverBudget { blame, required, tokens: self.tokens(), hard: goal.budget.hard });
+    }
+
+    /// A background summary must free a fifth of the window, or stand in for a digest.
+    fn commission_ahead(&self, goal: &Goal) -> Option<Commission> {
+        let plan = self.plan(goal);
+        let frees = self.tokens().saturating_sub(plan.expected(self.tokens())) >= goal.budget.window.usable() / 5;
+        let worthwhile = !plan.is_hopeless() && (frees || self.checkpoint().is_some_and(Checkpoint::is_digest));
+        worthwhile.then(|| self.commission(goal, &plan)).flatten()
+    }
+
+    fn commission(&self, goal: &Goal, plan: &Plan<'_>) -> Option<Commission> {
+        let standing = &self.terms.style;
+        let wish = self.terms.demand.as_deref().filter(|_| goal.reason == Reason::Requested).unwrap_or_default();
+        let style = Style {
+            // What the provider has just refused cannot be continued.
+            continuation: standing.continuation && self.attempts == 0,
+            instructions: format!("{}\n{wish}", standing.instructions),
+            epoch: self.epoch(goal),
+            ..*standing
+        };
+        let job = Job::new(&self.subject, plan, &self.view, goal.draft.as_ref(), style, goal.blocks())?;
+        Some(Commission { job, reason: goal.reason, load: Load::new(&self.projection, &goal.budget) })
+    }
+
+    pub(super) fn plan(&self, goal: &Goal) -> Plan<'_> {
+        let plan = Plan::new(&self.subject, self.checkpoint(), goal.budget, goal.gauge);
+        if goal.blocks() && goal.reason != Reason::Hard { plan.insisting() } else { plan }
+    }
+
+    /// The gauge by which the request as it stands weighs `tokens`.
+    pub(super) fn gauge(&self, tokens: u64) -> Gauge {
+        Gauge::Tokens(tokens as f64 / self.projection.estimate().max(1) as f64)
+    }
+
+    fn epoch(&self, goal: &Goal) -> u32 {
+        self.checkpoint().map_or(0, |parent| parent.epoch).saturating_add((goal.reason == Reason::Requested).into())
+    }
+}

@@ -1,0 +1,208 @@
+//! One request's state machine: events in, the next action out.
+//!
+//! Every path through it is bounded: [`MAX_ATTEMPTS`] sends, and before each at most two checkpoints, each after
+//! at most two summaries.
+
+mod compaction;
+mod note;
+mod receipt;
+mod recovery;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::budget::{Budget, Settings, Window};
+use crate::compact::{Checkpoint, Draft, Job, Reason, Style, Subject, View};
+use crate::count::{Meter, Projection, Route};
+use crate::dialect::Purpose;
+use crate::recover::Diagnosis;
+use compaction::Goal;
+pub use note::{Load, Note};
+pub use receipt::{Lesson, Receipt};
+use recovery::Recovery;
+
+/// Upstream attempts for one request, not counting summaries.
+pub const MAX_ATTEMPTS: u32 = 4;
+
+/// What is known before the exchange begins.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub settings: Settings,
+    pub window: Option<Window>,
+    /// Compaction and recovery happen unasked.
+    pub enabled: bool,
+    pub style: Style,
+    pub route: Route,
+    /// The user asked for a compaction, with these instructions.
+    pub demand: Option<String>,
+    /// The last reply in this conversation ran into the window.
+    pub ran_short: bool,
+    /// The largest request that this model accepted within the hour.
+    pub largest_accepted: u64,
+    /// The server drops history that does not fit, without saying so.
+    pub truncates: bool,
+}
+
+/// The outcome of the last action.
+pub enum Event {
+    Start,
+    /// After [`Action::FindDraft`] or [`Action::Summarize`].
+    Draft(Option<Draft>),
+    /// The checkpoint that holds the slot, which is another writer's if that came first.
+    Stored(Arc<Checkpoint>),
+    /// The provider answered with an error, of which the agent has seen nothing.
+    Refused(Diagnosis),
+    /// The reply ran into the window, and the agent has seen nothing of it.
+    RanShort,
+    /// After [`Action::AskToRetry`].
+    MayRetry(bool),
+}
+
+pub enum Action {
+    /// Look for a finished summary of this epoch that covers more than `beyond` steps.
+    FindDraft {
+        epoch: u32,
+        beyond: usize,
+    },
+    /// Join a running job for this history, or start this one, and wait for its draft.
+    Summarize(Commission),
+    Store(Checkpoint),
+    /// Send this body, or the agent's own if there is none. Once it is accepted, start the job in the background.
+    Send {
+        body: Option<Vec<Bytes>>,
+        then: Option<Commission>,
+    },
+    /// Ask the rate limiter for another attempt.
+    AskToRetry,
+    /// Give the agent the provider's last reply.
+    Relay,
+}
+
+/// A summary job, and what to report of it.
+pub struct Commission {
+    pub job: Job,
+    pub reason: Reason,
+    pub load: Load,
+}
+
+pub struct Exchange {
+    subject: Arc<Subject>,
+    meter: Arc<Meter>,
+    terms: Terms,
+    checkpoint: Option<Arc<Checkpoint>>,
+    view: View,
+    projection: Projection,
+    goal: Option<Goal>,
+    recovery: Recovery,
+    attempts: u32,
+    /// Checkpoints that this request stored, or tried to.
+    stored: u32,
+    notes: Vec<Note>,
+}
+
+impl Exchange {
+    /// Applies the checkpoint that was found, and counts the result.
+    pub fn new(subject: Arc<Subject>, checkpoint: Option<Arc<Checkpoint>>, terms: Terms, meter: Arc<Meter>) -> Self {
+        let view = View::of(&subject, checkpoint.as_deref());
+        let projection = meter.project(terms.route, &view.items, &subject.estimate(&view.items));
+        let recovery = Recovery::default();
+        Self {
+            subject,
+            meter,
+            terms,
+            checkpoint,
+            view,
+            projection,
+            goal: None,
+            recovery,
+            attempts: 0,
+            stored: 0,
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn step(&mut self, event: Event) -> Action {
+        match event {
+            Event::Start => self.decide(),
+            Event::Draft(draft) => self.on_draft(draft),
+            Event::Stored(checkpoint) => self.on_stored(checkpoint),
+            Event::Refused(diagnosis) => self.on_refused(&diagnosis),
+            Event::RanShort => self.on_ran_short(),
+            Event::MayRetry(allowed) => self.on_may_retry(allowed),
+        }
+    }
+
+    /// Whether any reply could lead to another attempt. If not, there is no reason to hold one back.
+    pub fn may_recover(&self) -> bool {
+        self.terms.enabled && self.subject.request.purpose != Purpose::Count && self.attempts < MAX_ATTEMPTS
+    }
+
+    /// What is needed to learn from the reply to the request that was last sent.
+    pub fn receipt(&self) -> Receipt {
+        Receipt {
+            meter: Arc::clone(&self.meter),
+            route: self.terms.route,
+            projection: self.projection,
+            budget: self.budget(),
+            output_limit: self.output_limit(),
+            truncates: self.terms.truncates,
+            lesson: self.recovery.lesson,
+        }
+    }
+
+    pub fn subject(&self) -> &Arc<Subject> {
+        &self.subject
+    }
+
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.checkpoint.as_deref()
+    }
+
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// The count of the request as it stands, without the margin.
+    pub fn tokens(&self) -> u64 {
+        self.projection.tokens
+    }
+
+    pub fn budget(&self) -> Option<Budget> {
+        self.terms.window.map(|window| self.terms.settings.budget(window))
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Whether the request goes out under a checkpoint that did not exist when it arrived.
+    pub fn compacted(&self) -> bool {
+        self.stored > 0
+    }
+
+    /// What has happened since the last call.
+    pub fn take_notes(&mut self) -> Vec<Note> {
+        std::mem::take(&mut self.notes)
+    }
+
+    fn send(&mut self, then: Option<Commission>) -> Action {
+        self.goal = None;
+        self.attempts += 1;
+        let request = &self.subject.request;
+        let mut body = self.view.body(&self.subject);
+        if let Some(limit) = self.output_limit().filter(|limit| Some(*limit) != request.frame.output_limit) {
+            let whole = body.as_ref().map_or_else(|| request.body.to_vec(), |pieces| pieces.concat());
+            body = request.with_output_limit(&whole, limit).map(|lowered| vec![lowered.into()]).or(body);
+        }
+        Action::Send { body, then }
+    }
+
+    fn output_limit(&self) -> Option<u64> {
+        self.recovery.output_limit.or(self.subject.request.frame.output_limit)
+    }
+
+    fn project(&self, view: &View) -> Projection {
+        self.meter.project(self.terms.route, &view.items, &self.subject.estimate(&view.items))
+    }
+}

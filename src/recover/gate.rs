@@ -1,0 +1,125 @@
+//! The evidence gate. Compaction loses detail for good, so an error alone does not justify it.
+
+use serde::Serialize;
+
+use super::{Class, Diagnosis, Fault};
+use crate::budget::{Budget, Settings, Source, Window};
+
+/// No real window is smaller than this.
+const MIN_LIMIT: u64 = 256;
+
+/// All that is known when a provider refuses a request.
+#[derive(Clone, Debug)]
+pub struct Evidence<'a> {
+    pub diagnosis: &'a Diagnosis,
+    pub settings: &'a Settings,
+    /// The budget of the window that was known before.
+    pub budget: Option<Budget>,
+    /// Our count of the refused request, without the margin.
+    pub count: u64,
+    pub output_limit: Option<u64>,
+    /// The largest request that this model accepted within the hour.
+    pub largest_accepted: u64,
+    pub was_resent: bool,
+    /// The request went out under a checkpoint that has not been replaced for a refusal yet.
+    pub rewrite_is_suspect: bool,
+}
+
+/// What to do about a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remedy {
+    Compact,
+    /// Send the same bytes again.
+    Resend,
+    LowerOutput,
+    StripThinking,
+    Relay,
+}
+
+/// Why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ground {
+    OverflowedAgain,
+    CountNearLine,
+    LimitImplausible,
+    NumbersProveIt,
+    Uncorroborated,
+    InputFits,
+    NoRoomForOutput,
+    BodyTooLarge,
+    LengthStopNearWindow,
+    RewriteRejected,
+    NotAboutSize,
+    AttemptsUsedUp,
+    RetryRateExceeded,
+}
+
+impl Evidence<'_> {
+    /// The first row that fits decides.
+    pub fn judge(&self) -> (Remedy, Ground) {
+        let Diagnosis { class, limit, input_tokens, fault, .. } = *self.diagnosis;
+        let near_line = |b: Budget| self.count.saturating_add(b.margin) as f64 >= b.first_line() as f64 * 0.9;
+        let doubtful = |limit: u64| limit < self.known_window() / 2 || limit < self.largest_accepted;
+        match class {
+            Class::Overflow if self.was_resent => (Remedy::Compact, Ground::OverflowedAgain),
+            Class::Overflow if self.budget.is_some_and(near_line) => (Remedy::Compact, Ground::CountNearLine),
+            Class::Overflow if limit.is_some_and(doubtful) => (Remedy::Resend, Ground::LimitImplausible),
+            Class::Overflow if limit.is_some_and(|limit| input_tokens.unwrap_or(self.count) >= limit) => {
+                (Remedy::Compact, Ground::NumbersProveIt)
+            }
+            Class::Overflow => (Remedy::Resend, Ground::Uncorroborated),
+            Class::OutputBudget if self.room_for_output() >= self.reserve() => (Remedy::LowerOutput, Ground::InputFits),
+            Class::OutputBudget => (Remedy::Compact, Ground::NoRoomForOutput),
+            Class::TooLarge => (Remedy::Compact, Ground::BodyTooLarge),
+            Class::Other if self.rewrite_is_suspect && fault == Some(Fault::Signature) => {
+                (Remedy::StripThinking, Ground::RewriteRejected)
+            }
+            Class::Other if self.rewrite_is_suspect && fault.is_some() => (Remedy::Compact, Ground::RewriteRejected),
+            Class::Other | Class::RateLimit => (Remedy::Relay, Ground::NotAboutSize),
+        }
+    }
+
+    /// The stated limit, unless it is so far below what is known that it must be the provider's bug.
+    pub fn credible_limit(&self) -> Option<u64> {
+        let floor = MIN_LIMIT.max(self.known_window() / 100).max(self.largest_accepted / 4);
+        self.diagnosis.limit.filter(|limit| *limit >= floor)
+    }
+
+    /// The input by the provider's count if it gave one, else by ours.
+    pub fn input(&self) -> u64 {
+        match self.diagnosis.input_tokens {
+            Some(bound) if self.diagnosis.input_is_lower_bound => bound.max(self.count),
+            stated => stated.unwrap_or(self.count),
+        }
+    }
+
+    /// The output limit that would fit beside the input.
+    pub fn room_for_output(&self) -> u64 {
+        let exact = self.diagnosis.input_tokens.is_some() && !self.diagnosis.input_is_lower_bound;
+        let room = self.total_limit().map(|limit| {
+            // A sum that equals the limit has been refused.
+            limit.saturating_sub(self.input()).saturating_sub(if exact { 1 } else { self.count / 20 + 1 })
+        });
+        // Where the input is only a bound, subtracting never converges. Halving does.
+        match (room, self.output_limit) {
+            (Some(room), Some(asked)) if exact && room < asked => room,
+            (room, Some(asked)) => room.unwrap_or(u64::MAX).min(asked / 2),
+            (room, None) => room.unwrap_or(0),
+        }
+    }
+
+    /// The limit on input and output together.
+    pub fn total_limit(&self) -> Option<u64> {
+        self.diagnosis.limit.or(self.budget.map(|budget| budget.window.tokens))
+    }
+
+    fn reserve(&self) -> u64 {
+        self.total_limit().map_or(1, |limit| self.settings.budget(Window::new(limit, Source::Learned)).reserve.max(1))
+    }
+
+    fn known_window(&self) -> u64 {
+        self.budget.map_or(0, |budget| budget.window.usable())
+    }
+}

@@ -1,1 +1,26 @@
-//! sim
+//! A strict simulated provider and a scripted agent, for the demo, replays and tests.
+//!
+//! This module shares no code with the rest of the crate, so a misreading of an API in the proxy is not repeated by
+//! the code that judges it.
+
+mod agent;
+mod api;
+mod conversation;
+mod ids;
+mod json;
+mod provider;
+mod reply;
+mod request;
+mod signature;
+mod tokens;
+mod validate;
+mod wire;
+
+pub use agent::{Agent, AgentError, Response, Style, render};
+pub use api::{Api, Endpoint};
+pub use conversation::{Conversation, Format, LoadError, Loaded, Shape, Step, Tool, Turn};
+pub use provider::{Call, Chunk, Fault, Gate, Options, OtherCall, Outcome, Provider, Reveal, Summary};
+pub use reply::{Input, Reply, Stop, ToolCall};
+pub use request::Request;
+pub use tokens::{MEDIA_TOKENS, count_text};
+pub use validate::{Invalid, Rules, check};

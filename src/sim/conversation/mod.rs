@@ -1,0 +1,63 @@
+//! A conversation as a script that any API can carry.
+
+mod body;
+mod builder;
+mod generate;
+mod load;
+mod transcript;
+
+use serde_json::Value;
+
+pub use generate::Shape;
+pub use load::{Format, LoadError, Loaded};
+
+use super::Input;
+
+/// A script for an [`Agent`](super::Agent). Each turn is one request.
+///
+/// It is valid in every API if a turn has user messages exactly when the turn before has no calls. Generated and
+/// loaded conversations are.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Conversation {
+    /// The system prompt. It may be empty.
+    pub system: String,
+    /// The tools on offer.
+    pub tools: Vec<Tool>,
+    /// The turns, in order.
+    pub turns: Vec<Turn>,
+}
+
+/// A tool's definition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tool {
+    /// The name that calls use.
+    pub name: String,
+    /// What the model is told about it.
+    pub description: String,
+    /// The JSON schema of its arguments.
+    pub parameters: Value,
+}
+
+/// What the user says before one request, and what the assistant does in reply.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Turn {
+    /// The user's messages. There are none in the middle of a run of tool calls.
+    pub user: Vec<String>,
+    /// The assistant's text. It may be empty if there are calls.
+    pub text: String,
+    /// The assistant's calls, whose results go out with the next request.
+    pub calls: Vec<Step>,
+}
+
+/// A tool call and its result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    /// Unique within the conversation.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// What the tool is given.
+    pub input: Input,
+    /// What the tool returns.
+    pub result: String,
+}

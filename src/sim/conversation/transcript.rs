@@ -1,0 +1,121 @@
+//! Reads the transcript files of Pi, Claude Code and Codex.
+//!
+//! Each reader returns the model. The agents' own summaries are left out, and the history that they replaced is kept.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::body::{anthropic_message, responses_item};
+use super::builder::{Builder, input};
+use crate::sim::Api;
+use crate::sim::json::{Lenient, blocks, text_of};
+
+pub(super) fn pi<'a>(rows: &'a [Value], script: &mut Builder) -> (Api, Option<&'a str>) {
+    // The first version of the format is a list, and later ones are a tree.
+    let branch = match rows.iter().rfind(|row| row.get("parentId").is_some()) {
+        Some(leaf) => branch(rows, leaf, "id", &["parentId"]),
+        None => rows.iter().collect(),
+    };
+    let (mut api, mut model) = ("", None);
+    for row in branch {
+        let message = &row["message"];
+        let text = text_of(&message["content"]);
+        match message.str("role") {
+            "user" | "custom" | "hookMessage" => script.user(&text),
+            "system" => script.system(&text),
+            "toolResult" => script.result(message.str("toolCallId"), text),
+            "bashExecution" if message["excludeFromContext"] != true => {
+                script.user(&format!("Ran `{}`\n{}", message.str("command"), message.str("output")));
+            }
+            "assistant" => {
+                (api, model) = (message.str("api"), message["model"].as_str().or(model));
+                script.assistant(&text);
+                for call in message["content"].items().iter().filter(|block| block["type"] == "toolCall") {
+                    script.call(call.str("id"), call.str("name"), input(&call["arguments"]));
+                }
+            }
+            _ if row["type"] == "custom_message" => script.user(&text_of(&row["content"])),
+            _ => {}
+        }
+    }
+    let families = [("anthropic", Api::Anthropic), ("responses", Api::Responses), ("google", Api::Gemini)];
+    (families.iter().find(|(name, _)| api.contains(name)).map_or(Api::Chat, |&(_, api)| api), model)
+}
+
+pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a str> {
+    let spoken = |row: &&Value| {
+        matches!(row.str("type"), "user" | "assistant")
+            && ["isSidechain", "isMeta", "isCompactSummary", "isApiErrorMessage"].iter().all(|flag| row[flag] != true)
+            && row["message"]["model"] != "<synthetic>"
+    };
+    // A reply is saved as one row a block, and parallel calls and their results fork off the branch.
+    let reply_id = |row: &'a Value| row["message"]["id"].as_str().unwrap_or(row.str("uuid"));
+    let mut replies: HashMap<&str, Vec<&Value>> = HashMap::new();
+    let mut results = HashMap::new();
+    let mut seen = HashSet::new();
+    for row in rows.iter().filter(spoken).filter(|row| seen.insert(row.str("uuid"))) {
+        if row["type"] == "assistant" {
+            replies.entry(reply_id(row)).or_default().push(&row["message"]);
+        }
+        let content = row["message"]["content"].items().iter();
+        results.extend(content.filter_map(|block| Some((block["tool_use_id"].as_str()?, &block["content"]))));
+    }
+    let leaf = rows.iter().rfind(spoken)?;
+    let mut model = None;
+    for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"]).into_iter().filter(spoken) {
+        if row["type"] == "user" {
+            blocks(&row["message"]["content"]).iter().for_each(|block| script.user(&text_of(block)));
+            continue;
+        }
+        let pieces = replies.remove(reply_id(row)).unwrap_or_default();
+        pieces.iter().for_each(|piece| anthropic_message(piece, script));
+        for call in pieces.iter().flat_map(|piece| piece["content"].items()).filter(|b| b["type"] == "tool_use") {
+            if let Some(result) = results.get(call.str("id")) {
+                script.result(call.str("id"), text_of(result));
+            }
+        }
+        model = row["message"]["model"].as_str().or(model);
+    }
+    model
+}
+
+pub(super) fn codex<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a str> {
+    let mut items: Vec<&Value> = Vec::new();
+    let (mut instructions, mut model) = (None, None);
+    for row in rows {
+        let payload = &row["payload"];
+        match row.str("type") {
+            "session_meta" => {
+                instructions = payload["base_instructions"]["text"].as_str().or(payload["instructions"].as_str());
+            }
+            "turn_context" => model = payload["model"].as_str().or(model),
+            "response_item" => items.push(payload),
+            "event_msg" if payload["type"] == "thread_rolled_back" => {
+                for _ in 0..payload["num_turns"].as_u64().unwrap_or(0) {
+                    let Some(start) = items.iter().rposition(|item| typed_by_user(item)) else { break };
+                    items.truncate(start);
+                }
+            }
+            _ => {}
+        }
+    }
+    script.system(instructions.unwrap_or_default());
+    items.iter().for_each(|item| responses_item(item, script));
+    model
+}
+
+fn typed_by_user(item: &Value) -> bool {
+    let injected = ["# AGENTS.md instructions", "<environment_context>", "<user_instructions>", "<turn_aborted>"];
+    item["role"] == "user" && !injected.iter().any(|marker| item["content"][0].str("text").starts_with(marker))
+}
+
+/// The rows from the root to `leaf`. Each is visited once, so a cycle ends the walk.
+fn branch<'a>(rows: &'a [Value], leaf: &'a Value, id: &str, parents: &[&str]) -> Vec<&'a Value> {
+    let mut by_id: HashMap<&str, &Value> = rows.iter().filter_map(|row| Some((row[id].as_str()?, row))).collect();
+    by_id.remove(leaf.str(id));
+    let parent = |row: &&'a Value| by_id.remove(parents.iter().find_map(|key| row[key].as_str())?);
+    let mut branch: Vec<_> = std::iter::successors(Some(leaf), parent).collect();
+    branch.reverse();
+    branch
+}

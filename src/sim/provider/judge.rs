@@ -1,0 +1,191 @@
+//! Decides what a model request gets, and notes it in the call's record.
+
+use serde_json::json;
+
+use super::cache::Lookup;
+use super::script::Plan;
+use super::server::decompress;
+use super::{Call, Fault, Options, Outcome, Shared, Summary, summary};
+use crate::sim::api::Route;
+use crate::sim::json::Lenient;
+use crate::sim::validate::validate;
+use crate::sim::wire::errors::{self, Excess};
+use crate::sim::wire::{self, Usage, Wire};
+use crate::sim::{Api, Endpoint, Invalid, Reply, Request, Stop};
+
+pub(super) fn judge(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {
+    let body = match decompress(&call.headers, &call.body) {
+        Ok(body) if body.len() > options.max_bytes.min(super::MAX_BODY_BYTES) => return too_large(call),
+        Ok(body) => body,
+        Err(error) => return refuse(call, Invalid::new("encoding", format!("Could not decode the body: {error}"))),
+    };
+    let mut request = match Request::read(route, &body) {
+        Ok(request) => request,
+        Err(invalid) => return refuse(call, invalid),
+    };
+    call.input_tokens = request.tokens();
+    if let Err(invalid) = validate(&request, options.rules).and_then(|()| betas(&request, call)) {
+        return refuse(call, invalid);
+    }
+    if route.endpoint == Endpoint::CountTokens {
+        return wire::token_count(route.api, call.input_tokens).into();
+    }
+    let fault = {
+        let mut state = shared.state.lock();
+        state.loaded = Some(request.model.clone());
+        if call.summary { None } else { state.faults.pop_front() }
+    };
+    let (gate, fault) = match fault {
+        Some(Fault::Hold(gate)) => (Some(gate), Fault::Pass),
+        fault => (None, fault.unwrap_or(Fault::Pass)),
+    };
+    let excess = if matches!(fault, Fault::Pass) { fit(&mut request, options, call) } else { None };
+    let lookup = shared.state.lock().cache.look_up(&request);
+    call.extends_previous = lookup.extends;
+    let mut case = Case { shared, options, request, lookup, call };
+    let plan = match excess {
+        Some(excess) => {
+            case.call.outcome = Outcome::Overflow;
+            errors::overflow(&case.request, &excess, options.error_numbers).into()
+        }
+        None if case.call.summary => case.summarize(),
+        None => case.reply(fault),
+    };
+    Plan { gate: plan.gate.or(gate), ..plan }
+}
+
+pub(super) fn too_large(call: &mut Call) -> Plan {
+    call.outcome = Outcome::TooLarge;
+    errors::error(call.api, 413, "Request exceeds the maximum size").into()
+}
+
+fn refuse(call: &mut Call, invalid: Invalid) -> Plan {
+    let status = if invalid.rule == "reasoning_not_stored" { 404 } else { 400 };
+    let wire = errors::error(call.api, status, &invalid.message);
+    call.outcome = Outcome::Invalid(invalid);
+    wire.into()
+}
+
+fn betas(request: &Request, call: &Call) -> Result<(), Invalid> {
+    let mut betas = call.headers.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok());
+    if request.body["thinking"].has("block_binding") && !betas.any(|list| list.contains("thinking-binding-controls")) {
+        return Err(Invalid::new("beta", "thinking.block_binding: Extra inputs are not permitted"));
+    }
+    Ok(())
+}
+
+/// Checks the request against the window. Ollama cuts it to fit instead.
+fn fit(request: &mut Request, options: &Options, call: &mut Call) -> Option<Excess> {
+    let ollama = request.api == Api::Ollama;
+    let limit = request.body["options"]["num_ctx"].as_u64().filter(|_| ollama).unwrap_or(options.window);
+    let input = call.input_tokens;
+    if input <= limit {
+        let counts = options.count_output && !ollama && request.api != Api::Gemini;
+        let output = request.max_output.filter(|output| counts && input.saturating_add(*output) > limit)?;
+        return Some(Excess { input, output: Some(output), limit });
+    }
+    if !ollama || request.body["truncate"] == false {
+        return Some(Excess { input, output: None, limit });
+    }
+    let mut units = std::mem::take(&mut request.units);
+    let (before, items, mut tokens) = (units.len(), request.items(), input);
+    units.retain(|unit| {
+        let spare = unit.place.is_some_and(|(index, _)| index + 1 < items.len() && items[index]["role"] != "system");
+        let dropped = spare && tokens > limit;
+        tokens -= if dropped { unit.tokens } else { 0 };
+        !dropped
+    });
+    let kept_tokens = if tokens > limit { limit / 2 } else { tokens };
+    call.outcome = Outcome::Truncated { dropped: before - units.len(), kept_tokens };
+    request.units = units;
+    None
+}
+
+/// A valid request on its way to an answer.
+struct Case<'a> {
+    shared: &'a Shared,
+    options: &'a Options,
+    request: Request,
+    lookup: Lookup,
+    call: &'a mut Call,
+}
+
+impl Case<'_> {
+    fn reply(&mut self, fault: Fault) -> Plan {
+        if !matches!(fault, Fault::Pass) {
+            self.call.outcome = Outcome::Fault;
+        }
+        match fault {
+            Fault::Pass | Fault::Hold(_) => self.accept(&self.model_reply(), None).into(),
+            Fault::Usage(input) => self.accept(&self.model_reply(), Some(input)).into(),
+            Fault::Length => self.accept(&Reply::default().with_stop(Stop::Length), None).into(),
+            Fault::Reset => Plan::cut_short(self.accept(&self.model_reply(), None)),
+            Fault::Hang => Plan::hang(),
+            Fault::Error(status, message) => errors::error(self.request.api, status, &message).into(),
+            Fault::Overflow(limit) => {
+                let excess = Excess { input: self.call.input_tokens, output: None, limit };
+                errors::overflow(&self.request, &excess, self.options.error_numbers).into()
+            }
+            Fault::Raw { status, content_type, headers, chunks } => {
+                Plan { gate: None, status, content_type, headers, chunks }
+            }
+        }
+    }
+
+    fn model_reply(&self) -> Reply {
+        // The closure runs without the lock, so it may steer the provider.
+        let replier = self.shared.state.lock().replier.clone();
+        match replier {
+            Some(replier) => replier(&self.request),
+            None if self.request.thinking => Reply::text(DEFAULT_TEXT).with_thinking("Let me consider what is next."),
+            None => Reply::text(DEFAULT_TEXT),
+        }
+    }
+
+    fn summarize(&mut self) -> Plan {
+        let (behaviour, number) = {
+            let mut state = self.shared.state.lock();
+            state.summaries_asked += 1;
+            (state.next_summaries.pop_front().unwrap_or_else(|| state.summary.clone()), state.summaries_asked)
+        };
+        if !matches!(behaviour, Summary::Standard | Summary::Text(_)) {
+            self.call.outcome = Outcome::Fault;
+        }
+        let window = self.request.body["options"]["num_ctx"].as_u64().unwrap_or(self.options.window);
+        let budget = (window / 16).min(self.request.max_output.map_or(u64::MAX, |max| max / 4 * 3));
+        let gate = Some(self.shared.summary_gate.clone());
+        let mut reply = match behaviour {
+            Summary::Standard => Reply::text(summary::standard(number, budget)),
+            Summary::Text(text) => Reply::text(text),
+            Summary::Empty => Reply::default(),
+            Summary::CutOff => {
+                let text = summary::standard(number, budget);
+                Reply::text(&text[..text.len() / 2]).with_stop(Stop::Length)
+            }
+            Summary::ToolCall => Reply::text("Let me look first.").with_call("read", json!({"path": "README.md"})),
+            Summary::Refusal => Reply::text("I can't help with that.").with_stop(Stop::Refusal),
+            Summary::Hang => return Plan::hang(),
+            Summary::Error(status) => {
+                return Plan { gate, ..errors::error(self.request.api, status, "The request failed.").into() };
+            }
+        };
+        reply.thinking = self.request.thinking.then(|| "Let me sum up.".into());
+        Plan { gate, ..self.accept(&reply, None).into() }
+    }
+
+    /// Caches the prompt and writes the reply.
+    fn accept(&mut self, reply: &Reply, reported_input: Option<u64>) -> Wire {
+        self.shared.state.lock().cache.store(&self.lookup, self.call.summary);
+        let read = match self.call.outcome {
+            Outcome::Truncated { kept_tokens, .. } => kept_tokens,
+            _ => self.call.input_tokens,
+        };
+        self.call.cached_tokens = self.lookup.cached.min(read);
+        self.call.output_tokens = reply.tokens();
+        let input = reported_input.unwrap_or(read);
+        let usage = Usage { input, cached: self.call.cached_tokens.min(input), output: self.call.output_tokens };
+        wire::answer(&self.request, reply, usage)
+    }
+}
+
+const DEFAULT_TEXT: &str = "Understood. I will carry on.";

@@ -1,0 +1,103 @@
+//! Scripted faults, and the plan of a reply.
+
+use bytes::Bytes;
+
+use super::Gate;
+use crate::sim::wire::{EVENT_STREAM, Wire};
+
+/// What happens to one valid request. Only `Pass` and `Hold` leave the window check in place.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Nothing, so that the next fault meets a later request.
+    Pass,
+    /// The normal reply, once the gate lets it pass.
+    Hold(Gate),
+    /// Exactly this reply.
+    Raw {
+        /// The status.
+        status: u16,
+        /// The content type.
+        content_type: String,
+        /// Further headers.
+        headers: Vec<(String, String)>,
+        /// The body.
+        chunks: Vec<Chunk>,
+    },
+    /// An error with this status and message, in the API's shape.
+    Error(u16, String),
+    /// The API's overflow error with this stated limit, whatever the request's size.
+    Overflow(u64),
+    /// No reply, not even headers.
+    Hang,
+    /// The first half of the normal reply, then a broken connection.
+    Reset,
+    /// A length stop with no output.
+    Length,
+    /// The normal reply, reporting this many input tokens.
+    Usage(u64),
+}
+
+/// One step of a reply's body.
+#[derive(Clone, Debug)]
+pub enum Chunk {
+    /// Sends these bytes.
+    Data(Bytes),
+    /// Waits at a gate.
+    Wait(Gate),
+    /// Sends nothing more, and stays open.
+    Hang,
+    /// Breaks the connection, or in HTTP/2 the stream.
+    Reset,
+}
+
+impl Fault {
+    /// A reply in one piece.
+    pub fn status(status: u16, content_type: &str, body: impl Into<Bytes>) -> Self {
+        Self::Raw { status, content_type: content_type.into(), headers: Vec::new(), chunks: vec![Chunk::data(body)] }
+    }
+
+    /// An event stream with status 200.
+    pub fn stream(chunks: impl IntoIterator<Item = Chunk>) -> Self {
+        let chunks = chunks.into_iter().collect();
+        Self::Raw { status: 200, content_type: EVENT_STREAM.into(), headers: Vec::new(), chunks }
+    }
+}
+
+impl Chunk {
+    /// Sends these bytes.
+    pub fn data(bytes: impl Into<Bytes>) -> Self {
+        Self::Data(bytes.into())
+    }
+}
+
+/// Everything that the server does to answer one request.
+pub(super) struct Plan {
+    /// Passed before the headers are sent.
+    pub gate: Option<Gate>,
+    pub status: u16,
+    pub content_type: String,
+    pub headers: Vec<(String, String)>,
+    pub chunks: Vec<Chunk>,
+}
+
+impl Plan {
+    /// Waits at a gate that nobody can open.
+    pub fn hang() -> Self {
+        let gate = Some(Gate::closed());
+        Self { gate, status: 200, content_type: String::new(), headers: Vec::new(), chunks: Vec::new() }
+    }
+
+    /// Breaks off after half of the body's bytes.
+    pub fn cut_short(wire: Wire) -> Self {
+        let mut body = wire.chunks.concat();
+        body.truncate(body.len() / 2);
+        Self { chunks: vec![Chunk::data(body), Chunk::Reset], ..wire.into() }
+    }
+}
+
+impl From<Wire> for Plan {
+    fn from(wire: Wire) -> Self {
+        let chunks = wire.chunks.into_iter().map(Chunk::Data).collect();
+        Self { gate: None, status: wire.status, content_type: wire.content_type.into(), headers: Vec::new(), chunks }
+    }
+}

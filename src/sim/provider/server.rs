@@ -1,0 +1,210 @@
+//! The provider's HTTP side: reads requests, and carries out the plan for each.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, header};
+use http_body::Frame;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::script::Plan;
+use super::{Call, Chunk, MAX_BODY_BYTES, OtherCall, Outcome, Reveal, Shared, discovery, judge};
+use crate::sim::api::Route;
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// Serves until the task is aborted, which also closes every connection.
+pub(super) async fn run(listener: TcpListener, shared: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            tokio::time::sleep(PAUSE).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        let shared = shared.clone();
+        connections.spawn(async move {
+            socket.set_nodelay(true)?;
+            let service = service_fn(move |request| handle(shared.clone(), request));
+            auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await
+        });
+    }
+}
+
+async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<http::Response<Body>, Error> {
+    let (head, body) = request.into_parts();
+    let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
+        Ok(body) => Some(body.to_bytes()),
+        Err(error) if error.is::<http_body_util::LengthLimitError>() => None,
+        Err(error) => return Err(error),
+    };
+    let options = shared.state.lock().options.clone();
+    let (plan, number) = decide(&shared, &options, head, body);
+    let mut response = http::Response::builder().status(plan.status).header(header::CONTENT_TYPE, plan.content_type);
+    for (name, value) in plan.headers {
+        response = response.header(name, value);
+    }
+    if options.reveal == Reveal::LlamaCpp {
+        response = response.header(header::SERVER, "llama.cpp");
+    }
+    if let [Chunk::Data(whole)] = plan.chunks.as_slice() {
+        response = response.header(header::CONTENT_LENGTH, whole.len());
+    }
+    let mut sending = Sending { shared, number, chunks: plan.chunks.into(), sent: Vec::new(), ended: false };
+    if let Some(gate) = plan.gate {
+        gate.pass().await;
+    }
+    sending.begin(plan.status);
+    let frames = futures_util::stream::unfold(sending, |mut sending| async move {
+        Some((sending.next().await?.map(Frame::data), sending))
+    });
+    Ok(response.body(StreamBody::new(futures_util::StreamExt::fuse(frames)).boxed_unsync())?)
+}
+
+/// Plans the reply and logs the request. A model request also gets a number. `body` is `None` if it was too long.
+fn decide(
+    shared: &Shared,
+    options: &super::Options,
+    head: http::request::Parts,
+    body: Option<Bytes>,
+) -> (Plan, Option<usize>) {
+    let http::request::Parts { method, uri, headers, .. } = head;
+    let path = uri.path_and_query().map(ToString::to_string).unwrap_or_default();
+    let (complete, body) = (body.is_some(), body.unwrap_or_default());
+    // A copy, because a small body would otherwise pin the connection's whole read buffer.
+    let kept = if options.keep_bodies { Bytes::copy_from_slice(&body) } else { Bytes::new() };
+    let headers = detached(&headers);
+    let Some(route) = Route::find(uri.path(), uri.query().unwrap_or_default()).filter(|_| method == Method::POST)
+    else {
+        let wire = discovery::answer(&mut shared.state.lock(), &method, uri.path(), &body);
+        let call = OtherCall { method, path, headers, body: kept, status: wire.status };
+        shared.log.send_modify(|log| log.push_other(call));
+        return (wire.into(), None);
+    };
+    let mut call = Call {
+        number: 0,
+        path,
+        summary: headers.get("x-plimsoll-purpose").is_some_and(|purpose| purpose == "summary"),
+        headers,
+        body,
+        api: route.api,
+        endpoint: route.endpoint,
+        input_tokens: 0,
+        cached_tokens: 0,
+        output_tokens: 0,
+        extends_previous: true,
+        outcome: Outcome::Answered,
+        status: 0,
+        reply: Bytes::new(),
+        finished: false,
+        hung_up: false,
+    };
+    let plan = if complete { judge::judge(shared, options, &route, &mut call) } else { judge::too_large(&mut call) };
+    let mut number = None;
+    shared.log.send_modify(|log| number = Some(log.push(Call { body: kept, ..call })));
+    (plan, number)
+}
+
+/// A copy of the headers that does not keep the connection's read buffer alive.
+fn detached(headers: &HeaderMap) -> HeaderMap {
+    let copy = |(name, value): (&header::HeaderName, &header::HeaderValue)| {
+        Some((name.clone(), header::HeaderValue::from_bytes(value.as_bytes()).ok()?))
+    };
+    headers.iter().filter_map(copy).collect()
+}
+
+/// Undoes `Content-Encoding`, stopping one byte past the largest body.
+pub(super) fn decompress(headers: &HeaderMap, body: &Bytes) -> io::Result<Bytes> {
+    let decoder: Box<dyn Read> = match headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes()) {
+        None | Some(b"identity") => return Ok(body.clone()),
+        Some(b"gzip") => Box::new(flate2::read::MultiGzDecoder::new(&body[..])),
+        Some(b"zstd") => Box::new(zstd::Decoder::new(&body[..])?),
+        Some(_) => return Err(io::Error::other("unsupported content encoding")),
+    };
+    let mut plain = Vec::new();
+    decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut plain)?;
+    Ok(plain.into())
+}
+
+/// A reply on its way out. Dropping it early records that the client hung up.
+struct Sending {
+    shared: Arc<Shared>,
+    number: Option<usize>,
+    chunks: VecDeque<Chunk>,
+    /// At most the bytes of the plan.
+    sent: Vec<u8>,
+    ended: bool,
+}
+
+impl Sending {
+    fn begin(&mut self, status: u16) {
+        self.update(|call| call.status = status);
+        if self.chunks.iter().all(|chunk| matches!(chunk, Chunk::Data(bytes) if bytes.is_empty())) {
+            self.end(false);
+        }
+    }
+
+    async fn next(&mut self) -> Option<io::Result<Bytes>> {
+        while let Some(chunk) = self.chunks.pop_front() {
+            match chunk {
+                Chunk::Data(bytes) => {
+                    self.sent.extend_from_slice(&bytes);
+                    // The log is complete before the client can see the last byte.
+                    if self.chunks.is_empty() {
+                        self.end(false);
+                    }
+                    return Some(Ok(bytes));
+                }
+                Chunk::Wait(gate) => gate.pass().await,
+                Chunk::Hang => std::future::pending().await,
+                Chunk::Reset => {
+                    // An error discards what hyper has not yet written, so let it write first.
+                    tokio::time::sleep(PAUSE).await;
+                    self.end(false);
+                    return Some(Err(io::ErrorKind::ConnectionReset.into()));
+                }
+            }
+        }
+        self.end(false);
+        None
+    }
+
+    fn end(&mut self, hung_up: bool) {
+        if std::mem::replace(&mut self.ended, true) {
+            return;
+        }
+        let mut reply = Bytes::from(std::mem::take(&mut self.sent));
+        self.shared.log.send_if_modified(|log| {
+            reply = log.keep(std::mem::take(&mut reply));
+            false
+        });
+        self.update(|call| (call.reply, call.finished, call.hung_up) = (reply, true, hung_up));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Call)) {
+        self.shared.log.send_modify(|log| {
+            if let Some(call) = self.number.and_then(|number| log.call_mut(number)) {
+                change(call);
+            }
+        });
+    }
+}
+
+impl Drop for Sending {
+    fn drop(&mut self) {
+        self.end(true);
+    }
+}
+
+const PAUSE: Duration = Duration::from_millis(10);

@@ -19,7 +19,7 @@ pub fn count_text(text: &str) -> u64 {
             }
             b'a'..=b'z' | b'A'..=b'Z' => {
                 let lower = run(tail, |byte| byte.is_ascii_lowercase());
-                (1 + if lower > 0 { lower } else { run(tail, |byte| byte.is_ascii_uppercase()) }, 9)
+                (1 + if lower > 0 { lower } else { run(tail, |byte| byte.is_ascii_uppercase()) }, 7)
             }
             b'0'..=b'9' => (run(rest, |byte| byte.is_ascii_digit()), 3),
             b' ' | b'\t' | b'\r' | b'\n' => (run(rest, |byte| byte.is_ascii_whitespace()), 12),

@@ -118,13 +118,26 @@ impl Log {
         push_bounded(&mut self.others, call);
     }
 
-    pub fn call_mut(&mut self, number: usize) -> Option<&mut Call> {
+    pub fn begin(&mut self, number: usize, status: u16) {
+        if let Some(call) = self.call_mut(number) {
+            call.status = status;
+        }
+    }
+
+    pub fn finish(&mut self, number: usize, reply: Bytes, hung_up: bool) {
+        let reply = self.keep(reply);
+        if let Some(call) = self.call_mut(number) {
+            (call.reply, call.finished, call.hung_up) = (reply, true, hung_up);
+        }
+    }
+
+    fn call_mut(&mut self, number: usize) -> Option<&mut Call> {
         let index = number.checked_sub(self.calls.front()?.number)?;
         self.calls.get_mut(index)
     }
 
     /// Returns the bytes while the log has room for them, and nothing after.
-    pub fn keep(&mut self, bytes: Bytes) -> Bytes {
+    fn keep(&mut self, bytes: Bytes) -> Bytes {
         self.bytes_kept = self.bytes_kept.saturating_add(bytes.len());
         if self.bytes_kept <= MAX_BYTES { bytes } else { Bytes::new() }
     }

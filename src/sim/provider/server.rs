@@ -149,7 +149,9 @@ struct Sending {
 
 impl Sending {
     fn begin(&mut self, status: u16) {
-        self.update(|call| call.status = status);
+        if let Some(number) = self.number {
+            self.shared.log.send_modify(|log| log.begin(number, status));
+        }
         if self.chunks.iter().all(|chunk| matches!(chunk, Chunk::Data(bytes) if bytes.is_empty())) {
             self.end(false);
         }
@@ -184,20 +186,10 @@ impl Sending {
         if std::mem::replace(&mut self.ended, true) {
             return;
         }
-        let mut reply = Bytes::from(std::mem::take(&mut self.sent));
-        self.shared.log.send_if_modified(|log| {
-            reply = log.keep(std::mem::take(&mut reply));
-            false
-        });
-        self.update(|call| (call.reply, call.finished, call.hung_up) = (reply, true, hung_up));
-    }
-
-    fn update(&self, change: impl FnOnce(&mut Call)) {
-        self.shared.log.send_modify(|log| {
-            if let Some(call) = self.number.and_then(|number| log.call_mut(number)) {
-                change(call);
-            }
-        });
+        if let Some(number) = self.number {
+            let reply = std::mem::take(&mut self.sent).into();
+            self.shared.log.send_modify(|log| log.finish(number, reply, hung_up));
+        }
     }
 }
 

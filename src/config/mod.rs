@@ -18,6 +18,7 @@ use crate::recover::Classifier;
 
 pub use problems::{Problem, Problems};
 pub use upstream::{BUILT_IN, DEFAULT_UPSTREAM, Upstream};
+pub use values::socket_address;
 
 /// Everything that a config file can say. The default is what holds without a file.
 #[derive(Clone, Debug)]
@@ -159,11 +160,13 @@ pub struct Store {
     pub scope: Option<Scope>,
     /// How long a checkpoint outlives its last use.
     pub retention: Duration,
+    /// Above this many bytes of records, the least recently used go.
+    pub max_size: u64,
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self { url: None, scope: None, retention: Duration::from_secs(30 * 24 * 60 * 60) }
+        Self { url: None, scope: None, retention: Duration::from_secs(30 * 24 * 60 * 60), max_size: 1 << 30 }
     }
 }
 
@@ -178,19 +181,46 @@ pub enum Scope {
     Header(http::HeaderName),
 }
 
-/// The `[limits]` table. Each limit holds per upstream and scope.
-#[derive(Clone, Copy, Debug)]
+/// The `[limits]` table. Each rate holds per upstream and scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Calls to the summarizer.
     pub summaries_per_minute: NonZeroU32,
     /// Requests sent again after an error.
     pub retries_per_minute: NonZeroU32,
+    /// Requests from agents. Unlimited by default.
+    pub requests_per_minute: Option<NonZeroU32>,
+    /// Requests under way, each until its reply has ended.
+    pub max_requests: NonZeroU32,
+    /// The bytes of one request body, before and after decompression.
+    pub max_body: u64,
+    /// The bytes of all request bodies in memory.
+    pub max_buffered: u64,
+    /// How long a client may take over its headers, pause in its body, or leave a connection unused.
+    pub client_timeout: Duration,
+    /// How long it may take to connect to an upstream.
+    pub connect_timeout: Duration,
+    /// How long an upstream may send nothing.
+    pub idle_timeout: Duration,
+    /// How long requests may take to finish once the process is told to stop.
+    pub drain_timeout: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        let rate = NonZeroU32::new(600).unwrap_or(NonZeroU32::MIN);
-        Self { summaries_per_minute: rate, retries_per_minute: rate }
+        let count = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        Self {
+            summaries_per_minute: count(600),
+            retries_per_minute: count(600),
+            requests_per_minute: None,
+            max_requests: count(4_096),
+            max_body: 256 << 20,
+            max_buffered: 1 << 30,
+            client_timeout: Duration::from_secs(75),
+            connect_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(30 * 60),
+            drain_timeout: Duration::from_secs(120),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 use super::problems::{Mistake, suggest};
 use super::reader::Table;
 use super::upstream::{self, Names};
-use super::values::{self, address, boolean, choice, duration, path, rate, text};
+use super::values::{self, address, boolean, choice, duration, path, rate, size, text, timeout};
 use super::{Config, Limits, MarkerSpec, Mode, Scope, Store, Summarizer, compaction};
 use crate::budget::Catalog;
 use crate::recover::{Class, Classifier, Wording};
@@ -66,6 +66,7 @@ fn store(table: &mut Table<'_>) -> Store {
         url: table.get("url", redis_url),
         scope: table.get("scope", scope),
         retention: table.get("retention", duration).unwrap_or(Store::default().retention),
+        max_size: table.get("max_size", size).unwrap_or(Store::default().max_size),
     };
     if store.retention.is_zero() {
         table.report("retention", Mistake::new("no checkpoint would ever be used twice", "use a time such as \"30d\""));
@@ -78,6 +79,14 @@ fn limits(table: &mut Table<'_>) -> Limits {
     Limits {
         summaries_per_minute: table.get("summaries_per_minute", rate).unwrap_or(default.summaries_per_minute),
         retries_per_minute: table.get("retries_per_minute", rate).unwrap_or(default.retries_per_minute),
+        requests_per_minute: table.get("requests_per_minute", rate),
+        max_requests: table.get("max_requests", rate).unwrap_or(default.max_requests),
+        max_body: table.get("max_body", size).unwrap_or(default.max_body),
+        max_buffered: table.get("max_buffered", size).unwrap_or(default.max_buffered),
+        client_timeout: table.get("client_timeout", timeout).unwrap_or(default.client_timeout),
+        connect_timeout: table.get("connect_timeout", timeout).unwrap_or(default.connect_timeout),
+        idle_timeout: table.get("idle_timeout", timeout).unwrap_or(default.idle_timeout),
+        drain_timeout: table.get("drain_timeout", duration).unwrap_or(default.drain_timeout),
     }
 }
 

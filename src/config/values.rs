@@ -59,8 +59,24 @@ pub(super) fn duration(value: &DeValue<'_>) -> Result<Duration, Mistake> {
     }
 }
 
+pub(super) fn timeout(value: &DeValue<'_>) -> Result<Duration, Mistake> {
+    let timeout = Some(duration(value)?).filter(|timeout| !timeout.is_zero());
+    timeout.ok_or_else(|| Mistake::new("nothing could finish in no time", "use a time such as \"30s\""))
+}
+
+pub(super) fn size(value: &DeValue<'_>) -> Result<u64, Mistake> {
+    let Some(text) = value.as_str() else { return positive(value) };
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()).filter(|bytes| *bytes > 0);
+    bytes.ok_or_else(|| Mistake::new("not a size", "write a number and a unit in quotes, such as \"256 MiB\""))
+}
+
+/// An IP address and port, where `localhost` stands for 127.0.0.1.
+pub fn socket_address(text: &str) -> Option<SocketAddr> {
+    text.trim().replace("localhost:", "127.0.0.1:").parse().ok()
+}
+
 pub(super) fn address(value: &DeValue<'_>) -> Result<SocketAddr, Mistake> {
-    let address = value.as_str().and_then(|text| text.trim().replace("localhost:", "127.0.0.1:").parse().ok());
+    let address = value.as_str().and_then(socket_address);
     address.ok_or_else(|| Mistake::new("not an IP address and port", "write it like \"127.0.0.1:8787\""))
 }
 

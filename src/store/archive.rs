@@ -1,0 +1,270 @@
+//! Typed access to a store, which fails open: whatever the store does, a request gets an answer in bounded time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::recent::{Held, Recent};
+use super::{Kind, Result, Slot, Store, StoreError, stamp};
+use crate::compact::{Checkpoint, Draft, Job, Order, Steer};
+use crate::count::Calibration;
+use crate::history::{Chain, Digest};
+
+/// The longest that one call to the store may take.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// After a call has timed out, the store is left alone for this long.
+const REST: Duration = Duration::from_secs(5);
+/// Uses of a record are reported to the store this often, or four times within a short retention.
+const RENEWAL: Duration = Duration::from_secs(60);
+/// A lease that is not renewed passes to another process after this long.
+const LEASE: Duration = Duration::from_secs(6);
+/// The most orders that wait for one conversation.
+const MAX_ORDERS: usize = 32;
+
+pub struct Archive {
+    store: Arc<dyn Store>,
+    retention: Duration,
+    checkpoints: Recent<Checkpoint>,
+    drafts: Recent<Draft>,
+    health: Mutex<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    resting_until: Option<Instant>,
+    last_failure: Option<Instant>,
+    failures: u64,
+}
+
+impl Archive {
+    pub fn new(store: Arc<dyn Store>, retention: Duration) -> Self {
+        Self { store, retention, checkpoints: Recent::default(), drafts: Recent::default(), health: Mutex::default() }
+    }
+
+    /// The checkpoint that applies to this history, and the orders that wait for it, oldest first.
+    pub async fn standing(&self, chain: &Chain) -> (Option<Arc<Checkpoint>>, Vec<(Slot, Steer)>) {
+        let Some(conversation) = chain.conversation() else { return Default::default() };
+        let (checkpoint, orders) =
+            tokio::join!(self.find(&self.checkpoints, Kind::Checkpoint, chain), self.orders(conversation));
+        let orders = orders.unwrap_or_default().into_iter().filter(|(_, order)| order.applies_to(chain));
+        (checkpoint, orders.map(|(slot, order)| (slot, order.steer)).collect())
+    }
+
+    /// Stores a checkpoint, and returns the one that holds its slot: an earlier writer's, or this one.
+    pub async fn add_checkpoint(&self, chain: &Chain, checkpoint: Checkpoint) -> Arc<Checkpoint> {
+        let Checkpoint { step, key, generation, .. } = checkpoint;
+        let slot = Slot { owner: chain.conversation().unwrap_or(key), kind: Kind::Checkpoint, step, key, generation };
+        self.insert(&self.checkpoints, slot, Arc::new(checkpoint)).await
+    }
+
+    /// The orders that wait for a conversation's next request, oldest first.
+    pub async fn orders(&self, conversation: Digest) -> Result<Vec<(Slot, Order)>> {
+        let records = self.call(self.store.list(conversation, Kind::Order)).await?;
+        Ok(records.iter().rev().filter_map(|(slot, body)| Some((*slot, serde_json::from_slice(body).ok()?))).collect())
+    }
+
+    pub async fn add_order(&self, conversation: Digest, order: &Order) -> Result<()> {
+        let waiting = self.orders(conversation).await?;
+        if waiting.len() >= MAX_ORDERS {
+            return Err(StoreError(format!(
+                "{MAX_ORDERS} orders are already waiting for the conversation's next request"
+            )));
+        }
+        let step = waiting.last().map_or(0, |(last, _)| last.step + 1);
+        // The random generation keeps two orders apart that are given at the same moment.
+        let slot =
+            Slot { owner: conversation, kind: Kind::Order, step, key: conversation, generation: fastrand::u32(..) };
+        self.call(self.store.put(slot, encode(order), self.retention)).await
+    }
+
+    /// Removes an order that has been carried out.
+    pub async fn strike(&self, order: Slot) {
+        self.call(self.store.delete(order)).await.ok();
+    }
+
+    /// The draft for this history, if it covers more than `beyond` steps.
+    pub async fn draft(&self, chain: &Chain, epoch: u32, beyond: usize) -> Option<Draft> {
+        let found = self.find(&self.drafts, Kind::Draft(epoch), chain).await;
+        found.filter(|draft| draft.summarized > beyond).map(Arc::unwrap_or_clone)
+    }
+
+    /// Stores a draft under the key of the job that wrote it. It replaces one that covered less.
+    pub async fn add_draft(&self, lease: &Lease, draft: Draft) {
+        let slot = Slot { kind: Kind::Draft(lease.epoch), ..lease.slot };
+        let body = encode(&draft);
+        self.drafts.keep(held(slot, &body, Arc::new(draft)));
+        self.call(self.store.put(slot, body, self.retention)).await.ok();
+    }
+
+    /// Claims the right to run `job`, unless another process is at work on this history.
+    /// Without a store to ask, every claim is granted.
+    pub async fn claim(&self, job: &Job) -> Option<Lease> {
+        let chain = &job.subject.chain;
+        let slot = Slot {
+            owner: chain.conversation()?,
+            kind: Kind::Lease(job.epoch),
+            step: job.step,
+            key: job.key,
+            generation: 0,
+        };
+        let rival = self.call(self.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
+        if rival.is_some_and(|(rival, _)| rival.step > job.from) {
+            return None;
+        }
+        let token = fastrand::u128(..).to_string().into_bytes();
+        let holder = self.call(self.store.insert(slot, token.clone(), LEASE)).await.ok();
+        holder.is_none_or(|holder| holder == token).then_some(Lease { slot, epoch: job.epoch })
+    }
+
+    /// Keeps a lease alive for as long as it is polled.
+    pub async fn hold(&self, lease: &Lease) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(LEASE / 4).await;
+            self.call(self.store.touch(lease.slot, LEASE)).await.ok();
+        }
+    }
+
+    pub async fn release(&self, lease: &Lease) {
+        self.call(self.store.delete(lease.slot)).await.ok();
+    }
+
+    pub async fn calibration(&self, model: Digest) -> Option<Calibration> {
+        let body = self.call(self.store.get(calibration_slot(model))).await.ok()??;
+        serde_json::from_slice(&body).ok()
+    }
+
+    pub async fn set_calibration(&self, model: Digest, calibration: Calibration) {
+        self.call(self.store.put(calibration_slot(model), encode(&calibration), self.retention)).await.ok();
+    }
+
+    /// A conversation's checkpoints, newest first.
+    pub async fn checkpoints(&self, conversation: Digest) -> Result<Vec<Checkpoint>> {
+        let records = self.call(self.store.list(conversation, Kind::Checkpoint)).await?;
+        Ok(records.iter().filter_map(|(_, body)| serde_json::from_slice(body).ok()).collect())
+    }
+
+    /// The conversations that have checkpoints and whose id begins with `prefix`, last used first.
+    pub async fn conversations(&self, prefix: &str) -> Result<Vec<Digest>> {
+        self.call(self.store.owners(prefix)).await
+    }
+
+    pub async fn forget(&self, conversation: Digest) -> Result<()> {
+        self.checkpoints.forget(conversation);
+        self.drafts.forget(conversation);
+        self.call(self.store.forget(conversation)).await
+    }
+
+    /// Frees what has expired, and what is over the size cap. It may take longer than other calls.
+    pub async fn sweep(&self, max_bytes: u64) {
+        self.store.sweep(max_bytes).await.inspect_err(|error| self.report(error)).ok();
+    }
+
+    /// The calls that have failed so far.
+    pub fn failures(&self) -> u64 {
+        self.health.lock().failures
+    }
+
+    async fn find<T: Serialize + DeserializeOwned>(
+        &self,
+        recent: &Recent<T>,
+        kind: Kind,
+        chain: &Chain,
+    ) -> Option<Arc<T>> {
+        let owner = chain.conversation()?;
+        let known = recent.find(owner, kind, chain, self.retention);
+        let Ok(stored) = self.call(self.store.find(owner, kind, chain)).await else {
+            return known.map(|known| known.value);
+        };
+        let found = match (known, stored) {
+            (None, None) => return None,
+            (Some(known), Some(stored)) if (known.slot, known.stamp) == stored => known,
+            // The store has lost it, or was away when it was written.
+            (Some(known), stored) if stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank()) => {
+                return Some(self.insert(recent, known.slot, known.value).await);
+            }
+            (known, stored) => {
+                let loaded = self.load(stored?.0).await;
+                let Some(loaded) = loaded else { return known.map(|known| known.value) };
+                self.renew(recent, &loaded);
+                return Some(loaded.value);
+            }
+        };
+        if found.renewed.elapsed() >= RENEWAL.min(self.retention / 4) {
+            self.renew(recent, &found);
+        }
+        Some(found.value)
+    }
+
+    async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Held<T>> {
+        let body = self.call(self.store.get(slot)).await.ok()??;
+        let value = serde_json::from_slice(&body);
+        let value = value.inspect_err(|_| self.report(&StoreError(format!("a {} record cannot be read", slot.kind))));
+        Some(held(slot, &body, Arc::new(value.ok()?)))
+    }
+
+    fn renew<T>(&self, recent: &Recent<T>, record: &Held<T>) {
+        recent.keep(Held { renewed: Instant::now(), ..record.clone() });
+        let (store, slot, retention) = (Arc::clone(&self.store), record.slot, self.retention);
+        tokio::spawn(async move { store.touch(slot, retention).await });
+    }
+
+    async fn insert<T: Serialize + DeserializeOwned>(&self, recent: &Recent<T>, slot: Slot, value: Arc<T>) -> Arc<T> {
+        let body = encode(&*value);
+        let ours = held(slot, &body, value);
+        let winner = match self.call(self.store.insert(slot, body.clone(), self.retention)).await {
+            Ok(first) if first == body => ours,
+            Ok(first) => serde_json::from_slice(&first).map_or(ours, |value| held(slot, &first, Arc::new(value))),
+            Err(_) => Held { renewed: Instant::now(), ..recent.get(slot).unwrap_or(ours) },
+        };
+        recent.keep(winner.clone());
+        winner.value
+    }
+
+    async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = Instant::now();
+        if self.health.lock().resting_until.is_some_and(|until| started < until) {
+            return Err(StoreError("the store is not answering".into()));
+        }
+        let outcome = tokio::time::timeout(PATIENCE, call).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StoreError("the store did not answer in time".into())));
+        if let Err(error) = &outcome {
+            self.report(error);
+            // A store that fails at once costs nothing to ask again.
+            if started.elapsed() > PATIENCE / 4 {
+                self.health.lock().resting_until = Some(Instant::now() + REST);
+            }
+        }
+        outcome
+    }
+
+    /// Says so once for each spell of failures.
+    fn report(&self, error: &StoreError) {
+        let mut health = self.health.lock();
+        health.failures += 1;
+        if health.last_failure.replace(Instant::now()).is_none_or(|last| last.elapsed() > RENEWAL) {
+            tracing::warn!(%error, "the store failed; checkpoints are kept in memory until it is back");
+        }
+    }
+}
+
+/// The right to write one summary.
+#[derive(Clone, Copy)]
+pub struct Lease {
+    slot: Slot,
+    epoch: u32,
+}
+
+fn held<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Held<T> {
+    Held { slot, stamp: stamp(body), bytes: body.len(), value, renewed: Instant::now() }
+}
+
+fn calibration_slot(model: Digest) -> Slot {
+    Slot { owner: model, kind: Kind::Calibration, step: 0, key: model, generation: 0 }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}

@@ -1,0 +1,109 @@
+//! Where checkpoints, drafts and leases live. A [`Store`] keeps opaque records; the [`Archive`] gives them types.
+
+mod archive;
+mod recent;
+mod sqlite;
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::history::{Chain, Digest};
+pub use archive::{Archive, Lease};
+pub use sqlite::Sqlite;
+
+/// The most records that [`Store::list`] returns.
+pub const MAX_LISTED: usize = 500;
+
+/// What a record is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Checkpoint,
+    /// A finished summary of this epoch.
+    Draft(u32),
+    /// A claim to write a summary of this epoch.
+    Lease(u32),
+    /// Something that the user wants done to a conversation.
+    Order,
+    Calibration,
+}
+
+/// This spelling is stored.
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Checkpoint => f.write_str("checkpoint"),
+            Self::Draft(epoch) => write!(f, "draft-{epoch}"),
+            Self::Lease(epoch) => write!(f, "lease-{epoch}"),
+            Self::Order => f.write_str("order"),
+            Self::Calibration => f.write_str("calibration"),
+        }
+    }
+}
+
+/// The address of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    /// The conversation, or for a calibration the model.
+    pub owner: Digest,
+    pub kind: Kind,
+    /// The record is for histories whose chain has `key` at this step.
+    pub step: usize,
+    pub key: Digest,
+    pub generation: u32,
+}
+
+impl Slot {
+    pub fn matches(&self, chain: &Chain) -> bool {
+        chain.at(self.step) == Some(self.key)
+    }
+
+    /// The longest match applies, and of those the highest generation.
+    pub fn rank(&self) -> (usize, u32) {
+        (self.step, self.generation)
+    }
+}
+
+/// A hash of a record's bytes, by which a copy in memory is known to be current.
+pub fn stamp(body: &[u8]) -> i64 {
+    xxhash_rust::xxh3::xxh3_64(body).cast_signed()
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// Records that expire. An expired record is as good as absent. Several processes may share one store.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// The best record that matches `chain`, with its [`stamp`].
+    async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>>;
+
+    async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;
+
+    /// Fills the slot if it is empty, and returns what is in it then: the first writer wins.
+    async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Vec<u8>>;
+
+    /// Fills the slot, whatever was in it.
+    async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()>;
+
+    /// Starts a record's lifetime anew.
+    async fn touch(&self, slot: Slot, lifetime: Duration) -> Result<()>;
+
+    async fn delete(&self, slot: Slot) -> Result<()>;
+
+    /// An owner's best [`MAX_LISTED`] records of one kind, best first.
+    async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>>;
+
+    /// Up to [`MAX_LISTED`] owners of checkpoints whose hexadecimal form begins with `prefix`, last used first.
+    async fn owners(&self, prefix: &str) -> Result<Vec<Digest>>;
+
+    /// Deletes all of an owner's records.
+    async fn forget(&self, owner: Digest) -> Result<()>;
+
+    /// Frees expired records, then the least recently used until at most `max_bytes` remain.
+    async fn sweep(&self, max_bytes: u64) -> Result<()>;
+}

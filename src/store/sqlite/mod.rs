@@ -1,0 +1,190 @@
+//! The default store: one SQLite file, which several processes may share.
+
+mod file;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior, params};
+
+use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, stamp};
+use crate::history::{Chain, Digest};
+use file::{Access, Database};
+
+const AT_SLOT: &str = "owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND generation = ?5";
+
+pub struct Sqlite(Arc<Database>);
+
+impl Sqlite {
+    /// The store in `folder`. It is opened on first use, and again after any failure to open it.
+    pub fn new(folder: &Path) -> Self {
+        Self(Arc::new(Database::new(folder)))
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        access: Access,
+        work: impl Fn(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let database = Arc::clone(&self.0);
+        let done = tokio::task::spawn_blocking(move || database.run(access, work)).await;
+        done.map_err(|error| StoreError(error.to_string()))?
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
+        let chain = chain.clone();
+        self.run(Access::Read, move |db| find(db, owner, kind, &chain)).await
+    }
+
+    async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>> {
+        self.run(Access::Read, move |db| get(db, slot)).await
+    }
+
+    async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Vec<u8>> {
+        self.run(Access::Write, move |db| {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            if let Some(first) = get(&transaction, slot)? {
+                return Ok(first);
+            }
+            put(&transaction, slot, &body, lifetime)?;
+            transaction.commit().map(|()| body.clone())
+        })
+        .await
+    }
+
+    async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()> {
+        self.run(Access::Write, move |db| put(db, slot, &body, lifetime)).await
+    }
+
+    async fn touch(&self, slot: Slot, lifetime: Duration) -> Result<()> {
+        let sql = format!("UPDATE records SET used = ?6, expires = ?7 WHERE {AT_SLOT} AND expires > ?6");
+        self.run(Access::Write, move |db| {
+            let (owner, kind, step, key, generation) = address(slot);
+            execute(db, &sql, params![owner, kind, step, key, generation, now(), after(lifetime)])
+        })
+        .await
+    }
+
+    async fn delete(&self, slot: Slot) -> Result<()> {
+        self.run(Access::Write, move |db| execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot)))
+            .await
+    }
+
+    async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
+        self.run(Access::Read, move |db| {
+            let mut query = db.prepare_cached(
+                "SELECT step, key, generation, body FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
+                 ORDER BY step DESC, generation DESC LIMIT ?4",
+            )?;
+            let rows =
+                query.query_map(params![owner.to_string(), kind.to_string(), now(), MAX_LISTED as i64], |row| {
+                    let step = row.get::<_, u32>(0)? as usize;
+                    let generation = row.get(2)?;
+                    let slot = Digest::try_from(row.get::<_, String>(1)?).map(|key| Slot {
+                        owner,
+                        kind,
+                        step,
+                        key,
+                        generation,
+                    });
+                    Ok(slot.ok().zip(row.get(3)?))
+                })?;
+            rows.filter_map(|row| row.transpose()).collect()
+        })
+        .await
+    }
+
+    async fn owners(&self, prefix: &str) -> Result<Vec<Digest>> {
+        let prefix = prefix.to_owned();
+        self.run(Access::Read, move |db| {
+            let mut query = db.prepare_cached(
+                "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind = ?2 AND expires > ?3
+                 GROUP BY owner ORDER BY max(used) DESC LIMIT ?4",
+            )?;
+            let arguments = params![prefix, Kind::Checkpoint.to_string(), now(), MAX_LISTED as i64];
+            let rows = query.query_map(arguments, |row| Ok(Digest::try_from(row.get::<_, String>(0)?).ok()))?;
+            rows.filter_map(|row| row.transpose()).collect()
+        })
+        .await
+    }
+
+    async fn forget(&self, owner: Digest) -> Result<()> {
+        self.run(Access::Write, move |db| {
+            execute(db, "DELETE FROM records WHERE owner = ?1", [owner.to_string()])?;
+            // The log still holds the deleted text.
+            db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+        })
+        .await
+    }
+
+    async fn sweep(&self, max_bytes: u64) -> Result<()> {
+        self.run(Access::Write, move |db| {
+            execute(db, "DELETE FROM records WHERE expires <= ?1", [now()])?;
+            execute(
+                db,
+                "DELETE FROM records WHERE rowid IN (SELECT rowid FROM
+                   (SELECT rowid, sum(length(body)) OVER (ORDER BY used DESC, rowid DESC) AS total FROM records)
+                 WHERE total > ?1)",
+                [i64::try_from(max_bytes).unwrap_or(i64::MAX)],
+            )?;
+            db.execute_batch("PRAGMA incremental_vacuum")
+        })
+        .await
+    }
+}
+
+/// Many conversations may begin alike and so share an owner. Going from step to step keeps the work bounded by the
+/// length of this history, however many there are.
+fn find(db: &Connection, owner: Digest, kind: Kind, chain: &Chain) -> rusqlite::Result<Option<(Slot, i64)>> {
+    let mut steps = db.prepare_cached("SELECT max(step) FROM records WHERE owner = ?1 AND kind = ?2 AND step < ?3")?;
+    let mut best = db.prepare_cached(
+        "SELECT generation, stamp FROM records WHERE owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND expires > ?5
+         ORDER BY generation DESC LIMIT 1",
+    )?;
+    let (owner_text, kind_text) = (owner.to_string(), kind.to_string());
+    let mut below = chain.steps() as u32 + 1;
+    while let Some(step) = steps.query_row(params![owner_text, kind_text, below], |row| row.get::<_, Option<u32>>(0))? {
+        let Some(key) = chain.at(step as usize) else { break };
+        let arguments = params![owner_text, kind_text, step, key.to_string(), now()];
+        if let Some((generation, stamp)) = best.query_row(arguments, |row| Ok((row.get(0)?, row.get(1)?))).optional()? {
+            return Ok(Some((Slot { owner, kind, step: step as usize, key, generation }, stamp)));
+        }
+        below = step;
+    }
+    Ok(None)
+}
+
+fn get(db: &Connection, slot: Slot) -> rusqlite::Result<Option<Vec<u8>>> {
+    let (owner, kind, step, key, generation) = address(slot);
+    let mut query = db.prepare_cached(&format!("SELECT body FROM records WHERE {AT_SLOT} AND expires > ?6"))?;
+    query.query_row(params![owner, kind, step, key, generation, now()], |row| row.get(0)).optional()
+}
+
+fn put(db: &Connection, slot: Slot, body: &[u8], lifetime: Duration) -> rusqlite::Result<()> {
+    let (owner, kind, step, key, generation) = address(slot);
+    let row = params![owner, kind, step, key, generation, stamp(body), now(), after(lifetime), body];
+    execute(db, "INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)", row)
+}
+
+fn execute(db: &Connection, sql: &str, arguments: impl Params) -> rusqlite::Result<()> {
+    db.prepare_cached(sql)?.execute(arguments).map(drop)
+}
+
+fn address(slot: Slot) -> (String, String, i64, String, u32) {
+    (slot.owner.to_string(), slot.kind.to_string(), slot.step as i64, slot.key.to_string(), slot.generation)
+}
+
+/// Milliseconds since 1970.
+fn now() -> i64 {
+    after(Duration::ZERO)
+}
+
+fn after(lifetime: Duration) -> i64 {
+    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_add(lifetime);
+    i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
+}

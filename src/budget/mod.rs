@@ -3,6 +3,7 @@
 //! A [`Window`] and the user's [`Settings`] resolve to a [`Budget`]. Nothing here touches a socket, file or clock.
 
 mod catalog;
+mod price;
 mod settings;
 pub mod table;
 mod threshold;
@@ -12,6 +13,7 @@ use std::fmt;
 use serde::Serialize;
 
 pub use catalog::{Catalog, CatalogError};
+pub use price::input_cost;
 pub use settings::{Budget, Settings};
 pub use threshold::{Threshold, Tier, TierError, Tiers};
 

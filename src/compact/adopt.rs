@@ -1,7 +1,5 @@
 //! Turns a plan and the best summary at hand into a checkpoint that fits.
 
-use std::ops::Range;
-
 use super::text::clip_middle;
 use super::{Checkpoint, Clip, Draft, Plan, Reason, Subject, View, digest, ledger};
 use crate::history::Role;
@@ -64,8 +62,12 @@ impl Plan<'_> {
             base.summary = clip_middle(&base.summary, (base.summary.len() as u64 * allowed / weight) as usize).into();
         }
         base.clips.clear();
-        base.rule_bytes = (self.rules * BYTES_PER_TOKEN * 100 / self.gauge.scale(100).max(1)) as usize;
+        base.rule_bytes = self.rule_bytes();
         Some(base)
+    }
+
+    pub(super) fn rule_bytes(&self) -> usize {
+        (self.rules * BYTES_PER_TOKEN * 100 / self.gauge.scale(100).max(1)) as usize
     }
 
     fn cut_at(&self, base: &Checkpoint, cut: usize) -> Checkpoint {
@@ -74,14 +76,13 @@ impl Plan<'_> {
         let first_kept = self.steps_removed(cut);
         // The key must cover everything that the checkpoint tells of.
         let step = base.step.max(first_kept).max(base.summarized);
-        let uncovered: Range<usize> = self.subject.first_kept(base.summarized)..cut;
         let digest_budget = self.summary.saturating_sub(price(&base.summary)).max(self.summary / 2);
         self.weighed(Checkpoint {
             key: chain.at(step).unwrap_or(base.key),
             step,
             first_kept,
-            digest: digest::write(self.subject, uncovered, digest_budget, &price),
-            ledger: ledger::write(self.subject, cut, self.ledger, &price),
+            digest: digest::write(self.subject, base, cut, digest_budget, &price),
+            ledger: ledger::write(self.subject, base, cut, self.ledger, &price),
             ..base.clone()
         })
     }
@@ -118,7 +119,7 @@ impl Plan<'_> {
     /// Gives up everything but the request that is being worked on.
     fn bare(&self, checkpoint: Checkpoint) -> Checkpoint {
         let cut = self.subject.first_kept(checkpoint.first_kept);
-        let ledger = ledger::write(self.subject, cut, 0, &|_| 0);
+        let ledger = ledger::write(self.subject, &checkpoint, cut, 0, &|_| 0);
         let (summary, digest) = (String::new(), String::new());
         let bare =
             self.weighed(Checkpoint { summary, summarized: 0, digest, ledger, rule_bytes: 0, ..checkpoint.clone() });

@@ -14,8 +14,8 @@ pub struct Checkpoint {
     pub step: usize,
     /// One more than its parent's. Of two checkpoints with one key, the higher applies.
     pub generation: u32,
-    /// The key of the checkpoint that this one replaced.
-    pub parent: Option<Digest>,
+    /// The key and generation of the checkpoint that this one builds on.
+    pub parent: Option<(Digest, u32)>,
     /// Counts the user's interventions. A draft from before the latest one is not adopted.
     pub epoch: u32,
     pub reason: Reason,
@@ -26,6 +26,8 @@ pub struct Checkpoint {
     /// One line for each removed step that the summary does not cover.
     pub digest: String,
     pub ledger: String,
+    /// The ledger leaves out this many steps, which the user replaced with a text of their own.
+    pub ledger_from: usize,
     /// The steps before the first kept item, or zero if nothing is cut.
     pub first_kept: usize,
     /// The budget for rules carried over the cut. It is in bytes, so that calibration cannot change a replay.
@@ -33,8 +35,11 @@ pub struct Checkpoint {
     /// Thinking is removed from the replies through this step.
     pub stripped: usize,
     pub clips: Vec<Clip>,
+    pub omitted: Vec<Omission>,
     pub tokens_before: u64,
     pub tokens_after: u64,
+    /// How many tokens this checkpoint and its ancestors have taken out of the request.
+    pub tokens_removed: u64,
     /// What writing the summary cost, if it is new.
     pub cost: Cost,
     /// The whole history for which a compaction was last asked by header.
@@ -55,10 +60,13 @@ impl Checkpoint {
             summarized: 0,
             digest: String::new(),
             ledger: String::new(),
+            ledger_from: 0,
             first_kept: 0,
             rule_bytes: 0,
             stripped: 0,
             clips: Vec::new(),
+            omitted: Vec::new(),
+            tokens_removed: 0,
             tokens_before: 0,
             tokens_after: 0,
             cost: Cost::default(),
@@ -68,7 +76,7 @@ impl Checkpoint {
             key,
             step,
             generation: parent.generation.saturating_add(1),
-            parent: Some(parent.key),
+            parent: Some((parent.key, parent.generation)),
             reason,
             cost: Cost::default(),
             ..parent.clone()
@@ -113,6 +121,19 @@ pub enum Reason {
     Rejected,
     /// The user asked for a compaction.
     Requested,
+    /// The user supplied the text that stands for the history.
+    Replaced,
+    Edited,
+    Omitted,
+    Undone,
+    Forgotten,
+}
+
+impl Reason {
+    /// Whether the user brought it about.
+    pub fn is_users(self) -> bool {
+        matches!(self, Self::Requested | Self::Replaced | Self::Edited | Self::Omitted | Self::Undone | Self::Forgotten)
+    }
 }
 
 /// Shortens each tool result of one kept item to about `bytes`.
@@ -121,6 +142,16 @@ pub struct Clip {
     pub step: usize,
     pub bytes: usize,
 }
+
+/// A tool result that the user took out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Omission {
+    pub step: usize,
+    /// Which of the item's results, from zero.
+    pub result: usize,
+}
+
+pub(super) const OMITTED: &str = "[This result was omitted by the user.]";
 
 /// A finished summary that waits for a request to adopt it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

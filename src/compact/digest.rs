@@ -1,20 +1,25 @@
 //! One line for each step, written by code where there is no summary.
 
-use std::ops::Range;
-
-use super::Subject;
 use super::text::one_line;
+use super::{Checkpoint, Subject};
 use crate::history::{Message, Role, quote};
 
 const WORDS: usize = 160;
 const ARGUMENTS: usize = 120;
 const RESULT: usize = 60;
 
-/// The newest steps of `range` that fit into `budget`, oldest first.
-pub(super) fn write(subject: &Subject, range: Range<usize>, budget: u64, price: &dyn Fn(&str) -> u64) -> String {
+/// The newest of the steps between the summary's end and `cut` that fit into `budget`, oldest first.
+pub(super) fn write(
+    subject: &Subject,
+    base: &Checkpoint,
+    cut: usize,
+    budget: u64,
+    price: &dyn Fn(&str) -> u64,
+) -> String {
+    let range = subject.first_kept(base.summarized)..cut;
     let mut lines = Vec::new();
     let mut spent = 0;
-    for (index, message) in subject.messages(range.start, range.end).rev() {
+    for (index, message) in subject.messages(range.clone(), &base.omitted).rev() {
         let Some(line) = line(subject, &message) else { continue };
         spent += price(&line) + 1;
         if spent > budget {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Draft, Gauge, Plan, Subject, View, writer};
+use super::{Draft, Gauge, Omission, Plan, Subject, View, writer};
 use crate::budget::Budget;
 use crate::history::{Digest, Item, Role};
 
@@ -34,6 +34,7 @@ pub struct Job {
     pub from: usize,
     pub budget: Budget,
     pub(super) previous: String,
+    pub(super) omitted: Vec<Omission>,
     /// The steps that a transcript covers.
     pub(super) to: usize,
     pub(super) gauge: Gauge,
@@ -81,6 +82,7 @@ impl Job {
             tokens: plan.summary * 100 / plan.gauge.scale(100).clamp(100, 200),
             replaces: plan.gauge.text(subject, &previous) + plan.weight_of_steps(from, to),
             previous,
+            omitted: plan.parent.map(|parent| parent.omitted.clone()).unwrap_or_default(),
             style,
             continuation: None,
         };

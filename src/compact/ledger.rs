@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::Subject;
 use super::activity::{Activity, failure};
 use super::literals::Ranking;
 use super::text::{Purse, defuse, one_line, section};
+use super::{Checkpoint, Subject};
 use crate::history::{Part, quote};
 
 const COMMAND_LENGTH: usize = 160;
@@ -15,8 +15,14 @@ const RECENT_COMMANDS: usize = 12;
 const FRAMING: u64 = 130;
 
 /// The ledger of the items before `cut`, within `budget`. The request being worked on comes on top of that.
-pub(super) fn write(subject: &Subject, cut: usize, budget: u64, price: &dyn Fn(&str) -> u64) -> String {
-    let record = Record::of(subject, cut);
+pub(super) fn write(
+    subject: &Subject,
+    base: &Checkpoint,
+    cut: usize,
+    budget: u64,
+    price: &dyn Fn(&str) -> u64,
+) -> String {
+    let record = Record::of(subject, base, cut);
     let mut purse = Purse { left: budget - FRAMING.min(budget / 4), price };
 
     let changed = newest_first(&record.changed);
@@ -53,12 +59,15 @@ struct Record {
 }
 
 impl Record {
-    fn of(subject: &Subject, cut: usize) -> Self {
+    fn of(subject: &Subject, base: &Checkpoint, cut: usize) -> Self {
         let mut record = Self::default();
         let opening = subject.request.opening();
         let current = subject.current_request();
         let mut command_of_call = HashMap::new();
-        for (index, message) in subject.messages(0, subject.request.items.len()) {
+        for (index, message) in subject.messages(0..subject.request.items.len(), &base.omitted) {
+            if (opening..subject.first_kept(base.ledger_from)).contains(&index) {
+                continue;
+            }
             let removed = (opening..cut).contains(&index);
             record.literals.read(subject, &message, cut.saturating_sub(index), removed);
             if !removed {

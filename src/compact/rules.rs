@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::Subject;
 use super::text::{defuse, section};
+use super::{Checkpoint, Subject};
 use crate::history::{Item, Message, Part, Role};
 
 /// Always taken from the live request, so a rule that the agent rewrites is carried as it now reads.
@@ -25,12 +25,13 @@ struct Rule<'a> {
     essential: bool,
 }
 
-/// What is carried over a cut at `cut`, within about `bytes`.
-pub(super) fn carried(subject: &Subject, cut: usize, bytes: usize) -> Carried<'_> {
+/// What is carried over the checkpoint's cut.
+pub(super) fn carried<'a>(subject: &'a Subject, checkpoint: &Checkpoint) -> Carried<'a> {
+    let (cut, bytes) = (subject.first_kept(checkpoint.first_kept), checkpoint.rule_bytes);
     let items = &subject.request.items;
     let opening = subject.request.opening();
     let mut rules = Vec::new();
-    for (item, (_, message)) in items.iter().skip(opening).zip(subject.messages(opening, cut)) {
+    for (item, (_, message)) in items.iter().skip(opening).zip(subject.messages(opening..cut, &checkpoint.omitted)) {
         match message.role {
             Role::System if !item.facts.compacts && !message.parts.is_empty() => {
                 rules.push(system_rule(item, &message))

@@ -1,11 +1,13 @@
 //! The request that is being compacted, and the means to measure it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::checkpoint::{OMITTED, Omission};
 use super::view::Heads;
 use crate::count::{Counter, Estimate, Profile};
 use crate::dialect::{Dialect, Reader, Request};
-use crate::history::{Chain, Digest, Item, Markers, Message, Role};
+use crate::history::{Chain, Digest, Item, Markers, Message, Part, Role};
 
 /// The memos that all requests share.
 #[derive(Default)]
@@ -46,10 +48,25 @@ impl Subject {
         self.chain.index_after(steps).max(self.request.opening())
     }
 
-    /// The items from `start` to `end`, parsed, each with its index.
-    pub(super) fn messages(&self, start: usize, end: usize) -> impl DoubleEndedIterator<Item = (usize, Message<'_>)> {
-        let items = self.request.items.get(start..end).unwrap_or_default();
-        items.iter().enumerate().map(move |(offset, item)| (start + offset, self.request.message(item)))
+    /// The items in `range`, parsed, each with its index. The `omitted` results read as a note that says so.
+    pub(super) fn messages<'a>(
+        &'a self,
+        range: Range<usize>,
+        omitted: &'a [Omission],
+    ) -> impl DoubleEndedIterator<Item = (usize, Message<'a>)> {
+        let items = self.request.items.get(range.clone()).unwrap_or_default();
+        items.iter().zip(range).map(move |(item, index)| {
+            let mut message = self.request.message(item);
+            let outputs = message.parts.iter_mut().filter_map(|p| if let Part::Output(o) = p { Some(o) } else { None });
+            for (_, output) in outputs.enumerate().filter(|(result, _)| self.is_omitted(omitted, index, *result)) {
+                (output.text, output.media) = (OMITTED.into(), Vec::new());
+            }
+            (index, message)
+        })
+    }
+
+    pub(super) fn is_omitted(&self, omitted: &[Omission], index: usize, result: usize) -> bool {
+        omitted.iter().any(|omission| omission.result == result && self.chain.index_after(omission.step) == index + 1)
     }
 
     /// The index of the user message that is being worked on.

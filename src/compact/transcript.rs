@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Subject;
 use super::text::{Pattern, defuse, first_characters, pattern};
+use super::{Omission, Subject};
 use crate::history::{Message, Part, Role};
 
 const RESULT_CHARACTERS: usize = 2_000;
@@ -16,8 +16,8 @@ pub(super) struct Entry {
     pub(super) text: String,
 }
 
-pub(super) fn entries(subject: &Subject, range: Range<usize>) -> Vec<Entry> {
-    let entries = subject.messages(range.start, range.end).map(|(index, m)| Entry { index, text: text(subject, &m) });
+pub(super) fn entries(subject: &Subject, range: Range<usize>, omitted: &[Omission]) -> Vec<Entry> {
+    let entries = subject.messages(range, omitted).map(|(index, m)| Entry { index, text: text(subject, &m) });
     entries.filter(|entry| !entry.text.is_empty()).collect()
 }
 

@@ -7,6 +7,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::checkpoint::OMITTED;
 use super::text::clip_middle;
 use super::{Checkpoint, Subject, rules};
 use crate::dialect::ACKNOWLEDGEMENT;
@@ -35,6 +36,7 @@ impl View {
             hasher.update(text.as_bytes());
         }
         let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
+        let clips = clips.chain(checkpoint.omitted.iter().flat_map(|omission| [omission.step, omission.result]));
         for number in [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes].into_iter().chain(clips) {
             hasher.update(&number.to_le_bytes());
         }
@@ -83,13 +85,12 @@ impl Head {
             .and_then(|last| Json::parse(last.as_bytes()))
             .is_some_and(|last| wire.message(last).role == Role::System);
         for (index, item) in subject.request.items.iter().enumerate().take(tail).skip(kept) {
-            let clip = checkpoint.clips.iter().find(|clip| subject.chain.index_after(clip.step) == index + 1);
-            spelled.extend(match clip {
-                Some(clip) => Some(clipped(subject, item.json(), clip.bytes)),
+            spelled.extend(match item.role() {
+                Role::Tool => Some(shortened(subject, checkpoint, index, item.json())),
                 // A system item must be followed by an assistant item, so there an emptied one stays.
-                None if index < strip_until && item.role() == Role::Assistant => (wire.without_thinking(item.json()))
+                Role::Assistant if index < strip_until => (wire.without_thinking(item.json()))
                     .or_else(|| after_system.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT))),
-                None => Some(item.json().raw().to_owned()),
+                _ => Some(item.json().raw().to_owned()),
             });
             after_system = item.role() == Role::System;
         }
@@ -103,7 +104,7 @@ impl Head {
 fn seam(subject: &Subject, checkpoint: &Checkpoint) -> (Vec<String>, usize) {
     let (wire, items) = (subject.request.wire(), &subject.request.items);
     let cut = subject.first_kept(checkpoint.first_kept);
-    let carried = rules::carried(subject, cut, checkpoint.rule_bytes);
+    let carried = rules::carried(subject, checkpoint);
     let opening = items.get(..subject.request.opening()).unwrap_or_default();
     let leading = items.get(cut..seam_end(subject, cut)).unwrap_or_default();
 
@@ -152,21 +153,32 @@ fn strip_until(subject: &Subject, checkpoint: &Checkpoint) -> usize {
 fn untouched_from(subject: &Subject, checkpoint: &Checkpoint) -> usize {
     let seam =
         if checkpoint.first_kept == 0 { 0 } else { seam_end(subject, subject.first_kept(checkpoint.first_kept)) };
-    let clips = checkpoint.clips.iter().map(|clip| subject.chain.index_after(clip.step));
-    clips.chain([seam, strip_until(subject, checkpoint)]).max().unwrap_or(0)
+    let edited = checkpoint.clips.iter().map(|clip| clip.step).chain(checkpoint.omitted.iter().map(|o| o.step));
+    edited
+        .map(|step| subject.chain.index_after(step))
+        .chain([seam, strip_until(subject, checkpoint)])
+        .max()
+        .unwrap_or(0)
 }
 
-fn clipped(subject: &Subject, item: Json<'_>, bytes: usize) -> String {
-    let wire = subject.request.wire();
-    let shorten = |output: &Output<'_>, body: Json<'_>| {
-        let omitted: String = output.media.iter().map(|m| format!("\n{} omitted", m.kind.placeholder())).collect();
-        wire.clipped(body, &(clip_middle(&output.text, bytes).into_owned() + &omitted))
+/// An item with its results clipped or omitted, as far as the checkpoint says so.
+fn shortened(subject: &Subject, checkpoint: &Checkpoint, index: usize, item: Json<'_>) -> String {
+    let clip = checkpoint.clips.iter().find(|clip| subject.chain.index_after(clip.step) == index + 1);
+    if clip.is_none() && checkpoint.omitted.is_empty() {
+        return item.raw().to_owned();
+    }
+    let clipped = |output: &Output<'_>| {
+        let media: usize = output.media.iter().map(|media| media.source.len()).sum();
+        let bytes = clip.map(|clip| clip.bytes).filter(|bytes| output.text.len().max(media) > *bytes)?;
+        let notes: String = output.media.iter().map(|m| format!("\n{} omitted", m.kind.placeholder())).collect();
+        Some(clip_middle(&output.text, bytes).into_owned() + &notes)
     };
-    let message = wire.message(item);
-    let oversized = message.outputs().filter(|output| {
-        output.text.len() > bytes || output.media.iter().map(|media| media.source.len()).sum::<usize>() > bytes
-    });
-    item.replacing(oversized.filter_map(|output| output.body.map(|body| (body, shorten(output, body)))))
+    let wire = subject.request.wire();
+    item.replacing(wire.message(item).outputs().enumerate().filter_map(|(result, output)| {
+        let omitted = subject.is_omitted(&checkpoint.omitted, index, result);
+        let text = if omitted { OMITTED.to_owned() } else { clipped(output)? };
+        output.body.map(|body| (body, wire.clipped(body, &text)))
+    }))
 }
 
 pub(super) struct Heads(Cache<u128, Arc<Head>, ByLength>);

@@ -126,6 +126,11 @@ impl Writer {
         }
     }
 
+    /// What the calls so far have used.
+    pub fn cost(&self) -> Cost {
+        self.draft.cost
+    }
+
     /// The chunks that are done are still worth having.
     fn give_up(&self, problem: String) -> Next {
         if self.draft.summarized > self.job.from { Next::Done(self.draft.clone()) } else { Next::Failed(problem) }
@@ -148,7 +153,7 @@ impl Writer {
         let subject = &self.job.subject;
         let range = subject.chain.index_after(self.job.from)..subject.chain.index_after(self.job.to);
         let mut room = MAX_CHUNKS * self.summarizer.window / 2;
-        for entry in transcript::entries(subject, range).into_iter().rev() {
+        for entry in transcript::entries(subject, range, &self.job.omitted).into_iter().rev() {
             room = room.saturating_sub(self.weigh(&entry.text).min(self.summarizer.window * 4));
             self.entries.push_front(entry);
             if room == 0 {

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 use super::{Dialect, Endpoint, Field, Frame, Request};
 use crate::history::{Facts, Item, Json, Markers};
 
-/// Items remembered, at about 400 bytes each.
+/// Items remembered, at about 500 bytes each.
 const REMEMBERED_ITEMS: usize = 100_000;
 /// Large fields remembered, such as tool definitions.
 const REMEMBERED_FIELDS: usize = 4_096;

@@ -40,6 +40,12 @@ impl Exchange {
     /// Holds the count against the lines.
     pub(super) fn decide(&mut self) -> Action {
         let Some(mut goal) = self.due() else { return self.send(None) };
+        if self.terms.observe {
+            let (load, tokens_after) =
+                (Load::new(&self.projection, &goal.budget), self.plan(&goal).expected(self.tokens()));
+            self.notes.push(Note::WouldCompact { reason: goal.reason, load, tokens_after });
+            return self.send(None);
+        }
         if goal.reason == Reason::Hard {
             let plan = self.plan(&goal);
             let (tokens, window) = (self.tokens(), goal.budget.window.usable());
@@ -59,15 +65,14 @@ impl Exchange {
         self.pursue(goal)
     }
 
-    fn due(&self) -> Option<Goal> {
+    pub(super) fn due(&self) -> Option<Goal> {
         if self.subject.request.purpose == Purpose::Count {
             return None;
         }
         let goal = |reason, budget| Some(Goal::new(reason, budget, self.gauge(self.tokens())));
         let whole = self.subject.chain.at(self.subject.chain.steps());
         if self.terms.demand.is_some() && self.checkpoint().is_none_or(|parent| parent.requested != whole) {
-            let assumed = Window::new(ASSUMED_WINDOW.max(self.tokens() * 2), Source::Guess);
-            return goal(Reason::Requested, self.terms.settings.budget(self.terms.window.unwrap_or(assumed)));
+            return Some(self.goal_of_user(Reason::Requested));
         }
         let budget = self.budget().filter(|_| self.terms.enabled)?;
         let projected = self.tokens().saturating_add(budget.margin);
@@ -84,8 +89,15 @@ impl Exchange {
         }
     }
 
+    pub(super) fn goal_of_user(&self, reason: Reason) -> Goal {
+        let assumed = Window::new(ASSUMED_WINDOW.max(self.tokens() * 2), Source::Guess);
+        Goal::new(reason, self.terms.settings.budget(self.terms.window.unwrap_or(assumed)), self.gauge(self.tokens()))
+    }
+
+    /// A compaction that the user has undone is not repeated until the hard line demands it.
     fn may_work_ahead(&self, budget: &Budget) -> bool {
         budget.proactive.is_some()
+            && self.checkpoint().is_none_or(|checkpoint| checkpoint.reason != Reason::Undone)
             && self.subject.request.purpose == Purpose::Generate
             && self.subject.chain.conversation().is_some()
     }
@@ -140,6 +152,8 @@ impl Exchange {
         next.epoch = self.epoch(&goal);
         next.tokens_before = self.tokens();
         next.tokens_after = self.project(&View::of(&self.subject, Some(&next))).tokens;
+        let received = self.checkpoint().map_or(0, |parent| parent.tokens_removed) + next.tokens_before;
+        next.tokens_removed = received.saturating_sub(next.tokens_after);
         if goal.reason == Reason::Requested {
             next.requested = self.subject.chain.at(self.subject.chain.steps());
         }
@@ -166,6 +180,10 @@ impl Exchange {
         self.stored += 1;
         self.recovery.fit_output(self.tokens(), self.subject.request.frame.output_limit);
 
+        if goal.reason.is_users() {
+            self.terms.demand.take_if(|_| goal.reason == Reason::Requested);
+            return self.steer();
+        }
         // Another request's checkpoint was sized for that request's newest items.
         if !ours && self.attempts == 0 && self.stored == 1 {
             return self.decide();
@@ -227,6 +245,6 @@ impl Exchange {
     }
 
     fn epoch(&self, goal: &Goal) -> u32 {
-        self.checkpoint().map_or(0, |parent| parent.epoch).saturating_add((goal.reason == Reason::Requested).into())
+        self.checkpoint().map_or(0, |parent| parent.epoch).saturating_add(goal.reason.is_users().into())
     }
 }

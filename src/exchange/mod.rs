@@ -1,23 +1,27 @@
 //! One request's state machine: events in, the next action out.
 //!
 //! Every path through it is bounded: [`MAX_ATTEMPTS`] sends, and before each at most two checkpoints, each after
-//! at most two summaries.
+//! at most two summaries. The user's orders add one checkpoint each.
 
 mod compaction;
+mod glimpse;
 mod note;
 mod receipt;
 mod recovery;
+mod steering;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use crate::budget::{Budget, Settings, Window};
-use crate::compact::{Checkpoint, Draft, Job, Reason, Style, Subject, View};
+use crate::compact::{Checkpoint, Draft, Job, Reason, Steer, Style, Subject, View};
 use crate::count::{Meter, Projection, Route};
 use crate::dialect::Purpose;
 use crate::recover::Diagnosis;
 use compaction::Goal;
+pub use glimpse::{Fill, Glimpse, LargeResult};
 pub use note::{Load, Note};
 pub use receipt::{Lesson, Receipt};
 use recovery::Recovery;
@@ -32,10 +36,14 @@ pub struct Terms {
     pub window: Option<Window>,
     /// Compaction and recovery happen unasked.
     pub enabled: bool,
+    /// Only report what would be done.
+    pub observe: bool,
     pub style: Style,
     pub route: Route,
     /// The user asked for a compaction, with these instructions.
     pub demand: Option<String>,
+    /// What the user wants done to this conversation, oldest first.
+    pub orders: VecDeque<Steer>,
     /// The last reply in this conversation ran into the window.
     pub ran_short: bool,
     /// The largest request that this model accepted within the hour.
@@ -124,7 +132,7 @@ impl Exchange {
 
     pub fn step(&mut self, event: Event) -> Action {
         match event {
-            Event::Start => self.decide(),
+            Event::Start => self.steer(),
             Event::Draft(draft) => self.on_draft(draft),
             Event::Stored(checkpoint) => self.on_stored(checkpoint),
             Event::Refused(diagnosis) => self.on_refused(&diagnosis),
@@ -133,9 +141,14 @@ impl Exchange {
         }
     }
 
-    /// Whether any reply could lead to another attempt. If not, there is no reason to hold one back.
-    pub fn may_recover(&self) -> bool {
-        self.terms.enabled && self.subject.request.purpose != Purpose::Count && self.attempts < MAX_ATTEMPTS
+    /// Whether starting may take more than a glance at the count.
+    pub fn has_work(&self) -> bool {
+        !self.terms.orders.is_empty() || self.due().is_some()
+    }
+
+    /// Whether replies are judged at all. If not, there is no reason to hold one back.
+    pub fn recovers(&self) -> bool {
+        self.terms.enabled && !self.terms.observe && self.subject.request.purpose != Purpose::Count
     }
 
     /// What is needed to learn from the reply to the request that was last sent.

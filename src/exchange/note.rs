@@ -28,6 +28,21 @@ pub enum Note {
         load: Load,
         problem: String,
     },
+    /// What would have happened, had Plimsoll not only been observing.
+    WouldCompact {
+        reason: Reason,
+        load: Load,
+        tokens_after: u64,
+    },
+    /// The history differs from the one that had a checkpoint, first at this step, which is the item at this index.
+    CheckpointMissed {
+        step: usize,
+        item: usize,
+    },
+    /// The user's order found nothing to act on in this request.
+    OrderDropped {
+        reason: Reason,
+    },
     /// The request goes out above the hard line, because of a part that cannot be compacted.
     OverBudget {
         blame: Blame,

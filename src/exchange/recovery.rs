@@ -62,7 +62,7 @@ impl Exchange {
             verdict => verdict,
         };
         self.note_recovery(Some(diagnosis), remedy, ground);
-        if remedy == Remedy::Relay || !self.may_recover() {
+        if remedy == Remedy::Relay {
             return Action::Relay;
         }
         let goal = match diagnosis.class {
@@ -82,7 +82,7 @@ impl Exchange {
     }
 
     pub(super) fn on_ran_short(&mut self) -> Action {
-        if std::mem::replace(&mut self.recovery.ran_short, true) || !self.may_recover() {
+        if std::mem::replace(&mut self.recovery.ran_short, true) || self.attempts >= MAX_ATTEMPTS {
             return Action::Relay;
         }
         self.note_recovery(None, Remedy::Compact, Ground::LengthStopNearWindow);

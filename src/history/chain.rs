@@ -30,6 +30,11 @@ impl Digest {
         blake3::Hash::from(self.0).to_hex().chars().take(12).collect()
     }
 
+    /// The first 64 bits, as a key for tables in memory.
+    pub fn number(&self) -> u64 {
+        self.0.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    }
+
     fn then(self, next: Digest) -> Self {
         blake3::hash([self.0, next.0].as_flattened()).into()
     }

@@ -59,8 +59,10 @@ fn last_answers(items: &[Item]) -> HashMap<usize, usize> {
     let mut callers = HashMap::new();
     let mut answers = HashMap::new();
     for (index, item) in items.iter().enumerate() {
-        callers.extend(item.facts.calls.iter().map(|id| (*id, index)));
-        answers.extend(item.facts.answers.iter().filter_map(|id| callers.get(id)).map(|caller| (*caller, index)));
+        callers.extend(item.facts.calls.iter().map(|link| (link.call, index)));
+        answers.extend(
+            item.facts.answers.iter().filter_map(|link| callers.get(&link.call)).map(|caller| (*caller, index)),
+        );
     }
     answers
 }

@@ -8,6 +8,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::{Digest, Json, Markers, Message, Part, Role, call_id};
 
+const LABEL_CHARACTERS: usize = 120;
+
 #[derive(Clone, Debug)]
 pub struct Item {
     /// A span of the body that it came in.
@@ -25,7 +27,7 @@ impl Item {
     }
 }
 
-/// What is remembered of an item between requests. It holds none of the item's text.
+/// What is remembered of an item between requests. Of its text, it holds only short labels.
 #[derive(Debug)]
 pub struct Facts {
     pub role: Role,
@@ -42,9 +44,28 @@ pub struct Facts {
     /// Its identity with results counted by id, if all their ids look unique.
     pub(super) identity_by_id: Option<Digest>,
     pub(super) stems: Vec<u64>,
-    pub(super) calls: Vec<u64>,
-    pub(super) answers: Vec<u64>,
+    /// The first words of a user message.
+    pub label: Box<str>,
+    pub calls: Box<[Link]>,
+    pub answers: Box<[Link]>,
     size: Mutex<Option<(u64, Size)>>,
+}
+
+/// One end of the link between a call and its result.
+#[derive(Debug)]
+pub struct Link {
+    /// A hash of the call's id.
+    pub call: u64,
+    /// For a call, its name and the start of its arguments. For a result, the call's id.
+    pub label: Box<str>,
+    /// The length of the arguments or of the result.
+    pub bytes: usize,
+}
+
+impl Link {
+    fn new(id: &str, label: &[&str], bytes: usize) -> Self {
+        Self { call: xxh3_64(id.as_bytes()), label: first_words(label), bytes }
+    }
 }
 
 /// An item's tokens, before calibration.
@@ -75,8 +96,17 @@ impl Facts {
             identity: identity(message, markers, false),
             identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
             stems,
-            calls: message.calls().map(|call| xxh3_64(call.id.as_bytes())).collect(),
-            answers: message.outputs().map(|output| xxh3_64(output.id.as_bytes())).collect(),
+            label: match message.role {
+                Role::User => {
+                    message.texts().map(|text| first_words(&[&markers.own(text)])).find(|own| !own.is_empty())
+                }
+                _ => None,
+            }
+            .unwrap_or_default(),
+            calls: (message.calls())
+                .map(|call| Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len()))
+                .collect(),
+            answers: message.outputs().map(|output| Link::new(&output.id, &[&output.id], output.text.len())).collect(),
             size: Mutex::new(None),
         }
     }
@@ -94,6 +124,10 @@ impl Facts {
     pub fn remember_size(&self, method: u64, size: Size) {
         *self.size.lock() = Some((method, size));
     }
+}
+
+fn first_words(pieces: &[&str]) -> Box<str> {
+    pieces.iter().flat_map(|piece| piece.chars()).take(LABEL_CHARACTERS).collect()
 }
 
 /// Stored checkpoints are found by this hash, so it is a storage format: `tests/identity.rs` pins it.

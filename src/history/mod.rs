@@ -10,7 +10,7 @@ mod message;
 
 pub use chain::{Chain, Digest};
 pub use cut::{Cut, cuts};
-pub use item::{Facts, Item, Size};
+pub use item::{Facts, Item, Link, Size};
 pub use json::{Json, Object, array, quote};
 pub use markers::{Marker, Markers};
 pub use message::{Call, Media, MediaKind, Message, Output, Part, Role};

@@ -1,0 +1,56 @@
+//! The command line, with one module for each command.
+
+mod config;
+mod logging;
+mod serve;
+mod shared;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Keeps every request of an AI agent inside the model's context window.
+#[derive(Parser)]
+#[command(name = "plimsoll", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy
+    Serve(serve::Args),
+    /// Work with config files
+    #[command(subcommand)]
+    Config(config::Command),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(args) => serve::run(args).await?,
+            Self::Config(command) => config::run(command)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("plimsoll: {error:#}");
+        ExitCode::FAILURE
+    })
+}

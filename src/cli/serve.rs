@@ -1,0 +1,91 @@
+//! `plimsoll serve`.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+use tracing::{error, info, warn};
+
+use super::logging;
+use super::shared::{Settings, address, bind, open_store};
+use crate::admin;
+use crate::config::Config;
+use crate::proxy::{Options, Proxy, Routes};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    settings: Settings,
+    /// Where agents connect [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDR", env = "PLIMSOLL_LISTEN", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// Where health, metrics and the dashboard are served [default: 127.0.0.1:8788]
+    #[arg(long, value_name = "ADDR", env = "PLIMSOLL_ADMIN_LISTEN", value_parser = address)]
+    admin_listen: Option<SocketAddr>,
+    /// Count and report what would be done, and change nothing
+    #[arg(long, env = "PLIMSOLL_OBSERVE", value_parser = clap::builder::FalseyValueParser::new())]
+    observe: bool,
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", env = "PLIMSOLL_LOG_FORMAT", value_enum, default_value_t)]
+    log_format: logging::Format,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.load()?;
+    logging::start(args.log_format, std::io::stderr().is_terminal(), std::io::stderr);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let hang_ups = signal(SignalKind::hangup())?;
+    // Every stream needs two descriptors, and the usual soft limit is 1,024.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+
+    let (agents, admins) = (bind(config.listen, "--listen")?, bind(config.admin_listen, "--admin-listen")?);
+    let (listen, admin) = (agents.local_addr()?, admins.local_addr()?);
+    let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
+    info!(%listen, %admin, observe = args.observe, "listening");
+    for (prefix, site) in Routes::new(&config).served() {
+        info!(base_url = format!("http://{listen}{prefix}"), upstream = site.url, "route");
+    }
+
+    let stop = Notify::new();
+    let signals = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        info!("draining; signal again to stop at once");
+        stop.notify_one();
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    // The admin listener stays up through the drain, to say that the proxy is not ready.
+    tokio::select! {
+        () = Arc::clone(&proxy).serve(agents, stop.notified()) => {}
+        () = admin::serve(Arc::clone(&proxy), admins, std::future::pending()) => {}
+        () = reload_on(hang_ups, &args, &proxy) => {}
+        () = signals => {}
+    }
+    Ok(())
+}
+
+impl Args {
+    fn load(&self) -> anyhow::Result<Config> {
+        let mut config = self.settings.load()?;
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.admin_listen = self.admin_listen.unwrap_or(config.admin_listen);
+        Ok(config)
+    }
+}
+
+async fn reload_on(mut hang_ups: Signal, args: &Args, proxy: &Proxy) {
+    let fixed = |c: &Config| {
+        (c.listen, c.admin_listen, c.data_dir.clone(), c.store.url.clone(), c.store.retention, c.limits.drain_timeout)
+    };
+    let at_start = fixed(&proxy.config());
+    while hang_ups.recv().await.is_some() {
+        match args.load().and_then(|config| proxy.reload(config)) {
+            Err(problem) => error!(problem = format!("{problem:#}"), "the config was not reloaded; the old one stays"),
+            Ok(()) if fixed(&proxy.config()) == at_start => info!("config reloaded"),
+            Ok(()) => warn!("config reloaded, but addresses, the store and drain_timeout change only with a restart"),
+        }
+    }
+}

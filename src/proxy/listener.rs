@@ -1,0 +1,75 @@
+//! Accepts HTTP/1.1 and HTTP/2 connections, and drains them when told to stop.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::body::Body;
+use crate::config::Limits;
+
+/// Beyond twice the limit on requests and this many more, connections wait in the kernel's queue.
+const SPARE_CONNECTIONS: usize = 1_024;
+/// The pause after a failed accept, such as when file descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Serves until `stop` resolves, then lets the requests under way finish within the drain timeout.
+pub async fn listen<H, F>(listener: TcpListener, limits: Limits, stop: impl Future<Output = ()>, handle: H)
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    let mut server = Builder::new(TokioExecutor::new());
+    server.http1().timer(TokioTimer::new()).header_read_timeout(limits.client_timeout);
+    server.http2().timer(TokioTimer::new()).keep_alive_interval(limits.client_timeout);
+    let server = Arc::new(server);
+    let places = Arc::new(Semaphore::new(limits.max_requests.get() as usize * 2 + SPARE_CONNECTIONS));
+    let graceful = GracefulShutdown::new();
+    let mut stop = std::pin::pin!(stop);
+    loop {
+        let accept = async { (Arc::clone(&places).acquire_owned().await, listener.accept().await) };
+        let (place, stream) = tokio::select! {
+            () = &mut stop => break,
+            accepted = accept => match accepted {
+                (place, Ok((stream, _))) => (place, stream),
+                (_, Err(error)) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
+            },
+        };
+        stream.set_nodelay(true).ok();
+        let (server, watcher, handle) = (Arc::clone(&server), graceful.watcher(), handle.clone());
+        tokio::spawn(async move {
+            let used = Arc::new(AtomicBool::new(false));
+            let mark = Arc::clone(&used);
+            let service = service_fn(move |request| {
+                mark.store(true, Ordering::Relaxed);
+                let response = handle(request);
+                async { Ok::<_, Infallible>(response.await) }
+            });
+            let connection = watcher.watch(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
+            let mut connection = std::pin::pin!(connection);
+            // hyper's own timeout starts only once it knows which protocol the client speaks.
+            if timeout(limits.client_timeout, &mut connection).await.is_err() && used.load(Ordering::Relaxed) {
+                connection.await.ok();
+            }
+            drop(place);
+        });
+    }
+    drop(listener);
+    if timeout(limits.drain_timeout, graceful.shutdown()).await.is_err() {
+        tracing::warn!("stopping with requests still under way (limits.drain_timeout)");
+    }
+}

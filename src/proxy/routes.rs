@@ -1,0 +1,105 @@
+//! Which upstream a path leads to. Nothing else in a request has a say in that.
+
+use std::sync::Arc;
+
+use http::Uri;
+use http::uri::PathAndQuery;
+use percent_encoding::percent_decode_str;
+
+use super::Refusal;
+use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, Upstream};
+use crate::history::Digest;
+
+/// An upstream and its name.
+#[derive(Debug)]
+pub struct Site {
+    pub name: String,
+    /// Without a trailing slash. It seeds the chain.
+    pub url: String,
+    pub host: String,
+    /// The URL's path, without a trailing slash.
+    pub path: String,
+    /// It is one of the providers themselves, so it cannot lead back here.
+    pub(super) is_provider: bool,
+    uri: Uri,
+}
+
+impl Site {
+    pub fn new(name: &str, upstream: &Upstream) -> Self {
+        let url = upstream.url.to_string().trim_end_matches('/').to_owned();
+        Self {
+            name: name.to_owned(),
+            host: upstream.url.host().unwrap_or_default().to_ascii_lowercase(),
+            path: upstream.url.path().trim_end_matches('/').to_owned(),
+            is_provider: BUILT_IN
+                .iter()
+                .any(|(_, built_in)| url == *built_in || url.starts_with(&format!("{built_in}/"))),
+            url,
+            uri: upstream.url.clone(),
+        }
+    }
+
+    /// Names a model on this upstream. What is learned of it is kept under this key.
+    pub fn model_key(&self, model: &str) -> Digest {
+        Digest::of(&[b"model", self.url.as_bytes(), model.as_bytes()])
+    }
+
+    /// A place on this upstream's server. The scheme and the authority are always the configured ones.
+    pub(super) fn uri(&self, path: &str, query: Option<&str>) -> Result<Uri, Refusal> {
+        let path = if path.is_empty() { "/" } else { path };
+        let target = query.map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+        let mut parts = self.uri.clone().into_parts();
+        parts.path_and_query = Some(PathAndQuery::try_from(target).map_err(|_| Refusal::BadPath)?);
+        Uri::from_parts(parts).map_err(|_| Refusal::BadPath)
+    }
+}
+
+pub struct Routes {
+    /// Served under their names.
+    named: Vec<Arc<Site>>,
+    default: Option<Arc<Site>>,
+    /// Not served, but a summarizer may live there.
+    unserved: Vec<Arc<Site>>,
+}
+
+impl Routes {
+    pub fn new(config: &Config) -> Self {
+        let configured = config.upstreams.iter().map(|(name, upstream)| Arc::new(Site::new(name, upstream)));
+        let (mut default, mut named): (Vec<_>, Vec<_>) = configured.partition(|site| site.name == DEFAULT_UPSTREAM);
+        let mut unserved: Vec<_> = (BUILT_IN.iter().filter(|(name, _)| !config.upstreams.contains_key(*name)))
+            .filter_map(|(name, url)| Some(Arc::new(Site::new(name, &Upstream::parse(url).ok()?))))
+            .collect();
+        if default.is_empty() {
+            named.append(&mut unserved);
+        }
+        Self { named, default: default.pop(), unserved }
+    }
+
+    /// The upstream for a request, and the place on it.
+    pub(super) fn resolve(&self, target: &Uri) -> Result<(Arc<Site>, Uri), Refusal> {
+        let path = target.path();
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
+        let dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
+        if !path.starts_with('/') || decoded.split(['/', '\\']).any(dots) {
+            return Err(Refusal::BadPath);
+        }
+        let by_name = self.named.iter().find_map(|site| {
+            let rest = path.strip_prefix('/')?.strip_prefix(&site.name)?;
+            (rest.is_empty() || rest.starts_with('/')).then_some((site, rest))
+        });
+        let (site, rest) = by_name
+            .or(self.default.as_ref().map(|site| (site, path)))
+            .ok_or_else(|| Refusal::NoRoute(self.served().map(|(prefix, _)| prefix).collect::<Vec<_>>().join(", ")))?;
+        Ok((Arc::clone(site), site.uri(&format!("{}{rest}", site.path), target.query())?))
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Site>> {
+        self.named.iter().chain(&self.default).chain(&self.unserved).find(|site| site.name == name)
+    }
+
+    /// Each route's prefix, and its upstream.
+    pub fn served(&self) -> impl Iterator<Item = (String, &Arc<Site>)> {
+        let default = self.default.iter().map(|site| ("/".to_owned(), site));
+        default.chain(self.named.iter().map(|site| (format!("/{}/", site.name), site)))
+    }
+}

@@ -42,7 +42,7 @@ pub struct Projection {
     parts: Parts,
     /// The estimate of the anchored request.
     #[serde(skip)]
-    anchor_estimate: u64,
+    anchored: Parts,
     #[serde(skip)]
     key: u64,
 }
@@ -50,7 +50,7 @@ pub struct Projection {
 impl Projection {
     /// The whole request before calibration.
     pub fn estimate(&self) -> u64 {
-        self.parts.total()
+        self.parts.text() + self.parts.media
     }
 }
 
@@ -95,22 +95,29 @@ impl Meter {
         // Leading system items are the system prompt, which may change without losing the anchor.
         let prompt = items.iter().take_while(|item| item.role() == Role::System).count();
         let system = estimate.system + estimate.items.iter().take(prompt).map(Size::total).sum::<u64>();
-        let parts = Parts { system, tools: estimate.tools, items: estimate.total() - system - estimate.tools };
+        let media = estimate.items.iter().skip(prompt).map(|size| size.media).sum();
+        let text = estimate.total() - system - estimate.tools - media;
+        let parts = Parts { system, tools: estimate.tools, items: text, media };
 
         let mut key = route.model ^ route.scope;
         let mut prefixes = Vec::with_capacity(items.len());
         for item in items.iter().skip(prompt) {
             key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
+            // What was measured before the provider compacted it says nothing of what is left.
+            if item.facts.compacts {
+                prefixes.clear();
+            }
             prefixes.push(key);
         }
         let (anchor, then) = prefixes.iter().rev().find_map(|key| self.anchors.get(key)).unwrap_or_default();
 
         let ratio = self.calibration(route.model).unwrap_or_default().ratio();
         let added = |now: u64, then: u64| ((now as f64 - then as f64) * ratio).round() as i64;
-        let (new_items, system, tools) =
-            (added(parts.items, then.items), added(parts.system, then.system), added(parts.tools, then.tools));
-        let tokens = anchor.saturating_add_signed(new_items + system + tools).max(1);
-        Projection { tokens, anchor, new_items, system, tools, parts, anchor_estimate: then.total(), key }
+        // The ratio describes a tokenizer, so it does not apply to media.
+        let new_items = added(parts.items, then.items).saturating_add(parts.media as i64 - then.media as i64);
+        let (system, tools) = (added(parts.system, then.system), added(parts.tools, then.tools));
+        let tokens = anchor.saturating_add_signed(new_items.saturating_add(system).saturating_add(tools)).max(1);
+        Projection { tokens, anchor, new_items, system, tools, parts, anchored: then, key }
     }
 
     /// Learns from the reply to a projected request. Returns the usage, if it is a measure of that request.
@@ -118,17 +125,19 @@ impl Meter {
     /// `truncates_at` is the window of a server that drops history without saying so.
     pub fn record(&self, route: Route, sent: &Projection, reply: &Reply, truncates_at: Option<u64>) -> Option<u64> {
         let reported = reply.input_tokens.filter(|tokens| !reply.altered && u32::try_from(*tokens).is_ok())?;
+        // The price of media that cannot be seen is a guess, which must not discredit a true figure.
+        let text = sent.parts.text();
         let floor = match truncates_at {
-            Some(window) if sent.tokens * 10 >= window.saturating_mul(9) => sent.tokens as f64 * 0.95,
-            _ => (sent.estimate() as f64 * PLAUSIBLE.start()).max(sent.anchor.min(sent.estimate()) as f64 * 0.7),
+            Some(window) if sent.tokens.saturating_mul(10) >= window.saturating_mul(9) => sent.tokens as f64 * 0.95,
+            _ => (text as f64 * PLAUSIBLE.start()).max(sent.anchor.min(text) as f64 * 0.7),
         };
-        if (reported as f64) < floor {
+        if reported == 0 || (reported as f64) < floor {
             return None;
         }
         self.anchors.insert(sent.key, (reported, sent.parts));
         let grew = reported as f64 - sent.anchor as f64;
-        let expected = sent.estimate() as f64 - sent.anchor_estimate as f64;
-        if expected > 0.0 && PLAUSIBLE.contains(&(grew / expected)) {
+        let expected = text as f64 - sent.anchored.text() as f64;
+        if expected > 0.0 && sent.parts.media == sent.anchored.media && PLAUSIBLE.contains(&(grew / expected)) {
             self.calibrate(route.model, self.calibration(route.model).unwrap_or_default().with(grew, expected));
         }
         Some(reported)
@@ -147,11 +156,13 @@ impl Meter {
 struct Parts {
     system: u64,
     tools: u64,
+    /// The items without their media.
     items: u64,
+    media: u64,
 }
 
 impl Parts {
-    fn total(self) -> u64 {
+    fn text(self) -> u64 {
         self.system + self.tools + self.items
     }
 }

@@ -1,10 +1,16 @@
 //! How many tokens a request has: an estimate from its text, corrected by the usage that providers report.
 
 mod counter;
+mod family;
 mod media;
+mod message;
 mod meter;
+mod priors;
 mod profile;
+mod settings;
 mod tokenizer;
+mod tools;
+mod typescript;
 
 pub use counter::{Counter, Estimate};
 pub use meter::{Calibration, Meter, Projection, Route};

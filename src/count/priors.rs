@@ -20,10 +20,6 @@ pub(super) fn of(family: Family, dialect: Dialect) -> Rules {
         Family::Gpt41(Tier::Small) => gpt4(dialect, patches(162)),
         Family::Gpt41(Tier::Nano) => gpt4(dialect, patches(246)),
         Family::Gpt4o(_) | Family::Gpt41(_) => gpt4(dialect, tiles(85, 170)),
-        Family::O(1, Tier::Small) => {
-            let rules = o_series(dialect, tiles(75, 150));
-            Rules { framing: Framing { request: 10, ..rules.framing }, ..rules }
-        }
         Family::O(4, Tier::Small) => o_series(dialect, patches(172)),
         Family::O(..) | Family::GptOss => o_series(dialect, tiles(75, 150)),
         Family::Gpt(version, tier) => {

@@ -3,6 +3,8 @@
 use super::tools::{Function, MAX_DEPTH};
 use crate::history::{Json, Object};
 
+const BOUNDS: [&str; 2] = ["minimum", "maximum"];
+
 pub(super) fn namespace(functions: &[Function<'_>]) -> String {
     let declarations: String = functions.iter().map(declaration).collect();
     format!("namespace functions {{\n\n{declarations}}} // namespace functions")
@@ -34,15 +36,25 @@ fn object(schema: &Object<'_>, depth: usize) -> Option<String> {
         let fields = property.object();
         let optional = if required.binary_search(&name).is_ok() { "" } else { "?" };
         let field = format!("{name}{optional}: {}", type_of(property, depth + 1));
-        let above = comment(&fields.text("description"));
-        let default =
-            fields.get("default").present().map(|value| format!(" // default: {}", value.text_or_canonical()));
+        let above = annotations(&fields);
+        let default = fields.get("default").present().map(|value| format!(" // default: {}", value.canonical()));
         commented |= !above.is_empty() || default.is_some();
         lines.extend([&above, &field, ",", default.as_deref().unwrap_or_default(), "\n"]);
         inline.push(field);
     }
     (!inline.is_empty())
         .then(|| if commented { format!("{{\n{lines}}}") } else { format!("{{ {} }}", inline.join(", ")) })
+}
+
+/// The comments above a field.
+fn annotations(field: &Object<'_>) -> String {
+    let title = if field.has("title") { comment(&field.text("title")) + "//\n" } else { String::new() };
+    let examples: String =
+        field.get("examples").elements().into_iter().map(|example| format!("// - {}\n", example.canonical())).collect();
+    let heading = if examples.is_empty() { "" } else { "// Examples:\n" };
+    let bounds = BOUNDS.into_iter().filter_map(|key| Some(format!("{key}: {}", field.get(key).present()?.raw())));
+    let bounds = comment(&bounds.collect::<Vec<_>>().join(", "));
+    title + &comment(&field.text("description")) + heading + &examples + &bounds
 }
 
 fn type_of(schema: Json<'_>, depth: usize) -> String {

@@ -2,8 +2,10 @@
 
 mod config;
 mod logging;
+mod replay;
 mod serve;
 mod shared;
+mod terminal;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -22,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run the proxy
     Serve(serve::Args),
+    /// Play a saved conversation through the proxy against a simulated provider, to tune settings
+    Replay(replay::Args),
     /// Work with config files
     #[command(subcommand)]
     Config(config::Command),
@@ -31,6 +35,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(args) => serve::run(args).await?,
+            Self::Replay(args) => replay::run(args).await?,
             Self::Config(command) => config::run(command)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,13 +1,17 @@
 //! The flags and steps that several commands have in common.
 
+use std::fs::File;
+use std::io::Read;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 
+use crate::budget::Window;
 use crate::config::{Config, DEFAULT_UPSTREAM, Upstream};
+use crate::proxy::Routes;
 use crate::store::{Sqlite, Store};
 
 #[derive(clap::Args, Clone)]
@@ -74,4 +78,53 @@ pub(super) fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListene
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     crate::config::socket_address(text).ok_or("write an IP address and a port, like 127.0.0.1:8787")
+}
+
+/// A number of tokens, such as `64000`, `64,000` or `64k`.
+pub(super) fn tokens(text: &str) -> Result<u64, &'static str> {
+    let text = text.replace([',', '_'], "").to_ascii_lowercase();
+    let (digits, unit) = match (text.strip_suffix('k'), text.strip_suffix('m')) {
+        (Some(digits), _) => (digits, 1_000),
+        (_, Some(digits)) => (digits, 1_000_000),
+        _ => (text.as_str(), 1),
+    };
+    let tokens = digits.parse::<u32>().ok().map(|count| u64::from(count) * unit).filter(|tokens| *tokens > 0);
+    tokens.ok_or("write a number of tokens, like 64000 or 64k")
+}
+
+/// A file, or standard input for `-`.
+pub(super) fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
+    const MAX_INPUT: u64 = 1 << 30;
+    let read = || -> std::io::Result<Vec<u8>> {
+        let source: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(MAX_INPUT + 1).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let bytes = read().with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(bytes.len() as u64 <= MAX_INPUT, "{} is larger than 1 GiB", path.display());
+    Ok(bytes)
+}
+
+/// A model that was named on the command line or in a file.
+pub(super) struct Model {
+    pub(super) upstream: String,
+    pub(super) name: String,
+}
+
+impl Model {
+    /// Reads `MODEL` or `UPSTREAM/MODEL`. A bare name belongs to the first upstream that has an entry for it.
+    pub(super) fn find(config: &Config, name: &str) -> Self {
+        let configured = config.models().find(|(_, model, _)| *model == name).map(|(upstream, ..)| (upstream, name));
+        let exists = |upstream: &str| upstream == DEFAULT_UPSTREAM || Routes::new(config).named(upstream).is_some();
+        let prefixed = || name.split_once('/').filter(|(upstream, _)| exists(upstream));
+        let (upstream, name) = configured.or_else(prefixed).unwrap_or((DEFAULT_UPSTREAM, name));
+        Self { upstream: upstream.to_owned(), name: name.to_owned() }
+    }
+
+    /// The window as far as it is known without asking a server.
+    pub(super) fn window(&self, config: &Config) -> Option<Window> {
+        let routes = Routes::new(config);
+        let host = routes.named(&self.upstream).map_or("", |site| &site.host);
+        config.window(&self.upstream, &self.name, || config.listed_window(&self.upstream, host, &self.name))
+    }
 }

@@ -13,7 +13,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::budget::{Catalog, Settings, Source, Window};
+use crate::budget::{Catalog, Settings, Source, Window, table};
 use crate::recover::Classifier;
 
 pub use problems::{Problem, Problems};
@@ -77,6 +77,27 @@ impl Config {
         self.models.iter().flat_map(|(upstream, models)| {
             models.iter().map(move |(model, entry)| (upstream.as_str(), model.as_str(), entry))
         })
+    }
+
+    /// The configured window, else the one that `otherwise` finds, with the configured cap on its input.
+    pub fn window(&self, upstream: &str, model: &str, otherwise: impl FnOnce() -> Option<Window>) -> Option<Window> {
+        let entry = self.model(upstream, model);
+        let cap = entry.and_then(|entry| entry.input_limit);
+        let found = entry.and_then(ModelEntry::window).or_else(otherwise);
+        found
+            .map(|window| Window { input_cap: cap.or(window.input_cap), ..window })
+            .or(cap.map(|cap| Window::new(cap, Source::Config)))
+    }
+
+    /// The window in the user's models file, else in the built-in table.
+    pub fn listed_window(&self, upstream: &str, host: &str, model: &str) -> Option<Window> {
+        self.catalog.lookup(upstream, host, model).or_else(|| table::lookup(host, model))
+    }
+
+    /// Sets a model's `context_window`, and leaves its other settings.
+    pub fn set_window(&mut self, upstream: &str, model: &str, tokens: u64) {
+        self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().context_window =
+            Some(tokens);
     }
 
     /// The settings for a model: each from its own entry, else from `[compaction]`.

@@ -156,7 +156,7 @@ fn listed(list: Json<'_>, model: &str) -> Option<Finding> {
 }
 
 /// Anthropic's and Gemini's description of one model.
-fn described(model: Json<'_>, _model: &str) -> Option<Finding> {
-    let window = tokens(model.object().any(&["max_input_tokens", "inputTokenLimit"]))?;
+fn described(description: Json<'_>, _model: &str) -> Option<Finding> {
+    let window = tokens(description.object().any(&["max_input_tokens", "inputTokenLimit"]))?;
     Some(Finding { window: Some(window), server: Server::Hosted })
 }

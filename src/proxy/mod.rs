@@ -41,7 +41,6 @@ pub use listener::listen;
 use refusal::Refusal;
 pub use routes::{Routes, Site};
 use setup::Setup;
-pub use windows::listed_window;
 
 /// How often the store and the rate limiters are cleared of what has expired.
 const HOUSEKEEPING: Duration = Duration::from_secs(60);

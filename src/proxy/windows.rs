@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::time::{Instant, timeout_at};
 
+use super::Destination;
 use super::discover::{self, Finding, Server};
-use super::{Destination, Site};
-use crate::budget::{Source, Window, table};
-use crate::config::Config;
+use crate::budget::{Source, Window};
 use crate::exchange::Lesson;
 use crate::history::Digest;
 
@@ -65,11 +64,9 @@ impl Windows {
             .or_else(|| match finding.server {
                 Server::Ollama if is_large(inquiry) => Some(Window::new(OLLAMA_DEFAULT, Source::Guess)),
                 server if server.is_self_hosted() => None,
-                _ => listed_window(&to.setup.config, &to.site, model),
+                _ => to.setup.config.listed_window(&to.site.name, &to.site.host, model),
             });
-        let cap = entry.and_then(|entry| entry.input_limit);
-        let capped = window.map(|window| Window { input_cap: cap.or(window.input_cap), ..window });
-        (capped.or(cap.map(|cap| Window::new(cap, Source::Config))), finding.server)
+        (to.setup.config.window(&to.site.name, model, || window), finding.server)
     }
 
     /// The first request for a model waits for the server's answer. Later ones use the last, while it is refreshed.
@@ -126,11 +123,6 @@ impl Windows {
         let due = self.ran_short.get(&conversation).is_some_and(|then| steps as u64 >= then);
         due && self.ran_short.0.remove(&conversation).is_some()
     }
-}
-
-/// The window in the user's models file, else in the built-in table.
-pub fn listed_window(config: &Config, site: &Site, model: &str) -> Option<Window> {
-    config.catalog.lookup(&site.name, &site.host, model).or_else(|| table::lookup(&site.host, model))
 }
 
 /// Whether the request could be near the smallest window.

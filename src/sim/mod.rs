@@ -1,7 +1,7 @@
 //! A strict simulated provider and a scripted agent, for the demo, replays and tests.
 //!
-//! This module shares no code with the rest of the crate, so a misreading of an API in the proxy is not repeated by
-//! the code that judges it.
+//! The provider and the agent share no code with the rest of the crate, so a misreading of an API in the proxy is not
+//! repeated by the code that judges it. Only [`Rig`] and [`Replay`] know the proxy.
 
 mod agent;
 mod api;
@@ -9,8 +9,11 @@ mod conversation;
 mod ids;
 mod json;
 mod provider;
+mod replay;
 mod reply;
 mod request;
+mod retention;
+mod rig;
 mod signature;
 mod tokens;
 mod validate;
@@ -20,7 +23,10 @@ pub use agent::{Agent, AgentError, Response, Style, render};
 pub use api::{Api, Endpoint};
 pub use conversation::{Conversation, Format, LoadError, Loaded, Shape, Step, Tool, Turn};
 pub use provider::{Call, Chunk, Fault, Gate, Options, OtherCall, Outcome, Provider, Reveal, Summary};
+pub use replay::{Replay, Report};
 pub use reply::{Input, Reply, Stop, ToolCall};
 pub use request::Request;
+pub use retention::Retention;
+pub use rig::Rig;
 pub use tokens::{MEDIA_TOKENS, count_text};
 pub use validate::{Invalid, Rules, check};

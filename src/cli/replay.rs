@@ -1,0 +1,94 @@
+//! `plimsoll replay`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::shared::{ConfigFile, Model, read_input, tokens};
+use super::terminal::{grouped, inert};
+use crate::sim::{Api, Conversation, Replay, Report, Style};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A request body in any dialect, or a Pi, Claude Code or Codex transcript; `-` for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// The window, such as 64000 or 64k [default: the model's]
+    #[arg(long, value_name = "TOKENS", value_parser = tokens)]
+    window: Option<u64>,
+    /// The model whose settings apply, as MODEL or UPSTREAM/MODEL [default: the file's]
+    #[arg(long)]
+    model: Option<String>,
+    /// Play it as chat, responses, anthropic, gemini or ollama [default: the file's]
+    #[arg(long, value_parser = api)]
+    dialect: Option<Api>,
+    /// How many turns a summary takes
+    #[arg(long, value_name = "TURNS", default_value_t = 3)]
+    summary_turns: usize,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let loaded = Conversation::load(&read_input(&args.file)?).with_context(|| args.file.display().to_string())?;
+    loaded.warnings.iter().for_each(|warning| eprintln!("plimsoll: {}: {}", args.file.display(), inert(warning)));
+    let name = args.model.or(loaded.model).unwrap_or_else(|| Style::default().model);
+    let model = Model::find(&config, &name);
+    let window = args.window.or(model.window(&config).map(|window| window.usable()));
+    let window =
+        window.with_context(|| format!("the window of `{}` is not known; give it with --window", inert(&name)))?;
+
+    let bar = ProgressBar::new(loaded.conversation.turns.len() as u64);
+    bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
+    let replay = Replay {
+        conversation: loaded.conversation.into(),
+        api: args.dialect.unwrap_or(loaded.api),
+        style: Style { model: model.name, ..Style::default() },
+        upstream: model.upstream,
+        window,
+        config,
+        summary_turns: args.summary_turns,
+    };
+    let report = replay.run(|| bar.inc(1)).await?;
+    bar.finish_and_clear();
+    let text = if args.json { serde_json::to_string_pretty(&report)? } else { table(&report) };
+    writeln!(std::io::stdout(), "{text}")?;
+    report.error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
+}
+
+fn api(name: &str) -> Result<Api, &'static str> {
+    let named = Api::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(name));
+    named.ok_or("choose chat, responses, anthropic, gemini or ollama")
+}
+
+fn table(report: &Report) -> String {
+    let percent =
+        |share: Option<f64>| share.map_or("none to keep".to_owned(), |share| format!("{:.1}%", share * 100.0));
+    let Report { retention, .. } = report;
+    let rows = [
+        ("Window", grouped(report.window)),
+        ("Turns finished", format!("{} of {}", report.turns_finished, report.turns)),
+        ("Compactions", format!("{} ({} summary calls)", report.compactions, report.summary_calls)),
+        ("Requests that waited", report.waits.to_string()),
+        ("Requests refused", report.refused.to_string()),
+        ("Cache breaks", report.cache_breaks.to_string()),
+        (
+            "Peak tokens",
+            format!("{} ({} without Plimsoll)", grouped(report.peak_tokens), grouped(report.peak_tokens_without)),
+        ),
+        ("Input cost", format!("{:.3} of sending everything", report.cost_ratio)),
+        ("User messages kept", percent(retention.user_messages)),
+        ("Changed files named", percent(retention.changed_files)),
+        (
+            "Needed literals kept",
+            format!("{} ({} needed)", percent(retention.needed_literals), retention.needed_literal_count),
+        ),
+    ];
+    let lines: String = rows.iter().map(|(name, value)| format!("{name:<22}{value}\n")).collect();
+    lines + "\nThe provider is simulated, and its summaries name nothing from the conversation."
+}

@@ -1,14 +1,13 @@
 //! Turns a plan and the best summary at hand into a checkpoint that fits.
 
-use super::text::clip_middle;
+use super::plan::BYTES_PER_TOKEN;
 use super::{Checkpoint, Clip, Draft, Plan, Reason, Subject, View, digest, ledger};
-use crate::history::Role;
+use crate::history::{Part, Role};
 
 /// A clipped result keeps at least this many bytes.
 const MIN_CLIP: usize = 120;
 /// Bytes do not translate to tokens exactly, so clipping may take a few tries.
 const CLIP_ROUNDS: usize = 6;
-const BYTES_PER_TOKEN: u64 = 4;
 
 impl Plan<'_> {
     /// Builds the next checkpoint. Without a draft, code stands in for the summarizer.
@@ -20,12 +19,10 @@ impl Plan<'_> {
         let planned = self.cut();
 
         // Keeping more than planned is better than removing what the new summary has not read.
-        let covered = self.subject.chain.index_after(base.summarized);
-        if draft.is_some() && covered < planned {
-            let cut = self.cuts().iter().map(|cut| cut.index).rfind(|index| *index <= covered).unwrap_or(self.floor);
-            if let Some(checkpoint) = Some(self.cut_at(&base, cut)).filter(fits) {
-                return Some(checkpoint);
-            }
+        let covered = self.last_cut_within(base.summarized);
+        let whole = (draft.is_some() && covered < planned).then(|| self.cut_at(&base, covered));
+        if let Some(checkpoint) = whole.filter(fits) {
+            return Some(checkpoint);
         }
         let mut checkpoint = self.cut_at(&base, planned);
         let last = self.cuts().last().map_or(self.floor, |cut| cut.index);
@@ -44,11 +41,25 @@ impl Plan<'_> {
         Some(checkpoint)
     }
 
-    /// Whether `draft` leaves no more than half a window for a digest to stand in for.
+    /// Removes more of what the summary in force already covers, if that is enough to fit.
+    ///
+    /// A continuation reads the kept items too, so this takes no new summary and loses nothing that one would keep.
+    pub fn recut(&self, reason: Reason) -> Option<Checkpoint> {
+        let base = self.base(None, reason)?;
+        let cut = Some(self.last_cut_within(base.summarized).min(self.cut())).filter(|cut| *cut > self.floor)?;
+        Some(self.cut_at(&base, cut)).filter(|checkpoint| checkpoint.tokens_after <= self.ceiling)
+    }
+
+    /// Whether `draft` will do. A digest may stand in for half a window, if a background summary can mend it later.
     pub fn is_served_by(&self, draft: &Draft) -> bool {
         let uncovered =
             self.tail(self.subject.chain.index_after(draft.summarized)).saturating_sub(self.tail(self.cut()));
-        uncovered <= self.budget.window.usable() / 2
+        uncovered <= if self.budget.proactive.is_some() { self.budget.window.usable() / 2 } else { self.keep_limit / 2 }
+    }
+
+    fn last_cut_within(&self, steps: usize) -> usize {
+        let end = self.subject.chain.index_after(steps);
+        self.cuts().iter().map(|cut| cut.index).rfind(|index| *index <= end).unwrap_or(self.floor)
     }
 
     fn base(&self, draft: Option<&Draft>, reason: Reason) -> Option<Checkpoint> {
@@ -58,9 +69,7 @@ impl Plan<'_> {
         }
         let allowed = self.summary.max((self.ceiling - self.required) * 3 / 10);
         let weight = self.gauge.text(self.subject, &base.summary);
-        if weight > allowed {
-            base.summary = clip_middle(&base.summary, (base.summary.len() as u64 * allowed / weight) as usize).into();
-        }
+        base.summary_bytes = (weight > allowed).then(|| (base.summary.len() as u64 * allowed / weight) as usize);
         base.clips.clear();
         base.rule_bytes = self.rule_bytes();
         Some(base)
@@ -74,17 +83,23 @@ impl Plan<'_> {
         let chain = &self.subject.chain;
         let price = |text: &str| self.gauge.text(self.subject, text);
         let first_kept = self.steps_removed(cut);
-        // The key must cover everything that the checkpoint tells of.
-        let step = base.step.max(first_kept).max(base.summarized);
-        let digest_budget = self.summary.saturating_sub(price(&base.summary)).max(self.summary / 2);
-        self.weighed(Checkpoint {
-            key: chain.at(step).unwrap_or(base.key),
-            step,
-            first_kept,
-            digest: digest::write(self.subject, base, cut, digest_budget, &price),
-            ledger: ledger::write(self.subject, base, cut, self.ledger, &price),
-            ..base.clone()
-        })
+        let current = self.subject.current_request();
+        // The key covers all that the checkpoint tells of, and a message so large that it squeezed the checkpoint.
+        let squeezed_by = current.filter(|_| self.current > (self.ceiling - self.required) / 2);
+        let step =
+            base.step.max(first_kept).max(base.summarized).max(squeezed_by.map_or(0, |at| chain.steps_before(at + 1)));
+        let removed = current.filter(|index| (self.subject.first_kept(base.ledger_from)..cut).contains(index));
+        let has_attachments = |index: &usize| {
+            let mut parts = self.subject.messages(*index..index + 1, &[]).flat_map(|(_, message)| message.parts);
+            parts.any(|part| !matches!(part, Part::Text(_)))
+        };
+        let carried_request = removed.filter(has_attachments).map(|index| chain.steps_before(index + 1));
+        let mut next =
+            Checkpoint { key: chain.at(step).unwrap_or(base.key), step, first_kept, carried_request, ..base.clone() };
+        let digest_budget = self.summary.saturating_sub(price(&next.shown_summary())).max(self.summary / 2);
+        next.digest = digest::write(self.subject, &next, cut, digest_budget, &price);
+        next.ledger = ledger::write(self.subject, &next, cut, self.ledger, &price);
+        self.weighed(next)
     }
 
     /// Clips the largest kept tool results, far enough to leave room for the next turns.
@@ -95,7 +110,8 @@ impl Plan<'_> {
             .collect();
         let rest = checkpoint.tokens_after.saturating_sub(results.iter().map(|(_, _, weight)| weight).sum());
         let goal = rest + self.ceiling.saturating_sub(rest) * 3 / 5;
-        let mut bytes = results.iter().map(|(_, bytes, _)| *bytes).max().unwrap_or(0);
+        let answers = self.subject.request.items.iter().skip(cut).flat_map(|item| &item.facts.answers);
+        let mut bytes = answers.map(|answer| answer.bytes).max().unwrap_or(0).max(MIN_CLIP + 1);
         for _ in 0..CLIP_ROUNDS {
             if checkpoint.tokens_after <= goal || bytes <= MIN_CLIP {
                 break;
@@ -120,9 +136,9 @@ impl Plan<'_> {
     fn bare(&self, checkpoint: Checkpoint) -> Checkpoint {
         let cut = self.subject.first_kept(checkpoint.first_kept);
         let ledger = ledger::write(self.subject, &checkpoint, cut, 0, &|_| 0);
-        let (summary, digest) = (String::new(), String::new());
         let bare =
-            self.weighed(Checkpoint { summary, summarized: 0, digest, ledger, rule_bytes: 0, ..checkpoint.clone() });
+            Checkpoint { summary_bytes: Some(0), digest: String::new(), ledger, rule_bytes: 0, ..checkpoint.clone() };
+        let bare = self.weighed(bare);
         let window = self.budget.window.usable().saturating_sub(self.budget.margin);
         if checkpoint.tokens_after > window && bare.tokens_after < checkpoint.tokens_after { bare } else { checkpoint }
     }
@@ -136,8 +152,8 @@ impl Plan<'_> {
 impl Subject {
     /// The next generation after `parent`, keyed by this history. It changes nothing yet but to strip bound thinking.
     pub fn successor(&self, parent: Option<&Checkpoint>, reason: Reason) -> Option<Checkpoint> {
-        self.chain.conversation()?;
-        let step = self.chain.last_reply().max(parent.map_or(0, |parent| parent.step));
+        let step =
+            Some(self.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step))).filter(|step| *step > 0)?;
         let mut next = Checkpoint::after(parent, self.chain.at(step)?, step, reason);
         if self.binds_thinking() || next.stripped > 0 {
             next.stripped = self.chain.last_reply();

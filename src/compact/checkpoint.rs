@@ -1,8 +1,10 @@
 //! The two things that are stored. Their JSON, and the text made from it, are a format: `tests/formats.rs` pins them.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
-use super::text::{defuse, section};
+use super::text::{clip_middle, defuse, section};
 use crate::dialect::Reply;
 use crate::history::Digest;
 
@@ -21,6 +23,8 @@ pub struct Checkpoint {
     pub reason: Reason,
     /// The last good summary, which may be empty.
     pub summary: String,
+    /// Where the window has no room for all of the summary, the model reads about this many bytes of it.
+    pub summary_bytes: Option<usize>,
     /// The steps that the summary covers.
     pub summarized: usize,
     /// One line for each removed step that the summary does not cover.
@@ -30,6 +34,8 @@ pub struct Checkpoint {
     pub ledger_from: usize,
     /// The steps before the first kept item, or zero if nothing is cut.
     pub first_kept: usize,
+    /// A removed user message that is carried whole, because it is being worked on and has attachments.
+    pub carried_request: Option<usize>,
     /// The budget for rules carried over the cut. It is in bytes, so that calibration cannot change a replay.
     pub rule_bytes: usize,
     /// Thinking is removed from the replies through this step.
@@ -57,11 +63,13 @@ impl Checkpoint {
             epoch: 0,
             reason,
             summary: String::new(),
+            summary_bytes: None,
             summarized: 0,
             digest: String::new(),
             ledger: String::new(),
             ledger_from: 0,
             first_kept: 0,
+            carried_request: None,
             rule_bytes: 0,
             stripped: 0,
             clips: Vec::new(),
@@ -88,10 +96,14 @@ impl Checkpoint {
         self.summarized < self.first_kept
     }
 
+    pub(super) fn shown_summary(&self) -> Cow<'_, str> {
+        clip_middle(&self.summary, self.summary_bytes.unwrap_or(usize::MAX))
+    }
+
     /// What the model reads in place of the removed items, with the `rules` carried from the live request.
     pub(super) fn text(&self, rules: &str) -> String {
         let parts = [
-            section("summary", "", &defuse(&self.summary)),
+            section("summary", "", &defuse(&self.shown_summary())),
             section("steps", "Steps that no summary covers, oldest first:", &self.digest),
             section("rules", "Still in force, oldest first:", rules),
             self.ledger.clone(),

@@ -36,7 +36,7 @@ pub struct Job {
     pub(super) previous: String,
     pub(super) omitted: Vec<Omission>,
     /// The steps that a transcript covers.
-    pub(super) to: usize,
+    pub to: usize,
     pub(super) gauge: Gauge,
     /// The size to ask for.
     pub(super) tokens: u64,
@@ -70,6 +70,9 @@ impl Job {
         if to <= from || plan.summary < MIN_SUMMARY {
             return None;
         }
+        // One tight squeeze must not shrink the summary for good.
+        let had = plan.gauge.text(subject, &previous);
+        let size = plan.summary.max(had.min(plan.budget.summary));
         let mut job = Self {
             subject: Arc::clone(subject),
             key: chain.at(to)?,
@@ -79,8 +82,8 @@ impl Job {
             budget: plan.budget,
             to,
             gauge: plan.gauge,
-            tokens: plan.summary * 100 / plan.gauge.scale(100).clamp(100, 200),
-            replaces: plan.gauge.text(subject, &previous) + plan.weight_of_steps(from, to),
+            tokens: size * 100 / plan.gauge.scale(100).clamp(100, 200),
+            replaces: had + plan.weight_of_steps(from, to),
             previous,
             omitted: plan.parent.map(|parent| parent.omitted.clone()).unwrap_or_default(),
             style,
@@ -100,8 +103,7 @@ impl Job {
     fn continue_from(&self, view: &View, waiting: bool) -> Option<(Vec<Bytes>, usize)> {
         let Subject { request, chain, .. } = &*self.subject;
         let wire = request.wire();
-        let roomy = self.style.continuation_only || request.frame.output_limit.is_none_or(|limit| limit >= self.tokens);
-        if !(chain.has_unique_id() && roomy && wire.can_continue(request)) {
+        if !wire.can_continue(request) {
             return None;
         }
         let instruction = writer::continuation_instruction(self);
@@ -112,7 +114,10 @@ impl Job {
             .find(|(length, steps)| {
                 let sent = view.items.get(..*length).unwrap_or_default();
                 let answerable = sent.last().is_some_and(|item| item.role() != Role::Assistant);
-                answerable && *steps >= self.to && self.gauge.total(&self.subject, sent) <= room
+                answerable
+                    && chain.has_unique_id(*steps)
+                    && *steps >= self.to
+                    && self.gauge.total(&self.subject, sent) <= room
             })?;
         let (sent, dropped) = view.items.split_at_checked(length)?;
         let added = wire.continuation(&instruction, &dropped.iter().map(Item::json).collect::<Vec<_>>());

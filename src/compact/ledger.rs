@@ -1,16 +1,17 @@
 //! The part of a checkpoint that code writes. It is made from the original items every time, so it does not decay.
 
-use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::activity::{Activity, failure};
 use super::literals::Ranking;
-use super::text::{Purse, defuse, one_line, section};
+use super::text::{Purse, clip_middle, defuse, one_line, section};
 use super::{Checkpoint, Subject};
-use crate::history::{Part, quote};
+use crate::history::quote;
 
 const COMMAND_LENGTH: usize = 160;
 const RECENT_COMMANDS: usize = 12;
+/// With fewer tokens left than this, an excerpt of a message would say nothing.
+const MIN_EXCERPT: u64 = 120;
 /// About what the tags and headings of all sections cost.
 const FRAMING: u64 = 130;
 
@@ -26,10 +27,11 @@ pub(super) fn write(
     let mut purse = Purse { left: budget - FRAMING.min(budget / 4), price };
 
     let changed = newest_first(&record.changed);
-    let mut named = purse.buy(budget * 3 / 10, changed.iter().copied());
-    let said = record.users_messages(&mut purse, budget * 7 / 10);
+    let mut named = purse.buy(budget / 2, changed.iter().copied());
+    let said = record.users_messages(&mut purse);
     let unnamed: Vec<&str> = changed.iter().copied().filter(|path| !named.contains(path)).collect();
     named.extend(purse.buy(budget, unnamed));
+    let said = said.finish(&mut purse);
     let read = newest_first(&record.read).into_iter().filter(|path| !changed.contains(path));
     let read = purse.buy(purse.left / 4, read);
     let mut commands = purse.buy(purse.left / 5, record.commands.iter().rev().take(RECENT_COMMANDS));
@@ -44,14 +46,15 @@ pub(super) fn write(
     .concat();
     let literals = purse.buy(budget, record.literals.best(&ledger));
     ledger += &section("identifiers", "", &literals.join(" "));
-    ledger + &section("current-request", "The user's latest message, still being worked on:", &record.current)
+    ledger
+        + &section("current-request", "The user's latest message, still being worked on:", &record.current.join("\n\n"))
 }
 
 /// All that happened in the removed range, oldest first.
 #[derive(Default)]
 struct Record {
     said: Vec<String>,
-    current: String,
+    current: Vec<String>,
     changed: Vec<String>,
     read: Vec<String>,
     commands: Vec<String>,
@@ -62,8 +65,9 @@ impl Record {
     fn of(subject: &Subject, base: &Checkpoint, cut: usize) -> Self {
         let mut record = Self::default();
         let opening = subject.request.opening();
-        let current = subject.current_request();
-        let mut command_of_call = HashMap::new();
+        let (current, interjection) = (subject.current_request(), subject.interjection());
+        // Calls without ids are answered in their order.
+        let mut commands_by_call: HashMap<String, VecDeque<Option<usize>>> = HashMap::new();
         for (index, message) in subject.messages(0..subject.request.items.len(), &base.omitted) {
             if (opening..subject.first_kept(base.ledger_from)).contains(&index) {
                 continue;
@@ -73,12 +77,11 @@ impl Record {
             if !removed {
                 continue;
             }
-            let mut words = subject.users_words(&message);
-            if Some(index) == current {
-                let media =
-                    message.parts.iter().filter_map(|p| if let Part::Media(m) = p { Some(m.kind) } else { None });
-                words.extend(media.map(|kind| format!("\n{}", kind.placeholder())));
-                record.current = words;
+            let words = subject.users_words(&message);
+            if Some(index) == current && base.carried_request.is_some() {
+                record.current.push("(It follows this record.)".to_owned());
+            } else if [current, interjection].contains(&Some(index)) {
+                record.current.push(words);
             } else if !words.is_empty() {
                 record.said.push(words);
             }
@@ -87,11 +90,12 @@ impl Record {
                 record.changed.extend(changed.iter().map(|path| defuse(path).into_owned()));
                 record.read.extend(read.iter().map(|path| defuse(path).into_owned()));
                 record.commands.extend(commands.iter().map(|line| format!("$ {}", one_line(line, COMMAND_LENGTH))));
-                command_of_call
-                    .insert(call.id.to_string(), record.commands.len().checked_sub(1).filter(|_| !commands.is_empty()));
+                let place = record.commands.len().checked_sub(1).filter(|_| !commands.is_empty());
+                commands_by_call.entry(call.id.to_string()).or_default().push_back(place);
             }
             for output in message.outputs() {
-                let command = command_of_call.get(&*output.id).and_then(|place| record.commands.get_mut((*place)?));
+                let place = commands_by_call.get_mut(&*output.id).and_then(VecDeque::pop_front).flatten();
+                let command = place.and_then(|place| record.commands.get_mut(place));
                 if let Some((command, text)) = command.zip(failure(output, subject.markers())) {
                     command.push_str(&format!("\n  failed, tool output: {}", quote(&one_line(&text, COMMAND_LENGTH))));
                 }
@@ -101,20 +105,35 @@ impl Record {
     }
 
     /// Short messages are kept before long ones, so tool output sent in the user's role crowds out nothing.
-    fn users_messages(&self, purse: &mut Purse<'_>, limit: u64) -> String {
-        let tagged: Vec<String> = self.said.iter().map(|words| format!("<said>{words}</said>")).collect();
-        let mut by_length: Vec<(usize, &str)> = newest_first(&tagged).into_iter().enumerate().collect();
-        by_length.sort_by_key(|(_, line)| line.len());
-        let bought: HashSet<&str> = purse.buy(limit, by_length.iter().map(|(_, line)| *line)).into_iter().collect();
-        let left_out = by_length.len() - bought.len();
-        by_length.retain(|(_, line)| bought.contains(line));
-        by_length.sort_by_key(|(age, _)| Reverse(*age));
-        let mut lines: Vec<String> = by_length.into_iter().map(|(_, line)| line.to_owned()).collect();
-        if left_out > 0 && !lines.is_empty() {
-            lines.push(format!("({left_out} longer messages are left out)"));
-        }
-        lines.join("\n")
+    fn users_messages(&self, purse: &mut Purse<'_>) -> Said<'_> {
+        let messages = newest_first(&self.said);
+        let mut by_length: Vec<String> = messages.iter().map(|words| tagged(words)).collect();
+        by_length.sort_by_key(String::len);
+        let bought: HashSet<String> = purse.buy(purse.left, by_length).into_iter().collect();
+        Said(messages.into_iter().map(|words| (words, bought.get(&tagged(words)).cloned())).collect())
     }
+}
+
+/// The user's messages, newest first, each with its line if there was room for it.
+struct Said<'a>(Vec<(&'a str, Option<String>)>);
+
+impl Said<'_> {
+    /// The lines, oldest first. The newest message that did not fit gets half of what is left.
+    fn finish(mut self, purse: &mut Purse<'_>) -> String {
+        if let Some((words, line)) =
+            self.0.iter_mut().find(|(_, line)| line.is_none()).filter(|_| purse.left >= MIN_EXCERPT)
+        {
+            let bytes = words.len() as u64 * (purse.left / 2) / (purse.price)(words).max(1);
+            *line = purse.buy(purse.left, [tagged(&clip_middle(words, bytes as usize))]).pop();
+        }
+        let left_out = self.0.iter().filter(|(_, line)| line.is_none()).count();
+        let note = (left_out > 0).then(|| format!("({left_out} longer messages are left out)"));
+        self.0.into_iter().rev().filter_map(|(_, line)| line).chain(note).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn tagged(words: &str) -> String {
+    format!("<said>{words}</said>")
 }
 
 /// Each entry once, by its last appearance.

@@ -62,11 +62,13 @@ impl Plan<'_> {
                 let cuts = crate::history::cuts(&self.subject.request.items);
                 let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
                 next = Checkpoint { summary, first_kept, digest: String::new(), ledger: String::new(), ..next };
+                (next.summary_bytes, next.carried_request) = (None, None);
                 (next.summarized, next.ledger_from, next.rule_bytes) = (first_kept, first_kept, self.rule_bytes());
             }
             Steer::Edit { summary } => {
                 self.parent.filter(|parent| parent.first_kept > 0)?;
-                (next.summary, next.summarized) = (summary, next.summarized.max(next.first_kept));
+                (next.summary, next.summary_bytes) = (summary, None);
+                next.summarized = next.summarized.max(next.first_kept);
             }
             Steer::Omit { result } => next.omitted.push(self.subject.find_result(&result)?),
             Steer::Undo { to: Some(earlier) } => {

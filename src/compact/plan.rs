@@ -1,11 +1,15 @@
 //! Shares out the window: what must stay, how large the checkpoint may be, and where to cut.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 
 use super::checkpoint::PREAMBLE;
 use super::{Checkpoint, Gauge, Subject};
 use crate::budget::Budget;
 use crate::history::{Cut, cuts};
+
+/// For budgets that are kept in bytes.
+pub(super) const BYTES_PER_TOKEN: u64 = 4;
 
 /// The part of a request that no compaction can shrink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -31,7 +35,9 @@ pub struct Plan<'a> {
     pub required: u64,
     pub blame: Blame,
     /// The weight of the newest user message, if it is not in the opening.
-    current: u64,
+    pub(super) current: u64,
+    /// About the weight of the rules that will be carried.
+    carried: u64,
     /// No request goes out above this if compaction can help it.
     pub ceiling: u64,
     pub(super) summary: u64,
@@ -62,6 +68,8 @@ impl<'a> Plan<'a> {
         let task: u64 = opening_weights.iter().skip(prompt_items).sum();
         let current = subject.current_request().filter(|index| *index >= opening);
         let current = current.map_or(0, |index| weigh(index, index + 1).1.iter().sum());
+        let added = subject.interjection().and_then(|index| subject.messages(index..index + 1, &[]).next());
+        let current = current + added.map_or(0, |(_, message)| gauge.text(subject, &subject.users_words(&message)));
         let parts =
             [(prompt, Blame::SystemPromptAndTools), (task, Blame::Opening), (current, Blame::NewestUserMessage)];
         let blame = parts.iter().max_by_key(|(weight, _)| *weight).map_or(Blame::Opening, |(_, blame)| *blame);
@@ -70,15 +78,19 @@ impl<'a> Plan<'a> {
         let window = budget.window.usable();
         let above_required = |line: u64| line.saturating_sub(budget.margin).saturating_sub(required);
         // With next to no room under the hard line, keeping to it would cost a summary on every turn.
-        let cramped = above_required(budget.hard) < window / 8;
-        let room = above_required(budget.hard).max(if cramped { above_required(window) * 2 / 3 } else { 0 });
+        let cramped = above_required(budget.hard) < budget.hard / 6;
+        let relief = (above_required(window) * 2 / 3).min(budget.hard.max(required) / 4);
+        let room = above_required(budget.hard).max(if cramped { relief } else { 0 });
         // Land well below the first line, and early enough for the next summary to be worth a head start.
         let landing = (above_required(budget.first_line()) * 7 / 10).min(room.saturating_sub(window * 3 / 10));
         let landing = landing.max(room * 2 / 5);
         let summary = budget.summary.min(landing / 5);
         let ledger = budget.ledger.min(landing * 3 / 10);
         let asked_for = if budget.keep_is_explicit { above_required(budget.first_line()) * 9 / 10 } else { 0 };
-        let keep_limit = landing.max(asked_for) - summary - ledger;
+        let rules = (window / 8).min(room / 4);
+        let distinct: HashMap<u64, usize> = items.iter().skip(opening).map(|item| item.facts.rules).collect();
+        let carried = gauge.scale(distinct.values().sum::<usize>() as u64 / BYTES_PER_TOKEN).min(rules);
+        let keep_limit = (landing.max(asked_for) - summary - ledger).saturating_sub(carried).max(landing / 5);
         Self {
             subject,
             parent,
@@ -93,7 +105,8 @@ impl<'a> Plan<'a> {
             ceiling: required + room,
             summary,
             ledger,
-            rules: (window / 8).min(room / 4),
+            rules,
+            carried,
             keep: budget.keep_recent.min(keep_limit),
             keep_limit,
         }
@@ -108,7 +121,7 @@ impl<'a> Plan<'a> {
 
     /// Whether the parts that must stay fill the window on their own.
     pub fn is_hopeless(&self) -> bool {
-        self.subject.chain.conversation().is_none() || self.required >= self.budget.window.usable()
+        self.subject.chain.last_whole_reply() == 0 || self.required >= self.budget.window.usable()
     }
 
     /// About what the request will weigh once it is compacted, if it weighs `now`.
@@ -116,7 +129,7 @@ impl<'a> Plan<'a> {
         let cut = self.cut();
         let removed = self.tail(self.floor) - self.tail(cut).min(self.keep_limit);
         let had = now.saturating_sub(self.tail(self.floor) + self.required - self.current);
-        let checkpoint = (self.summary / 2 + self.ledger).min(had + removed / 2);
+        let checkpoint = (self.summary / 2 + self.ledger + self.carried).min(had + removed / 2);
         self.required + checkpoint + self.tail(cut).min(self.keep_limit)
     }
 

@@ -40,8 +40,8 @@ pub(super) fn carried<'a>(subject: &'a Subject, checkpoint: &Checkpoint) -> Carr
             _ => {}
         }
     }
-    let newest_compaction = items.iter().enumerate().rfind(|(_, item)| item.facts.compacts);
-    let compaction = newest_compaction.filter(|(index, _)| (opening..cut).contains(index)).map(|(_, item)| item);
+    let newest_compaction = items.iter().enumerate().take(cut).rfind(|(_, item)| item.facts.compacts);
+    let compaction = newest_compaction.filter(|(index, _)| *index >= opening).map(|(_, item)| item);
 
     let (system, blocks): (Vec<_>, Vec<_>) = within(rules, bytes).into_iter().partition(|rule| rule.item.is_some());
     Carried {

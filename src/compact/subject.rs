@@ -74,6 +74,12 @@ impl Subject {
         self.span_start(self.request.items.len())
     }
 
+    /// The index of the newest words that the user has added since then, beside tool results.
+    pub(super) fn interjection(&self) -> Option<usize> {
+        let newest = self.request.items.iter().rposition(|item| !item.facts.label.is_empty())?;
+        (Some(newest) > self.current_request()).then_some(newest)
+    }
+
     /// The index of the last user message before `end`.
     pub(super) fn span_start(&self, end: usize) -> Option<usize> {
         self.request.items.get(..end)?.iter().rposition(|item| item.role() == Role::User && item.facts.is_step())

@@ -32,12 +32,16 @@ impl View {
         let mut hasher = Xxh3::new();
         hasher.update(checkpoint.key.as_bytes());
         // Two rivals for one generation differ in their content.
-        for text in [&checkpoint.summary, &checkpoint.digest, &checkpoint.ledger] {
+        for text in [&*checkpoint.shown_summary(), &checkpoint.digest, &checkpoint.ledger] {
             hasher.update(text.as_bytes());
         }
         let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
         let clips = clips.chain(checkpoint.omitted.iter().flat_map(|omission| [omission.step, omission.result]));
-        for number in [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes].into_iter().chain(clips) {
+        for number in
+            [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes, checkpoint.carried_request.unwrap_or(0)]
+                .into_iter()
+                .chain(clips)
+        {
             hasher.update(&number.to_le_bytes());
         }
         subject.request.items.iter().take(tail).for_each(|item| hasher.update(&item.facts.fingerprint.to_le_bytes()));
@@ -116,8 +120,11 @@ fn seam(subject: &Subject, checkpoint: &Checkpoint) -> (Vec<String>, usize) {
     spelled.extend(carried.compaction.map(|item| wire.compaction_only(item.json())));
 
     let record = wire.say(Role::User, &checkpoint.text(&carried.blocks));
+    let request =
+        checkpoint.carried_request.and_then(|step| items.get(subject.chain.index_after(step).checked_sub(1)?));
     let users: Vec<Json<'_>> = (in_role(joined, Role::User))
         .chain(Json::parse(record.as_bytes()))
+        .chain(request.map(Item::json))
         .chain(in_role(leading, Role::User))
         .collect();
     let system: Vec<Json<'_>> = (in_role(joined, Role::System))

@@ -16,6 +16,8 @@ const REMEMBERED_MODELS: usize = 4_096;
 const PRIOR_WEIGHT: f64 = 400.0;
 /// Older measurements fade once the ratio rests on this many tokens.
 const MAX_WEIGHT: f64 = 100_000.0;
+/// Growth by so many tokens must show in the usage.
+const CLEAR_GROWTH: f64 = 200.0;
 /// No tokenizer is further from the estimate than this.
 const PLAUSIBLE: RangeInclusive<f64> = 0.35..=3.0;
 
@@ -131,12 +133,14 @@ impl Meter {
             Some(window) if sent.tokens.saturating_mul(10) >= window.saturating_mul(9) => sent.tokens as f64 * 0.95,
             _ => (text as f64 * PLAUSIBLE.start()).max(sent.anchor.min(text) as f64 * 0.7),
         };
-        if reported == 0 || (reported as f64) < floor {
+        let grew = reported as f64 - sent.anchor as f64;
+        let expected = text as f64 - sent.anchored.text() as f64;
+        // Usage that stands still while the request grows is the size that the provider trims to.
+        let stands_still = expected >= CLEAR_GROWTH && grew.abs() < expected * PLAUSIBLE.start() / 2.0;
+        if reported == 0 || (reported as f64) < floor || stands_still {
             return None;
         }
         self.anchors.insert(sent.key, (reported, sent.parts));
-        let grew = reported as f64 - sent.anchor as f64;
-        let expected = text as f64 - sent.anchored.text() as f64;
         if expected > 0.0 && sent.parts.media == sent.anchored.media && PLAUSIBLE.contains(&(grew / expected)) {
             self.calibrate(route.model, self.calibration(route.model).unwrap_or_default().with(grew, expected));
         }

@@ -211,6 +211,7 @@ fn observe_message(message: &Object<'_>, reply: &mut Reply) {
     let total = message.get("usage").object();
     let passes = total.get("iterations").elements();
     reply.altered |= passes.len() > 1;
+    reply.altered |= total.get("server_tool_use").object().iter().any(|(_, uses)| uses.number() > Some(0));
     let last_pass = passes.iter().rev().map(|pass| pass.object()).find(|pass| pass.text("type") == "message");
     let usage = last_pass.as_ref().unwrap_or(&total);
     let number = |key| usage.get(key).number();

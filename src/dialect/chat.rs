@@ -59,6 +59,9 @@ impl Wire for Chat {
 
     fn observe(&self, event: &Object<'_>, reply: &mut Reply) {
         let choice = event.get("choices").elements().first().map(|choice| choice.object()).unwrap_or_default();
+        if let Some(error) = choice.get("error").present() {
+            reply.error.get_or_insert_with(|| error.raw().to_owned());
+        }
         let said = choice.any(&["delta", "message"]).object();
         let text = said.get("content");
         reply.add_text(text);

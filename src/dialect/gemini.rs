@@ -196,12 +196,18 @@ fn media<'a>(part: &Object<'a>) -> Option<Part<'a>> {
 fn output<'a>(result: &Object<'a>) -> Output<'a> {
     let body = result.get("response");
     let response = body.object();
-    let values: Vec<Json<'a>> = response.iter().map(|(_, value)| value).collect();
-    let text = match values[..] {
-        [only] if only.is_string() => only,
-        _ => body,
+    // Strings are decoded, so that blocks injected into them can be found. Key order must not matter.
+    let mut fields: Vec<_> = response.iter().map(|(key, value)| (value.is_string(), key, value)).collect();
+    fields.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+    let text = match &fields[..] {
+        [] => body.text_or_canonical(),
+        [(true, _, only)] => only.text(),
+        _ => {
+            let lines = fields.iter().map(|(_, key, value)| format!("{key}: {}", value.text_or_canonical()));
+            lines.collect::<Vec<_>>().join("\n").into()
+        }
     };
     let attached = result.get("parts").elements().into_iter().filter_map(|part| media(&part.object()));
-    let parts = std::iter::once(Part::Text(text.text_or_canonical())).chain(attached).collect();
+    let parts = std::iter::once(Part::Text(text)).chain(attached).collect();
     Output { failed: response.has("error"), ..Output::new(result.text("id"), parts, body.present()) }
 }

@@ -117,8 +117,14 @@ impl ReplyReader {
     pub fn push(&mut self, mut bytes: &[u8]) {
         if self.framing == Framing::Events {
             while let Some(event) = self.events.next(&mut bytes) {
-                if let Ok(SseEvent::Message(message)) = event {
-                    observe(self.dialect, Json::parse(message.data.as_bytes()), &mut self.reply);
+                match event {
+                    Ok(SseEvent::Message(message)) if message.event == "error" => {
+                        self.reply.error.get_or_insert(message.data);
+                    }
+                    Ok(SseEvent::Message(message)) => {
+                        observe(self.dialect, Json::parse(message.data.as_bytes()), &mut self.reply);
+                    }
+                    _ => {}
                 }
             }
         } else if self.pending.len() < MAX_EVENT {

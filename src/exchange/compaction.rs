@@ -49,8 +49,8 @@ impl Exchange {
         if goal.reason == Reason::Hard {
             let plan = self.plan(&goal);
             let (tokens, window) = (self.tokens(), goal.budget.window.usable());
-            let gains =
-                tokens.saturating_sub(plan.expected(tokens)) >= window / 20 || tokens + goal.budget.margin > window;
+            let gains = tokens.saturating_sub(plan.expected(tokens)) >= goal.budget.hard / 16
+                || tokens + goal.budget.margin > window;
             if plan.is_hopeless() || !gains {
                 return self.forward(&goal);
             }
@@ -59,7 +59,8 @@ impl Exchange {
                 goal.reason = Reason::Proactive;
             }
         }
-        if !goal.blocks() && !self.may_work_ahead(&goal.budget) {
+        if !goal.blocks() && !self.may_work_ahead(&goal.budget) && !self.checkpoint().is_some_and(Checkpoint::is_digest)
+        {
             return self.send(None);
         }
         self.pursue(goal)
@@ -103,13 +104,22 @@ impl Exchange {
     }
 
     pub(super) fn pursue(&mut self, goal: Goal) -> Action {
-        if self.subject.chain.conversation().is_none() {
+        if self.subject.chain.last_whole_reply() == 0 {
             return self.forward(&goal);
         }
         let beyond = self.checkpoint().map_or(0, |parent| parent.summarized);
         let epoch = self.epoch(&goal);
         self.goal = Some(goal);
         Action::FindDraft { epoch, beyond }
+    }
+
+    /// The request need not wait for the running job if the last summary has read enough.
+    pub(super) fn on_draft_pending(&mut self) -> Action {
+        let goal = self.goal.clone().filter(|goal| goal.reason == Reason::Hard);
+        match goal.and_then(|goal| Some((self.plan(&goal).recut(goal.reason)?, goal))) {
+            Some((next, goal)) => self.offer(goal, next),
+            None => self.on_draft(None),
+        }
     }
 
     pub(super) fn on_draft(&mut self, found: Option<Draft>) -> Action {
@@ -188,14 +198,16 @@ impl Exchange {
         if !ours && self.attempts == 0 && self.stored == 1 {
             return self.decide();
         }
-        if self.attempts > 0 {
-            return self.send(None);
+        match self.due() {
+            _ if self.attempts > 0 => self.send(None),
+            Some(goal) if goal.reason == Reason::Hard => self.forward(&goal),
+            _ => self.send_and_work_ahead(),
         }
-        let then = match self.due() {
-            Some(goal) if goal.reason == Reason::Hard => return self.forward(&goal),
-            Some(goal) if !goal.blocks() && self.may_work_ahead(&goal.budget) => self.commission_ahead(&goal),
-            _ => None,
-        };
+    }
+
+    /// Sends, and has a summary follow if one is due.
+    pub(super) fn send_and_work_ahead(&mut self) -> Action {
+        let then = self.due().filter(|goal| !goal.blocks()).and_then(|goal| self.commission_ahead(&goal));
         self.send(then)
     }
 
@@ -216,7 +228,9 @@ impl Exchange {
     fn commission_ahead(&self, goal: &Goal) -> Option<Commission> {
         let plan = self.plan(goal);
         let frees = self.tokens().saturating_sub(plan.expected(self.tokens())) >= goal.budget.window.usable() / 5;
-        let worthwhile = !plan.is_hopeless() && (frees || self.checkpoint().is_some_and(Checkpoint::is_digest));
+        let worthwhile = self.may_work_ahead(&goal.budget)
+            && !plan.is_hopeless()
+            && (frees || self.checkpoint().is_some_and(Checkpoint::is_digest));
         worthwhile.then(|| self.commission(goal, &plan)).flatten()
     }
 

@@ -57,6 +57,8 @@ pub enum Event {
     Start,
     /// After [`Action::FindDraft`] or [`Action::Summarize`].
     Draft(Option<Draft>),
+    /// After [`Action::FindDraft`]: there is none yet, but a job is at work on one.
+    DraftPending,
     /// The checkpoint that holds the slot, which is another writer's if that came first.
     Stored(Arc<Checkpoint>),
     /// The provider answered with an error, of which the agent has seen nothing.
@@ -134,6 +136,7 @@ impl Exchange {
         match event {
             Event::Start => self.steer(),
             Event::Draft(draft) => self.on_draft(draft),
+            Event::DraftPending => self.on_draft_pending(),
             Event::Stored(checkpoint) => self.on_stored(checkpoint),
             Event::Refused(diagnosis) => self.on_refused(&diagnosis),
             Event::RanShort => self.on_ran_short(),
@@ -160,7 +163,7 @@ impl Exchange {
             budget: self.budget(),
             output_limit: self.output_limit(),
             truncates: self.terms.truncates,
-            lesson: self.recovery.lesson,
+            lessons: self.recovery.lessons,
         }
     }
 

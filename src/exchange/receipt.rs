@@ -23,7 +23,7 @@ pub struct Receipt {
     pub(super) budget: Option<Budget>,
     pub(super) output_limit: Option<u64>,
     pub(super) truncates: bool,
-    pub(super) lesson: Option<Lesson>,
+    pub(super) lessons: [Option<Lesson>; 2],
 }
 
 impl Receipt {
@@ -33,10 +33,15 @@ impl Receipt {
         self.meter.record(self.route, &self.projection, reply, truncates_at)
     }
 
+    /// The least that the successful request can have had, unless the server may have cut it.
+    pub fn accepted(&self, measured: Option<u64>, reply: &Reply) -> Option<u64> {
+        measured.or((!self.truncates && reply.input_tokens.is_none()).then_some(self.projection.tokens * 4 / 5))
+    }
+
     /// What the successful reply confirms. A stated limit that the request exceeded is disproved.
     pub fn lesson(&self, measured: Option<u64>) -> Option<Lesson> {
         let accepted = measured.unwrap_or(self.projection.tokens);
-        self.lesson.filter(|lesson| !matches!(lesson, Lesson::Limit(limit) if accepted > *limit))
+        self.lessons.into_iter().flatten().find(|lesson| !matches!(lesson, Lesson::Limit(limit) if accepted > *limit))
     }
 
     /// Whether the reply stopped because the window was full, and not because of its own output limit.

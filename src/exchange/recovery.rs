@@ -18,7 +18,8 @@ pub(super) struct Recovery {
     was_rejected: bool,
     ran_short: bool,
     compactions: u32,
-    pub(super) lesson: Option<Lesson>,
+    /// The first of these that a success does not disprove is learned.
+    pub(super) lessons: [Option<Lesson>; 2],
     pub(super) output_limit: Option<u64>,
     /// The provider checks input and output together against this.
     total_limit: Option<u64>,
@@ -99,7 +100,7 @@ impl Exchange {
             Remedy::Relay => Action::Relay,
             Remedy::Resend | Remedy::LowerOutput => {
                 self.recovery.was_resent |= remedy == Remedy::Resend;
-                self.send(None)
+                self.send_and_work_ahead()
             }
             Remedy::StripThinking => self.strip_thinking(goal),
             Remedy::Compact if self.plan(&goal).is_hopeless() && goal.reason != Reason::Rejected => self.forward(&goal),
@@ -124,25 +125,22 @@ impl Exchange {
     fn goal_for_overflow(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> Goal {
         let (count, input) = (self.tokens(), evidence.input().max(self.tokens()));
         let known = self.terms.window.map_or(u64::MAX, |window| window.usable());
-        let (goal, lesson) = match evidence.credible_limit() {
+        let (stated, guess) = (evidence.credible_limit(), self.guess_window());
+        // A doubtful limit far below the request is put to the test first: a request above it may well succeed.
+        let on_trial = |limit: &u64| evidence.doubts(*limit) && *limit < count / 4 && self.recovery.compactions == 0;
+        let goal = match stated.filter(|limit| !on_trial(limit)) {
             Some(limit) => {
                 // Our count was too low if the provider refuses it under its own limit.
                 let input = input.max(limit);
                 // A stated count far above ours says little about any one item, so the window shrinks instead.
                 let weight = input.min(count * 2);
                 let window = (u128::from(limit.min(known)) * u128::from(weight) / u128::from(input)) as u64;
-                let goal = self.goal_within(Reason::Overflow, Window::new(window, Source::Learned), self.gauge(weight));
-                (goal, (limit < known).then_some(Lesson::Limit(limit)))
+                self.goal_within(Reason::Overflow, Window::new(window, Source::Learned), self.gauge(weight))
             }
-            None => {
-                let guess = self.guess_window();
-                let goal =
-                    self.goal_within(Reason::Overflow, Window::new(guess.min(known), Source::Guess), self.gauge(count));
-                (goal, (guess < known).then_some(Lesson::Guess(guess)))
-            }
+            None => self.goal_within(Reason::Overflow, Window::new(guess.min(known), Source::Guess), self.gauge(count)),
         };
-        if remedy == Remedy::Compact {
-            self.recovery.lesson = lesson;
+        if remedy == Remedy::Compact && stated.is_none_or(|limit| limit < known) {
+            self.recovery.lessons = [stated.map(Lesson::Limit), (guess < known).then_some(Lesson::Guess(guess))];
         }
         goal
     }
@@ -159,14 +157,14 @@ impl Exchange {
     }
 
     fn goal_for_output(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> Goal {
-        let room = evidence.room_for_output();
         let known = self.terms.window.map_or(u64::MAX, |window| window.usable());
         self.recovery.total_limit = evidence.total_limit();
-        self.recovery.lesson = evidence.credible_limit().filter(|limit| *limit < known).map(Lesson::Limit);
+        self.recovery.lessons = [evidence.credible_limit().filter(|limit| *limit < known).map(Lesson::Limit), None];
         if remedy == Remedy::LowerOutput {
-            self.recovery.output_limit = Some(room);
+            self.recovery.output_limit = evidence.lower_output();
         } else {
-            self.recovery.last_resort = Some(room).filter(|room| *room >= MIN_OUTPUT);
+            let useful = MIN_OUTPUT..evidence.output_limit.unwrap_or(u64::MAX);
+            self.recovery.last_resort = evidence.room_for_output().filter(|room| useful.contains(room));
         }
         let weight = evidence.input().clamp(self.tokens(), self.tokens() * 2);
         let window = Window::new(evidence.total_limit().unwrap_or(weight).min(known), Source::Learned);

@@ -3,42 +3,34 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 const MIN_LENGTH: usize = 16;
-/// A random id changes between lower case, upper case and digits about every other character.
-const MIN_CHANGES: usize = 4;
+/// A word of an id must be this long to pass for random, and a number for a timestamp or a random one.
+const MIN_WORD: usize = 8;
+const MIN_NUMBER: usize = 12;
+/// So many digits at the end of an id may be a counter.
+const COUNTER_DIGITS: usize = 4;
 
 /// For an id that looks unique, a hash of the part that no other id in the history may share.
 ///
 /// That part leaves out trailing digits, so that a counter behind a random prefix shows as a repeat.
 pub(super) fn stem(id: &str) -> Option<u64> {
-    if id.len() < MIN_LENGTH {
-        return None;
-    }
-    let words = || id.split(|c: char| !c.is_ascii_alphanumeric());
-    if words().any(is_timestamp) {
-        return Some(xxh3_64(id.as_bytes()));
-    }
-    let changes: usize = words().filter(|word| !is_name(word)).map(changes_of_kind).sum();
-    (changes >= MIN_CHANGES).then(|| xxh3_64(id.trim_end_matches(|c: char| c.is_ascii_digit()).as_bytes()))
+    // Only a padded counter has a long run of zeros.
+    let words = || id.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.contains("000000"));
+    let stem = if words().any(|word| word.len() >= MIN_NUMBER && word.bytes().all(|byte| byte.is_ascii_digit())) {
+        id
+    } else {
+        words().find(|word| word.len() >= MIN_WORD && !is_name(word))?;
+        let digits = id.bytes().rev().take_while(u8::is_ascii_digit).count();
+        id.get(..id.len() - digits.min(COUNTER_DIGITS))?
+    };
+    (id.len() >= MIN_LENGTH).then(|| xxh3_64(stem.as_bytes()))
 }
 
-/// Milliseconds since 1970, or finer. A padded counter has few different digits.
-fn is_timestamp(word: &str) -> bool {
-    word.len() >= 13
-        && word.starts_with(['1', '2'])
-        && word.bytes().all(|byte| byte.is_ascii_digit())
-        && !word.contains("000000")
-}
-
-/// A word in camel case, perhaps numbered, as in `readFileContent12`.
+/// A word in lower or camel case, perhaps numbered, as in `readFileContent12`.
 fn is_name(word: &str) -> bool {
     let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
     let capitals = letters.bytes().filter(u8::is_ascii_uppercase).count();
-    letters.bytes().all(|byte| byte.is_ascii_alphabetic()) && capitals * 3 <= letters.len()
-}
-
-fn changes_of_kind(word: &str) -> usize {
-    let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-    word.as_bytes().windows(2).filter(|pair| pair.first().map(kind) != pair.last().map(kind)).count()
+    let counted = word.len() - letters.len() <= COUNTER_DIGITS || letters.is_empty();
+    counted && letters.bytes().all(|byte| byte.is_ascii_alphabetic()) && capitals * 4 <= letters.len() + 4
 }
 
 #[cfg(test)]
@@ -53,6 +45,8 @@ mod tests {
             "chatcmpl-tool-9f1c2e7ab04d4c55",
             "3f2b8c1e-5d47-4a9b-8e60-c1d2a7f40b39",
             "read_file_1798218075350_0",
+            "call_ab4821759306",
+            "call_-8123456789012345678",
         ] {
             assert!(stem(id).is_some(), "{id}");
         }

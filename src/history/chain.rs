@@ -84,27 +84,36 @@ pub struct Chain {
     ends: Vec<usize>,
     first_reply: Option<usize>,
     last_reply: usize,
-    has_unique_id: bool,
+    last_answered: usize,
+    first_unique_id: Option<usize>,
 }
 
 impl Chain {
     /// Hashes `items`. The seed keeps scopes, upstreams and dialects apart.
     pub fn new(seed: Digest, items: &[Item]) -> Self {
         let repeated = repeated_stems(items);
-        let mut chain =
-            Self { links: vec![seed], ends: vec![0], first_reply: None, last_reply: 0, has_unique_id: false };
+        let mut chain = Self {
+            links: vec![seed],
+            ends: vec![0],
+            first_reply: None,
+            last_reply: 0,
+            last_answered: 0,
+            first_unique_id: None,
+        };
         let mut link = seed;
         for (index, Item { facts, .. }) in items.iter().enumerate() {
             let Some(by_content) = facts.identity else { continue };
             let by_id = facts.identity_by_id.filter(|_| !facts.stems.iter().any(|s| repeated.binary_search(s).is_ok()));
-            chain.has_unique_id |= by_id.is_some();
             link = link.then(by_id.unwrap_or(by_content));
             chain.links.push(link);
             chain.ends.push(index + 1);
             if facts.role == Role::Assistant {
                 chain.last_reply = chain.steps();
                 chain.first_reply.get_or_insert(chain.last_reply);
+            } else {
+                chain.last_answered = chain.last_reply;
             }
+            chain.first_unique_id = chain.first_unique_id.or(by_id.map(|_| chain.steps()));
         }
         chain
     }
@@ -128,6 +137,11 @@ impl Chain {
         self.last_reply
     }
 
+    /// The same, but for assistant items at the very end. Those are a prefill, which the reply will replace.
+    pub fn last_whole_reply(&self) -> usize {
+        self.last_answered
+    }
+
     /// The index just after the item that is step number `steps`.
     pub fn index_after(&self, steps: usize) -> usize {
         self.ends.get(steps).or(self.ends.last()).copied().unwrap_or(0)
@@ -138,9 +152,10 @@ impl Chain {
         self.ends.partition_point(|end| *end <= index).saturating_sub(1)
     }
 
-    /// Whether a call id sets this history apart from all others, including the parts that identity leaves out.
-    pub fn has_unique_id(&self) -> bool {
-        self.has_unique_id
+    /// Whether a call id sets the first `steps` steps apart from all other histories, including the parts that
+    /// identity leaves out.
+    pub fn has_unique_id(&self, steps: usize) -> bool {
+        self.first_unique_id.is_some_and(|step| step <= steps)
     }
 }
 

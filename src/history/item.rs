@@ -44,7 +44,9 @@ pub struct Facts {
     /// Its identity with results counted by id, if all their ids look unique.
     pub(super) identity_by_id: Option<Digest>,
     pub(super) stems: Vec<u64>,
-    /// The first words of a user message.
+    /// A hash and the length of what would be carried over a cut: a system item, or injected blocks.
+    pub rules: (u64, usize),
+    /// The first of the user's own words, if the item has any.
     pub label: Box<str>,
     pub calls: Box<[Link]>,
     pub answers: Box<[Link]>,
@@ -96,8 +98,9 @@ impl Facts {
             identity: identity(message, markers, false),
             identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
             stems,
+            rules: rules(message, markers),
             label: match message.role {
-                Role::User => {
+                Role::User | Role::Tool => {
                     message.texts().map(|text| first_words(&[&markers.own(text)])).find(|own| !own.is_empty())
                 }
                 _ => None,
@@ -124,6 +127,18 @@ impl Facts {
     pub fn remember_size(&self, method: u64, size: Size) {
         *self.size.lock() = Some((method, size));
     }
+}
+
+fn rules(message: &Message<'_>, markers: &Markers) -> (u64, usize) {
+    let rules: Vec<&str> = match message.role {
+        Role::System => message.texts().collect(),
+        Role::Assistant => Vec::new(),
+        Role::User | Role::Tool => {
+            let texts = message.texts().chain(message.outputs().map(|output| &*output.text));
+            texts.flat_map(|text| markers.injected(text)).collect()
+        }
+    };
+    rules.iter().fold((0, 0), |(hash, bytes), rule| (hash ^ xxh3_64(rule.as_bytes()), bytes + rule.len()))
 }
 
 fn first_words(pieces: &[&str]) -> Box<str> {

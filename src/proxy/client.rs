@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use http::header::{UPGRADE, VIA};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http_body_util::LengthLimitError;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::Client as Pool;
@@ -34,7 +35,7 @@ pub(super) struct Client {
     pool: Pool<Connector, Body>,
     /// Upgrades exist only in HTTP/1.1.
     upgrades: Pool<Connector, Body>,
-    idle_timeout: Duration,
+    limits: Limits,
     /// Marks requests that have passed this process.
     via: HeaderValue,
 }
@@ -56,7 +57,7 @@ impl Client {
         Ok(Self {
             pool: pool(https().enable_http2().wrap_connector(dialer.clone())),
             upgrades: pool(https().wrap_connector(dialer)),
-            idle_timeout: limits.idle_timeout,
+            limits: *limits,
             via,
         })
     }
@@ -75,9 +76,12 @@ impl Client {
         let pool = if headers.contains_key(UPGRADE) { &self.upgrades } else { &self.pool };
         let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
-        let replied = tokio::time::timeout(self.idle_timeout, pool.request(request)).await;
+        let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
         replied.map_err(|_| Refusal::UpstreamSilent(site.name.clone()))?.map_err(|error| {
             let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+            if causes.clone().any(|cause| cause.is::<LengthLimitError>()) {
+                return Refusal::BodyTooLarge(self.limits.max_body);
+            }
             let cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
             Refusal::Upstream { upstream: site.name.clone(), cause }
         })

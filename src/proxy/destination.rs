@@ -12,9 +12,6 @@ use super::{Refusal, Setup, Site, headers};
 use crate::dialect::{Dialect, Endpoint};
 use crate::history::Digest;
 
-/// These say something about the agent's request that is not true of one of Plimsoll's own.
-const PER_REQUEST: [&str; 4] = ["idempotency-key", "x-idempotency-key", "x-request-id", "x-client-request-id"];
-
 #[derive(Clone)]
 pub(super) struct Destination {
     pub(super) setup: Arc<Setup>,
@@ -57,9 +54,7 @@ impl Destination {
     pub(super) fn own_headers(&self) -> HeaderMap {
         let mut headers = self.headers.clone();
         headers::for_new_body(&mut headers);
-        for name in PER_REQUEST {
-            headers.remove(name);
-        }
+        headers::for_new_attempt(&mut headers);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));

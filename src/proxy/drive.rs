@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 use tokio::time::Instant;
 
@@ -44,7 +45,8 @@ pub(super) struct Arrival {
 pub(super) enum Unmanaged {
     /// The request should pass through as it is, for this reason.
     Unread(String),
-    Refused(Refusal),
+    /// The upstream failed. The headers say what Plimsoll had done by then.
+    Refused(Refusal, HeaderMap),
 }
 
 /// The reply for the agent, and what to call when its usage is known.
@@ -166,10 +168,13 @@ impl<'a> Driver<'a> {
             event = match action {
                 Action::FindDraft { epoch, beyond } => {
                     // This request would wait for the server anyway, so it may as well use the summary.
-                    if self.proxy.turns.are_required(&self.arrival.to.site) {
+                    if self.proxy.turns.is_summarys_turn(&self.arrival.to.site) {
                         self.waited += self.proxy.jobs.await_running(chain, epoch, beyond, self.deadline).await;
                     }
-                    Event::Draft(archive.draft(chain, epoch, beyond).await)
+                    match archive.draft(chain, epoch, beyond).await {
+                        None if self.proxy.jobs.is_at_work(chain, epoch, beyond) => Event::DraftPending,
+                        found => Event::Draft(found),
+                    }
                 }
                 Action::Summarize(commission) => {
                     let (draft, waited) = jobs::wait_for(self.proxy, self.assign(commission), self.deadline).await;
@@ -185,10 +190,12 @@ impl<'a> Driver<'a> {
                     for order in std::mem::take(&mut self.orders) {
                         archive.strike(order).await;
                     }
-                    let mut relay = match (self.send(body).await, held.take()) {
-                        (Ok(relay), _) => relay,
-                        (Err(_), Some(refusal)) => break refusal,
-                        (Err(refusal), None) => return Err(Unmanaged::Refused(refusal)),
+                    let mut relay = match self.send(body, exchange.attempts()).await {
+                        Ok(relay) => relay,
+                        Err(refusal) => match held {
+                            Some(earlier) => break earlier,
+                            None => return Err(Unmanaged::Refused(refusal, settle::headers(&self, &exchange))),
+                        },
                     };
                     let Some(trouble) = self.watch(&mut relay, &exchange).await else {
                         if let Some(commission) = then.filter(|_| relay.status().is_success()) {
@@ -197,7 +204,10 @@ impl<'a> Driver<'a> {
                         break relay;
                     };
                     relay.release_guards();
-                    held = Some(relay);
+                    // A reply that was only cut short is worth more to the agent than a later error.
+                    let is_answer =
+                        |relay: &Relay| relay.reply().is_some_and(|reply| reply.has_output && reply.error.is_none());
+                    held = held.filter(|earlier| is_answer(earlier) && !is_answer(&relay)).or(Some(relay));
                     trouble
                 }
             };
@@ -209,21 +219,25 @@ impl<'a> Driver<'a> {
         jobs::Assignment { commission, to: Arc::clone(&self.arrival.to), about: self.about.clone() }
     }
 
-    async fn send(&mut self, body: Option<Vec<Bytes>>) -> Result<Relay, Refusal> {
-        let to = &self.arrival.to;
+    async fn send(&mut self, body: Option<Vec<Bytes>>, attempt: u32) -> Result<Relay, Refusal> {
+        let (to, turns) = (&self.arrival.to, &self.proxy.turns);
         let mut headers = to.headers.clone();
         if body.is_some() {
             headers::for_new_body(&mut headers);
         }
-        let (turn, waited) = self.proxy.turns.for_request(&to.site, self.deadline).await;
-        self.waited += waited;
+        if attempt > 1 {
+            headers::for_new_attempt(&mut headers);
+        }
+        if self.subject.request.purpose != Purpose::Count {
+            self.waited += turns.await_summary(&to.site, self.deadline).await;
+        }
+        let turn = turns.for_request(&to.site);
         let mut relay =
             to.post(to.uri.clone(), headers, body.unwrap_or_else(|| vec![self.arrival.sent.clone()])).await?;
         if headers::text(&relay.head.headers, http::header::SERVER) == "llama.cpp" {
-            self.proxy.turns.require(&to.site);
+            turns.require(&to.site);
         }
-        let turn = turn.or_else(|| self.proxy.turns.join(&to.site));
-        turn.into_iter().for_each(|turn| relay.guard(turn));
+        turn.or_else(|| turns.for_request(&to.site)).into_iter().for_each(|turn| relay.guard(turn));
         Ok(relay)
     }
 

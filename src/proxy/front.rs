@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use governor::clock::Clock;
-use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_ENCODING, UPGRADE, VIA};
+use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_ENCODING, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body::Body as _;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -26,19 +26,23 @@ use crate::history::Digest;
 
 pub(super) async fn handle(proxy: Arc<Proxy>, request: Request<Incoming>, on_loopback: bool) -> Response<Body> {
     let dialect = Endpoint::of(request.uri().path()).map_or(Dialect::Chat, |endpoint| endpoint.dialect);
-    let mut about = About::default();
-    admit(&proxy, request, on_loopback, &mut about).await.unwrap_or_else(|refusal| {
+    let (mut about, mut known) = (About::default(), HeaderMap::new());
+    admit(&proxy, request, on_loopback, &mut about, &mut known).await.unwrap_or_else(|refusal| {
         let what = Happening::Refused { status: refusal.status().as_u16(), reason: refusal.to_string() };
         proxy.journal.record(&about, what, None);
-        refusal.response(dialect)
+        let mut response = refusal.response(dialect);
+        response.headers_mut().extend(known);
+        response
     })
 }
 
+/// `about` and `known` gather what a refusal can say of the request, in the log and in its headers.
 async fn admit(
     proxy: &Arc<Proxy>,
     request: Request<Incoming>,
     on_loopback: bool,
     about: &mut About,
+    known: &mut HeaderMap,
 ) -> Result<Response<Body>, Refusal> {
     let arrived = Instant::now();
     let setup = proxy.setup();
@@ -76,6 +80,10 @@ async fn admit(
     headers::for_upstream(&mut head.headers);
     let passage = Passage { proxy, setup: &setup, site: &site, uri: uri.clone(), about };
     let (Some(mut endpoint), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
+        if !body.is_end_stream() && body.size_hint().exact().is_none() {
+            // Without this, hyper sends a GET with no body at all.
+            head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         let body = Limited::new(body, limits.max_body as usize).boxed_unsync();
         return passage.pass(head, body, websocket, place, bypass.unwrap_or("the path is not managed")).await;
     };
@@ -105,7 +113,10 @@ async fn admit(
             Ok(relay.into_response(Some(settle)))
         }
         Err(Unmanaged::Unread(reason)) => passage.pass(head, whole(sent), false, place, &reason).await,
-        Err(Unmanaged::Refused(refusal)) => Err(refusal),
+        Err(Unmanaged::Refused(refusal, headers)) => {
+            *known = headers;
+            Err(refusal)
+        }
     }
 }
 
@@ -169,7 +180,7 @@ impl Passage<'_> {
     }
 }
 
-fn mark_as_upgrade(headers: &mut http::HeaderMap) {
+fn mark_as_upgrade(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }

@@ -53,6 +53,13 @@ pub(super) fn for_new_body(headers: &mut HeaderMap) {
     }
 }
 
+/// A server that honours an idempotency key would answer another attempt with its first reply.
+pub(super) fn for_new_attempt(headers: &mut HeaderMap) {
+    for name in ["idempotency-key", "x-idempotency-key"] {
+        headers.remove(name);
+    }
+}
+
 pub(super) fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }

@@ -128,6 +128,10 @@ impl Jobs {
         (self.running.lock().len(), self.waiting.load(Ordering::Relaxed))
     }
 
+    pub(super) fn is_at_work(&self, chain: &Chain, epoch: u32, beyond: usize) -> bool {
+        self.running.lock().iter().any(|running| running.serves(chain, epoch, beyond))
+    }
+
     /// Waits for a job that is at work on this history, if there is one, and returns how long that took.
     pub(super) async fn await_running(&self, chain: &Chain, epoch: u32, beyond: usize, deadline: Instant) -> Duration {
         let timely =
@@ -217,16 +221,19 @@ impl Enrolled {
     async fn write(&self, Assignment { commission, to, about }: Assignment, lease: &Lease) -> Option<Draft> {
         let Commission { job, reason, load } = commission;
         let (proxy, subject, started) = (&self.proxy, Arc::clone(&job.subject), Instant::now());
+        let transcribed = job.to;
         let record = |what| proxy.journal.record(&about, what, None);
         record(Happening::Note(Note::CompactionStarted { reason, load }));
         let (outcome, cost) = tokio::select! {
-            written = summarize::write(proxy, &to, job) => written,
+            written = summarize::write(proxy, &to, job, matches!(reason, Reason::Proactive | Reason::Repair)) => written,
             never = proxy.archive.hold(lease) => match never {},
         };
+        if let Ok(draft) = &outcome {
+            proxy.archive.add_draft(lease, &subject.chain, draft.summarized.max(transcribed), draft.clone()).await;
+        }
         record(Happening::SummaryEnded { cost, ms: started.elapsed().as_millis() as u64 });
         match outcome {
             Ok(draft) => {
-                proxy.archive.add_draft(lease, draft.clone()).await;
                 about.conversation.and_then(|conversation| proxy.jobs.failures.remove(&conversation));
                 Some(draft)
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 
 use super::drive::Driver;
 use super::headers;
@@ -16,11 +16,7 @@ pub(super) fn prepare(driver: &Driver<'_>, exchange: &Exchange, mut relay: Relay
     let budget = exchange.budget();
     let mut turn = Turn {
         status: relay.status().as_u16(),
-        action: match exchange.checkpoint() {
-            Some(_) if exchange.compacted() => Treatment::Compact,
-            Some(_) => Treatment::Reuse,
-            None => Treatment::Pass,
-        },
+        action: treatment(exchange),
         attempts: exchange.attempts(),
         generates: driver.subject.request.purpose != Purpose::Count,
         tokens_received: exchange.tokens() + exchange.checkpoint().map_or(0, |checkpoint| checkpoint.tokens_removed),
@@ -35,18 +31,11 @@ pub(super) fn prepare(driver: &Driver<'_>, exchange: &Exchange, mut relay: Relay
         ms: 0,
     };
     let conversation = driver.about.conversation;
-    for (name, value) in [
-        (headers::ACTION, Some(HeaderValue::from_static(turn.action.name()))),
-        (headers::TOKENS, Some(turn.tokens_sent.into())),
-        (headers::WINDOW, turn.window.map(Into::into)),
-        (headers::ATTEMPTS, Some(turn.attempts.into())),
-        (headers::CONVERSATION, conversation.and_then(|id| id.short().try_into().ok())),
-    ] {
-        match value {
-            Some(value) => relay.head.headers.insert(name, value),
-            None => relay.head.headers.remove(name),
-        };
+    // Another Plimsoll upstream may have set them.
+    for name in [headers::WINDOW, headers::CONVERSATION] {
+        relay.head.headers.remove(name);
     }
+    relay.head.headers.extend(headers(driver, exchange));
 
     let (proxy, about, model, arrived) =
         (Arc::clone(driver.proxy), driver.about.clone(), driver.model, driver.arrival.arrived);
@@ -56,9 +45,9 @@ pub(super) fn prepare(driver: &Driver<'_>, exchange: &Exchange, mut relay: Relay
     let settle = move |reply: &Reply| {
         if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
             let measured = receipt.record(reply);
-            if let Some(tokens) = measured {
+            proxy.calibrations.save(&proxy, model);
+            if let Some(tokens) = receipt.accepted(measured, reply) {
                 proxy.windows.note_accepted(model, tokens);
-                proxy.calibrations.save(&proxy, model);
             }
             if let Some(lesson) = receipt.lesson(measured) {
                 proxy.windows.learn(model, conversation, lesson);
@@ -77,4 +66,23 @@ pub(super) fn prepare(driver: &Driver<'_>, exchange: &Exchange, mut relay: Relay
         proxy.journal.record(&about, Happening::Request(turn), glimpse);
     };
     (relay, Box::new(settle))
+}
+
+pub(super) fn headers(driver: &Driver<'_>, exchange: &Exchange) -> HeaderMap {
+    let all = [
+        (headers::ACTION, Some(HeaderValue::from_static(treatment(exchange).name()))),
+        (headers::TOKENS, Some(exchange.tokens().into())),
+        (headers::WINDOW, exchange.budget().map(|budget| budget.window.tokens.into())),
+        (headers::ATTEMPTS, Some(exchange.attempts().into())),
+        (headers::CONVERSATION, driver.about.conversation.and_then(|id| id.short().try_into().ok())),
+    ];
+    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+fn treatment(exchange: &Exchange) -> Treatment {
+    match exchange.checkpoint() {
+        Some(_) if exchange.compacted() => Treatment::Compact,
+        Some(_) => Treatment::Reuse,
+        None => Treatment::Pass,
+    }
 }

@@ -21,11 +21,18 @@ const MAX_CALL: Duration = Duration::from_secs(10 * 60);
 const ASSUMED_WINDOW: u64 = 32_768;
 
 /// The summary or the reason why there is none, and what was spent either way.
-pub(super) async fn write(proxy: &Proxy, agent: &Arc<Destination>, job: Job) -> (Result<Draft, String>, Cost) {
+pub(super) async fn write(
+    proxy: &Proxy,
+    agent: &Arc<Destination>,
+    job: Job,
+    in_background: bool,
+) -> (Result<Draft, String>, Cost) {
     let (to, summarizer) = match choose(proxy, agent, &job).await {
         Ok(chosen) => chosen,
         Err(refusal) => return (Err(refusal.to_string()), Cost::default()),
     };
+    // A summary that a request waits for runs in that request's place.
+    let _turn = if in_background { proxy.turns.for_summary(&to.site).await } else { None };
     let asking = to.site.uri(&to.endpoint.generate_path(&summarizer.model), to.own_query().as_deref());
     let (mut writer, mut answer) = (Writer::new(job, summarizer), None);
     loop {
@@ -84,7 +91,7 @@ async fn choose(proxy: &Proxy, agent: &Arc<Destination>, job: &Job) -> Result<(A
 async fn call(proxy: &Proxy, to: &Destination, uri: &Uri, body: &[Bytes]) -> Answer {
     let rated = async {
         to.setup.rates.summaries.until_key_ready(&to.rate_key).await;
-        proxy.turns.for_summary(&to.site, || ask(proxy, to, uri, body)).await
+        ask(proxy, to, uri, body).await
     };
     timeout(MAX_CALL, rated).await.unwrap_or_else(|_| Answer::Failed("the summarizer did not answer in time".into()))
 }

@@ -1,82 +1,89 @@
-//! On a server whose slots share one cache, a summary runs between requests and not beside one.
+//! On a server whose slots share one cache, a background summary runs between requests and not beside one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Site;
 
-/// A summary gives way so many times. After that, requests that are out of time run beside it.
-const MAX_YIELDS: u32 = 2;
+/// On a server that is never idle, a summary goes ahead after this long.
+const MAX_IDLE_WAIT: Duration = Duration::from_secs(5 * 60);
 
 /// By upstream URL, so the config bounds its size.
 #[derive(Default)]
-pub(super) struct Turns(Mutex<HashMap<String, Arc<Server>>>);
+pub(super) struct Turns(Mutex<HashMap<String, watch::Sender<Load>>>);
 
-#[derive(Default)]
-struct Server {
-    /// Requests share it, and a summary call takes it alone.
-    floor: Arc<RwLock<()>>,
-    /// A request has waited as long as it may.
-    impatient: Notify,
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Load {
+    requests: usize,
+    summaries: usize,
+    /// A request has waited for the running summary in vain, so no other will.
+    overdue: bool,
 }
 
-pub(super) type Turn = OwnedRwLockReadGuard<()>;
+/// A request's or a summary's presence on the server.
+pub(super) struct Turn {
+    load: watch::Sender<Load>,
+    is_summary: bool,
+}
 
 impl Turns {
     /// From now on, requests and summaries take turns on this upstream.
     pub(super) fn require(&self, site: &Site) {
-        if !self.are_required(site) {
+        if self.load(site).is_none() {
             self.0.lock().entry(site.url.clone()).or_default();
         }
     }
 
-    pub(super) fn are_required(&self, site: &Site) -> bool {
-        self.server(site).is_some()
+    /// Whether turns are taken here, and a summary is running or free to start.
+    pub(super) fn is_summarys_turn(&self, site: &Site) -> bool {
+        self.load(site).is_some_and(|load| load.borrow().requests == 0 || load.borrow().summaries > 0)
     }
 
-    /// A turn, if one is needed and free.
-    pub(super) fn join(&self, site: &Site) -> Option<Turn> {
-        Arc::clone(&self.server(site)?.floor).try_read_owned().ok()
-    }
-
-    /// Waits for a running summary until the deadline, and then asks it to give way. Also returns the time waited.
-    pub(super) async fn for_request(&self, site: &Site, deadline: Instant) -> (Option<Turn>, Duration) {
-        let Some(server) = self.server(site) else { return (None, Duration::ZERO) };
-        if let Some(turn) = self.join(site) {
-            return (Some(turn), Duration::ZERO);
-        }
+    /// Waits until the deadline for a running summary to end, and returns how long that took.
+    pub(super) async fn await_summary(&self, site: &Site, deadline: Instant) -> Duration {
+        let clear = |load: &Load| load.summaries == 0 || load.overdue;
+        let Some(load) = self.load(site).filter(|load| !clear(&load.borrow())) else { return Duration::ZERO };
         let started = Instant::now();
-        let mut waiting = std::pin::pin!(Arc::clone(&server.floor).read_owned());
-        let mut turn = timeout_at(deadline, &mut waiting).await.ok();
-        if turn.is_none() {
-            server.impatient.notify_waiters();
-            turn = tokio::time::timeout(Duration::from_millis(50), waiting).await.ok();
+        if timeout_at(deadline, load.subscribe().wait_for(clear)).await.is_err() {
+            load.send_modify(|load| load.overdue = load.summaries > 0);
         }
-        (turn, started.elapsed())
+        started.elapsed()
     }
 
-    /// Makes a summary call in its turn. A call that gives way is dropped, and made again after the request.
-    pub(super) async fn for_summary<T, F: Future<Output = T>>(&self, site: &Site, call: impl Fn() -> F) -> T {
-        let Some(server) = self.server(site) else { return call().await };
-        let alone = || async {
-            let _floor = server.floor.write().await;
-            call().await
+    pub(super) fn for_request(&self, site: &Site) -> Option<Turn> {
+        let load = self.load(site)?;
+        load.send_modify(|load| load.requests += 1);
+        Some(Turn { load, is_summary: false })
+    }
+
+    /// Waits until the server is idle. Requests do not queue behind a summary that only waits.
+    pub(super) async fn for_summary(&self, site: &Site) -> Option<Turn> {
+        let load = self.load(site)?;
+        let take = |load: &mut Load| {
+            let idle = *load == Load::default();
+            load.summaries += usize::from(idle);
+            idle
         };
-        for _ in 0..MAX_YIELDS {
-            tokio::select! {
-                done = alone() => return done,
-                () = server.impatient.notified() => {}
-            }
-        }
-        alone().await
+        let mut changes = load.subscribe();
+        let taken = async { while !load.send_if_modified(take) && changes.changed().await.is_ok() {} };
+        timeout(MAX_IDLE_WAIT, taken).await.ok()?;
+        Some(Turn { load, is_summary: true })
     }
 
-    fn server(&self, site: &Site) -> Option<Arc<Server>> {
+    fn load(&self, site: &Site) -> Option<watch::Sender<Load>> {
         self.0.lock().get(&site.url).cloned()
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.load.send_modify(|load| match self.is_summary {
+            true => (load.summaries, load.overdue) = (load.summaries - 1, false),
+            false => load.requests -= 1,
+        });
     }
 }

@@ -61,16 +61,17 @@ impl Evidence<'_> {
     pub fn judge(&self) -> (Remedy, Ground) {
         let Diagnosis { class, limit, input_tokens, fault, .. } = *self.diagnosis;
         let near_line = |b: Budget| self.count.saturating_add(b.margin) as f64 >= b.first_line() as f64 * 0.9;
-        let doubtful = |limit: u64| limit < self.known_window() / 2 || limit < self.largest_accepted;
         match class {
             Class::Overflow if self.was_resent => (Remedy::Compact, Ground::OverflowedAgain),
             Class::Overflow if self.budget.is_some_and(near_line) => (Remedy::Compact, Ground::CountNearLine),
-            Class::Overflow if limit.is_some_and(doubtful) => (Remedy::Resend, Ground::LimitImplausible),
+            Class::Overflow if limit.is_some_and(|limit| self.doubts(limit)) => {
+                (Remedy::Resend, Ground::LimitImplausible)
+            }
             Class::Overflow if limit.is_some_and(|limit| input_tokens.unwrap_or(self.count) >= limit) => {
                 (Remedy::Compact, Ground::NumbersProveIt)
             }
             Class::Overflow => (Remedy::Resend, Ground::Uncorroborated),
-            Class::OutputBudget if self.room_for_output() >= self.reserve() => (Remedy::LowerOutput, Ground::InputFits),
+            Class::OutputBudget if self.lower_output().is_some() => (Remedy::LowerOutput, Ground::InputFits),
             Class::OutputBudget => (Remedy::Compact, Ground::NoRoomForOutput),
             Class::TooLarge => (Remedy::Compact, Ground::BodyTooLarge),
             Class::Other if self.rewrite_is_suspect && fault == Some(Fault::Signature) => {
@@ -81,9 +82,14 @@ impl Evidence<'_> {
         }
     }
 
+    /// Whether a stated limit contradicts what is known.
+    pub fn doubts(&self, limit: u64) -> bool {
+        limit < self.known_window() / 2 || limit < self.largest_accepted
+    }
+
     /// The stated limit, unless it is so far below what is known that it must be the provider's bug.
     pub fn credible_limit(&self) -> Option<u64> {
-        let floor = MIN_LIMIT.max(self.known_window() / 100).max(self.largest_accepted / 4);
+        let floor = MIN_LIMIT.max(self.known_window() / 100).max(self.largest_accepted / 2);
         self.diagnosis.limit.filter(|limit| *limit >= floor)
     }
 
@@ -95,19 +101,25 @@ impl Evidence<'_> {
         }
     }
 
-    /// The output limit that would fit beside the input.
-    pub fn room_for_output(&self) -> u64 {
-        let exact = self.diagnosis.input_tokens.is_some() && !self.diagnosis.input_is_lower_bound;
-        let room = self.total_limit().map(|limit| {
-            // A sum that equals the limit has been refused.
-            limit.saturating_sub(self.input()).saturating_sub(if exact { 1 } else { self.count / 20 + 1 })
-        });
+    /// The output that would fit beside the input, if the limit is known.
+    pub fn room_for_output(&self) -> Option<u64> {
+        // A sum that equals the limit has been refused.
+        let slack = if self.input_is_exact() { 1 } else { self.count / 20 + 1 };
+        Some(self.total_limit()?.saturating_sub(self.input()).saturating_sub(slack))
+    }
+
+    /// The output limit to try next, unless that would leave less than the reserve.
+    pub fn lower_output(&self) -> Option<u64> {
+        let (room, reserve) = (self.room_for_output(), self.reserve());
+        let Some(asked) = self.output_limit else { return room.filter(|room| *room >= reserve) };
         // Where the input is only a bound, subtracting never converges. Halving does.
-        match (room, self.output_limit) {
-            (Some(room), Some(asked)) if exact && room < asked => room,
-            (room, Some(asked)) => room.unwrap_or(u64::MAX).min(asked / 2),
-            (room, None) => room.unwrap_or(0),
-        }
+        let exact = room.filter(|room| self.input_is_exact() && *room < asked);
+        let lowered = exact.unwrap_or((asked / 2).max(reserve).min(room.unwrap_or(u64::MAX)));
+        (reserve..asked).contains(&lowered).then_some(lowered)
+    }
+
+    fn input_is_exact(&self) -> bool {
+        self.diagnosis.input_tokens.is_some() && !self.diagnosis.input_is_lower_bound
     }
 
     /// The limit on input and output together.

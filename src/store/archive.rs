@@ -15,7 +15,7 @@ use crate::history::{Chain, Digest};
 
 /// The longest that one call to the store may take.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// After a call has timed out, the store is left alone for this long.
+/// After a call has failed slowly, the store is left alone for this long.
 const REST: Duration = Duration::from_secs(5);
 /// Uses of a record are reported to the store this often, or four times within a short retention.
 const RENEWAL: Duration = Duration::from_secs(60);
@@ -29,19 +29,28 @@ pub struct Archive {
     retention: Duration,
     checkpoints: Recent<Checkpoint>,
     drafts: Recent<Draft>,
+    reads_rest_until: Mutex<Option<Instant>>,
+    writes_rest_until: Mutex<Option<Instant>>,
     health: Mutex<Health>,
 }
 
 #[derive(Default)]
 struct Health {
-    resting_until: Option<Instant>,
     last_failure: Option<Instant>,
     failures: u64,
 }
 
 impl Archive {
     pub fn new(store: Arc<dyn Store>, retention: Duration) -> Self {
-        Self { store, retention, checkpoints: Recent::default(), drafts: Recent::default(), health: Mutex::default() }
+        Self {
+            store,
+            retention,
+            checkpoints: Recent::default(),
+            drafts: Recent::default(),
+            reads_rest_until: Mutex::default(),
+            writes_rest_until: Mutex::default(),
+            health: Mutex::default(),
+        }
     }
 
     /// The checkpoint that applies to this history, and the orders that wait for it, oldest first.
@@ -62,7 +71,7 @@ impl Archive {
 
     /// The orders that wait for a conversation's next request, oldest first.
     pub async fn orders(&self, conversation: Digest) -> Result<Vec<(Slot, Order)>> {
-        let records = self.call(self.store.list(conversation, Kind::Order)).await?;
+        let records = self.read(self.store.list(conversation, Kind::Order)).await?;
         Ok(records.iter().rev().filter_map(|(slot, body)| Some((*slot, serde_json::from_slice(body).ok()?))).collect())
     }
 
@@ -77,12 +86,12 @@ impl Archive {
         // The random generation keeps two orders apart that are given at the same moment.
         let slot =
             Slot { owner: conversation, kind: Kind::Order, step, key: conversation, generation: fastrand::u32(..) };
-        self.call(self.store.put(slot, encode(order), self.retention)).await
+        self.write(self.store.put(slot, encode(order), self.retention)).await
     }
 
     /// Removes an order that has been carried out.
     pub async fn strike(&self, order: Slot) {
-        self.call(self.store.delete(order)).await.ok();
+        self.write(self.store.delete(order)).await.ok();
     }
 
     /// The draft for this history, if it covers more than `beyond` steps.
@@ -91,12 +100,13 @@ impl Archive {
         found.filter(|draft| draft.summarized > beyond).map(Arc::unwrap_or_clone)
     }
 
-    /// Stores a draft under the key of the job that wrote it. It replaces one that covered less.
-    pub async fn add_draft(&self, lease: &Lease, draft: Draft) {
-        let slot = Slot { kind: Kind::Draft(lease.epoch), ..lease.slot };
+    /// Stores a draft under the key of what its summarizer read, which is `read` steps.
+    pub async fn add_draft(&self, lease: &Lease, chain: &Chain, read: usize, draft: Draft) {
+        let Some(key) = chain.at(read) else { return };
+        let slot = Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot };
         let body = encode(&draft);
         self.drafts.keep(held(slot, &body, Arc::new(draft)));
-        self.call(self.store.put(slot, body, self.retention)).await.ok();
+        self.write(self.store.put(slot, body, self.retention)).await.ok();
     }
 
     /// Claims the right to run `job`, unless another process is at work on this history.
@@ -110,51 +120,72 @@ impl Archive {
             key: job.key,
             generation: 0,
         };
-        let rival = self.call(self.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
-        if rival.is_some_and(|(rival, _)| rival.step > job.from) {
+        let is_rival = |other: &Slot| other.step > job.from && other.matches(chain);
+        let first = self.read(self.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
+        if first.is_some_and(|(other, _)| is_rival(&other)) {
             return None;
         }
-        let token = fastrand::u128(..).to_string().into_bytes();
-        let holder = self.call(self.store.insert(slot, token.clone(), LEASE)).await.ok();
-        holder.is_none_or(|holder| holder == token).then_some(Lease { slot, epoch: job.epoch })
+        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes() };
+        let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
+        if holder.is_ok_and(|holder| holder != lease.token) {
+            return None;
+        }
+        // Of two claims made at the same moment for one history, the shorter stands.
+        let all = self.read(self.store.list(slot.owner, slot.kind)).await.unwrap_or_default();
+        if all.iter().any(|(other, _)| is_rival(other) && other.step < slot.step) {
+            self.release(&lease).await;
+            return None;
+        }
+        Some(lease)
     }
 
-    /// Keeps a lease alive for as long as it is polled.
+    /// Keeps a lease alive for as long as it is polled, and takes it again if it has lapsed.
     pub async fn hold(&self, lease: &Lease) -> std::convert::Infallible {
         loop {
             tokio::time::sleep(LEASE / 4).await;
-            self.call(self.store.touch(lease.slot, LEASE)).await.ok();
+            let renew = async {
+                let ours = self.store.insert(lease.slot, lease.token.into(), LEASE).await? == lease.token;
+                if ours { self.store.touch(lease.slot, LEASE).await } else { Ok(()) }
+            };
+            tokio::time::timeout(PATIENCE, renew).await.ok();
         }
     }
 
+    /// Lets go of a lease, unless it has passed to another process.
     pub async fn release(&self, lease: &Lease) {
-        self.call(self.store.delete(lease.slot)).await.ok();
+        if self
+            .read(self.store.get(lease.slot))
+            .await
+            .is_ok_and(|holder| holder.is_some_and(|token| token == lease.token))
+        {
+            self.write(self.store.delete(lease.slot)).await.ok();
+        }
     }
 
     pub async fn calibration(&self, model: Digest) -> Option<Calibration> {
-        let body = self.call(self.store.get(calibration_slot(model))).await.ok()??;
+        let body = self.read(self.store.get(calibration_slot(model))).await.ok()??;
         serde_json::from_slice(&body).ok()
     }
 
     pub async fn set_calibration(&self, model: Digest, calibration: Calibration) {
-        self.call(self.store.put(calibration_slot(model), encode(&calibration), self.retention)).await.ok();
+        self.write(self.store.put(calibration_slot(model), encode(&calibration), self.retention)).await.ok();
     }
 
     /// A conversation's checkpoints, newest first.
     pub async fn checkpoints(&self, conversation: Digest) -> Result<Vec<Checkpoint>> {
-        let records = self.call(self.store.list(conversation, Kind::Checkpoint)).await?;
+        let records = self.read(self.store.list(conversation, Kind::Checkpoint)).await?;
         Ok(records.iter().filter_map(|(_, body)| serde_json::from_slice(body).ok()).collect())
     }
 
     /// The conversations that have checkpoints and whose id begins with `prefix`, last used first.
     pub async fn conversations(&self, prefix: &str) -> Result<Vec<Digest>> {
-        self.call(self.store.owners(prefix)).await
+        self.read(self.store.owners(prefix)).await
     }
 
     pub async fn forget(&self, conversation: Digest) -> Result<()> {
         self.checkpoints.forget(conversation);
         self.drafts.forget(conversation);
-        self.call(self.store.forget(conversation)).await
+        self.write(self.store.forget(conversation)).await
     }
 
     /// Frees what has expired, and what is over the size cap. It may take longer than other calls.
@@ -175,7 +206,7 @@ impl Archive {
     ) -> Option<Arc<T>> {
         let owner = chain.conversation()?;
         let known = recent.find(owner, kind, chain, self.retention);
-        let Ok(stored) = self.call(self.store.find(owner, kind, chain)).await else {
+        let Ok(stored) = self.read(self.store.find(owner, kind, chain)).await else {
             return known.map(|known| known.value);
         };
         let found = match (known, stored) {
@@ -199,7 +230,7 @@ impl Archive {
     }
 
     async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Held<T>> {
-        let body = self.call(self.store.get(slot)).await.ok()??;
+        let body = self.read(self.store.get(slot)).await.ok()??;
         let value = serde_json::from_slice(&body);
         let value = value.inspect_err(|_| self.report(&StoreError(format!("a {} record cannot be read", slot.kind))));
         Some(held(slot, &body, Arc::new(value.ok()?)))
@@ -214,7 +245,7 @@ impl Archive {
     async fn insert<T: Serialize + DeserializeOwned>(&self, recent: &Recent<T>, slot: Slot, value: Arc<T>) -> Arc<T> {
         let body = encode(&*value);
         let ours = held(slot, &body, value);
-        let winner = match self.call(self.store.insert(slot, body.clone(), self.retention)).await {
+        let winner = match self.write(self.store.insert(slot, body.clone(), self.retention)).await {
             Ok(first) if first == body => ours,
             Ok(first) => serde_json::from_slice(&first).map_or(ours, |value| held(slot, &first, Arc::new(value))),
             Err(_) => Held { renewed: Instant::now(), ..recent.get(slot).unwrap_or(ours) },
@@ -223,9 +254,18 @@ impl Archive {
         winner.value
     }
 
-    async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn read<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call(&self.reads_rest_until, call).await
+    }
+
+    /// Writes rest on their own, because a database that is locked or full can still be read.
+    async fn write<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call(&self.writes_rest_until, call).await
+    }
+
+    async fn call<T>(&self, rest: &Mutex<Option<Instant>>, call: impl Future<Output = Result<T>>) -> Result<T> {
         let started = Instant::now();
-        if self.health.lock().resting_until.is_some_and(|until| started < until) {
+        if rest.lock().is_some_and(|until| started < until) {
             return Err(StoreError("the store is not answering".into()));
         }
         let outcome = tokio::time::timeout(PATIENCE, call).await;
@@ -233,8 +273,8 @@ impl Archive {
         if let Err(error) = &outcome {
             self.report(error);
             // A store that fails at once costs nothing to ask again.
-            if started.elapsed() > PATIENCE / 4 {
-                self.health.lock().resting_until = Some(Instant::now() + REST);
+            if started.elapsed() > PATIENCE / 10 {
+                *rest.lock() = Some(Instant::now() + REST);
             }
         }
         outcome
@@ -255,6 +295,7 @@ impl Archive {
 pub struct Lease {
     slot: Slot,
     epoch: u32,
+    token: [u8; 16],
 }
 
 fn held<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Held<T> {

@@ -13,7 +13,7 @@ const FILE: &str = "plimsoll.db";
 /// Kept in `PRAGMA user_version`.
 const FORMAT: u32 = 1;
 /// How long to wait for another process's lock.
-const BUSY: Duration = Duration::from_secs(1);
+const BUSY: Duration = Duration::from_millis(500);
 
 const SCHEMA: &str = "
     PRAGMA auto_vacuum = INCREMENTAL;

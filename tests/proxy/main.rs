@@ -1,0 +1,19 @@
+//! The proxy's promises, tested through real sockets against the strict simulator.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../kit/mod.rs"]
+mod kit;
+
+mod evidence;
+mod fails_open;
+mod http;
+mod keeps;
+mod limits;
+mod once;
+mod private;
+mod real_data;
+mod stable;
+mod summaries;
+mod transparent;
+mod valid;
+mod windows;

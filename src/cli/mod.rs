@@ -1,10 +1,14 @@
 //! The command line, with one module for each command.
 
 mod config;
+mod count;
 mod logging;
+mod models;
 mod replay;
+mod saved;
 mod serve;
 mod shared;
+mod summarize;
 mod terminal;
 
 use std::io::ErrorKind;
@@ -26,6 +30,12 @@ enum Command {
     Serve(serve::Args),
     /// Play a saved conversation through the proxy against a simulated provider, to tune settings
     Replay(replay::Args),
+    /// Count a request's tokens by part, and hold them against both lines
+    Count(count::Args),
+    /// Show a model's window and lines, and where each value comes from
+    Models(models::Args),
+    /// Summarize a saved conversation
+    Summarize(summarize::Args),
     /// Work with config files
     #[command(subcommand)]
     Config(config::Command),
@@ -36,6 +46,9 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(args).await?,
             Self::Replay(args) => replay::run(args).await?,
+            Self::Count(args) => count::run(args)?,
+            Self::Models(args) => models::run(args).await?,
+            Self::Summarize(args) => summarize::run(args).await?,
             Self::Config(command) => config::run(command)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::saved::transcript;
 use super::shared::{ConfigFile, Model, read_input, tokens};
 use super::terminal::{grouped, inert};
-use crate::sim::{Api, Conversation, Replay, Report, Style};
+use crate::sim::{Api, Replay, Report, Style};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -35,8 +36,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let loaded = Conversation::load(&read_input(&args.file)?).with_context(|| args.file.display().to_string())?;
-    loaded.warnings.iter().for_each(|warning| eprintln!("plimsoll: {}: {}", args.file.display(), inert(warning)));
+    let loaded = transcript(&args.file, &read_input(&args.file)?)?;
     let name = args.model.or(loaded.model).unwrap_or_else(|| Style::default().model);
     let model = Model::find(&config, &name);
     let window = args.window.or(model.window(&config).map(|window| window.usable()));

@@ -11,8 +11,8 @@ use tokio::net::TcpListener;
 
 use crate::budget::Window;
 use crate::config::{Config, DEFAULT_UPSTREAM, Upstream};
-use crate::proxy::Routes;
-use crate::store::{Sqlite, Store};
+use crate::proxy::{Options, Proxy, Routes};
+use crate::store::{Redis, Sqlite, Store};
 
 #[derive(clap::Args, Clone)]
 pub(super) struct ConfigFile {
@@ -38,6 +38,9 @@ pub(super) struct Settings {
     /// Where checkpoints are kept [default: the user's data folder]
     #[arg(long, value_name = "DIR", env = "PLIMSOLL_DATA_DIR")]
     pub(super) data_dir: Option<PathBuf>,
+    /// Keep checkpoints in this Redis. The variable keeps a password out of files and process lists
+    #[arg(long, value_name = "URL", env = "PLIMSOLL_STORE_URL", hide_env_values = true)]
+    pub(super) store_url: Option<String>,
 }
 
 impl Settings {
@@ -48,6 +51,7 @@ impl Settings {
             config.upstreams.insert(DEFAULT_UPSTREAM.to_owned(), upstream);
         }
         config.data_dir = self.data_dir.clone().or(config.data_dir);
+        config.store.url = self.store_url.clone().filter(|url| !url.is_empty()).or(config.store.url);
         Ok(config)
     }
 }
@@ -58,8 +62,15 @@ pub(super) fn data_dir(config: &Config) -> anyhow::Result<PathBuf> {
 }
 
 pub(super) fn open_store(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
-    anyhow::ensure!(config.store.url.is_none(), "store.url: only SQLite is supported");
-    Ok(Arc::new(Sqlite::new(&data_dir(config)?)))
+    Ok(match &config.store.url {
+        Some(url) => Arc::new(Redis::new(url, config.store.ca_file.as_deref())?),
+        None => Arc::new(Sqlite::new(&data_dir(config)?)),
+    })
+}
+
+/// A proxy that serves nobody, for its way to upstreams. Its store is never opened.
+pub(super) fn idle_proxy(config: Config) -> anyhow::Result<Arc<Proxy>> {
+    Proxy::new(config, Arc::new(Sqlite::new(Path::new(""))), Options::default())
 }
 
 /// `flag` is named in the error.

@@ -20,6 +20,8 @@ pub struct Style {
     pub continuation_only: bool,
     /// The user's own wishes for the summary.
     pub instructions: String,
+    /// It is for a branch that is being left, and so ends after Next Steps.
+    pub branch: bool,
     /// Drafts are shared only within an epoch.
     pub epoch: u32,
 }
@@ -98,6 +100,27 @@ impl Job {
             (job.key, job.step) = (chain.at(steps)?, steps);
         }
         Some(job)
+    }
+
+    /// A summary of a history from its item `from` to its end, for a reader and not for a checkpoint.
+    pub fn whole(subject: Arc<Subject>, from: usize, budget: Budget, style: Style) -> Option<Self> {
+        let (from, to) = (subject.chain.steps_before(from), subject.chain.steps());
+        Some(Self {
+            key: subject.chain.at(to).filter(|_| to > from)?,
+            step: to,
+            epoch: style.epoch,
+            from,
+            budget,
+            previous: String::new(),
+            omitted: Vec::new(),
+            to,
+            gauge: Gauge::Tokens(1.0),
+            tokens: budget.summary,
+            replaces: u64::MAX,
+            style,
+            continuation: None,
+            subject,
+        })
     }
 
     fn continue_from(&self, view: &View, waiting: bool) -> Option<(Vec<Bytes>, usize)> {

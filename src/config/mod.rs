@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::budget::{Catalog, Settings, Source, Window, table};
+use crate::history::{Marker, Markers};
 use crate::recover::Classifier;
 
 pub use problems::{Problem, Problems};
@@ -44,7 +45,7 @@ pub struct Config {
     /// Bounds on the calls that Plimsoll makes of its own accord.
     pub limits: Limits,
     /// Extra markers of blocks that agents inject.
-    pub markers: Vec<MarkerSpec>,
+    pub markers: Vec<Marker>,
     /// The error classifier, with the configured wordings.
     pub classifier: Classifier,
     /// The models from `models_file`.
@@ -77,6 +78,11 @@ impl Config {
         self.models.iter().flat_map(|(upstream, models)| {
             models.iter().map(move |(model, entry)| (upstream.as_str(), model.as_str(), entry))
         })
+    }
+
+    /// The built-in markers, and the configured ones.
+    pub fn all_markers(&self) -> Markers {
+        Markers::with(self.markers.iter().cloned())
     }
 
     /// The configured window, else the one that `otherwise` finds, with the configured cap on its input.
@@ -177,6 +183,8 @@ pub enum Mode {
 pub struct Store {
     /// A `redis://` or `rediss://` URL. It may hold a password, so it must not be logged.
     pub url: Option<String>,
+    /// The only root certificates to trust for a `rediss://` URL.
+    pub ca_file: Option<PathBuf>,
     /// Who shares checkpoints. When unset, the listener's address decides.
     pub scope: Option<Scope>,
     /// How long a checkpoint outlives its last use.
@@ -187,7 +195,13 @@ pub struct Store {
 
 impl Default for Store {
     fn default() -> Self {
-        Self { url: None, scope: None, retention: Duration::from_secs(30 * 24 * 60 * 60), max_size: 1 << 30 }
+        Self {
+            url: None,
+            ca_file: None,
+            scope: None,
+            retention: Duration::from_secs(30 * 24 * 60 * 60),
+            max_size: 1 << 30,
+        }
     }
 }
 
@@ -243,13 +257,4 @@ impl Default for Limits {
             drain_timeout: Duration::from_secs(120),
         }
     }
-}
-
-/// One `[[markers]]` table: how to recognize a block that an agent injects.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MarkerSpec {
-    /// The text that opens the block.
-    pub start: String,
-    /// The text that closes it, if any does.
-    pub end: Option<String>,
 }

@@ -8,8 +8,9 @@ use super::problems::{Mistake, suggest};
 use super::reader::Table;
 use super::upstream::{self, Names};
 use super::values::{self, address, boolean, choice, duration, path, rate, size, text, timeout};
-use super::{Config, Limits, MarkerSpec, Mode, Scope, Store, Summarizer, compaction};
+use super::{Config, Limits, Mode, Scope, Store, Summarizer, compaction};
 use crate::budget::Catalog;
+use crate::history::Marker;
 use crate::recover::{Class, Classifier, Wording};
 
 pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
@@ -28,7 +29,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         models: compaction::models(root, &names, &settings),
         compaction: settings,
         summarizer: root.section("summarizer", |table| summarizer(table, &names)),
-        store: root.section("store", store),
+        store: root.section("store", |table| store(table, folder)),
         limits: root.section("limits", limits),
         markers: root.array("markers", marker).unwrap_or_default(),
         classifier: Classifier::with_wordings(root.array("errors", wording).unwrap_or_default()),
@@ -61,9 +62,10 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> Summarizer {
     summarizer
 }
 
-fn store(table: &mut Table<'_>) -> Store {
+fn store(table: &mut Table<'_>, folder: &Path) -> Store {
     let store = Store {
         url: table.get("url", redis_url),
+        ca_file: table.get("ca_file", |value| path(value, folder)),
         scope: table.get("scope", scope),
         retention: table.get("retention", duration).unwrap_or(Store::default().retention),
         max_size: table.get("max_size", size).unwrap_or(Store::default().max_size),
@@ -90,9 +92,9 @@ fn limits(table: &mut Table<'_>) -> Limits {
     }
 }
 
-fn marker(table: &mut Table<'_>) -> Option<MarkerSpec> {
+fn marker(table: &mut Table<'_>) -> Option<Marker> {
     let (start, end) = (table.require("start", text), table.get("end", text));
-    Some(MarkerSpec { start: start?, end })
+    Some(Marker { start: start?, end })
 }
 
 fn wording(table: &mut Table<'_>) -> Option<Wording> {

@@ -45,6 +45,32 @@ impl Dialect {
         Self::ALL.into_iter().find(|dialect| dialect.name() == name)
     }
 
+    /// The dialect of a saved request, which has no path to tell by. `None` if it is no request.
+    pub fn of_body(body: Json<'_>) -> Option<Self> {
+        let body = body.object();
+        if body.has("contents") || body.has("request") || body.has("generateContentRequest") {
+            return Some(Self::Gemini);
+        }
+        let Some(messages) = body.get("messages").present().map(Json::elements) else {
+            return body.has("input").then_some(Self::Responses);
+        };
+        let tool = body.get("tools").elements().first().map(|tool| tool.object()).unwrap_or_default();
+        let mut blocks = messages.iter().flat_map(|message| message.get("content").elements());
+        let is_anthropics =
+            |block: Json<'_>| ["tool_use", "tool_result", "thinking", "image"].contains(&&*block.get("type").text());
+        let is_chats = |message: &Json<'_>| ["system", "developer", "tool"].contains(&&*message.get("role").text());
+        let like_chat = tool.has("function") || messages.iter().any(is_chats);
+        Some(if body.has("system") || tool.has("input_schema") || blocks.any(is_anthropics) {
+            Self::Anthropic
+        } else if body.has("options") || body.has("keep_alive") {
+            Self::Ollama
+        } else if !like_chat && body.text("model").starts_with("claude") {
+            Self::Anthropic
+        } else {
+            Self::Chat
+        })
+    }
+
     pub fn wire(self) -> &'static dyn Wire {
         match self {
             Self::Chat => &chat::Chat,

@@ -21,13 +21,11 @@ pub(super) struct Goal {
     /// The newest summary seen so far.
     draft: Option<Draft>,
     awaited: u32,
-    /// The checkpoint that was offered to the store.
-    offered: Option<Checkpoint>,
 }
 
 impl Goal {
     pub(super) fn new(reason: Reason, budget: Budget, gauge: Gauge) -> Self {
-        Self { reason, budget, gauge, draft: None, awaited: 0, offered: None }
+        Self { reason, budget, gauge, draft: None, awaited: 0 }
     }
 
     /// Whether the request waits for it.
@@ -158,7 +156,7 @@ impl Exchange {
         }
     }
 
-    pub(super) fn offer(&mut self, mut goal: Goal, mut next: Checkpoint) -> Action {
+    pub(super) fn offer(&mut self, goal: Goal, mut next: Checkpoint) -> Action {
         next.epoch = self.epoch(&goal);
         next.tokens_before = self.tokens();
         next.tokens_after = self.project(&View::of(&self.subject, Some(&next))).tokens;
@@ -167,14 +165,12 @@ impl Exchange {
         if goal.reason == Reason::Requested {
             next.requested = self.subject.chain.at(self.subject.chain.steps());
         }
-        goal.offered = Some(next.clone());
         self.goal = Some(goal);
         Action::Store(next)
     }
 
-    pub(super) fn on_stored(&mut self, checkpoint: Arc<Checkpoint>) -> Action {
+    pub(super) fn on_stored(&mut self, checkpoint: Arc<Checkpoint>, ours: bool) -> Action {
         let Some(goal) = self.goal.take() else { return self.send(None) };
-        let ours = goal.offered.as_ref() == Some(&*checkpoint);
         if ours {
             let (reason, load) = (goal.reason, Load::new(&self.projection, &goal.budget));
             if goal.draft.is_none() {
@@ -188,7 +184,8 @@ impl Exchange {
         self.projection = self.project(&self.view);
         self.checkpoint = Some(checkpoint);
         self.stored += 1;
-        self.recovery.fit_output(self.tokens(), self.subject.request.frame.output_limit);
+        let input = self.tokens().max(goal.gauge.total(&self.subject, &self.view.items));
+        self.recovery.fit_output(input, self.subject.request.frame.output_limit);
 
         if goal.reason.is_users() {
             self.terms.demand.take_if(|_| goal.reason == Reason::Requested);

@@ -60,7 +60,10 @@ pub enum Event {
     /// After [`Action::FindDraft`]: there is none yet, but a job is at work on one.
     DraftPending,
     /// The checkpoint that holds the slot, which is another writer's if that came first.
-    Stored(Arc<Checkpoint>),
+    Stored {
+        checkpoint: Arc<Checkpoint>,
+        ours: bool,
+    },
     /// The provider answered with an error, of which the agent has seen nothing.
     Refused(Diagnosis),
     /// The reply ran into the window, and the agent has seen nothing of it.
@@ -137,7 +140,7 @@ impl Exchange {
             Event::Start => self.steer(),
             Event::Draft(draft) => self.on_draft(draft),
             Event::DraftPending => self.on_draft_pending(),
-            Event::Stored(checkpoint) => self.on_stored(checkpoint),
+            Event::Stored { checkpoint, ours } => self.on_stored(checkpoint, ours),
             Event::Refused(diagnosis) => self.on_refused(&diagnosis),
             Event::RanShort => self.on_ran_short(),
             Event::MayRetry(allowed) => self.on_may_retry(allowed),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::memmem;
 
 /// How one kind of injected block begins and ends.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker {
     /// Counts only at the start of a line, so that a user can mention it in a sentence.
     pub start: String,

@@ -26,8 +26,13 @@ pub(super) struct Destination {
 }
 
 impl Destination {
-    /// Where `model` on `site` is reached with `key`, or with no credential. Nothing of the agent's goes there.
-    pub(super) fn elsewhere(&self, site: &Arc<Site>, dialect: Dialect, key: Option<&str>) -> Result<Self, Refusal> {
+    /// Reaches `site` with `key`, or with no credential. Nothing of an agent's goes there.
+    pub(super) fn own(
+        setup: &Arc<Setup>,
+        site: &Arc<Site>,
+        dialect: Dialect,
+        key: Option<&str>,
+    ) -> Result<Self, Refusal> {
         let mut headers = HeaderMap::new();
         if dialect == Dialect::Anthropic {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
@@ -42,7 +47,15 @@ impl Destination {
             headers.insert(HeaderName::from_static(name), value);
         }
         let endpoint = Endpoint::usual(dialect, &site.path);
-        Ok(Self { site: Arc::clone(site), uri: site.uri(&endpoint.base, None)?, endpoint, headers, ..self.clone() })
+        Ok(Self {
+            site: Arc::clone(site),
+            uri: site.uri(&endpoint.base, None)?,
+            endpoint,
+            headers,
+            setup: Arc::clone(setup),
+            rate_key: Digest::of(&[site.url.as_bytes()]),
+            may_be_from_a_page: false,
+        })
     }
 
     pub(super) async fn post(&self, uri: Uri, headers: HeaderMap, body: Vec<Bytes>) -> Result<Relay, Refusal> {

@@ -133,7 +133,7 @@ impl<'a> Driver<'a> {
                 continuation: summarizer.mode != Mode::Transcript && own_model && request.purpose == Purpose::Generate,
                 continuation_only: summarizer.mode == Mode::Continuation,
                 instructions: summarizer.instructions.clone().unwrap_or_default(),
-                epoch: 0,
+                ..Style::default()
             },
             route: Route { model: model.number(), scope: chain.at(0).map_or(0, |seed| seed.number()) },
             demand: arrival.demand.take(),
@@ -181,7 +181,10 @@ impl<'a> Driver<'a> {
                     self.waited += waited;
                     Event::Draft(draft)
                 }
-                Action::Store(checkpoint) => Event::Stored(archive.add_checkpoint(chain, checkpoint).await),
+                Action::Store(checkpoint) => {
+                    let (checkpoint, ours) = archive.add_checkpoint(chain, checkpoint).await;
+                    Event::Stored { checkpoint, ours }
+                }
                 Action::AskToRetry => {
                     Event::MayRetry(self.arrival.to.setup.rates.retries.check_key(&self.arrival.to.rate_key).is_ok())
                 }

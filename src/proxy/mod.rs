@@ -4,6 +4,7 @@ mod body;
 mod calibrations;
 mod client;
 mod destination;
+mod direct;
 mod discover;
 mod drive;
 mod front;

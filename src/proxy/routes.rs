@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::Refusal;
 use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, Upstream};
+use crate::dialect::Dialect;
 use crate::history::Digest;
 
 /// An upstream and its name.
@@ -36,6 +37,16 @@ impl Site {
                 .any(|(_, built_in)| url == *built_in || url.starts_with(&format!("{built_in}/"))),
             url,
             uri: upstream.url.clone(),
+        }
+    }
+
+    /// The dialect that its name or host calls for, if any does.
+    pub(super) fn dialect(&self) -> Option<Dialect> {
+        match (&*self.name, &*self.host) {
+            ("anthropic", _) | (_, "api.anthropic.com") => Some(Dialect::Anthropic),
+            ("gemini", _) | (_, "generativelanguage.googleapis.com") => Some(Dialect::Gemini),
+            ("openai", _) | (_, "api.openai.com") => Some(Dialect::Chat),
+            _ => None,
         }
     }
 

@@ -10,7 +10,7 @@ use super::Routes;
 use super::client::Client;
 use crate::compact::Workbench;
 use crate::config::{Config, Limits};
-use crate::history::{Digest, Marker, Markers};
+use crate::history::Digest;
 
 pub(super) struct Setup {
     pub(super) config: Arc<Config>,
@@ -27,13 +27,12 @@ impl Setup {
     /// Takes over from `previous` whatever the new config leaves as it was.
     pub(super) fn new(config: Config, previous: Option<&Setup>) -> anyhow::Result<Self> {
         let via = previous.map_or_else(|| format!("1.1 plimsoll-{:016x}", fastrand::u64(..)), |old| old.via.clone());
-        let markers = config.markers.iter().map(|spec| Marker { start: spec.start.clone(), end: spec.end.clone() });
         let bench = previous.filter(|old| old.config.markers == config.markers).map(|old| Arc::clone(&old.bench));
         let rates = previous.filter(|old| old.config.limits == config.limits).map(|old| Arc::clone(&old.rates));
         Ok(Self {
             routes: Routes::new(&config),
             client: Client::new(config.ca_file.as_deref(), &config.limits, HeaderValue::try_from(&via)?)?,
-            bench: bench.unwrap_or_else(|| Arc::new(Workbench::new(Markers::with(markers)))),
+            bench: bench.unwrap_or_else(|| Arc::new(Workbench::new(config.all_markers()))),
             rates: rates.unwrap_or_else(|| Arc::new(Rates::new(&config.limits))),
             summarizer_key: config.summarizer.api_key_env.as_deref().map(key_in).transpose()?,
             config: Arc::new(config),

@@ -67,14 +67,12 @@ async fn choose(proxy: &Proxy, agent: &Arc<Destination>, job: &Job) -> Result<(A
     };
     let site = setup.routes.named(site).ok_or_else(|| Refusal::NoRoute(site.clone()))?;
     let same_site = site.url == agent.site.url;
-    let dialect = config.dialect.as_deref().and_then(Dialect::named).unwrap_or(match (&*site.name, &*site.host) {
-        _ if same_site => request.dialect,
-        ("anthropic", _) | (_, "api.anthropic.com") => Dialect::Anthropic,
-        ("gemini", _) | (_, "generativelanguage.googleapis.com") => Dialect::Gemini,
-        _ => Dialect::Chat,
-    });
-    let beside_agent = same_site && dialect == request.dialect && key.is_none();
-    let to = if beside_agent { Arc::clone(agent) } else { Arc::new(agent.elsewhere(site, dialect, key)?) };
+    let usual = if same_site { agent.endpoint.dialect } else { site.dialect().unwrap_or(Dialect::Chat) };
+    let dialect = config.dialect.as_deref().and_then(Dialect::named).unwrap_or(usual);
+    let beside_agent = same_site && dialect == request.dialect && dialect == agent.endpoint.dialect && key.is_none();
+    let elsewhere =
+        || Destination::own(setup, site, dialect, key).map(|to| Destination { rate_key: agent.rate_key, ..to });
+    let to = if beside_agent { Arc::clone(agent) } else { Arc::new(elsewhere()?) };
     let requested = request.frame.window.filter(|_| beside_agent);
     let inquiry = Inquiry {
         to: &to,

@@ -62,8 +62,8 @@ impl Archive {
         (checkpoint, orders.map(|(slot, order)| (slot, order.steer)).collect())
     }
 
-    /// Stores a checkpoint, and returns the one that holds its slot: an earlier writer's, or this one.
-    pub async fn add_checkpoint(&self, chain: &Chain, checkpoint: Checkpoint) -> Arc<Checkpoint> {
+    /// Stores a checkpoint, and returns the one that holds its slot: an earlier writer's, or this one. Also says whether it is this one.
+    pub async fn add_checkpoint(&self, chain: &Chain, checkpoint: Checkpoint) -> (Arc<Checkpoint>, bool) {
         let Checkpoint { step, key, generation, .. } = checkpoint;
         let slot = Slot { owner: chain.conversation().unwrap_or(key), kind: Kind::Checkpoint, step, key, generation };
         self.insert(&self.checkpoints, slot, Arc::new(checkpoint)).await
@@ -127,7 +127,7 @@ impl Archive {
         }
         let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes() };
         let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
-        if holder.is_ok_and(|holder| holder != lease.token) {
+        if holder.is_ok_and(|first| first.is_some_and(|token| token != lease.token)) {
             return None;
         }
         // Of two claims made at the same moment for one history, the shorter stands.
@@ -144,7 +144,11 @@ impl Archive {
         loop {
             tokio::time::sleep(LEASE / 4).await;
             let renew = async {
-                let ours = self.store.insert(lease.slot, lease.token.into(), LEASE).await? == lease.token;
+                let ours = self
+                    .store
+                    .insert(lease.slot, lease.token.into(), LEASE)
+                    .await?
+                    .is_none_or(|token| token == lease.token);
                 if ours { self.store.touch(lease.slot, LEASE).await } else { Ok(()) }
             };
             tokio::time::timeout(PATIENCE, renew).await.ok();
@@ -214,7 +218,7 @@ impl Archive {
             (Some(known), Some(stored)) if (known.slot, known.stamp) == stored => known,
             // The store has lost it, or was away when it was written.
             (Some(known), stored) if stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank()) => {
-                return Some(self.insert(recent, known.slot, known.value).await);
+                return Some(self.insert(recent, known.slot, known.value).await.0);
             }
             (known, stored) => {
                 let loaded = self.load(stored?.0).await;
@@ -242,16 +246,23 @@ impl Archive {
         tokio::spawn(async move { store.touch(slot, retention).await });
     }
 
-    async fn insert<T: Serialize + DeserializeOwned>(&self, recent: &Recent<T>, slot: Slot, value: Arc<T>) -> Arc<T> {
+    async fn insert<T: Serialize + DeserializeOwned>(
+        &self,
+        recent: &Recent<T>,
+        slot: Slot,
+        value: Arc<T>,
+    ) -> (Arc<T>, bool) {
         let body = encode(&*value);
         let ours = held(slot, &body, value);
-        let winner = match self.write(self.store.insert(slot, body.clone(), self.retention)).await {
-            Ok(first) if first == body => ours,
-            Ok(first) => serde_json::from_slice(&first).map_or(ours, |value| held(slot, &first, Arc::new(value))),
-            Err(_) => Held { renewed: Instant::now(), ..recent.get(slot).unwrap_or(ours) },
+        let first = match self.write(self.store.insert(slot, body, self.retention)).await {
+            Ok(first) => {
+                first.and_then(|first| Some(held(slot, &first, Arc::new(serde_json::from_slice(&first).ok()?))))
+            }
+            Err(_) => recent.get(slot).map(|first| Held { renewed: Instant::now(), ..first }),
         };
+        let (won, winner) = (first.is_none(), first.unwrap_or(ours));
         recent.keep(winner.clone());
-        winner.value
+        (winner.value, won)
     }
 
     async fn read<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {

@@ -2,15 +2,17 @@
 
 mod archive;
 mod recent;
+mod redis;
 mod sqlite;
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
 use crate::history::{Chain, Digest};
 pub use archive::{Archive, Lease};
+pub use redis::Redis;
 pub use sqlite::Sqlite;
 
 /// The most records that [`Store::list`] returns.
@@ -70,6 +72,12 @@ pub fn stamp(body: &[u8]) -> i64 {
     xxhash_rust::xxh3::xxh3_64(body).cast_signed()
 }
 
+/// The moment `after` from now, in milliseconds since 1970.
+fn epoch_ms(after: Duration) -> i64 {
+    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_add(after);
+    i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StoreError(pub String);
@@ -84,8 +92,8 @@ pub trait Store: Send + Sync {
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;
 
-    /// Fills the slot if it is empty, and returns what is in it then: the first writer wins.
-    async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Vec<u8>>;
+    /// Fills the slot if it is empty. If not, the first writer wins, and its record is returned.
+    async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>>;
 
     /// Fills the slot, whatever was in it.
     async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()>;

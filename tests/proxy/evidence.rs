@@ -47,7 +47,7 @@ async fn a_second_overflow_is_evidence() {
 
 #[tokio::test]
 async fn our_own_count_near_the_line_is_evidence() {
-    let rig = known(200_000, "proactive_threshold_percent = 10").await;
+    let rig = known(200_000, "proactive_threshold_percent = 7").await;
     rig.provider.push_fault(bare_overflow());
     assert_eq!(number(&turn(&mut midway(&rig, Api::Chat, Style::default())).await, "attempts"), 2);
     assert_eq!(grounds(&rig).await, ["count_near_line compact"]);
@@ -157,7 +157,7 @@ async fn errors_that_are_not_about_size_are_relayed_at_once() {
         chat_error(500, "Context size has been exceeded.", ""),
         Fault::status(502, "text/html", "<h1>Bad gateway</h1>"),
     ] {
-        let rig = known(200_000, "proactive_threshold_percent = 10").await;
+        let rig = known(200_000, "proactive_threshold_percent = 7").await;
         rig.provider.push_fault(fault);
         let response = midway(&rig, Api::Chat, Style::default()).send().await.unwrap();
         assert!(!response.is_ok() && rig.provider.calls().len() == 1 && rig.proxy.summaries().0 == 0);

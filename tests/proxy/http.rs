@@ -172,6 +172,7 @@ async fn a_websocket_on_the_responses_path_gets_426_and_any_other_is_tunnelled()
 async fn https_upstream() -> (u16, String) {
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
+    #[allow(deprecated)]
     let builder = rustls::ServerConfig::builder().with_no_client_auth();
     let mut config = builder.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
     config.alpn_protocols = vec![b"h2".to_vec()];

@@ -37,7 +37,10 @@ fn decorate(api: Api, body: &[u8], seed: u64) -> Value {
         let reminder = format!("<system-reminder>Rule {index} \u{1f6a2}</system-reminder>");
         let system = json!({"role": "system", "content": format!("Setting {index}")});
         match (api, dice) {
-            (Api::Anthropic, 0) if from_user && item["content"].is_array() => {
+            (Api::Anthropic, 0) if from_user => {
+                if item["content"].is_string() {
+                    item["content"] = json!([{"type": "text", "text": item["content"]}]);
+                }
                 item["content"].as_array_mut().unwrap().push(json!({"type": "text", "text": reminder}));
             }
             (Api::Gemini, 0) if from_user && item["parts"][0].get("text").is_some() => {

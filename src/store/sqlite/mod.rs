@@ -4,12 +4,12 @@ mod file;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior, params};
 
-use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, stamp};
+use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, Digest};
 use file::{Access, Database};
 
@@ -45,14 +45,14 @@ impl Store for Sqlite {
         self.run(Access::Read, move |db| get(db, slot)).await
     }
 
-    async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Vec<u8>> {
+    async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
         self.run(Access::Write, move |db| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if let Some(first) = get(&transaction, slot)? {
-                return Ok(first);
+                return Ok(Some(first));
             }
             put(&transaction, slot, &body, lifetime)?;
-            transaction.commit().map(|()| body.clone())
+            transaction.commit().map(|()| None)
         })
         .await
     }
@@ -65,7 +65,7 @@ impl Store for Sqlite {
         let sql = format!("UPDATE records SET used = ?6, expires = ?7 WHERE {AT_SLOT} AND expires > ?6");
         self.run(Access::Write, move |db| {
             let (owner, kind, step, key, generation) = address(slot);
-            execute(db, &sql, params![owner, kind, step, key, generation, now(), after(lifetime)])
+            execute(db, &sql, params![owner, kind, step, key, generation, now(), epoch_ms(lifetime)])
         })
         .await
     }
@@ -167,7 +167,7 @@ fn get(db: &Connection, slot: Slot) -> rusqlite::Result<Option<Vec<u8>>> {
 
 fn put(db: &Connection, slot: Slot, body: &[u8], lifetime: Duration) -> rusqlite::Result<()> {
     let (owner, kind, step, key, generation) = address(slot);
-    let row = params![owner, kind, step, key, generation, stamp(body), now(), after(lifetime), body];
+    let row = params![owner, kind, step, key, generation, stamp(body), now(), epoch_ms(lifetime), body];
     execute(db, "INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)", row)
 }
 
@@ -179,12 +179,6 @@ fn address(slot: Slot) -> (String, String, i64, String, u32) {
     (slot.owner.to_string(), slot.kind.to_string(), slot.step as i64, slot.key.to_string(), slot.generation)
 }
 
-/// Milliseconds since 1970.
 fn now() -> i64 {
-    after(Duration::ZERO)
-}
-
-fn after(lifetime: Duration) -> i64 {
-    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_add(lifetime);
-    i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
+    epoch_ms(Duration::ZERO)
 }

@@ -1,0 +1,135 @@
+//! `plimsoll count`.
+
+use std::cmp::Reverse;
+use std::io::Write;
+
+use serde::Serialize;
+
+use super::saved::Saved;
+use super::shared::{ConfigFile, tokens};
+use super::terminal::{grouped, inert};
+use crate::budget::{Budget, Source, Window};
+use crate::compact::{Subject, one_line};
+use crate::dialect::Dialect;
+use crate::history::{Part, Role};
+
+const LARGEST: usize = 5;
+const PREVIEW: usize = 60;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    saved: Saved,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// The window, such as 64000 or 64k [default: the model's]
+    #[arg(long, value_name = "TOKENS", value_parser = tokens)]
+    window: Option<u64>,
+    /// Print the count as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Count {
+    dialect: Dialect,
+    model: String,
+    system: u64,
+    tools: u64,
+    history: u64,
+    media: u64,
+    total: u64,
+    largest: Vec<Large>,
+    budget: Option<Budget>,
+    /// `under`, `proactive` or `hard`: the last line that the total and the margin cross.
+    standing: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Large {
+    index: usize,
+    role: Role,
+    tokens: u64,
+    preview: String,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let (subject, model) = args.saved.load(&config)?;
+    let given = args.window.or(subject.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
+    let budget =
+        given.or(model.window(&config)).map(|window| config.settings(&model.upstream, &model.name).budget(window));
+    let count = Count::of(&subject, budget);
+    let text = if args.json { serde_json::to_string_pretty(&count)? } else { inert(&count.table()) };
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+impl Count {
+    fn of(subject: &Subject, budget: Option<Budget>) -> Self {
+        let request = &subject.request;
+        let estimate = subject.estimate(&request.items);
+        let mut sized: Vec<_> = request.items.iter().zip(&estimate.items).enumerate().collect();
+        let instructions = sized.iter().filter(|(_, (item, _))| item.role() == Role::System);
+        let system = estimate.system + instructions.map(|(_, (_, size))| size.text).sum::<u64>();
+        let (total, media) = (estimate.total(), estimate.items.iter().map(|size| size.media).sum());
+        sized.sort_by_key(|(_, (_, size))| Reverse(size.total()));
+        let largest = sized.into_iter().take(LARGEST).map(|(index, (item, size))| {
+            let preview = request.message(item).parts.iter().find_map(preview).unwrap_or_default();
+            Large { index, role: item.role(), tokens: size.total(), preview }
+        });
+        Self {
+            dialect: request.dialect,
+            model: request.model.clone(),
+            system,
+            tools: estimate.tools,
+            history: total - system - estimate.tools - media,
+            media,
+            total,
+            largest: largest.collect(),
+            budget,
+            standing: budget.map(|budget| match total.saturating_add(budget.margin) {
+                projected if projected > budget.hard => "hard",
+                projected if budget.proactive.is_some_and(|line| projected >= line) => "proactive",
+                _ => "under",
+            }),
+        }
+    }
+
+    fn table(&self) -> String {
+        let row = |name: &str, tokens: u64, note: &str| {
+            format!("{name:<16}{:>11}  {note}", grouped(tokens)).trim_end().to_owned()
+        };
+        let mut lines = vec![format!("{} ({}), estimated without reported usage\n", self.model, self.dialect.name())];
+        let parts = [("System", self.system), ("Tools", self.tools), ("History", self.history), ("Media", self.media)];
+        lines.extend(parts.into_iter().chain([("Total", self.total)]).map(|(name, tokens)| row(name, tokens, "")));
+        lines.push(String::new());
+        match self.budget {
+            None => lines.push("The model's window is not known; give it with --window.".to_owned()),
+            Some(budget) => {
+                let projected = self.total.saturating_add(budget.margin);
+                let against = |line: u64| {
+                    format!("{} {}", grouped(line.abs_diff(projected)), if projected > line { "over" } else { "to go" })
+                };
+                lines.push(row("Margin", budget.margin, ""));
+                lines.extend(budget.proactive.map(|line| row("Proactive line", line, &against(line))));
+                lines.push(row("Hard line", budget.hard, &against(budget.hard)));
+                lines.push(row("Window", budget.window.tokens, &format!("source: {}", budget.window.source)));
+            }
+        }
+        lines.push("\nLargest items".to_owned());
+        let name = |item: &Large| format!("{} {:?}", item.index, item.role).to_lowercase();
+        lines.extend(self.largest.iter().map(|item| row(&name(item), item.tokens, &item.preview)));
+        lines.join("\n")
+    }
+}
+
+fn preview(part: &Part<'_>) -> Option<String> {
+    let text = match part {
+        Part::Text(text) => text,
+        Part::Call(call) => &*call.name,
+        Part::Output(output) => &output.text,
+        Part::Media(media) => media.kind.placeholder(),
+        _ => return None,
+    };
+    Some(one_line(text, PREVIEW)).filter(|line| !line.is_empty())
+}

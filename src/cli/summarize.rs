@@ -1,0 +1,68 @@
+//! `plimsoll summarize`.
+
+use std::io::Write;
+
+use anyhow::{Context, anyhow, ensure};
+
+use super::saved::Saved;
+use super::shared::{Settings, idle_proxy};
+use super::terminal::inert;
+use crate::compact::Style;
+use crate::config::BUILT_IN;
+use crate::proxy::Routes;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    saved: Saved,
+    #[command(flatten)]
+    settings: Settings,
+    /// Leave out the first N items of the history
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    from: usize,
+    /// Summarize a branch that is being left: the summary ends after Next Steps
+    #[arg(long)]
+    branch: bool,
+    /// The variable that holds the key [default: the config's, or a built-in provider's usual one]
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// Print the summary and its cost as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let mut config = args.settings.load()?;
+    let (subject, model) = args.saved.load(&config)?;
+    let items = subject.request.items.len();
+    ensure!(args.from < items, "--from {}: the history has only {items} items", args.from);
+
+    let chosen = args.saved.model.is_some() || config.summarizer.model.is_none();
+    if chosen {
+        // The file says which model wrote it, but not whose server that was.
+        let named = config.upstreams.contains_key(&model.upstream) || args.saved.model.is_some();
+        Routes::new(&config).named(&model.upstream).filter(|_| named).context(
+            "say who writes the summary: --upstream URL, --model UPSTREAM/MODEL, or `model` under [summarizer]",
+        )?;
+        let same_upstream = config.summarizer.model.as_ref().is_some_and(|(upstream, _)| *upstream == model.upstream);
+        if !same_upstream {
+            (config.summarizer.api_key_env, config.summarizer.dialect) = (None, None);
+        }
+        config.summarizer.model = Some((model.upstream, model.name));
+    }
+    let upstream = config.summarizer.model.as_ref().map(|(upstream, _)| upstream.as_str()).unwrap_or_default();
+    let built_in = BUILT_IN.iter().any(|(name, _)| *name == upstream) && !config.upstreams.contains_key(upstream);
+    let usual = built_in.then(|| format!("{}_API_KEY", upstream.to_uppercase()));
+    config.summarizer.api_key_env = args.api_key_env.or(config.summarizer.api_key_env.take()).or(usual);
+
+    let instructions = config.summarizer.instructions.clone().unwrap_or_default();
+    let style = Style { instructions, branch: args.branch, ..Style::default() };
+    let proxy = idle_proxy(config)?;
+    let draft = proxy.summarize(subject, args.from, style).await.map_err(|problem| anyhow!("no summary: {problem}"))?;
+    let text = if args.json {
+        serde_json::json!({"summary": draft.summary, "cost": draft.cost}).to_string()
+    } else {
+        inert(&draft.summary)
+    };
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}

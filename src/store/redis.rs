@@ -1,0 +1,256 @@
+//! A store that replicas share: Redis or Valkey, as one server and not a cluster.
+//!
+//! Under the prefix, which holds the format's version:
+//!
+//! | Key | Holds |
+//! |---|---|
+//! | `record:OWNER:KIND:STEP:KEY:GENERATION` | The stamp in 8 bytes, then the body. It alone says what exists. |
+//! | `slots:OWNER:KIND`, `steps:OWNER:KIND` | Sorted sets by which records are found |
+//! | `kinds:OWNER` | The kinds that an owner has |
+//! | `used`, `owners` | All records by last use, and the owners of checkpoints by expiry |
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
+
+use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use crate::history::{Chain, Digest};
+
+const PREFIX: &str = "plimsoll:1";
+const PATIENCE: Duration = Duration::from_millis(1_500);
+/// An index lives at least this long, so that it outlives its records even when the retention is lowered.
+const MIN_INDEX_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+/// The generations of one key that are looked at.
+const GENERATIONS: isize = 8;
+const PAGE: isize = 1_000;
+
+pub struct Redis {
+    client: Client,
+    connection: Mutex<Option<MultiplexedConnection>>,
+}
+
+impl Redis {
+    /// It connects on first use, and again after any failure. With `ca_file`, only those roots are trusted.
+    pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self> {
+        let read =
+            |path: &Path| std::fs::read(path).map_err(|error| StoreError(format!("{}: {error}", path.display())));
+        let client = match ca_file.map(read).transpose()? {
+            None => Client::open(url),
+            root_cert => Client::build_with_tls(url, TlsCertificates { client_tls: None, root_cert }),
+        };
+        // The error's detail may quote the URL, and with it the password.
+        let client =
+            client.map_err(|error| StoreError(format!("the Redis URL cannot be used ({})", error.category())))?;
+        Ok(Self { client, connection: Mutex::new(None) })
+    }
+
+    /// Every pipeline may be run twice, so one that meets a connection that has died gets a new one.
+    async fn run<T: FromRedisValue + Default>(&self, commands: &Pipeline) -> Result<T> {
+        if commands.is_empty() {
+            return Ok(T::default());
+        }
+        let failed = |error: redis::RedisError| StoreError(format!("Redis: {error}"));
+        let open = self.connection.lock().clone();
+        if let Some(mut open) = open {
+            match commands.query_async(&mut open).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => {
+                    *self.connection.lock() = None;
+                    if error.is_timeout() {
+                        return Err(failed(error));
+                    }
+                }
+            }
+        }
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
+        let mut fresh = self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
+        *self.connection.lock() = Some(fresh.clone());
+        commands.query_async(&mut fresh).await.map_err(failed)
+    }
+
+    async fn members(&self, owner: Digest, kind: &str, most: isize) -> Result<Vec<String>> {
+        let (members,) = self.run(pipe().zrevrange(key("slots", &format!("{owner}:{kind}")), 0, most)).await?;
+        Ok(members)
+    }
+
+    /// Removes records, each named by `OWNER:KIND:STEP:KEY:GENERATION`.
+    async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let mut commands = pipe();
+        for name in names {
+            let Some((shelf, member)) = name.match_indices(':').nth(1).map(|(at, _)| name.split_at(at)) else {
+                continue;
+            };
+            commands.del(key("record", &name)).zrem(key("slots", shelf), member.trim_start_matches(':'));
+            commands.zrem(format!("{PREFIX}:used"), &name);
+        }
+        self.run(&commands).await
+    }
+}
+
+#[async_trait]
+impl Store for Redis {
+    async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
+        let shelf = format!("{owner}:{kind}");
+        let (steps,): (Vec<usize>,) = self.run(pipe().zrevrangebyscore(key("steps", &shelf), chain.steps(), 0)).await?;
+        let mut ranges = pipe();
+        for (step, link) in steps.into_iter().filter_map(|step| Some((step, chain.at(step)?))) {
+            let (high, low) = (format!("({step:010}:{link};"), format!("[{step:010}:{link}:"));
+            ranges.zrevrangebylex_limit(key("slots", &shelf), high, low, 0, GENERATIONS);
+        }
+        let members: Vec<Vec<String>> = self.run(&ranges).await?;
+        let slots: Vec<Slot> = members.iter().flatten().filter_map(|member| slot(owner, kind, member)).collect();
+        let mut heads = pipe();
+        slots.iter().for_each(|slot| _ = heads.getrange(record(*slot), 0, 7));
+        let heads: Vec<Vec<u8>> = self.run(&heads).await?;
+        Ok(slots.into_iter().zip(heads).find_map(|(slot, head)| Some((slot, i64::from_le_bytes(*head.first_chunk()?)))))
+    }
+
+    async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>> {
+        let (value,): (Option<Vec<u8>>,) = self.run(pipe().get(record(slot))).await?;
+        Ok(value.map(body))
+    }
+
+    async fn insert(&self, slot: Slot, content: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
+        let mut commands = pipe();
+        commands.atomic().get(record(slot));
+        commands.cmd("SET").arg(record(slot)).arg(value(&content)).arg("NX").arg("PX").arg(ms(lifetime)).ignore();
+        let (first,): (Option<Vec<u8>>,) = self.run(index(&mut commands, slot, lifetime)).await?;
+        Ok(first.map(body))
+    }
+
+    async fn put(&self, slot: Slot, content: Vec<u8>, lifetime: Duration) -> Result<()> {
+        self.run(index(pipe().atomic().pset_ex(record(slot), value(&content), ms(lifetime)), slot, lifetime)).await
+    }
+
+    async fn touch(&self, slot: Slot, lifetime: Duration) -> Result<()> {
+        let (exists,): (bool,) = self.run(pipe().pexpire(record(slot), ms(lifetime).cast_signed())).await?;
+        if exists { self.run(index(&mut pipe(), slot, lifetime)).await } else { Ok(()) }
+    }
+
+    async fn delete(&self, slot: Slot) -> Result<()> {
+        self.remove([name(slot)]).await
+    }
+
+    async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
+        let members = self.members(owner, &kind.to_string(), MAX_LISTED as isize - 1).await?;
+        let slots: Vec<Slot> = members.iter().filter_map(|member| slot(owner, kind, member)).collect();
+        let mut commands = pipe();
+        slots.iter().for_each(|slot| _ = commands.get(record(*slot)));
+        let values: Vec<Option<Vec<u8>>> = self.run(&commands).await?;
+        Ok(slots.into_iter().zip(values).filter_map(|(slot, value)| Some((slot, body(value?)))).collect())
+    }
+
+    async fn owners(&self, prefix: &str) -> Result<Vec<Digest>> {
+        let (mut found, now) = (Vec::new(), epoch_ms(Duration::ZERO));
+        for page in 0.. {
+            let mut commands = pipe();
+            commands.zrevrangebyscore_limit(format!("{PREFIX}:owners"), "+inf", now, page * PAGE, PAGE);
+            let (owners,): (Vec<String>,) = self.run(&commands).await?;
+            let last = owners.len() < PAGE as usize;
+            found.extend(
+                owners.into_iter().filter(|id| id.starts_with(prefix)).filter_map(|id| Digest::try_from(id).ok()),
+            );
+            if last || found.len() >= MAX_LISTED {
+                break;
+            }
+        }
+        found.truncate(MAX_LISTED);
+        Ok(found)
+    }
+
+    async fn forget(&self, owner: Digest) -> Result<()> {
+        let (kinds,): (Vec<String>,) = self.run(pipe().smembers(key("kinds", &owner.to_string()))).await?;
+        let mut indexes = pipe();
+        for kind in kinds {
+            self.remove(self.members(owner, &kind, -1).await?.iter().map(|member| format!("{owner}:{kind}:{member}")))
+                .await?;
+            indexes.del(key("steps", &format!("{owner}:{kind}")));
+        }
+        self.run(indexes.del(key("kinds", &owner.to_string())).zrem(format!("{PREFIX}:owners"), owner.to_string()))
+            .await
+    }
+
+    async fn sweep(&self, max_bytes: u64) -> Result<()> {
+        let (mut kept, mut total) = (0, 0);
+        loop {
+            let (names,): (Vec<String>,) =
+                self.run(pipe().zrevrange(format!("{PREFIX}:used"), kept, kept + PAGE - 1)).await?;
+            let mut lengths = pipe();
+            names.iter().for_each(|name| _ = lengths.strlen(key("record", name)));
+            let lengths: Vec<u64> = self.run(&lengths).await?;
+            let last = names.len() < PAGE as usize;
+            let (doomed, spared): (Vec<_>, Vec<_>) = names.into_iter().zip(lengths).partition(|(_, length)| {
+                total += length.saturating_sub(8);
+                *length == 0 || total > max_bytes
+            });
+            kept += spared.len() as isize;
+            self.remove(doomed.into_iter().map(|(name, _)| name)).await?;
+            if last {
+                return self.run(pipe().zrembyscore(format!("{PREFIX}:owners"), 0, epoch_ms(Duration::ZERO))).await;
+            }
+        }
+    }
+}
+
+/// Adds the commands that make a record findable, and note that it was used.
+fn index(commands: &mut Pipeline, slot: Slot, lifetime: Duration) -> &mut Pipeline {
+    let shelf = format!("{}:{}", slot.owner, slot.kind);
+    let [slots, steps, kinds] = [key("slots", &shelf), key("steps", &shelf), key("kinds", &slot.owner.to_string())];
+    commands.zadd(&slots, member(slot), 0).ignore().zadd(&steps, slot.step, slot.step).ignore();
+    commands.sadd(&kinds, slot.kind.to_string()).ignore();
+    commands.zadd(format!("{PREFIX}:used"), name(slot), epoch_ms(Duration::ZERO)).ignore();
+    if slot.kind == Kind::Checkpoint {
+        commands.zadd(format!("{PREFIX}:owners"), slot.owner.to_string(), epoch_ms(lifetime)).ignore();
+    }
+    // A lease is brief, and must not shorten the life of the set of kinds.
+    let brief = matches!(slot.kind, Kind::Lease(_));
+    for index in [slots, steps].into_iter().chain((!brief).then_some(kinds)) {
+        commands.pexpire(index, ms(lifetime.max(MIN_INDEX_LIFE)).cast_signed()).ignore();
+    }
+    commands
+}
+
+fn key(family: &str, name: &str) -> String {
+    format!("{PREFIX}:{family}:{name}")
+}
+
+/// Padded, so that members sort by rank.
+fn member(slot: Slot) -> String {
+    format!("{:010}:{}:{:010}", slot.step, slot.key, slot.generation)
+}
+
+fn slot(owner: Digest, kind: Kind, member: &str) -> Option<Slot> {
+    let [step, key, generation] = member.split(':').collect::<Vec<_>>()[..] else { return None };
+    Some(Slot {
+        owner,
+        kind,
+        step: step.parse().ok()?,
+        key: key.to_owned().try_into().ok()?,
+        generation: generation.parse().ok()?,
+    })
+}
+
+fn name(slot: Slot) -> String {
+    format!("{}:{}:{}", slot.owner, slot.kind, member(slot))
+}
+
+fn record(slot: Slot) -> String {
+    key("record", &name(slot))
+}
+
+fn value(body: &[u8]) -> Vec<u8> {
+    [&stamp(body).to_le_bytes(), body].concat()
+}
+
+fn body(value: Vec<u8>) -> Vec<u8> {
+    value.get(8..).unwrap_or_default().to_vec()
+}
+
+fn ms(duration: Duration) -> u64 {
+    duration.as_millis().max(1) as u64
+}

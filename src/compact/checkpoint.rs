@@ -1,4 +1,6 @@
-//! The two things that are stored. Their JSON, and the text made from it, are a format: `tests/formats.rs` pins them.
+//! The two things that are stored.
+//!
+//! Their JSON, and the text made from it, are a format: `tests/store/formats.rs` pins them.
 
 use std::borrow::Cow;
 

@@ -145,7 +145,7 @@ fn first_words(pieces: &[&str]) -> Box<str> {
     pieces.iter().flat_map(|piece| piece.chars()).take(LABEL_CHARACTERS).collect()
 }
 
-/// Stored checkpoints are found by this hash, so it is a storage format: `tests/identity.rs` pins it.
+/// Stored checkpoints are found by this hash, so it is a storage format: `tests/store/formats.rs` pins it.
 fn identity(message: &Message<'_>, markers: &Markers, results_by_id: bool) -> Option<Digest> {
     let mut hasher = blake3::Hasher::new();
     let mut field = |tag: u8, text: &str| {

@@ -4,6 +4,7 @@
 #[path = "../kit/mod.rs"]
 mod kit;
 
+mod commands;
 mod evidence;
 mod fails_open;
 mod http;

@@ -209,15 +209,21 @@ impl Archive {
         chain: &Chain,
     ) -> Option<Arc<T>> {
         let owner = chain.conversation()?;
-        let known = recent.find(owner, kind, chain, self.retention);
+        let mut known = recent.find(owner, kind, chain, self.retention);
         let Ok(stored) = self.read(self.store.find(owner, kind, chain)).await else {
             return known.map(|known| known.value);
         };
+        let is_missing = |known: &Held<T>| stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank());
+        if known.as_ref().is_some_and(is_missing) && self.was_forgotten(owner).await {
+            self.checkpoints.forget(owner);
+            self.drafts.forget(owner);
+            known = None;
+        }
         let found = match (known, stored) {
             (None, None) => return None,
             (Some(known), Some(stored)) if (known.slot, known.stamp) == stored => known,
             // The store has lost it, or was away when it was written.
-            (Some(known), stored) if stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank()) => {
+            (Some(known), _) if is_missing(&known) => {
                 return Some(self.insert(recent, known.slot, known.value).await.0);
             }
             (known, stored) => {
@@ -231,6 +237,12 @@ impl Archive {
             self.renew(recent, &found);
         }
         Some(found.value)
+    }
+
+    /// Whether the user has had the conversation deleted, perhaps through another process, since its last request.
+    async fn was_forgotten(&self, conversation: Digest) -> bool {
+        let orders = self.orders(conversation).await.unwrap_or_default();
+        orders.iter().any(|(_, order)| matches!(order.steer, Steer::Forget { .. }))
     }
 
     async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Held<T>> {

@@ -7,7 +7,8 @@ impl Exchange {
     pub(super) fn steer(&mut self) -> Action {
         while let Some(steer) = self.terms.orders.pop_front() {
             if let Steer::Compact { instructions } = steer {
-                self.terms.demand = Some(instructions);
+                let earlier = self.terms.demand.take().map(|earlier| earlier + "\n");
+                self.terms.demand = Some(earlier.unwrap_or_default() + &instructions);
                 continue;
             }
             let goal = self.goal_of_user(steer.reason());

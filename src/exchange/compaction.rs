@@ -210,8 +210,10 @@ impl Exchange {
 
     /// Gives up on the goal.
     pub(super) fn forward(&mut self, goal: &Goal) -> Action {
-        if !matches!(goal.reason, Reason::Requested | Reason::Rejected | Reason::LengthStop) {
-            self.note_over_budget(goal);
+        match goal.reason {
+            Reason::Requested => self.notes.push(Note::OrderDropped { reason: goal.reason }),
+            Reason::Rejected | Reason::LengthStop => {}
+            _ => self.note_over_budget(goal),
         }
         if self.attempts == 0 || self.recovery.settles_for_less() { self.send(None) } else { Action::Relay }
     }

@@ -1,29 +1,83 @@
-//! The admin listener.
+//! The admin listener: health, metrics, the JSON API and the dashboard.
 
+mod api;
+mod dossier;
+mod guard;
+mod page;
+mod reply;
+mod steer;
+mod view;
+
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
-use crate::proxy::{Body, Proxy, listen, whole};
+use crate::proxy::{Body, Proxy, listen};
+pub use api::MAX_BODY_BYTES;
+use guard::Guard;
+pub use guard::Token;
+use reply::Problem;
 
-/// Serves until `stop` resolves.
-pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, stop: impl Future<Output = ()>) {
-    let limits = proxy.config().limits;
-    listen(listener, limits, stop, move |request| std::future::ready(route(&proxy, request.uri().path()))).await;
+const PLAIN: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// What `/api` and the dashboard ask for. Without one they are served only on loopback.
+    pub token: Option<Token>,
+    /// Where agents connect, if that is not the configured address.
+    pub agents: Option<SocketAddr>,
 }
 
-fn route(proxy: &Proxy, path: &str) -> Response<Body> {
-    let (status, kind, text) = match path {
-        "/healthz" => (StatusCode::OK, "text/plain", "ok\n".to_owned()),
-        "/readyz" if proxy.is_ready() => (StatusCode::OK, "text/plain", "ready\n".to_owned()),
-        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "draining\n".to_owned()),
-        "/metrics" => (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", proxy.metrics()),
-        _ => (StatusCode::NOT_FOUND, "text/plain", "not found\n".to_owned()),
+struct Admin {
+    proxy: Arc<Proxy>,
+    guard: Guard,
+    agents: SocketAddr,
+    /// Held while an order is checked against the waiting ones and stored.
+    steering: tokio::sync::Mutex<()>,
+}
+
+/// Serves until `stop` resolves.
+pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, stop: impl Future<Output = ()>) {
+    let config = proxy.config();
+    let on_loopback = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    let admin = Arc::new(Admin {
+        proxy,
+        guard: Guard { on_loopback, token: options.token },
+        agents: options.agents.unwrap_or(config.listen),
+        steering: tokio::sync::Mutex::default(),
+    });
+    let handle = move |request| {
+        let admin = Arc::clone(&admin);
+        async move { admin.route(request).await.unwrap_or_else(Problem::into_response) }
     };
-    let mut response = Response::new(whole(text));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-    response
+    listen(listener, config.limits, stop, handle).await;
+}
+
+impl Admin {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
+        let (head, body) = request.into_parts();
+        self.guard.check_site(&head)?;
+        let path = head.uri.path();
+        if !matches!(path, "/healthz" | "/readyz" | "/metrics") {
+            self.guard.check_token(&head)?;
+        }
+        if let Some(rest) = path.strip_prefix("/api/") {
+            return api::route(self, &head, rest, body).await;
+        }
+        reply::require(&head, Method::GET)?;
+        Ok(match path {
+            "/healthz" => reply::with(StatusCode::OK, PLAIN, "ok\n"),
+            "/readyz" if self.proxy.is_ready() => reply::with(StatusCode::OK, PLAIN, "ready\n"),
+            "/readyz" => reply::with(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "draining\n"),
+            "/metrics" => reply::with(StatusCode::OK, OPEN_METRICS, self.proxy.metrics()),
+            _ => {
+                let (kind, text) = page::file(path).ok_or_else(Problem::no_route)?;
+                reply::with(StatusCode::OK, kind, text)
+            }
+        })
+    }
 }

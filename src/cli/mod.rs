@@ -1,7 +1,13 @@
 //! The command line, with one module for each command.
 
+mod client;
+mod completions;
 mod config;
 mod count;
+mod conversations;
+mod demo;
+mod events;
+mod fields;
 mod logging;
 mod models;
 mod replay;
@@ -9,6 +15,8 @@ mod saved;
 mod serve;
 mod shared;
 mod summarize;
+mod show;
+mod steer;
 mod terminal;
 
 use std::io::ErrorKind;
@@ -28,6 +36,16 @@ struct Cli {
 enum Command {
     /// Run the proxy
     Serve(serve::Args),
+    /// Watch a scripted agent overflow a simulated provider, then finish through the proxy
+    Demo(demo::Args),
+    /// List the conversations of a running proxy
+    Conversations(client::Remote),
+    /// Show one conversation's budget, checkpoints and recoveries
+    Show(show::Args),
+    /// Print what a running proxy has done
+    Events(events::Args),
+    #[command(flatten)]
+    Steer(steer::Command),
     /// Play a saved conversation through the proxy against a simulated provider, to tune settings
     Replay(replay::Args),
     /// Count a request's tokens by part, and hold them against both lines
@@ -39,17 +57,25 @@ enum Command {
     /// Work with config files
     #[command(subcommand)]
     Config(config::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(args) => serve::run(args).await?,
+            Self::Demo(args) => demo::run(args).await?,
+            Self::Conversations(remote) => conversations::run(remote).await?,
+            Self::Show(args) => show::run(args).await?,
+            Self::Events(args) => events::run(args).await?,
+            Self::Steer(command) => steer::run(command).await?,
             Self::Replay(args) => replay::run(args).await?,
             Self::Count(args) => count::run(args)?,
             Self::Models(args) => models::run(args).await?,
             Self::Summarize(args) => summarize::run(args).await?,
             Self::Config(command) => config::run(command)?,
+            Self::Completions { shell } => completions::run(shell)?,
         }
         Ok(ExitCode::SUCCESS)
     }

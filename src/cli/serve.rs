@@ -9,6 +9,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
+use super::client::AdminToken;
 use super::logging;
 use super::shared::{Settings, address, bind, open_store};
 use crate::admin;
@@ -25,6 +26,8 @@ pub(super) struct Args {
     /// Where health, metrics and the dashboard are served [default: 127.0.0.1:8788]
     #[arg(long, value_name = "ADDR", env = "PLIMSOLL_ADMIN_LISTEN", value_parser = address)]
     admin_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    admin_token: AdminToken,
     /// Count and report what would be done, and change nothing
     #[arg(long, env = "PLIMSOLL_OBSERVE", value_parser = clap::builder::FalseyValueParser::new())]
     observe: bool,
@@ -35,6 +38,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.load()?;
+    let token = args.admin_token.parse()?;
     logging::start(args.log_format, std::io::stderr().is_terminal(), std::io::stderr);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hang_ups = signal(SignalKind::hangup())?;
@@ -49,6 +53,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     for (prefix, site) in Routes::new(&config).served() {
         info!(base_url = format!("http://{listen}{prefix}"), upstream = site.url, "route");
     }
+    if token.is_none() && !admin.ip().is_loopback() {
+        warn!("the dashboard and /api are off: off loopback they need --admin-token or PLIMSOLL_ADMIN_TOKEN");
+    }
+    let admin_options = admin::Options { token, agents: Some(listen) };
 
     let stop = Notify::new();
     let signals = async {
@@ -60,7 +68,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     // The admin listener stays up through the drain, to say that the proxy is not ready.
     tokio::select! {
         () = Arc::clone(&proxy).serve(agents, stop.notified()) => {}
-        () = admin::serve(Arc::clone(&proxy), admins, std::future::pending()) => {}
+        () = admin::serve(Arc::clone(&proxy), admins, admin_options, std::future::pending()) => {}
         () = reload_on(hang_ups, &args, &proxy) => {}
         () = signals => {}
     }

@@ -1,0 +1,84 @@
+//! Who may use the admin listener.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::StatusCode;
+use http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
+use http::request::Parts;
+
+use super::reply::Problem;
+use crate::proxy::{authority, is_loopback};
+
+/// The secret that opens `/api` and the dashboard. Only its hash is kept, and hashes compare in constant time.
+#[derive(Clone)]
+pub struct Token(blake3::Hash);
+
+impl FromStr for Token {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let printable = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+        printable.then(|| Self(blake3::hash(text.as_bytes()))).ok_or("a token is printable ASCII without spaces")
+    }
+}
+
+pub(super) struct Guard {
+    pub(super) on_loopback: bool,
+    pub(super) token: Option<Token>,
+}
+
+impl Guard {
+    /// Refuses what another site's page could have sent.
+    ///
+    /// Off loopback any name may lead here, and it is the token that stops a page under a rebound name.
+    pub(super) fn check_site(&self, request: &Parts) -> Result<(), Problem> {
+        let host = authority(request);
+        if self.on_loopback && !host.as_ref().is_some_and(|host| is_loopback(host.host())) {
+            let message = "the admin listener answers only to localhost and loopback addresses";
+            return Err(Problem::new(StatusCode::FORBIDDEN, "foreign_host", message));
+        }
+        let is_own = |origin: &http::HeaderValue| {
+            let site = origin.to_str().ok().and_then(|text| text.split_once("://"));
+            site.zip(host.as_ref()).is_some_and(|((_, site), host)| site.eq_ignore_ascii_case(host.as_str()))
+        };
+        if !request.headers.get_all(ORIGIN).iter().all(is_own) {
+            let message = "the admin listener does not serve requests from other sites' pages";
+            return Err(Problem::new(StatusCode::FORBIDDEN, "foreign_origin", message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_token(&self, request: &Parts) -> Result<(), Problem> {
+        match &self.token {
+            None if self.on_loopback => Ok(()),
+            None => Err(Problem::new(
+                StatusCode::FORBIDDEN,
+                "no_token_configured",
+                "off loopback, the dashboard and /api need a token: \
+                 start Plimsoll with --admin-token or PLIMSOLL_ADMIN_TOKEN",
+            )),
+            Some(Token(wanted)) if presented(request).is_some_and(|given| blake3::hash(&given) == *wanted) => Ok(()),
+            Some(_) => {
+                let message = "the admin token is missing or wrong: set --admin-token or PLIMSOLL_ADMIN_TOKEN, \
+                               send `Authorization: Bearer TOKEN`, or give it to a browser as the password";
+                let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
+                Err(problem.with_header(WWW_AUTHENTICATE, "Basic realm=\"Plimsoll\""))
+            }
+        }
+    }
+}
+
+/// A bearer token, or the password that a browser has asked its user for.
+fn presented(request: &Parts) -> Option<Vec<u8>> {
+    let (scheme, value) = request.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(value.trim().into()),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
+            pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
+        }
+        _ => None,
+    }
+}

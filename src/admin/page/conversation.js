@@ -1,0 +1,185 @@
+// One conversation: its budget, what fills its window, its checkpoints and its recoveries.
+
+import { chart } from './chart.js';
+import { html, svg } from './dom.js';
+import { titleOf } from './overview.js';
+import { clock, count, notice, percent, reason, saving, several } from './words.js';
+
+/**
+ * @import { Checkpoint, Detail } from './api.js'
+ * @import { Child } from './dom.js'
+ */
+
+const MAX_NOTICES = 20;
+/** The padding and border of a card, on both sides together. */
+const CARD_INSET = 34;
+const PARTS = {
+  system: 'System prompt',
+  tools: 'Tool definitions',
+  checkpoint: 'Checkpoint',
+  user: 'User',
+  assistant: 'Assistant',
+  results: 'Tool results',
+  media: 'Media',
+};
+
+/** @type {(it: Detail, steerable: boolean, width: number) => Element} */
+export function conversation(it, steerable, width) {
+  const elsewhere = 'This process has not served it lately, so only its checkpoints are known.';
+  const seen = it.last_seen_ms !== null && `last request ${clock(it.last_seen_ms)}`;
+  const facts = it.live ? [it.id, `${it.upstream}/${it.model}`, seen].join(' · ') : elsewhere;
+  return html(
+    'article',
+    { 'data-key': it.id },
+    html(
+      'header',
+      {},
+      html('div', {}, html('h2', { id: 'title' }, titleOf(it)), html('p', { class: 'muted' }, facts)),
+      steerable && actions(it),
+    ),
+    it.orders.length > 0 && waiting(it),
+    it.fill && figures(it),
+    it.fill && card('Tokens per turn', ...chart(it.events, width - CARD_INSET)),
+    it.fill &&
+      html(
+        'div',
+        { class: 'pair', 'data-key': 'window' },
+        card('In the window now', ...fill(it.fill, it.window)),
+        card('Largest tool results', results(it, steerable)),
+      ),
+    card('Checkpoints', ...checkpoints(it, steerable)),
+    it.live && card('Recoveries and warnings', notices(it)),
+  );
+}
+
+/** @type {(heading: string, ...content: Child[]) => Element} */
+const card = (heading, ...content) =>
+  html('section', { class: 'card', 'data-key': heading }, html('h3', {}, heading), ...content);
+
+/** @type {(action: string, label: string) => Element} */
+const button = (action, label) => html('button', { type: 'button', 'data-key': action, 'data-action': action }, label);
+
+/** @param {string} text */
+const nothing = (text) => html('p', { class: 'muted' }, text);
+
+/** @param {Detail} it */
+function actions(it) {
+  return html(
+    'div',
+    { class: 'actions', 'data-key': 'actions' },
+    button('compact', 'Compact…'),
+    button('replace', 'Replace history…'),
+    (it.checkpoints.length > 0 || it.orders.length > 0) && button('undo', 'Undo'),
+    button('forget', 'Forget…'),
+  );
+}
+
+/** @param {Detail} it */
+function waiting(it) {
+  const names = it.orders.map(({ action, text }) => (action === 'omit' ? `omit ${text}` : action));
+  return html(
+    'div',
+    { id: 'waiting', 'data-key': 'waiting' },
+    html('p', {}, html('strong', {}, 'Waiting for the next request: '), names.join(', ')),
+    it.orders.some(({ action }) => action !== 'forget') && button('withdraw', 'Withdraw'),
+  );
+}
+
+/** @param {Detail} it */
+function figures(it) {
+  const tiles = [
+    ['Received', count(it.tokens_received), 'tokens from the agent'],
+    ['Sent', count(it.tokens_sent), 'tokens to the provider'],
+    ['Window', percent(it.tokens_sent, it.window), it.window ? `of ${count(it.window)} tokens` : 'not known yet'],
+    ['Saved', it.totals && saving(it.totals), 'of the input cost, net'],
+  ];
+  const tile = (/** @type {Child[]} */ [name, figure, note]) =>
+    html('div', { class: 'card' }, html('dt', {}, name), html('dd', {}, figure), html('dd', { class: 'muted' }, note));
+  return html('dl', { class: 'figures' }, ...tiles.map(tile));
+}
+
+/** @type {(tokens: Record<string, number>, size: ?number) => Element[]} */
+function fill(tokens, size) {
+  const parts = Object.entries(PARTS)
+    .map(([kind, name]) => ({ kind, name, tokens: tokens[kind] ?? 0 }))
+    .filter((part) => part.tokens > 0);
+  const used = parts.reduce((sum, part) => sum + part.tokens, 0);
+  const whole = Math.max(used, size ?? 0, 1);
+  let start = 0;
+  const slices = parts.map((part) => {
+    const place = { x: `${(100 * start) / whole}%`, width: `${(100 * part.tokens) / whole}%`, height: '100%' };
+    start += part.tokens;
+    return svg('rect', { class: part.kind, ...place });
+  });
+  const free = whole > used ? [{ kind: 'free', name: 'Free', tokens: whole - used }] : [];
+  const rows = [...parts, ...free].map((part) =>
+    html('li', { class: part.kind }, html('span', {}, part.name), html('span', {}, count(part.tokens))),
+  );
+  return [svg('svg', { class: 'stack', 'aria-hidden': true }, ...slices), html('ul', { class: 'parts' }, ...rows)];
+}
+
+/** @type {(it: Detail, steerable: boolean) => Element} */
+function results(it, steerable) {
+  if (it.largest_results.length === 0) return nothing('The window holds no tool results.');
+  const rows = it.largest_results.map(({ name, call, tokens }) => {
+    const omit = { type: 'button', 'data-action': 'omit', 'data-result': name, 'aria-label': `Omit ${call || name}` };
+    return html(
+      'li',
+      { 'data-key': name },
+      html('code', { title: `${name} ${call}` }, call || name),
+      html('span', {}, count(tokens)),
+      steerable && html('button', omit, 'Omit'),
+    );
+  });
+  return html('ul', { class: 'results' }, ...rows);
+}
+
+/** @type {(it: Detail, steerable: boolean) => Element[]} */
+function checkpoints(it, steerable) {
+  if (it.checkpoints.length === 0) return [nothing('None yet. Requests go out as the agent sends them.')];
+  return it.checkpoints.map((each) => checkpoint(each, steerable));
+}
+
+/** @type {(it: Checkpoint, steerable: boolean) => Element} */
+function checkpoint(it, steerable) {
+  const { calls, input_tokens: input, cached_tokens: cached, output_tokens: output } = it.cost;
+  const usage = `${count(input)} tokens in (${count(cached)} cached), ${count(output)} out`;
+  const facts = [
+    it.steps_removed > 0 ? `Stands for the first ${several(it.steps_removed, 'step')}` : 'Removes no turns',
+    calls > 0 ? `${several(calls, 'summary call')}: ${usage}` : 'no summary call',
+    it.omitted > 0 && `${several(it.omitted, 'result')} omitted`,
+    it.clipped > 0 && `${several(it.clipped, 'result')} clipped`,
+  ];
+  const texts = Object.entries({ Summary: it.summary, Digest: it.digest, Ledger: it.ledger })
+    .filter(([, text]) => text)
+    .map(([name, text]) => html('div', {}, html('h4', {}, name), html('pre', { tabindex: 0 }, text)));
+  return html(
+    'details',
+    { class: 'record', 'data-key': `${it.key} ${it.generation}`, open: it.in_force },
+    html(
+      'summary',
+      {},
+      html('strong', {}, `${it.generation}. ${reason(it.reason)}`),
+      it.in_force && html('mark', {}, 'in force'),
+      html('span', { class: 'sizes' }, `${count(it.tokens_before)} → ${count(it.tokens_after)}`),
+    ),
+    html(
+      'div',
+      { class: 'about' },
+      nothing(facts.filter(Boolean).join(' · ')),
+      steerable && it.in_force && it.steps_removed > 0 && button('edit', 'Edit summary…'),
+    ),
+    html('div', { class: 'pair' }, ...texts),
+  );
+}
+
+/** @param {Detail} it */
+function notices(it) {
+  const rows = it.events.flatMap((entry) => {
+    const [headline, particulars] = notice(entry) ?? [];
+    if (!headline) return [];
+    const words = html('p', {}, html('strong', {}, headline), html('br'), particulars);
+    return [html('li', { 'data-key': entry.sequence }, html('span', { class: 'muted' }, clock(entry.time_ms)), words)];
+  });
+  return rows.length > 0 ? html('ul', { class: 'notices' }, ...rows.slice(-MAX_NOTICES).reverse()) : nothing('None.');
+}

@@ -1,0 +1,109 @@
+// Numbers and the API's terms, put into words.
+
+/** @import { Entry, Recovery, Totals } from './api.js' */
+
+/** @type {Record<string, string>} */
+const REASONS = {
+  proactive: 'Proactive line crossed',
+  hard: 'Hard line crossed',
+  repair: 'Summary replaced a digest',
+  overflow: 'Provider reported overflow',
+  output_budget: 'No room for output',
+  too_large: 'Body too large',
+  length_stop: 'Reply ran into the window',
+  rejected: 'Provider rejected the rewrite',
+  requested: 'Compacted on request',
+  replaced: 'History replaced',
+  edited: 'Summary edited',
+  omitted: 'Result omitted',
+  undone: 'Undone',
+  forgotten: 'Forgotten',
+};
+
+/** @type {Record<string, string>} */
+const EVIDENCE = {
+  overflowed_again: 'The same request overflowed twice',
+  count_near_line: 'Overflow, with the count near the line',
+  limit_implausible: 'Overflow, with an implausible limit',
+  numbers_prove_it: 'Overflow, proved by the provider’s numbers',
+  uncorroborated: 'Overflow, with no other evidence',
+  input_fits: 'The input fits, but not with the output asked for',
+  no_room_for_output: 'Too little room for output',
+  body_too_large: 'The body had too many bytes',
+  length_stop_near_window: 'The reply stopped short near the window',
+  rewrite_rejected: 'The provider rejected the rewrite',
+  not_about_size: 'An error that is not about size',
+  attempts_used_up: 'No attempts were left',
+  retry_rate_exceeded: 'Too many retries',
+};
+
+/** @type {Record<string, string>} */
+const REMEDIES = {
+  compact: 'Compacted and retried',
+  resend: 'Retried unchanged',
+  lower_output: 'Lowered the output limit',
+  strip_thinking: 'Stripped thinking and retried',
+  relay: 'Passed the error on',
+};
+
+const SHORT = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+
+/** @param {?number} number */
+export const count = (number) => number?.toLocaleString('en') ?? '–';
+
+/** @param {number} number */
+export const short = (number) => SHORT.format(number).replace('K', 'k');
+
+/** @type {(number: number, one: string, many?: string) => string} */
+export const several = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
+
+/** @param {number} ms */
+export const clock = (ms) => new Date(ms).toLocaleTimeString();
+
+/** @param {string} name */
+export const reason = (name) => REASONS[name] ?? name;
+
+/** @type {(part: ?number, whole: ?number) => string} */
+export const percent = (part, whole) => (part !== null && whole ? `${Math.round((100 * part) / whole)}%` : '–');
+
+/**
+ * The share of the input cost that was saved. It is negative until a summary has paid for itself.
+ *
+ * @param {Totals} totals
+ */
+export const saving = (totals) => percent(totals.cost_without - totals.cost_with, totals.cost_without);
+
+/**
+ * A headline and its particulars, for the events that need the user's attention.
+ *
+ * @param {Entry} entry
+ * @returns {[string, string] | undefined}
+ */
+export function notice(entry) {
+  switch (entry.event) {
+    case 'recovery':
+      return [REMEDIES[entry.remedy] ?? entry.remedy, evidence(entry)];
+    case 'compaction_failed':
+      return ['A summary failed', entry.problem];
+    case 'order_dropped':
+      return ['An order found nothing to act on', reason(entry.reason)];
+    case 'would_compact':
+      return ['Would compact', `From ${count(entry.load.projected)} to about ${count(entry.tokens_after)} tokens.`];
+    case 'over_budget':
+      return [`Sent above the hard line of ${count(entry.hard)}`, `Too large: ${entry.blame.replaceAll('_', ' ')}.`];
+    case 'checkpoint_missed':
+      return ['A checkpoint did not match', `The agent changed its history at item ${entry.item}.`];
+    default:
+      return undefined;
+  }
+}
+
+/** @param {Recovery} recovery */
+function evidence(recovery) {
+  const figures = [
+    `Attempt ${recovery.attempt} counted ${count(recovery.tokens)} tokens`,
+    recovery.stated_input !== null && `the provider counted ${count(recovery.stated_input)}`,
+    recovery.stated_limit !== null && `its stated limit was ${count(recovery.stated_limit)}`,
+  ];
+  return `${EVIDENCE[recovery.evidence] ?? recovery.evidence}. ${figures.filter(Boolean).join('; ')}.`;
+}

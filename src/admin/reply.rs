@@ -1,0 +1,88 @@
+//! Replies and errors, with the headers that every one of them carries.
+
+use bytes::Bytes;
+use http::header::{self, HeaderName};
+use http::request::Parts;
+use http::{HeaderValue, Method, Response, StatusCode};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::proxy::{Body, whole};
+use crate::store::StoreError;
+
+/// With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
+    trusted-types 'none'";
+
+/// Why a request was not served.
+pub(super) struct Problem {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+    header: Option<(HeaderName, &'static str)>,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), header: None }
+    }
+
+    pub(super) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid", message)
+    }
+
+    pub(super) fn conflict(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, code, message)
+    }
+
+    pub(super) fn no_route() -> Self {
+        let message = "nothing is served here; this is Plimsoll's admin listener, and agents connect to the other one";
+        Self::new(StatusCode::NOT_FOUND, "no_route", message)
+    }
+
+    pub(super) fn with_header(self, name: HeaderName, value: &'static str) -> Self {
+        Self { header: Some((name, value)), ..self }
+    }
+
+    pub(super) fn into_response(self) -> Response<Body> {
+        let mut response = json(self.status, &json!({"error": {"code": self.code, "message": self.message}}));
+        response.headers_mut().extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "store", error.0)
+    }
+}
+
+/// `GET` stands for `HEAD` too.
+pub(super) fn require(request: &Parts, method: Method) -> Result<(), Problem> {
+    if request.method == method || (method == Method::GET && request.method == Method::HEAD) {
+        return Ok(());
+    }
+    let allowed = if method == Method::GET { "GET, HEAD" } else { "POST" };
+    let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method", format!("use {method} for this path"));
+    Err(problem.with_header(header::ALLOW, allowed))
+}
+
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response<Body> {
+    with(status, "application/json", serde_json::to_vec(value).unwrap_or_default())
+}
+
+pub(super) fn with(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(whole(body));
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}

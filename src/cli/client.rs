@@ -1,0 +1,135 @@
+//! The client of the admin API, and the flags of the commands that use it.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::Value;
+
+use super::shared::{ConfigFile, address};
+use super::terminal::inert;
+use crate::admin::{MAX_BODY_BYTES, Token};
+
+const MAX_REPLY_BYTES: usize = 256 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args, Clone)]
+pub(super) struct AdminToken {
+    /// The token for the dashboard and the API, which need one off loopback
+    #[arg(long, value_name = "TOKEN", env = "PLIMSOLL_ADMIN_TOKEN", hide_env_values = true)]
+    admin_token: Option<String>,
+}
+
+impl AdminToken {
+    /// An empty token counts as none. This is not left to clap, whose errors repeat the value.
+    pub(super) fn parse(&self) -> anyhow::Result<Option<Token>> {
+        self.text().map(str::parse).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))
+    }
+
+    fn text(&self) -> Option<&str> {
+        self.admin_token.as_deref().filter(|token| !token.is_empty())
+    }
+}
+
+/// How to reach a running proxy, and how to print what it says.
+#[derive(clap::Args)]
+pub(super) struct Remote {
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    /// The admin listener of the running proxy [default: 127.0.0.1:8788]
+    #[arg(long, value_name = "ADDR", env = "PLIMSOLL_ADMIN_LISTEN", value_parser = address)]
+    admin_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    token: AdminToken,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+impl Remote {
+    pub(super) fn client(&self) -> anyhow::Result<Client> {
+        self.token.parse()?;
+        let mut address = self.admin_listen.map_or_else(|| self.config.load().map(|file| file.admin_listen), Ok)?;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
+        Ok(Client { address, token: self.token.text().map(str::to_owned), http })
+    }
+
+    /// Prints a reply as JSON, or as `words` puts it. Neither can steer the terminal.
+    pub(super) fn print(&self, reply: &Value, words: impl FnOnce(&Value) -> String) -> std::io::Result<()> {
+        let text = if self.json { inert_json(reply) } else { inert(words(reply).trim_end()) };
+        writeln!(std::io::stdout(), "{text}")
+    }
+}
+
+pub(super) struct Client {
+    address: SocketAddr,
+    token: Option<String>,
+    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
+}
+
+impl Client {
+    /// `path` is what follows `/api/`.
+    pub(super) async fn get(&self, path: &str) -> anyhow::Result<Value> {
+        self.call(Method::GET, path, Bytes::new()).await
+    }
+
+    pub(super) async fn steer(&self, id: &str, action: &str, fields: &Value) -> anyhow::Result<Value> {
+        let body = fields.to_string();
+        ensure!(body.len() <= MAX_BODY_BYTES, "the text is larger than 1 MiB");
+        self.call(Method::POST, &format!("conversations/{id}/{action}"), body.into()).await
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
+        let address = self.address;
+        let mut request = Request::builder().method(method).uri(format!("http://{address}/api/{path}"));
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(body))?;
+        let exchange = async {
+            let response = self.http.request(request).await.map_err(|_| {
+                anyhow!("nothing answers at {address}; start `plimsoll serve`, or name its address with --admin-listen")
+            })?;
+            let (head, body) = response.into_parts();
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+            anyhow::Ok((head.status, body.to_bytes()))
+        };
+        let outcome = tokio::time::timeout(PATIENCE, exchange).await;
+        let (status, body) = outcome.with_context(|| format!("{address} did not answer in time"))??;
+        let reply = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        match reply["error"]["message"].as_str() {
+            None if status.is_success() && reply.is_object() => Ok(reply),
+            Some(message) if reply["error"]["code"].is_string() => bail!("{}", inert(message)),
+            _ => bail!("{address} answered {status}, and does not seem to be Plimsoll's admin listener"),
+        }
+    }
+}
+
+/// A conversation's id, or the beginning of one.
+pub(super) fn id(text: &str) -> Result<String, &'static str> {
+    let is_hex = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hex.then(|| text.to_owned()).ok_or("write the digits that `plimsoll conversations` lists, or the first of them")
+}
+
+/// JSON may hold C1 controls and bidirectional overrides as they are. Escaped, they mean the same.
+fn inert_json(value: &Value) -> String {
+    let mut escaped = String::new();
+    for c in value.to_string().chars() {
+        if (' '..='~').contains(&c) || inert(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+            escaped.push(c);
+        } else {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        }
+    }
+    escaped
+}

@@ -1,0 +1,130 @@
+//! `plimsoll compact`, `edit`, `omit`, `undo` and `forget`.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+
+use super::client::{Remote, id};
+use super::fields::{list, word};
+use super::shared::read_input;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Compact a conversation on its next request
+    Compact {
+        #[command(flatten)]
+        target: Target,
+        /// What the summary should keep or leave out
+        instructions: Option<String>,
+        /// Put this file's text in place of everything between the opening and the current user message; `-` for
+        /// standard input
+        #[arg(long, value_name = "FILE", conflicts_with = "instructions")]
+        summary_file: Option<PathBuf>,
+    },
+    /// Change the summary that is in force
+    Edit {
+        #[command(flatten)]
+        target: Target,
+        /// The new summary; `-` for standard input [default: standard input if it is no terminal, else $EDITOR]
+        file: Option<PathBuf>,
+        /// Open $VISUAL or $EDITOR even if standard input is no terminal
+        #[arg(long, conflicts_with = "file")]
+        editor: bool,
+    },
+    /// Leave one tool result out of a conversation
+    Omit {
+        #[command(flatten)]
+        target: Target,
+        /// Its call id as `plimsoll show` lists it, or #N for the Nth result in the history
+        result: String,
+    },
+    /// Take back the newest waiting order, or else the checkpoint in force
+    Undo {
+        #[command(flatten)]
+        target: Target,
+        /// Withdraw all waiting orders, and leave the checkpoint as it is
+        #[arg(long)]
+        waiting: bool,
+    },
+    /// Delete all that is kept of a conversation
+    Forget(Target),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// The conversation's id, or its first digits
+    #[arg(value_parser = id)]
+    id: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Compact { target, summary_file: Some(file), .. } => {
+            target.order("replace", json!({"summary": read_text(&file)?})).await
+        }
+        Command::Compact { target, instructions, .. } => {
+            target.order("compact", json!({"instructions": instructions.unwrap_or_default()})).await
+        }
+        Command::Edit { target, file: None, editor } if editor || std::io::stdin().is_terminal() => {
+            target.edit_in_editor().await
+        }
+        Command::Edit { target, file, .. } => {
+            target.order("edit", json!({"summary": read_text(file.as_deref().unwrap_or(Path::new("-")))?})).await
+        }
+        Command::Omit { target, result } => target.order("omit", json!({"result": result})).await,
+        Command::Undo { target, waiting } => target.order(if waiting { "withdraw" } else { "undo" }, json!({})).await,
+        Command::Forget(target) => target.order("forget", json!({})).await,
+    }
+}
+
+impl Target {
+    async fn order(&self, action: &str, fields: Value) -> anyhow::Result<()> {
+        let reply = self.remote.client()?.steer(&self.id, action, &fields).await?;
+        Ok(self.remote.print(&reply, |reply| format!("{}: {}", word(&reply["id"]), word(&reply["message"])))?)
+    }
+
+    /// Starts from the text of a waiting edit, if there is one. If the order is refused, the user's work is kept.
+    async fn edit_in_editor(&self) -> anyhow::Result<()> {
+        let conversation = self.remote.client()?.get(&format!("conversations/{}", self.id)).await?;
+        let checkpoint = list(&conversation["checkpoints"]).iter().find(|it| it["in_force"] == true);
+        let waiting =
+            list(&conversation["orders"]).last().filter(|it| it["action"] == "edit" || it["action"] == "replace");
+        let in_force = checkpoint.filter(|it| it["steps_removed"] != 0).map(|it| &it["summary"]);
+        let before = waiting.map(|order| &order["text"]).or(in_force).and_then(Value::as_str);
+        let before = before.context("this conversation has no summary to edit; compact it first")?;
+
+        let mut file = tempfile::Builder::new().prefix("plimsoll-summary-").suffix(".md").tempfile()?;
+        file.write_all(before.as_bytes())?;
+        run_editor(file.path()).await?;
+        let after = read_text(file.path())?;
+        ensure!(after.trim_end() != before.trim_end(), "the summary is unchanged, so nothing was ordered");
+        let fields = json!({"summary": after, "generation": checkpoint.map(|it| &it["generation"])});
+        if let Err(problem) = self.order("edit", fields).await {
+            bail!("{problem:#}; your text is kept in {}", file.keep()?.1.display());
+        }
+        Ok(())
+    }
+}
+
+/// The variable may hold arguments, as in `code --wait`, so a shell reads it.
+async fn run_editor(path: &Path) -> anyhow::Result<()> {
+    let named = ["VISUAL", "EDITOR"].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+    let script = format!("{} \"$1\"", named.as_deref().unwrap_or("vi"));
+    let status = tokio::process::Command::new("sh").args(["-c", &script, "sh"]).arg(path).status().await?;
+    ensure!(status.success(), "the editor failed ({status}), so nothing was ordered");
+    Ok(())
+}
+
+/// UTF-8, or UTF-16 if a byte order mark says so.
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let bytes = read_input(path)?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        eprintln!("plimsoll: {}: bytes that are not text were replaced with U+FFFD", path.display());
+    }
+    Ok(text.into_owned())
+}

@@ -1,0 +1,9 @@
+#!/bin/sh
+# Type-checks and lints the dashboard's scripts. It needs Node.js and npm. With --write, it also formats them.
+# The tests in a browser are `cargo test --test dashboard`.
+set -eu
+cd "$(dirname "$0")/dashboard"
+
+npm ci --no-audit --no-fund --silent
+node_modules/.bin/biome check --error-on-warnings --config-path . "$@" ../../src/admin/page
+node_modules/.bin/tsc --project .

@@ -12,6 +12,7 @@ mod logging;
 mod models;
 mod replay;
 mod saved;
+mod run;
 mod serve;
 mod shared;
 mod summarize;
@@ -34,6 +35,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run an agent behind a proxy of its own
+    Run(run::Args),
     /// Run the proxy
     Serve(serve::Args),
     /// Watch a scripted agent overflow a simulated provider, then finish through the proxy
@@ -64,6 +67,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(args) => return run::run(args).await,
             Self::Serve(args) => serve::run(args).await?,
             Self::Demo(args) => demo::run(args).await?,
             Self::Conversations(remote) => conversations::run(remote).await?,

@@ -1,0 +1,35 @@
+//! Any program that leaves its base URL to an OpenAI, Anthropic or Google SDK.
+
+use crate::cli::run::files::{in_dotenv, upwards, variable};
+use crate::cli::run::launch::Launch;
+use crate::cli::run::routing::{Origin, Routing};
+
+/// Each provider, how its base URLs end, and its variables: the SDK's own first, then those of frameworks.
+const PROVIDERS: [(&str, &str, &[&str]); 3] = [
+    ("openai", "/v1", &["OPENAI_BASE_URL", "OPENAI_API_BASE"]),
+    ("anthropic", "", &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"]),
+    ("gemini", "", &["GOOGLE_GEMINI_BASE_URL"]),
+];
+
+pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
+    for (provider, version, names) in PROVIDERS {
+        let mut origins: Vec<_> = names.iter().filter_map(|name| Some((*name, Origin::Url(variable(name)?)))).collect();
+        if origins.is_empty() {
+            origins.extend(names.first().map(|name| (*name, unset(provider, names))));
+        }
+        for (name, origin) in origins {
+            if let Some(base_url) = routing.route(provider, origin, version) {
+                launch.set(name, base_url);
+            }
+        }
+    }
+}
+
+/// A variable from Plimsoll would hide one in a `.env` file, and send the key beside it to the wrong provider.
+fn unset(provider: &'static str, names: &[&str]) -> Origin {
+    let mut files = upwards(None).into_iter().map(|folder| folder.join(".env"));
+    match files.find(|file| names.iter().any(|name| in_dotenv(file, name).is_some())) {
+        Some(file) => Origin::Unknown(format!("the program may or may not read the base URL in {}", file.display())),
+        None => Origin::BuiltIn(provider),
+    }
+}

@@ -1,0 +1,103 @@
+//! `plimsoll run`: one agent, behind a proxy that lives as long as it does.
+
+mod agents;
+mod child;
+mod files;
+mod launch;
+mod log;
+mod routing;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::sync::oneshot;
+use tracing::info;
+
+use self::child::Child;
+use self::launch::Launch;
+use self::log::Log;
+use self::routing::Routing;
+use super::logging;
+use super::shared::{Settings, bind, data_dir, open_store};
+use super::terminal::{grouped, inert};
+use crate::proxy::journal::Totals;
+use crate::proxy::{Options, Proxy};
+
+/// How long requests may go on after the agent has ended. Only processes that it left behind can have any.
+const DRAIN: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(mut_arg("upstream", |arg| arg.help("Send the agent's requests here, whatever its own settings say")))]
+pub(super) struct Args {
+    #[command(flatten)]
+    settings: Settings,
+    /// claude, codex, gemini, opencode, pi or any program that uses an OpenAI or Anthropic SDK, and its arguments
+    #[arg(value_name = "AGENT", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut config = args.settings.load()?;
+    config.limits.drain_timeout = DRAIN;
+    let log = Log::create(&data_dir(&config)?)?;
+    logging::start(logging::Format::Text, false, log.clone());
+    let listener = bind((Ipv4Addr::LOCALHOST, 0).into(), "`plimsoll serve --listen`")?;
+
+    let (program, arguments) = args.command.split_first().context("name an agent to run")?;
+    let mut launch = Launch::new(program, arguments);
+    let mut routing = Routing::new(config, listener.local_addr()?);
+    agents::point(&mut launch, &mut routing)?;
+    let (config, left_alone) = routing.finish();
+    let proxy = Proxy::new(config.clone(), open_store(&config)?, Options::default())?;
+    for notice in left_alone {
+        info!(notice, "left_alone");
+        say(&notice);
+    }
+
+    let child = match Child::start(launch.command()) {
+        Ok(child) => child,
+        Err(error) => return Ok(not_started(&program.to_string_lossy(), &error)),
+    };
+    let (stop, stopped) = oneshot::channel::<()>();
+    let server = tokio::spawn(Arc::clone(&proxy).serve(listener, async { stopped.await.unwrap_or_default() }));
+    let code = child.wait().await?;
+    drop(stop);
+    server.await.ok();
+    proxy.journal().flush().await;
+    let totals = proxy.journal().memory().totals;
+    say(&format!("{}; log: {}", account(&totals), log.path().display()));
+    Ok(code)
+}
+
+/// Explains the failure, and gives the exit code that a shell would.
+fn not_started(program: &str, error: &std::io::Error) -> ExitCode {
+    if error.kind() == ErrorKind::NotFound {
+        say(&format!("cannot find `{program}`; install it, or give its full path"));
+        return ExitCode::from(127);
+    }
+    say(&format!("cannot start `{program}`: {error}"));
+    ExitCode::from(126)
+}
+
+fn account(totals: &Totals) -> String {
+    let count = |number, one, many| format!("{} {}", grouped(number), if number == 1 { one } else { many });
+    let mut parts = Vec::new();
+    if totals.requests > 0 {
+        parts.push(count(totals.requests, "request", "requests"));
+        parts.push(count(totals.compactions, "compaction", "compactions"));
+        parts.extend((totals.recoveries > 0).then(|| count(totals.recoveries, "recovery", "recoveries")));
+        parts.push(format!("{} of {} tokens sent", grouped(totals.tokens_sent), grouped(totals.tokens_received)));
+    }
+    parts.extend((totals.bypassed > 0).then(|| count(totals.bypassed, "request", "requests") + " passed on unread"));
+    if parts.is_empty() { "no request came through".into() } else { parts.join(", ") }
+}
+
+/// The terminal may be gone by now, which must not cost the agent's exit code.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "plimsoll: {}", inert(line)).ok();
+}

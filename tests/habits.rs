@@ -74,8 +74,8 @@ impl Session {
     /// Whether the last request has `text` inside the checkpoint's section with this tag.
     fn carries(&self, tag: &str, text: &str) -> bool {
         let sent = self.sent();
-        let mut sections = sent.split(&format!("<plimsoll-{tag}>")).skip(1).collect::<Vec<_>>().into_iter();
-        sections.any(|rest| rest.split(&format!("</plimsoll-{tag}>")).next().unwrap().contains(text))
+        let (start, end) = (format!("<plimsoll-{tag}>"), format!("</plimsoll-{tag}>"));
+        sent.split(&start).skip(1).any(|rest| rest.split(&end).next().unwrap().contains(text))
     }
 }
 
@@ -116,7 +116,7 @@ fn claude(steps: usize) -> Value {
             .extend([json!({"role": "assistant", "content": [call]}), json!({"role": "user", "content": [result]})]);
     }
     let tools = json!([{"name": "Bash", "input_schema": {"type": "object"}}]);
-    json!({"model": "large", "max_tokens": 128_000, "system": [text("Be brief.")], "tools": tools, "messages": messages})
+    json!({"model": "large", "max_tokens": 128_000, "system": "Be brief.", "tools": tools, "messages": messages})
 }
 
 #[tokio::test]
@@ -206,7 +206,7 @@ fn codex(steps: usize) -> Value {
         let printed = json!([{"type": "input_text", "text": output(step)}]);
         input.extend([
             json!({"type": "reasoning", "summary": [], "encrypted_content": format!("sealed-{step}")}),
-            json!({"type": "custom_tool_call", "call_id": id(step), "name": "exec", "input": format!("cat {step}.log")}),
+            json!({"type": "custom_tool_call", "call_id": id(step), "name": "exec", "input": format!("log({step})")}),
             json!({"type": "custom_tool_call_output", "call_id": id(step), "output": printed}),
         ]);
     }
@@ -278,6 +278,22 @@ async fn a_regenerated_context_keeps_the_checkpoint_and_is_sent_as_it_now_reads(
     session.work_until_compacted(|steps| Gemini::FRESH.request(steps)).await;
     session.reuses(Gemini { context: "Tuesday. Use spaces.", ..Gemini::FRESH }.request(session.steps)).await;
     assert!(session.sent().contains("Use spaces.") && !session.sent().contains("Use tabs."));
+}
+
+#[tokio::test]
+async fn a_task_that_is_dropped_with_the_context_keeps_the_checkpoint_only_where_ids_are_unique() {
+    for unique in [true, false] {
+        let mut session = Session::start(Api::Gemini, "").await;
+        let request = |steps| {
+            let spelled = Gemini::FRESH.request(steps).to_string();
+            serde_json::from_str(&if unique { spelled } else { spelled.replace("_1798218075", "_") }).unwrap()
+        };
+        session.work_until_compacted(request).await;
+        let mut resumed: Value = request(session.steps);
+        resumed["contents"][0]["parts"].as_array_mut().unwrap().pop();
+        session.send(resumed).await;
+        assert_eq!(session.sent().contains("(summary 1)"), unique);
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::item::Facts;
 use super::{Item, Role};
 
 /// A BLAKE3 hash, written in hexadecimal.
@@ -100,10 +101,16 @@ impl Chain {
             last_answered: 0,
             first_unique_id: None,
         };
+        let by_id = |facts: &Facts| {
+            facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
+        };
+        // A unique id in the very first reply names the conversation, so a regenerated first item need not.
+        let skips_first = matches!(items, [first, reply, result, ..]
+            if first.facts.regenerated && reply.role() == Role::Assistant && by_id(&result.facts).is_some());
         let mut link = seed;
-        for (index, Item { facts, .. }) in items.iter().enumerate() {
+        for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
             let Some(by_content) = facts.identity else { continue };
-            let by_id = facts.identity_by_id.filter(|_| !facts.stems.iter().any(|s| repeated.binary_search(s).is_ok()));
+            let by_id = by_id(facts);
             link = link.then(by_id.unwrap_or(by_content));
             chain.links.push(link);
             chain.ends.push(index + 1);

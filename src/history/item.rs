@@ -6,6 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::markers::takes_its_message_along;
 use super::{Digest, Json, Markers, Message, Part, Role, call_id};
 
 const LABEL_CHARACTERS: usize = 120;
@@ -46,6 +47,8 @@ pub struct Facts {
     pub(super) stems: Vec<u64>,
     /// A hash and the length of what would be carried over a cut: a system item, or injected blocks.
     pub rules: (u64, usize),
+    /// The agent may regenerate all of it, the user's own words too.
+    pub(super) regenerated: bool,
     /// The first of the user's own words, if the item has any.
     pub label: Box<str>,
     pub calls: Box<[Link]>,
@@ -99,6 +102,7 @@ impl Facts {
             identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
             stems,
             rules: rules(message, markers),
+            regenerated: message.role == Role::User && message.texts().next().is_some_and(takes_its_message_along),
             label: match message.role {
                 Role::User | Role::Tool => {
                     message.texts().map(|text| first_words(&[&markers.own(text)])).find(|own| !own.is_empty())
@@ -114,7 +118,7 @@ impl Facts {
         }
     }
 
-    /// Whether the item advances the chain.
+    /// Whether the item advances the chain. A regenerated first item may not, even so.
     pub fn is_step(&self) -> bool {
         self.identity.is_some()
     }

@@ -18,6 +18,8 @@ pub struct Marker {
 #[derive(Clone, Debug)]
 pub struct Markers(Vec<Marker>);
 
+const SESSION_CONTEXT: &str = "<session_context>";
+
 const BUILT_IN: [(&str, Option<&str>); 7] = [
     // Claude Code and OpenCode
     ("<system-reminder>", Some("</system-reminder>")),
@@ -26,10 +28,17 @@ const BUILT_IN: [(&str, Option<&str>); 7] = [
     ("<environment_context>", Some("</environment_context>")),
     ("<user_instructions>", Some("</user_instructions>")),
     // Gemini CLI
-    ("<session_context>", Some("</session_context>")),
+    (SESSION_CONTEXT, Some("</session_context>")),
     ("--- Newly Discovered Project Context ---", Some("--- End Project Context ---")),
     ("--- Newly Discovered Project Context ---", None),
 ];
+
+/// Whether `text` is a block that its agent may regenerate together with the rest of its message.
+///
+/// Gemini CLI does that when it resumes a long conversation, and so loses the task that stood beside the block.
+pub(super) fn takes_its_message_along(text: &str) -> bool {
+    text.starts_with(SESSION_CONTEXT)
+}
 
 impl Default for Markers {
     fn default() -> Self {

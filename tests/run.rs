@@ -195,6 +195,15 @@ async fn a_base_url_that_cannot_be_kept_is_left_alone_and_not_shown() {
 }
 
 #[tokio::test]
+async fn an_azure_key_is_not_pointed_at_openai() {
+    let mut user = User::new().await;
+    user.variables.push(("AZURE_OPENAI_ENDPOINT", user.url("/azure")));
+    let run = user.start(&["app"], "echo ${OPENAI_BASE_URL-unset}").await;
+    assert_eq!(run.line, "unset");
+    assert!(run.end().await.1.contains("leaving openai alone"));
+}
+
+#[tokio::test]
 async fn runs_that_share_a_folder_reuse_checkpoints_across_ports_under_the_providers_model_entry() {
     let mut user = User::new().await;
     user.write("plimsoll.toml", "[models.'openai/sim-model']\ncontext_window = 16000\nproactive = false");

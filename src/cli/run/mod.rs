@@ -91,6 +91,8 @@ fn account(totals: &Totals) -> String {
         parts.push(count(totals.requests, "request", "requests"));
         parts.push(count(totals.compactions, "compaction", "compactions"));
         parts.extend((totals.recoveries > 0).then(|| count(totals.recoveries, "recovery", "recoveries")));
+    }
+    if totals.tokens_received > 0 {
         parts.push(format!("{} of {} tokens sent", grouped(totals.tokens_sent), grouped(totals.tokens_received)));
     }
     parts.extend((totals.bypassed > 0).then(|| count(totals.bypassed, "request", "requests") + " passed on unread"));

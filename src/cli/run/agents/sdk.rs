@@ -10,6 +10,7 @@ const PROVIDERS: [(&str, &str, &[&str]); 3] = [
     ("anthropic", "", &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"]),
     ("gemini", "", &["GOOGLE_GEMINI_BASE_URL"]),
 ];
+const AZURE: &str = "AZURE_OPENAI_ENDPOINT";
 
 pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
     for (provider, version, names) in PROVIDERS {
@@ -27,6 +28,10 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
 
 /// A variable from Plimsoll would hide one in a `.env` file, and send the key beside it to the wrong provider.
 fn unset(provider: &'static str, names: &[&str]) -> Origin {
+    if provider == "openai" && variable(AZURE).is_some() {
+        return Origin::Unknown(format!("{AZURE} is set, and a base URL could displace it"));
+    }
+    let names = [names, if provider == "openai" { &[AZURE] } else { &[] }].concat();
     let mut files = upwards(None).into_iter().map(|folder| folder.join(".env"));
     match files.find(|file| names.iter().any(|name| in_dotenv(file, name).is_some())) {
         Some(file) => Origin::Unknown(format!("the program may or may not read the base URL in {}", file.display())),

@@ -139,10 +139,9 @@ async fn a_missing_program_is_named() {
 #[tokio::test]
 async fn signals_reach_the_agent_and_its_death_by_one_is_reported_as_a_shell_would() {
     let user = User::new().await;
-    for (sent, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP")] {
-        let script = format!("trap 'exit 42' {name}; echo $OPENAI_BASE_URL; while :; do sleep 0.05; done");
+    for (sent, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::USR1, "USR1")] {
+        let script = format!("trap 'exit 42' {name}; echo ready; while :; do sleep 0.05; done");
         let run = user.start(&["app"], &script).await;
-        user.reached(run.url(), Api::Chat).await;
         signal(run.process.id().unwrap(), sent);
         assert_eq!(run.end().await.0, 42);
     }

@@ -1,0 +1,179 @@
+//! Each agent as a user would have set it up for a provider of their own, with its calls home switched off.
+
+use plimsoll::sim::{Reply, Request};
+use serde_json::json;
+
+const KEY: &str = "made-up-key";
+
+#[derive(Clone)]
+pub struct Profile {
+    /// The name under which Plimsoll's config gives the window.
+    pub upstream: &'static str,
+    pub model: &'static str,
+    /// The file from which it takes a project's rules.
+    pub rules: &'static str,
+    /// Paths in the home folder, and their content.
+    pub files: Vec<(&'static str, String)>,
+    pub variables: Vec<(&'static str, String)>,
+    /// The arguments before the prompt, for a new conversation and for the last one.
+    pub start: String,
+    pub resume: String,
+    pub shell: fn(&Request, &str) -> Reply,
+    /// A read that makes it discover a subfolder's rules, if it does that.
+    pub read: Option<fn(&str) -> Reply>,
+}
+
+impl Profile {
+    /// `url` is the provider's.
+    pub fn of(agent: &str, url: &str) -> Self {
+        match agent {
+            "claude" => claude(url),
+            "codex" => codex(url),
+            "gemini" => gemini(url),
+            "opencode" => opencode(url),
+            "pi" => pi(url),
+            "sdk" => sdk(url),
+            _ => panic!("unknown agent {agent}"),
+        }
+    }
+}
+
+fn claude(url: &str) -> Profile {
+    let start = "--model claude-opus-5-6 --allowedTools Bash Read --permission-mode acceptEdits -p";
+    Profile {
+        upstream: "anthropic",
+        model: "claude-opus-5-6",
+        rules: "CLAUDE.md",
+        files: vec![(".claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": url}}).to_string())],
+        variables: variables(&[
+            ("ANTHROPIC_API_KEY", KEY),
+            ("DISABLE_TELEMETRY", "1"),
+            ("DISABLE_AUTOUPDATER", "1"),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ]),
+        start: start.into(),
+        resume: format!("--continue {start}"),
+        shell: |_, command| Reply::default().with_call("Bash", json!({"command": command})),
+        read: Some(|path| Reply::default().with_call("Read", json!({"file_path": path}))),
+    }
+}
+
+fn codex(url: &str) -> Profile {
+    let config = format!(
+        "model_provider = 'own'\ncheck_for_update_on_startup = false\nsandbox_mode = 'danger-full-access'\n\
+         analytics.enabled = false\nfeatures = {{ plugins = false, apps = false }}\n\
+         [model_providers.own]\nname = 'own'\nbase_url = '{url}/v1'\nenv_key = 'OWN_KEY'\nwire_api = 'responses'\n"
+    );
+    let start = "exec --skip-git-repo-check -m gpt-6.2-sol";
+    Profile {
+        upstream: "own",
+        model: "gpt-6.2-sol",
+        rules: "AGENTS.md",
+        files: vec![(".codex/config.toml", config)],
+        variables: variables(&[("OWN_KEY", KEY)]),
+        start: start.into(),
+        resume: format!("{start} resume --last"),
+        shell: |request, command| {
+            let arguments = json!({"cmd": command});
+            if request.tool_names().contains(&"exec_command") {
+                return Reply::default().with_call("exec_command", arguments);
+            }
+            Reply::default().with_custom_call("exec", format!("text((await tools.exec_command({arguments})).output)"))
+        },
+        read: None,
+    }
+}
+
+fn gemini(url: &str) -> Profile {
+    let settings =
+        json!({"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": false}});
+    let start = "--yolo -m gemini-3.1-pro-preview -p";
+    Profile {
+        upstream: "gemini",
+        model: "gemini-3.1-pro-preview",
+        rules: "GEMINI.md",
+        files: vec![(".gemini/settings.json", settings.to_string())],
+        variables: variables(&[
+            ("GOOGLE_GEMINI_BASE_URL", url),
+            ("GEMINI_API_KEY", KEY),
+            ("GEMINI_CLI_TRUST_WORKSPACE", "true"),
+            ("GEMINI_CLI_NO_RELAUNCH", "true"),
+        ]),
+        start: start.into(),
+        resume: format!("--resume latest {start}"),
+        shell: |_, command| Reply::default().with_call("run_shell_command", json!({"command": command})),
+        read: Some(|path| Reply::default().with_call("read_file", json!({"file_path": path}))),
+    }
+}
+
+fn opencode(url: &str) -> Profile {
+    let provider = json!({
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": format!("{url}/v1"), "apiKey": KEY},
+        "models": {"m1": {"limit": {"context": 200_000, "output": 8_000}}},
+    });
+    let config = json!({"permission": "allow", "model": "own/m1", "provider": {"own": provider}});
+    Profile {
+        upstream: "own",
+        model: "m1",
+        rules: "AGENTS.md",
+        files: vec![(".config/opencode/opencode.json", config.to_string())],
+        variables: variables(&[
+            ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
+            ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+            ("OPENCODE_DISABLE_DEFAULT_PLUGINS", "1"),
+            ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
+            ("npm_config_offline", "true"),
+        ]),
+        // Its request for a title has two user messages in a row, which the strictest servers refuse.
+        start: "run --title parts".into(),
+        resume: "run --continue".into(),
+        shell: |_, command| Reply::default().with_call("bash", json!({"command": command, "description": "Print"})),
+        read: Some(|path| Reply::default().with_call("read", json!({"filePath": path}))),
+    }
+}
+
+fn pi(url: &str) -> Profile {
+    let provider = json!({
+        "baseUrl": format!("{url}/v1"), "api": "openai-completions", "apiKey": KEY,
+        "models": [{"id": "m1", "contextWindow": 200_000, "maxTokens": 8_000}],
+    });
+    let start = "--provider own --model m1 -p";
+    Profile {
+        upstream: "own",
+        model: "m1",
+        rules: "AGENTS.md",
+        files: vec![(".pi/agent/models.json", json!({"providers": {"own": provider}}).to_string())],
+        variables: variables(&[("PI_OFFLINE", "1"), ("PI_TELEMETRY", "0")]),
+        start: start.into(),
+        resume: format!("--continue {start}"),
+        shell: bash,
+        read: None,
+    }
+}
+
+fn sdk(url: &str) -> Profile {
+    Profile {
+        upstream: "openai",
+        model: "gpt-5",
+        rules: "AGENTS.md",
+        files: vec![("sdk_agent.py", include_str!("sdk_agent.py").into())],
+        variables: variables(&[
+            ("OPENAI_BASE_URL", &format!("{url}/v1")),
+            ("OPENAI_API_KEY", KEY),
+            ("OPENAI_AGENTS_DISABLE_TRACING", "1"),
+        ]),
+        start: "../sdk_agent.py gpt-5".into(),
+        resume: "../sdk_agent.py gpt-5".into(),
+        shell: bash,
+        read: None,
+    }
+}
+
+fn bash(_: &Request, command: &str) -> Reply {
+    Reply::default().with_call("bash", json!({"command": command}))
+}
+
+fn variables(pairs: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
+    pairs.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
+}

@@ -83,6 +83,11 @@ impl Client {
         self.call(Method::GET, path, Bytes::new()).await
     }
 
+    pub(super) async fn is_ready(&self) -> bool {
+        let Ok(uri) = format!("http://{}/readyz", self.address).parse() else { return false };
+        matches!(tokio::time::timeout(PATIENCE, self.http.get(uri)).await, Ok(Ok(reply)) if reply.status().is_success())
+    }
+
     pub(super) async fn steer(&self, id: &str, action: &str, fields: &Value) -> anyhow::Result<Value> {
         let body = fields.to_string();
         ensure!(body.len() <= MAX_BODY_BYTES, "the text is larger than 1 MiB");

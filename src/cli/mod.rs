@@ -3,21 +3,22 @@
 mod client;
 mod completions;
 mod config;
-mod count;
 mod conversations;
+mod count;
 mod demo;
 mod events;
 mod fields;
+mod health;
 mod logging;
 mod models;
 mod replay;
-mod saved;
 mod run;
+mod saved;
 mod serve;
 mod shared;
-mod summarize;
 mod show;
 mod steer;
+mod summarize;
 mod terminal;
 
 use std::io::ErrorKind;
@@ -60,6 +61,8 @@ enum Command {
     /// Work with config files
     #[command(subcommand)]
     Config(config::Command),
+    /// Exit with 0 if a running proxy is ready, for health checks that have no shell
+    Health(client::Remote),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -79,6 +82,7 @@ impl Command {
             Self::Models(args) => models::run(args).await?,
             Self::Summarize(args) => summarize::run(args).await?,
             Self::Config(command) => config::run(command)?,
+            Self::Health(remote) => health::run(remote).await?,
             Self::Completions { shell } => completions::run(shell)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -155,6 +155,7 @@ impl Subject {
         let step =
             Some(self.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step))).filter(|step| *step > 0)?;
         let mut next = Checkpoint::after(parent, self.chain.at(step)?, step, reason);
+        next.task = self.chain.task().or(next.task);
         if self.binds_thinking() || next.stripped > 0 {
             next.stripped = self.chain.last_reply();
         }

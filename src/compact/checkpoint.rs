@@ -20,6 +20,8 @@ pub struct Checkpoint {
     pub generation: u32,
     /// The key and generation of the checkpoint that this one builds on.
     pub parent: Option<(Digest, u32)>,
+    /// The task that it was made for, where the key does not cover that.
+    pub task: Option<Digest>,
     /// Counts the user's interventions. A draft from before the latest one is not adopted.
     pub epoch: u32,
     pub reason: Reason,
@@ -62,6 +64,7 @@ impl Checkpoint {
             step,
             generation: 1,
             parent: None,
+            task: None,
             epoch: 0,
             reason,
             summary: String::new(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Draft, Gauge, Omission, Plan, Subject, View, writer};
+use super::{Checkpoint, Draft, Gauge, Omission, Plan, Subject, View, writer};
 use crate::budget::Budget;
 use crate::history::{Digest, Item, Role};
 
@@ -62,7 +62,11 @@ impl Job {
         waiting: bool,
     ) -> Option<Self> {
         let chain = &subject.chain;
-        let parent = plan.parent.map(|parent| (&parent.summary, parent.summarized));
+        // A new epoch brings new instructions, so its summary reads again what the last one read of the kept items.
+        let read = |parent: &Checkpoint| {
+            parent.summarized.min(if parent.epoch == style.epoch { usize::MAX } else { parent.first_kept })
+        };
+        let parent = plan.parent.map(|parent| (&parent.summary, read(parent)));
         let (previous, from) = draft.map(|draft| (&draft.summary, draft.summarized)).or(parent).unzip();
         let (previous, from) = (previous.cloned().unwrap_or_default(), from.unwrap_or(0));
 

@@ -149,7 +149,7 @@ impl Exchange {
 
     /// Whether starting may take more than a glance at the count.
     pub fn has_work(&self) -> bool {
-        !self.terms.orders.is_empty() || self.due().is_some()
+        !self.terms.orders.is_empty() || self.task_changed() || self.due().is_some()
     }
 
     /// Whether replies are judged at all. If not, there is no reason to hold one back.

@@ -87,6 +87,7 @@ pub struct Chain {
     last_reply: usize,
     last_answered: usize,
     first_unique_id: Option<usize>,
+    task: Option<Digest>,
 }
 
 impl Chain {
@@ -100,6 +101,7 @@ impl Chain {
             last_reply: 0,
             last_answered: 0,
             first_unique_id: None,
+            task: None,
         };
         let by_id = |facts: &Facts| {
             facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
@@ -107,6 +109,7 @@ impl Chain {
         // A unique id in the very first reply names the conversation, so a regenerated first item need not.
         let skips_first = matches!(items, [first, reply, result, ..]
             if first.facts.regenerated && reply.role() == Role::Assistant && by_id(&result.facts).is_some());
+        chain.task = items.first().filter(|_| skips_first).and_then(|first| first.facts.identity);
         let mut link = seed;
         for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
             let Some(by_content) = facts.identity else { continue };
@@ -137,6 +140,11 @@ impl Chain {
     /// The hash through the first assistant item. A history without one has no checkpoint.
     pub fn conversation(&self) -> Option<Digest> {
         self.at(self.first_reply?)
+    }
+
+    /// The identity of a first item that the chain leaves out, unless the agent has dropped its words.
+    pub fn task(&self) -> Option<Digest> {
+        self.task
     }
 
     /// The steps through the last assistant item.

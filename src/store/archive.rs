@@ -103,6 +103,9 @@ impl Archive {
     /// Stores a draft under the key of what its summarizer read, which is `read` steps.
     pub async fn add_draft(&self, lease: &Lease, chain: &Chain, read: usize, draft: Draft) {
         let Some(key) = chain.at(read) else { return };
+        if self.was_forgotten(lease.slot.owner).await {
+            return;
+        }
         let slot = Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot };
         let body = encode(&draft);
         self.drafts.keep(held(slot, &body, Arc::new(draft)));

@@ -139,10 +139,13 @@ async fn sigterm_lets_streams_finish_and_takes_no_new_connections() {
     idle.write_all(b"GET /x HTTP/1.1\r\n\r\n").await.unwrap();
     read_until(&mut idle, "\r\n\r\n").await;
 
+    let healthy =
+        || plimsoll(home.path()).args(["health", "--admin-listen", &server.admin]).output().unwrap().status.success();
+    assert!(healthy());
     server.signal(Signal::TERM);
     soon(async { while TcpStream::connect(&server.address).await.is_ok() {} }).await;
     let ready = exchange(&server.admin, "GET /readyz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await;
-    assert!(ready.starts_with("HTTP/1.1 503"), "{ready}");
+    assert!(ready.starts_with("HTTP/1.1 503") && !healthy(), "{ready}");
     gate.open();
     assert!(open.into_body().collect().await.unwrap().to_bytes().ends_with(b"[DONE]\n\n"));
     assert!(server.exited().await.success());

@@ -104,3 +104,19 @@ async fn checkpoints_still_apply_when_compaction_is_switched_off() {
     let response = agent.send().await.unwrap();
     assert_eq!((response.status, action(&response), number(&response, "attempts")), (400, "reuse", 1));
 }
+
+#[tokio::test]
+async fn an_edited_task_misses_the_checkpoint_even_beside_a_block_that_is_regenerated() {
+    let rig = known(16_000, "").await;
+    for (task, summary) in [("Paint it red.", "(summary 1)"), ("Paint it blue.", "(summary 2)")] {
+        let mut conversation = script(60);
+        conversation.turns[0].user = vec![format!("<session_context>Monday</session_context>\n{task}")];
+        let mut agent = Agent::new(conversation, Api::Gemini, rig.url(), Style::default());
+        agent.skip(30);
+        turn(&mut agent).await;
+        assert!(
+            holds(&last_request(&rig.provider), summary)
+                && !holds(summaries(&rig.provider).last().unwrap(), "(summary")
+        );
+    }
+}

@@ -1,0 +1,29 @@
+//! Reads, counts and compacts a body in every dialect. What comes out must be JSON, and warm reads agree with cold.
+#![no_main]
+
+use std::sync::{Arc, LazyLock};
+
+use plimsoll::budget::{Settings, Source, Window};
+use plimsoll::compact::{Gauge, Plan, Reason, Subject, View, Workbench};
+use plimsoll::dialect::{Dialect, Endpoint};
+use plimsoll::history::Json;
+
+static BENCH: LazyLock<Arc<Workbench>> = LazyLock::new(Arc::default);
+
+libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    for dialect in Dialect::ALL {
+        let read = || BENCH.reader.read(&Endpoint::usual(dialect, ""), body.to_vec().into());
+        let Ok(request) = read() else { continue };
+        assert!(Json::parse(body).is_some());
+        assert!(read().unwrap().items.iter().map(|item| &item.raw).eq(request.items.iter().map(|item| &item.raw)));
+        assert!(Json::parse(request.with_output_limit(body, 7).unwrap().as_bytes()).is_some());
+        request.wire().can_continue(&request);
+
+        let subject = Subject::new(request, b"", "", Arc::clone(&BENCH));
+        let budget = Settings::default().budget(Window::new(1 + body.len() as u64 / 3, Source::Config));
+        let checkpoint = Plan::new(&subject, None, budget, Gauge::Tokens(1.0)).insisting().adopt(None, Reason::Hard);
+        if let Some(rewritten) = View::of(&subject, checkpoint.as_ref()).body(&subject) {
+            assert!(Json::parse(&rewritten.concat()).is_some());
+        }
+    }
+});

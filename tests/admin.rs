@@ -106,6 +106,9 @@ async fn off_loopback_and_without_a_token_only_the_probes_are_served() {
         let answer = fetch(admin, "GET", path, &[("authorization", "Bearer guess")], "").await;
         assert_eq!(answer.refusal(), "403 no_token_configured");
         assert!(answer.text.contains("PLIMSOLL_ADMIN_TOKEN"));
+        for (host, refusal) in [("page.example", "403 foreign_host"), ("ops.example", "403 no_token_configured")] {
+            assert_eq!(fetch(admin, "GET", path, &[("host", host)], "").await.refusal(), refusal);
+        }
     }
     for path in PROBES {
         assert_eq!(fetch(admin, "GET", path, &[("host", "pod.example")], "").await.status, 200);

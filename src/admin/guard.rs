@@ -1,5 +1,6 @@
 //! Who may use the admin listener.
 
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use base64::Engine;
@@ -27,16 +28,23 @@ impl FromStr for Token {
 pub(super) struct Guard {
     pub(super) on_loopback: bool,
     pub(super) token: Option<Token>,
+    pub(super) hosts: Vec<String>,
 }
 
 impl Guard {
     /// Refuses what another site's page could have sent.
     ///
-    /// Off loopback any name may lead here, and it is the token that stops a page under a rebound name.
-    pub(super) fn check_site(&self, request: &Parts) -> Result<(), Problem> {
+    /// Off loopback, a probe may come under any name. Else an address or a name without dots is no other site's.
+    pub(super) fn check_site(&self, request: &Parts, is_probe: bool) -> Result<(), Problem> {
         let host = authority(request);
-        if self.on_loopback && !host.as_ref().is_some_and(|host| is_loopback(host.host())) {
-            let message = "the admin listener answers only to localhost and loopback addresses";
+        let is_ours = |host: &str| {
+            let is_local = host.parse::<Ipv4Addr>().is_ok() || !host.contains('.');
+            is_loopback(host)
+                || self.hosts.iter().any(|name| name.eq_ignore_ascii_case(host))
+                || (!self.on_loopback && (is_probe || is_local))
+        };
+        if !host.as_ref().map_or(is_probe && !self.on_loopback, |host| is_ours(host.host())) {
+            let message = "the admin listener does not answer to this name; allow it with --admin-host";
             return Err(Problem::new(StatusCode::FORBIDDEN, "foreign_host", message));
         }
         let is_own = |origin: &http::HeaderValue| {

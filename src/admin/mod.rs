@@ -28,6 +28,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub struct Options {
     /// What `/api` and the dashboard ask for. Without one they are served only on loopback.
     pub token: Option<Token>,
+    /// Further names under which the listener is reached.
+    pub hosts: Vec<String>,
     /// Where agents connect, if that is not the configured address.
     pub agents: Option<SocketAddr>,
 }
@@ -46,7 +48,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, s
     let on_loopback = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
     let admin = Arc::new(Admin {
         proxy,
-        guard: Guard { on_loopback, token: options.token },
+        guard: Guard { on_loopback, token: options.token, hosts: options.hosts },
         agents: options.agents.unwrap_or(config.listen),
         steering: tokio::sync::Mutex::default(),
     });
@@ -60,9 +62,10 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, s
 impl Admin {
     async fn route(&self, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
         let (head, body) = request.into_parts();
-        self.guard.check_site(&head)?;
         let path = head.uri.path();
-        if !matches!(path, "/healthz" | "/readyz" | "/metrics") {
+        let is_probe = matches!(path, "/healthz" | "/readyz" | "/metrics");
+        self.guard.check_site(&head, is_probe)?;
+        if !is_probe {
             self.guard.check_token(&head)?;
         }
         if let Some(rest) = path.strip_prefix("/api/") {

@@ -82,7 +82,7 @@ impl Wish {
                 require_current(dossier, generation)?;
                 match dossier.orders.last() {
                     Some((slot, last)) if !matches!(last.steer, Steer::Undo { .. } | Steer::Forget { .. }) => {
-                        proxy.archive().strike(*slot).await;
+                        proxy.archive().strike(*slot).await?;
                         "The newest waiting order is withdrawn.".to_owned()
                     }
                     _ => {
@@ -147,12 +147,12 @@ async fn withdraw(proxy: &Proxy, dossier: &Dossier) -> Result<String, Problem> {
         return Err(Problem::conflict("nothing_waiting", "no order is waiting"));
     }
     for slot in slots {
-        proxy.archive().strike(slot).await;
+        proxy.archive().strike(slot).await?;
     }
     Ok("The waiting orders are withdrawn.".to_owned())
 }
 
-/// Other replicas may remember checkpoints and write them back. The order outranks those, on every branch.
+/// The order makes the next request drop thinking that is bound to what was deleted, on whichever branch it comes.
 async fn forget(proxy: &Proxy, dossier: &Dossier) -> Result<String, Problem> {
     let stored = dossier.checkpoints.iter().map(|checkpoint| checkpoint.generation);
     let seen = dossier.glimpse().and_then(|glimpse| glimpse.checkpoint).map(|(_, generation)| generation);

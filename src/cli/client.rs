@@ -14,7 +14,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
 use super::shared::{ConfigFile, address};
-use super::terminal::inert;
+use super::terminal::{inert, inert_json};
 use crate::admin::{MAX_BODY_BYTES, Token};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -124,17 +124,4 @@ impl Client {
 pub(super) fn id(text: &str) -> Result<String, &'static str> {
     let is_hex = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_hex.then(|| text.to_owned()).ok_or("write the digits that `plimsoll conversations` lists, or the first of them")
-}
-
-/// JSON may hold C1 controls and bidirectional overrides as they are. Escaped, they mean the same.
-fn inert_json(value: &Value) -> String {
-    let mut escaped = String::new();
-    for c in value.to_string().chars() {
-        if (' '..='~').contains(&c) || inert(c.encode_utf8(&mut [0; 4])).starts_with(c) {
-            escaped.push(c);
-        } else {
-            escaped += &format!("\\u{:04x}", u32::from(c));
-        }
-    }
-    escaped
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::saved::Saved;
 use super::shared::{ConfigFile, tokens};
-use super::terminal::{grouped, inert};
+use super::terminal::{grouped, inert, inert_json};
 use crate::budget::{Budget, Source, Window};
 use crate::compact::{Subject, one_line};
 use crate::dialect::Dialect;
@@ -60,7 +60,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let budget =
         given.or(model.window(&config)).map(|window| config.settings(&model.upstream, &model.name).budget(window));
     let count = Count::of(&subject, budget);
-    let text = if args.json { serde_json::to_string_pretty(&count)? } else { inert(&count.table()) };
+    let text = if args.json { inert_json(&count) } else { inert(&count.table()) };
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 

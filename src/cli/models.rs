@@ -5,7 +5,7 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::shared::{self, Model, idle_proxy};
-use super::terminal::{grouped, inert};
+use super::terminal::{grouped, inert, inert_json};
 use crate::budget::{Settings, Window, table};
 use crate::config::Config;
 
@@ -45,11 +45,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
                 false => model.window(&config),
             };
             let described = describe(&config, &model, asked);
-            if args.json { serde_json::to_string_pretty(&described)? } else { described.details() }
+            if args.json { inert_json(&described) } else { described.details() }
         }
         None => {
             let all = list(&config);
-            if args.json { serde_json::to_string_pretty(&all)? } else { overview(&all) }
+            if args.json { inert_json(&all) } else { overview(&all) }
         }
     };
     Ok(writeln!(std::io::stdout(), "{}", inert(&text))?)

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::saved::transcript;
 use super::shared::{ConfigFile, Model, read_input, tokens};
-use super::terminal::{grouped, inert};
+use super::terminal::{grouped, inert, inert_json};
 use crate::sim::{Api, Replay, Report, Style};
 
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     };
     let report = replay.run(|| bar.inc(1)).await?;
     bar.finish_and_clear();
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { table(&report) };
+    let text = if args.json { inert_json(&report) } else { table(&report) };
     writeln!(std::io::stdout(), "{text}")?;
     report.error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
 }

@@ -28,6 +28,9 @@ pub(super) struct Args {
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
     admin_token: AdminToken,
+    /// Further host names under which the dashboard is reached
+    #[arg(long, value_name = "NAME", env = "PLIMSOLL_ADMIN_HOST", value_delimiter = ',')]
+    admin_host: Vec<String>,
     /// Count and report what would be done, and change nothing
     #[arg(long, env = "PLIMSOLL_OBSERVE", value_parser = clap::builder::FalseyValueParser::new())]
     observe: bool,
@@ -56,7 +59,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if token.is_none() && !admin.ip().is_loopback() {
         warn!("the dashboard and /api are off: off loopback they need --admin-token or PLIMSOLL_ADMIN_TOKEN");
     }
-    let admin_options = admin::Options { token, agents: Some(listen) };
+    let admin_options = admin::Options { token, hosts: args.admin_host.clone(), agents: Some(listen) };
 
     let stop = Notify::new();
     let signals = async {

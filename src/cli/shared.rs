@@ -126,7 +126,7 @@ impl Model {
     /// Reads `MODEL` or `UPSTREAM/MODEL`. A bare name belongs to the first upstream that has an entry for it.
     pub(super) fn find(config: &Config, name: &str) -> Self {
         let configured = config.models().find(|(_, model, _)| *model == name).map(|(upstream, ..)| (upstream, name));
-        let exists = |upstream: &str| upstream == DEFAULT_UPSTREAM || Routes::new(config).named(upstream).is_some();
+        let exists = |upstream: &str| Routes::new(config).served().any(|(_, site)| site.name == upstream);
         let prefixed = || name.split_once('/').filter(|(upstream, _)| exists(upstream));
         let (upstream, name) = configured.or_else(prefixed).unwrap_or((DEFAULT_UPSTREAM, name));
         Self { upstream: upstream.to_owned(), name: name.to_owned() }

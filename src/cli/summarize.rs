@@ -6,9 +6,9 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::saved::Saved;
 use super::shared::{Settings, idle_proxy};
-use super::terminal::inert;
+use super::terminal::{inert, inert_json};
 use crate::compact::Style;
-use crate::config::BUILT_IN;
+use crate::config::{BUILT_IN, DEFAULT_UPSTREAM};
 use crate::proxy::Routes;
 
 #[derive(clap::Args)]
@@ -33,11 +33,15 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.settings.load()?;
-    let (subject, model) = args.saved.load(&config)?;
+    let (subject, mut model) = args.saved.load(&config)?;
+    let has_url = args.settings.upstream.as_deref().is_some_and(|url| !url.is_empty());
+    if has_url {
+        model.upstream = DEFAULT_UPSTREAM.to_owned();
+    }
     let items = subject.request.items.len();
     ensure!(args.from < items, "--from {}: the history has only {items} items", args.from);
 
-    let chosen = args.saved.model.is_some() || config.summarizer.model.is_none();
+    let chosen = has_url || args.saved.model.is_some() || config.summarizer.model.is_none();
     if chosen {
         // The file says which model wrote it, but not whose server that was.
         let named = config.upstreams.contains_key(&model.upstream) || args.saved.model.is_some();
@@ -60,7 +64,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let proxy = idle_proxy(config)?;
     let draft = proxy.summarize(subject, args.from, style).await.map_err(|problem| anyhow!("no summary: {problem}"))?;
     let text = if args.json {
-        serde_json::json!({"summary": draft.summary, "cost": draft.cost}).to_string()
+        inert_json(&serde_json::json!({"summary": draft.summary, "cost": draft.cost}))
     } else {
         inert(&draft.summary)
     };

@@ -11,3 +11,16 @@ pub(super) fn inert(text: &str) -> String {
 pub(super) fn grouped(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
+
+/// JSON may hold C1 controls and bidirectional overrides as they are. Escaped, they mean the same.
+pub(super) fn inert_json(value: &impl serde::Serialize) -> String {
+    let mut escaped = String::new();
+    for c in serde_json::to_string(value).unwrap_or_default().chars() {
+        if (' '..='~').contains(&c) || inert(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+            escaped.push(c);
+        } else {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        }
+    }
+    escaped
+}

@@ -89,7 +89,7 @@ impl Subject {
             .flat_map(|(index, item)| item.facts.answers.iter().enumerate().map(move |(nth, link)| (index, nth, link)));
         let (index, result, _) = match name.strip_prefix('#').and_then(|number| number.parse::<usize>().ok()) {
             Some(number) => results.nth(number.checked_sub(1)?),
-            None => results.rfind(|(_, _, link)| *link.label == *name),
+            None => results.rfind(|(_, _, link)| link.has_id(name)),
         }?;
         Some(Omission { step: self.chain.steps_before(index + 1), result })
     }

@@ -70,7 +70,9 @@ impl Exchange {
         }
         let goal = |reason, budget| Some(Goal::new(reason, budget, self.gauge(self.tokens())));
         let whole = self.subject.chain.at(self.subject.chain.steps());
-        if self.terms.demand.is_some() && self.checkpoint().is_none_or(|parent| parent.requested != whole) {
+        if self.terms.demand.is_some()
+            && (self.ordered || self.checkpoint().is_none_or(|parent| parent.requested != whole))
+        {
             return Some(self.goal_of_user(Reason::Requested));
         }
         let budget = self.budget().filter(|_| self.terms.enabled)?;
@@ -252,9 +254,10 @@ impl Exchange {
         if goal.blocks() && goal.reason != Reason::Hard { plan.insisting() } else { plan }
     }
 
-    /// The gauge by which the request as it stands weighs `tokens`.
+    /// The gauge by which the request as it stands weighs `tokens`, and a rewrite of it no less than it will count.
     pub(super) fn gauge(&self, tokens: u64) -> Gauge {
-        Gauge::Tokens(tokens as f64 / self.projection.estimate().max(1) as f64)
+        let ratio = self.meter.calibration(self.terms.route.model).unwrap_or_default().ratio();
+        Gauge::Tokens(ratio.max(tokens as f64 / self.projection.estimate().max(1) as f64))
     }
 
     fn epoch(&self, goal: &Goal) -> u32 {

@@ -82,12 +82,11 @@ impl Exchange {
             results.truncate(LARGEST);
         }
         results.sort_by_key(|(tokens, ..)| Reverse(*tokens));
+        let answers = || subject.request.items.iter().flat_map(|item| &item.facts.answers);
+        let has_own_id =
+            |link: &Link| link.is_named() && answers().filter(|other| other.call == link.call).count() == 1;
         let largest_results = results.into_iter().map(|(tokens, place, index, nth, link)| LargeResult {
-            name: if link.label.is_empty() {
-                format!("#{}", removed_results + place + 1)
-            } else {
-                link.label.to_string()
-            },
+            name: if has_own_id(link) { link.label.to_string() } else { format!("#{}", removed_results + place + 1) },
             call: call_of(items, index, nth, link).map(|call| call.label.to_string()).unwrap_or_default(),
             tokens: scaled(tokens),
         });

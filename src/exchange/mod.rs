@@ -109,6 +109,8 @@ pub struct Exchange {
     goal: Option<Goal>,
     recovery: Recovery,
     attempts: u32,
+    /// The demand came as an order, which unlike a header is not sent again with a retry.
+    ordered: bool,
     /// Checkpoints that this request stored, or tried to.
     stored: u32,
     notes: Vec<Note>,
@@ -130,6 +132,7 @@ impl Exchange {
             goal: None,
             recovery,
             attempts: 0,
+            ordered: false,
             stored: 0,
             notes: Vec::new(),
         }

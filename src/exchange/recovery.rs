@@ -4,7 +4,7 @@ use super::compaction::Goal;
 use super::{Action, Exchange, Lesson, MAX_ATTEMPTS, Note};
 use crate::budget::{Source, Window};
 use crate::compact::{Checkpoint, Gauge, Reason, View};
-use crate::recover::{Class, Diagnosis, Evidence, Ground, Remedy};
+use crate::recover::{Class, Diagnosis, Evidence, Fault, Ground, Remedy};
 
 /// An output limit below this is of no use to anyone.
 const MIN_OUTPUT: u64 = 16;
@@ -46,6 +46,9 @@ impl Exchange {
         let settings = self.terms.settings.clone();
         let replaced_before =
             |parent: &Checkpoint| parent.reason == Reason::Rejected && parent.step >= self.subject.chain.last_reply();
+        // A long history's thinking may be bound to a checkpoint that the store has lost.
+        let may_have_lost_one = diagnosis.fault == Some(Fault::Signature)
+            && self.budget().is_some_and(|budget| self.tokens() >= budget.first_line() / 2);
         let evidence = Evidence {
             diagnosis,
             settings: &settings,
@@ -54,7 +57,8 @@ impl Exchange {
             output_limit: self.output_limit(),
             largest_accepted: self.terms.largest_accepted,
             was_resent: self.recovery.was_resent,
-            rewrite_is_suspect: !self.recovery.was_rejected && self.checkpoint().is_some_and(|c| !replaced_before(c)),
+            rewrite_is_suspect: !self.recovery.was_rejected
+                && self.checkpoint().map_or(may_have_lost_one, |c| !replaced_before(c)),
         };
         let (remedy, ground) = match evidence.judge() {
             (remedy, _) if remedy != Remedy::Relay && self.attempts >= MAX_ATTEMPTS => {
@@ -118,7 +122,8 @@ impl Exchange {
         let bytes = |view: &View| view.items.iter().map(|item| item.facts.fingerprint).collect::<Vec<_>>();
         match next.filter(|next| bytes(&View::of(&self.subject, Some(next))) != bytes(&self.view)) {
             Some(next) => self.offer(goal, next),
-            None => self.pursue(goal),
+            None if self.checkpoint().is_some() => self.pursue(goal),
+            None => Action::Relay,
         }
     }
 

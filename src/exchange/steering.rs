@@ -18,6 +18,7 @@ impl Exchange {
             if let Steer::Compact { instructions } = steer {
                 let earlier = self.terms.demand.take().map(|earlier| earlier + "\n");
                 self.terms.demand = Some(earlier.unwrap_or_default() + &instructions);
+                self.ordered = true;
                 continue;
             }
             let goal = self.goal_of_user(steer.reason());

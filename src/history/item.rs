@@ -68,6 +68,15 @@ pub struct Link {
 }
 
 impl Link {
+    /// Whether the label is a result's whole id.
+    pub fn is_named(&self) -> bool {
+        !self.label.is_empty() && self.has_id(&self.label)
+    }
+
+    pub fn has_id(&self, id: &str) -> bool {
+        self.call == xxh3_64(id.as_bytes())
+    }
+
     fn new(id: &str, label: &[&str], bytes: usize) -> Self {
         Self { call: xxh3_64(id.as_bytes()), label: first_words(label), bytes }
     }

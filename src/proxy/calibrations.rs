@@ -32,7 +32,7 @@ impl Calibrations {
     }
 
     pub(super) fn save(&self, proxy: &Arc<Proxy>, model: Digest) {
-        let Some(now) = proxy.meter.calibration(model.number()) else { return };
+        let Some(now) = proxy.meter.calibration(model.number()).filter(|_| !proxy.options.observe) else { return };
         let stored = self.0.get(&model).unwrap_or_default();
         if (now.ratio() / stored.ratio() - 1.0).abs() >= DRIFT || now.estimated >= stored.estimated * 2.0 {
             self.0.insert(model, now);

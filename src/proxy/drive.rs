@@ -191,7 +191,7 @@ impl<'a> Driver<'a> {
                 Action::Relay => break held.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
                 Action::Send { body, then } => {
                     for order in std::mem::take(&mut self.orders) {
-                        archive.strike(order).await;
+                        archive.strike_done(order).await;
                     }
                     let mut relay = match self.send(body, exchange.attempts()).await {
                         Ok(relay) => relay,

@@ -156,7 +156,9 @@ impl Proxy {
     async fn keep_house(&self) {
         loop {
             let setup = self.setup();
-            self.archive.sweep(setup.config.store.max_size).await;
+            if !self.options.observe {
+                self.archive.sweep(setup.config.store.max_size).await;
+            }
             setup.rates.shrink();
             drop(setup);
             tokio::time::sleep(HOUSEKEEPING).await;

@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
 use super::drive::diagnose;
+use super::turns::Turn;
 use super::windows::Inquiry;
 use super::{Destination, Proxy, Refusal, headers};
 use crate::compact::{Answer, Cost, Draft, Job, Next, Summarizer, Writer};
@@ -31,8 +32,7 @@ pub(super) async fn write(
         Ok(chosen) => chosen,
         Err(refusal) => return (Err(refusal.to_string()), Cost::default()),
     };
-    // A summary that a request waits for runs in that request's place.
-    let _turn = if in_background { proxy.turns.for_summary(&to.site).await } else { None };
+    let turn = proxy.turns.for_summary(&to.site, in_background).await;
     let asking = to.site.uri(&to.endpoint.generate_path(&summarizer.model), to.own_query().as_deref());
     let (mut writer, mut answer) = (Writer::new(job, summarizer), None);
     loop {
@@ -48,8 +48,8 @@ pub(super) async fn write(
         answer = Some(match (next, &asking) {
             (Next::Done(draft), _) => return (Ok(draft), writer.cost()),
             (Next::Failed(problem), _) => return (Err(problem), writer.cost()),
-            (Next::Continue(body), _) => call(proxy, agent, &agent.uri, &body).await,
-            (Next::Ask(body), Ok(uri)) => call(proxy, &to, uri, &[body]).await,
+            (Next::Continue(body), _) => call(proxy, agent, &agent.uri, &body, turn.as_ref()).await,
+            (Next::Ask(body), Ok(uri)) => call(proxy, &to, uri, &[body], turn.as_ref()).await,
             (Next::Ask(_), Err(_)) => Answer::Failed("the summarizer's name cannot stand in a path".into()),
         });
     }
@@ -86,12 +86,18 @@ async fn choose(proxy: &Proxy, agent: &Arc<Destination>, job: &Job) -> Result<(A
     Ok((to, Summarizer { dialect, model: model.clone(), window, beside_agent }))
 }
 
-async fn call(proxy: &Proxy, to: &Destination, uri: &Uri, body: &[Bytes]) -> Answer {
+async fn call(proxy: &Proxy, to: &Destination, uri: &Uri, body: &[Bytes], turn: Option<&Turn>) -> Answer {
     let rated = async {
         to.setup.rates.summaries.until_key_ready(&to.rate_key).await;
         ask(proxy, to, uri, body).await
     };
-    timeout(MAX_CALL, rated).await.unwrap_or_else(|_| Answer::Failed("the summarizer did not answer in time".into()))
+    let bounded = async {
+        timeout(MAX_CALL, rated).await.unwrap_or(Answer::Failed("the summarizer did not answer in time".into()))
+    };
+    match turn {
+        Some(turn) => turn.unless_overdue(bounded).await.unwrap_or(Answer::Failed("it gave way to a request".into())),
+        None => bounded.await,
+    }
 }
 
 /// What a provider says in an error is not passed on, because it may quote the conversation or the key.

@@ -1,16 +1,21 @@
-//! On a server whose slots share one cache, a background summary runs between requests and not beside one.
+//! On a server whose slots share one cache, a summary runs between requests and not beside one.
+//!
+//! Together they would not fit, and the server would fail both.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Site;
 
 /// On a server that is never idle, a summary goes ahead after this long.
 const MAX_IDLE_WAIT: Duration = Duration::from_secs(5 * 60);
+
+/// llama.cpp looks once a second whether a client has left, and only then frees its slot.
+const LET_GO: Duration = Duration::from_millis(1_500);
 
 /// By upstream URL, so the config bounds its size.
 #[derive(Default)]
@@ -20,7 +25,7 @@ pub(super) struct Turns(Mutex<HashMap<String, watch::Sender<Load>>>);
 struct Load {
     requests: usize,
     summaries: usize,
-    /// A request has waited for the running summary in vain, so no other will.
+    /// A request can wait no longer, so the summaries must give way.
     overdue: bool,
 }
 
@@ -43,13 +48,14 @@ impl Turns {
         self.load(site).is_some_and(|load| load.borrow().requests == 0 || load.borrow().summaries > 0)
     }
 
-    /// Waits until the deadline for a running summary to end, and returns how long that took.
+    /// Waits until the deadline for a running summary to end, then makes it give way. Returns how long that took.
     pub(super) async fn await_summary(&self, site: &Site, deadline: Instant) -> Duration {
-        let clear = |load: &Load| load.summaries == 0 || load.overdue;
+        let clear = |load: &Load| load.summaries == 0;
         let Some(load) = self.load(site).filter(|load| !clear(&load.borrow())) else { return Duration::ZERO };
-        let started = Instant::now();
-        if timeout_at(deadline, load.subscribe().wait_for(clear)).await.is_err() {
+        let (started, mut changes) = (Instant::now(), load.subscribe());
+        if timeout_at(deadline, changes.wait_for(clear)).await.is_err() {
             load.send_modify(|load| load.overdue = load.summaries > 0);
+            timeout(LET_GO * 2, changes.wait_for(clear)).await.ok();
         }
         started.elapsed()
     }
@@ -60,13 +66,14 @@ impl Turns {
         Some(Turn { load, is_summary: false })
     }
 
-    /// Waits until the server is idle. Requests do not queue behind a summary that only waits.
-    pub(super) async fn for_summary(&self, site: &Site) -> Option<Turn> {
+    /// A background summary waits until the server is idle, and no request queues behind it meanwhile.
+    /// One that a request waits for runs at once, in that request's place.
+    pub(super) async fn for_summary(&self, site: &Site, in_background: bool) -> Option<Turn> {
         let load = self.load(site)?;
         let take = |load: &mut Load| {
-            let idle = *load == Load::default();
-            load.summaries += usize::from(idle);
-            idle
+            let free = !in_background || *load == Load::default();
+            load.summaries += usize::from(free);
+            free
         };
         let mut changes = load.subscribe();
         let taken = async { while !load.send_if_modified(take) && changes.changed().await.is_ok() {} };
@@ -79,10 +86,23 @@ impl Turns {
     }
 }
 
+impl Turn {
+    /// Makes a summary call, unless it has to give way to a request.
+    pub(super) async fn unless_overdue<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        let mut changes = self.load.subscribe();
+        tokio::select! {
+            answer = call => return Some(answer),
+            _ = changes.wait_for(|load| load.overdue) => {}
+        }
+        sleep(LET_GO).await;
+        None
+    }
+}
+
 impl Drop for Turn {
     fn drop(&mut self) {
         self.load.send_modify(|load| match self.is_summary {
-            true => (load.summaries, load.overdue) = (load.summaries - 1, false),
+            true => (load.summaries, load.overdue) = (load.summaries - 1, load.overdue && load.summaries > 1),
             false => load.requests -= 1,
         });
     }

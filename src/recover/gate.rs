@@ -21,7 +21,7 @@ pub struct Evidence<'a> {
     /// The largest request that this model accepted within the hour.
     pub largest_accepted: u64,
     pub was_resent: bool,
-    /// The request went out under a checkpoint that has not been replaced for a refusal yet.
+    /// A rewrite of ours may be at fault, and has not been replaced for a refusal yet.
     pub rewrite_is_suspect: bool,
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::recent::{Held, Recent};
-use super::{Kind, Result, Slot, Store, StoreError, stamp};
+use super::{Kind, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::compact::{Checkpoint, Draft, Job, Order, Steer};
 use crate::count::Calibration;
 use crate::history::{Chain, Digest};
@@ -23,12 +24,15 @@ const RENEWAL: Duration = Duration::from_secs(60);
 const LEASE: Duration = Duration::from_secs(6);
 /// The most orders that wait for one conversation.
 const MAX_ORDERS: usize = 32;
+const REMEMBERED_ORDERS: usize = 1_024;
 
 pub struct Archive {
     store: Arc<dyn Store>,
     retention: Duration,
     checkpoints: Recent<Checkpoint>,
     drafts: Recent<Draft>,
+    /// Orders that have been carried out.
+    done: Cache<Slot, ()>,
     reads_rest_until: Mutex<Option<Instant>>,
     writes_rest_until: Mutex<Option<Instant>>,
     health: Mutex<Health>,
@@ -47,6 +51,7 @@ impl Archive {
             retention,
             checkpoints: Recent::default(),
             drafts: Recent::default(),
+            done: Cache::new(REMEMBERED_ORDERS),
             reads_rest_until: Mutex::default(),
             writes_rest_until: Mutex::default(),
             health: Mutex::default(),
@@ -72,6 +77,7 @@ impl Archive {
     /// The orders that wait for a conversation's next request, oldest first.
     pub async fn orders(&self, conversation: Digest) -> Result<Vec<(Slot, Order)>> {
         let records = self.read(self.store.list(conversation, Kind::Order)).await?;
+        let records: Vec<_> = records.into_iter().filter(|(slot, _)| !self.done.contains_key(slot)).collect();
         Ok(records.iter().rev().filter_map(|(slot, body)| Some((*slot, serde_json::from_slice(body).ok()?))).collect())
     }
 
@@ -89,9 +95,15 @@ impl Archive {
         self.write(self.store.put(slot, encode(order), self.retention)).await
     }
 
-    /// Removes an order that has been carried out.
-    pub async fn strike(&self, order: Slot) {
-        self.write(self.store.delete(order)).await.ok();
+    /// Withdraws an order.
+    pub async fn strike(&self, order: Slot) -> Result<()> {
+        self.write(self.store.delete(order)).await
+    }
+
+    /// Removes an order that has been carried out. If the store refuses, this process still never repeats it.
+    pub async fn strike_done(&self, order: Slot) {
+        self.done.insert(order, ());
+        self.strike(order).await.ok();
     }
 
     /// The draft for this history, if it covers more than `beyond` steps.
@@ -103,7 +115,7 @@ impl Archive {
     /// Stores a draft under the key of what its summarizer read, which is `read` steps.
     pub async fn add_draft(&self, lease: &Lease, chain: &Chain, read: usize, draft: Draft) {
         let Some(key) = chain.at(read) else { return };
-        if self.was_forgotten(lease.slot.owner).await {
+        if self.was_forgotten(lease.slot.owner, lease.taken.elapsed()).await {
             return;
         }
         let slot = Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot };
@@ -128,7 +140,7 @@ impl Archive {
         if first.is_some_and(|(other, _)| is_rival(&other)) {
             return None;
         }
-        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes() };
+        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes(), taken: Instant::now() };
         let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
         if holder.is_ok_and(|first| first.is_some_and(|token| token != lease.token)) {
             return None;
@@ -170,12 +182,14 @@ impl Archive {
     }
 
     pub async fn calibration(&self, model: Digest) -> Option<Calibration> {
-        let body = self.read(self.store.get(calibration_slot(model))).await.ok()??;
+        let body = self.read(self.store.get(only_slot(model, Kind::Calibration))).await.ok()??;
         serde_json::from_slice(&body).ok()
     }
 
     pub async fn set_calibration(&self, model: Digest, calibration: Calibration) {
-        self.write(self.store.put(calibration_slot(model), encode(&calibration), self.retention)).await.ok();
+        self.write(self.store.put(only_slot(model, Kind::Calibration), encode(&calibration), self.retention))
+            .await
+            .ok();
     }
 
     /// A conversation's checkpoints, newest first.
@@ -192,7 +206,9 @@ impl Archive {
     pub async fn forget(&self, conversation: Digest) -> Result<()> {
         self.checkpoints.forget(conversation);
         self.drafts.forget(conversation);
-        self.write(self.store.forget(conversation)).await
+        self.write(self.store.forget(conversation)).await?;
+        let now = encode(&epoch_ms(Duration::ZERO));
+        self.write(self.store.put(only_slot(conversation, Kind::Forgotten), now, self.retention)).await
     }
 
     /// Frees what has expired, and what is over the size cap. It may take longer than other calls.
@@ -217,7 +233,10 @@ impl Archive {
             return known.map(|known| known.value);
         };
         let is_missing = |known: &Held<T>| stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank());
-        if known.as_ref().is_some_and(is_missing) && self.was_forgotten(owner).await {
+        let missing_since = known.as_ref().filter(|known| is_missing(known)).map(|known| known.renewed);
+        if let Some(since) = missing_since
+            && self.was_forgotten(owner, since.elapsed()).await
+        {
             self.checkpoints.forget(owner);
             self.drafts.forget(owner);
             known = None;
@@ -242,10 +261,11 @@ impl Archive {
         Some(found.value)
     }
 
-    /// Whether the user has had the conversation deleted, perhaps through another process, since its last request.
-    async fn was_forgotten(&self, conversation: Digest) -> bool {
-        let orders = self.orders(conversation).await.unwrap_or_default();
-        orders.iter().any(|(_, order)| matches!(order.steer, Steer::Forget { .. }))
+    /// Whether the user has had the conversation deleted within the last `age`, perhaps through another process.
+    async fn was_forgotten(&self, conversation: Digest, age: Duration) -> bool {
+        let record = self.read(self.store.get(only_slot(conversation, Kind::Forgotten))).await.ok().flatten();
+        let when = record.and_then(|record| serde_json::from_slice::<i64>(&record).ok());
+        when.is_some_and(|when| epoch_ms(Duration::ZERO).saturating_sub(when) <= age.as_millis() as i64 + 1)
     }
 
     async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Held<T>> {
@@ -322,14 +342,16 @@ pub struct Lease {
     slot: Slot,
     epoch: u32,
     token: [u8; 16],
+    taken: Instant,
 }
 
 fn held<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Held<T> {
     Held { slot, stamp: stamp(body), bytes: body.len(), value, renewed: Instant::now() }
 }
 
-fn calibration_slot(model: Digest) -> Slot {
-    Slot { owner: model, kind: Kind::Calibration, step: 0, key: model, generation: 0 }
+/// The slot of a kind of which an owner has one record.
+fn only_slot(owner: Digest, kind: Kind) -> Slot {
+    Slot { owner, kind, step: 0, key: owner, generation: 0 }
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -28,6 +28,8 @@ pub enum Kind {
     Lease(u32),
     /// Something that the user wants done to a conversation.
     Order,
+    /// When the user last had the conversation deleted.
+    Forgotten,
     Calibration,
 }
 
@@ -39,6 +41,7 @@ impl fmt::Display for Kind {
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),
             Self::Order => f.write_str("order"),
+            Self::Forgotten => f.write_str("forgotten"),
             Self::Calibration => f.write_str("calibration"),
         }
     }

@@ -80,15 +80,24 @@ impl Redis {
 
     /// Removes records, each named by `OWNER:KIND:STEP:KEY:GENERATION`.
     async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        let mut commands = pipe();
+        let (mut commands, mut owners) = (pipe(), Vec::new());
         for name in names {
             let Some((shelf, member)) = name.match_indices(':').nth(1).map(|(at, _)| name.split_at(at)) else {
                 continue;
             };
             commands.del(key("record", &name)).zrem(key("slots", shelf), member.trim_start_matches(':'));
             commands.zrem(format!("{PREFIX}:used"), &name);
+            owners.extend(shelf.strip_suffix(&format!(":{}", Kind::Checkpoint)).map(str::to_owned));
         }
-        self.run(&commands).await
+        self.run::<()>(&commands).await?;
+        let mut counts = pipe();
+        owners.iter().for_each(|owner| _ = counts.zcard(key("slots", &format!("{owner}:{}", Kind::Checkpoint))));
+        let counts: Vec<u64> = self.run(&counts).await?;
+        let mut unlisting = pipe();
+        for (owner, _) in owners.iter().zip(counts).filter(|(_, left)| *left == 0) {
+            unlisting.zrem(format!("{PREFIX}:owners"), owner);
+        }
+        self.run(&unlisting).await
     }
 }
 

@@ -129,7 +129,11 @@ impl Desk {
 pub async fn admin_of(proxy: &Arc<Proxy>, ip: Ipv4Addr, token: Option<&str>) -> SocketAddr {
     let listener = TcpListener::bind((ip, 0)).await.unwrap();
     let port = listener.local_addr().unwrap().port();
-    let options = admin::Options { token: token.map(|token| token.parse().unwrap()), agents: None };
+    let options = admin::Options {
+        token: token.map(|token| token.parse().unwrap()),
+        hosts: vec!["ops.example".into()],
+        agents: None,
+    };
     tokio::spawn(admin::serve(Arc::clone(proxy), listener, options, std::future::pending()));
     (Ipv4Addr::LOCALHOST, port).into()
 }

@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::soon;
 
+/// `PLIMSOLL_BIN` names another build to test, by its absolute path.
 pub fn plimsoll(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+    let mut command = Command::new(std::env::var("PLIMSOLL_BIN").unwrap_or(env!("CARGO_BIN_EXE_plimsoll").into()));
     command.env_clear().env("HOME", home).current_dir(home).stdin(Stdio::null());
     command
 }

@@ -122,20 +122,20 @@ def main(server: str, model: str, program: str, folder: str) -> None:
         for number, (sdk, ask, stream) in enumerate(cases, 1):
             ship = f"Number {number}"
             survived, direct = converse(ask, llama, llama, ship, bool(stream))
-            overflows_before = llama_log.read_text().count(OVERFLOW)
             with plimsoll(program, llama, scratch) as (proxy, log):
                 finished, proxied = converse(ask, proxy, llama, ship, bool(stream))
             events = [json.loads(line) for line in log.read_text().splitlines()]
             compactions = [event for event in events if event["message"] == "compaction_complete"]
             retries = sum(event["message"] == "recovery" for event in events)
-            overflows = max(llama_log.read_text().count(OVERFLOW) - overflows_before, retries)
+            # Each direct conversation so far has ended in one overflow.
+            overflows = llama_log.read_text().count(OVERFLOW) - number
             print(f"{sdk.__name__} {sdk.__version__}, {'streaming' if stream else 'not streaming'}")
             print(f"  direct:   {direct}")
             print(
                 f"  Plimsoll: {proxied}, {len(compactions)} compactions "
-                f"({sum(event['digest'] for event in compactions)} by digest), {overflows} overflows"
+                f"({sum(event['digest'] for event in compactions)} by digest), {overflows} overflows, {retries} recoveries"
             )
-            failed += survived or not finished or overflows > 0
+            failed += survived or not finished or overflows != 0
     print(f"{len(cases) - failed} passed, {failed} failed")
     sys.exit(failed > 0)
 

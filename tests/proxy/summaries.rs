@@ -123,6 +123,19 @@ async fn on_a_server_with_one_cache_a_summary_never_runs_beside_a_request() {
 }
 
 #[tokio::test]
+async fn on_such_a_server_a_late_summary_gives_way_to_the_request() {
+    let rig = rig(Options { reveal: Reveal::LlamaCpp, ..sized(16_000) }, "[compaction]\nmax_wait = \"1s\"").await;
+    let mut agent = agent(&rig, Api::Chat, 60);
+    turn(&mut agent).await;
+    agent.skip(30);
+    rig.provider.set_summary(Summary::Hang);
+    assert_eq!(action(&turn(&mut agent).await), "compact");
+    assert!(summaries(&rig.provider).iter().all(|call| call.hung_up));
+    soon(rig.settled()).await;
+    assert_eq!(events(&rig, "compaction_failed").await[0]["problem"], "it gave way to a request");
+}
+
+#[tokio::test]
 async fn summaries_are_rate_limited() {
     let rig = known(16_000, "max_wait = \"500ms\"\n[limits]\nsummaries_per_minute = 1").await;
     let actions = play(&mut agent(&rig, Api::Chat, 90)).await;

@@ -18,9 +18,10 @@ fn chain(path: &str, body: &Value) -> String {
 #[test]
 fn histories_hash_as_they_always_have() {
     let pinned: Value = serde_json::from_str(FORMAT_1).unwrap();
-    for vector in pinned["chains"].as_array().unwrap() {
-        assert_eq!(chain(vector["path"].as_str().unwrap(), &vector["body"]), vector["chain"], "{}", vector["path"]);
-    }
+    let vectors = pinned["chains"].as_array().unwrap();
+    let now: Vec<String> =
+        vectors.iter().map(|vector| chain(vector["path"].as_str().unwrap(), &vector["body"])).collect();
+    assert_eq!(now, vectors.iter().map(|vector| vector["chain"].as_str().unwrap()).collect::<Vec<_>>());
 }
 
 #[tokio::test]

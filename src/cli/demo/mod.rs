@@ -57,7 +57,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let rig = rig().await?;
-    let (address, options) = (listener.local_addr()?, admin::Options { token, agents: Some(rig.address) });
+    let (address, options) =
+        (listener.local_addr()?, admin::Options { token, agents: Some(rig.address), hosts: Vec::new() });
     let play = async {
         let cast = live::Cast::enter(&rig).await?;
         writeln!(std::io::stdout(), "\nThree simulated agents are at work. Stop them with Ctrl-C.")?;

@@ -78,3 +78,13 @@ pub(super) fn in_dotenv(path: &Path, name: &str) -> Option<String> {
     let lines = dotenvy::from_path_iter(Some(path).filter(|path| path.is_file())?).ok()?;
     lines.flatten().filter(|(key, value)| key == name && !value.is_empty()).last().map(|(_, value)| value)
 }
+
+/// Whether a `.env` file may set a variable. Programs parse these files in their own ways, so any mention counts.
+pub(super) fn may_set(path: &Path, name: &str) -> bool {
+    let mentions = |bytes: Vec<u8>| {
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let mut settings = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        settings.any(|line| line.split_once(name).is_some_and(|(_, value)| value.contains(char::is_alphanumeric)))
+    };
+    path.is_file() && std::fs::read(path).map_or(true, mentions)
+}

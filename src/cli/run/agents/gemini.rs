@@ -1,6 +1,6 @@
 //! Gemini CLI. Each kind of login has a variable of its own for the base URL.
 
-use crate::cli::run::files::{Doubt, folder, in_dotenv, layered, text, upwards, variable};
+use crate::cli::run::files::{Doubt, folder, in_dotenv, layered, may_set, text, upwards, variable};
 use crate::cli::run::launch::Launch;
 use crate::cli::run::routing::{Origin, Routing};
 
@@ -58,8 +58,8 @@ fn in_files(name: &str) -> Option<Origin> {
     let files = folders.flat_map(|folder| [".gemini/.env", ".env"].map(|file| (folder == home, folder.join(file))));
     let mut present = files.filter(|(_, file)| file.is_file()).enumerate();
     present.find_map(|(nearer, (is_users_own, file))| {
-        let url = in_dotenv(&file, name)?;
+        let url = may_set(&file, name).then(|| in_dotenv(&file, name))?;
         let doubt = || Origin::Unknown(format!("Gemini CLI may or may not read {name} from {}", file.display()));
-        Some(if is_users_own && nearer == 0 { Origin::Url(url) } else { doubt() })
+        Some(url.filter(|_| is_users_own && nearer == 0).map_or_else(doubt, Origin::Url))
     })
 }

@@ -1,6 +1,8 @@
 //! Any program that leaves its base URL to an OpenAI, Anthropic or Google SDK.
 
-use crate::cli::run::files::{in_dotenv, upwards, variable};
+use std::path::PathBuf;
+
+use crate::cli::run::files::{may_set, upwards, variable};
 use crate::cli::run::launch::Launch;
 use crate::cli::run::routing::{Origin, Routing};
 
@@ -16,7 +18,7 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
     for (provider, version, names) in PROVIDERS {
         let mut origins: Vec<_> = names.iter().filter_map(|name| Some((*name, Origin::Url(variable(name)?)))).collect();
         if origins.is_empty() {
-            origins.extend(names.first().map(|name| (*name, unset(provider, names))));
+            origins.extend(names.first().map(|name| (*name, unset(launch, provider, names))));
         }
         for (name, origin) in origins {
             if let Some(base_url) = routing.route(provider, origin, version) {
@@ -27,13 +29,18 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
 }
 
 /// A variable from Plimsoll would hide one in a `.env` file, and send the key beside it to the wrong provider.
-fn unset(provider: &'static str, names: &[&str]) -> Origin {
+fn unset(launch: &Launch, provider: &'static str, names: &[&str]) -> Origin {
     if provider == "openai" && variable(AZURE).is_some() {
         return Origin::Unknown(format!("{AZURE} is set, and a base URL could displace it"));
     }
     let names = [names, if provider == "openai" { &[AZURE] } else { &[] }].concat();
-    let mut files = upwards(None).into_iter().map(|folder| folder.join(".env"));
-    match files.find(|file| names.iter().any(|name| in_dotenv(file, name).is_some())) {
+    // A program also looks beside its script, or in a file that an argument names.
+    let named: Vec<&str> =
+        launch.arguments.iter().filter_map(|argument| argument.to_str()?.rsplit('=').next()).collect();
+    let folders = upwards(None).into_iter().chain(named.iter().flat_map(|path| upwards(Some(path))));
+    let given = named.iter().filter(|path| path.contains(".env")).map(PathBuf::from);
+    let mut files = folders.map(|folder| folder.join(".env")).chain(given);
+    match files.find(|file| names.iter().any(|name| may_set(file, name))) {
         Some(file) => Origin::Unknown(format!("the program may or may not read the base URL in {}", file.display())),
         None => Origin::BuiltIn(provider),
     }

@@ -137,6 +137,11 @@ impl Job {
         let room = (self.budget.window.usable().saturating_sub(self.budget.margin))
             .saturating_sub(self.gauge.text(&self.subject, &instruction) + self.gauge.scale(self.tokens));
         let last_sent = (before_last_reply(&view.items), chain.steps_before(before_last_reply(&request.items)));
+        // A history that was over the hard line even then was never sent: nothing of it is cached, and it may not fit.
+        let earlier = self.gauge.total(&self.subject, view.items.get(..last_sent.0)?);
+        if waiting && earlier > self.budget.hard && !self.style.continuation_only {
+            return None;
+        }
         let (length, steps) = (waiting.then_some(last_sent).into_iter().chain([(view.items.len(), chain.steps())]))
             .find(|(length, steps)| {
                 let sent = view.items.get(..*length).unwrap_or_default();

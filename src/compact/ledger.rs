@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::activity::{Activity, failure};
 use super::literals::Ranking;
-use super::text::{Purse, clip_middle, defuse, one_line, section};
+use super::text::{Purse, clip_middle, defuse, first_characters, one_line, section};
 use super::{Checkpoint, Subject};
 use crate::history::quote;
 
@@ -12,6 +12,9 @@ const COMMAND_LENGTH: usize = 160;
 const RECENT_COMMANDS: usize = 12;
 /// With fewer tokens left than this, an excerpt of a message would say nothing.
 const MIN_EXCERPT: u64 = 120;
+const BEGINNING: usize = 5;
+/// A labelled message ranks as if it were this many times as long.
+const LABEL_PENALTY: usize = 12;
 /// About what the tags and headings of all sections cost.
 const FRAMING: u64 = 130;
 
@@ -107,8 +110,14 @@ impl Record {
     /// Short messages are kept before long ones, so tool output sent in the user's role crowds out nothing.
     fn users_messages(&self, purse: &mut Purse<'_>) -> Said<'_> {
         let messages = newest_first(&self.said);
-        let mut by_length: Vec<String> = messages.iter().map(|words| tagged(words)).collect();
-        by_length.sort_by_key(String::len);
+        let mut beginnings: HashMap<&str, usize> = HashMap::new();
+        messages.iter().for_each(|words| *beginnings.entry(first_characters(words, BEGINNING).0).or_default() += 1);
+        // A beginning that most messages share is likely an agent's label for tool output.
+        let is_labelled =
+            |words: &str| beginnings.get(first_characters(words, BEGINNING).0) > Some(&(messages.len() / 2));
+        let mut by_length = messages.clone();
+        by_length.sort_by_key(|words| words.len() * if is_labelled(words) { LABEL_PENALTY } else { 1 });
+        let by_length = by_length.into_iter().map(tagged);
         let bought: HashSet<String> = purse.buy(purse.left, by_length).into_iter().collect();
         Said(messages.into_iter().map(|words| (words, bought.get(&tagged(words)).cloned())).collect())
     }

@@ -10,7 +10,11 @@ async fn replay(conversation: &Conversation, api: Api, window: u64, style: Style
     let replay = Replay { conversation, api, upstream: "default".into(), style, window, config, summary_turns: 3 };
     let report = replay.run(|| {}).await.unwrap();
     println!("{api}: {}", json!(report));
-    assert_eq!((report.turns_finished, report.refused, report.cache_breaks as u64), (480, 0, report.compactions));
+    assert_eq!((report.turns_finished, report.refused), (480, 0));
+    // At 32k the first checkpoint only clips a new result, which breaks no cache.
+    assert!(
+        (report.compactions - u64::from(window < 64_000)..=report.compactions).contains(&(report.cache_breaks as u64))
+    );
     report
 }
 
@@ -81,7 +85,7 @@ async fn the_real_conversation_finishes_without_a_working_summarizer_or_without_
             said.iter().filter(|kept| **kept).count(),
             said.len()
         );
-        assert_eq!(refusals(&rig.provider), []);
+        assert!(refusals(&rig.provider).is_empty() && said.iter().filter(|kept| !**kept).count() <= 4);
     }
 }
 
@@ -114,7 +118,7 @@ fn usage_is_read_from_every_real_stream_however_it_is_chunked() {
             bytes.chunks(size).for_each(|chunk| reader.push(chunk));
             reader.finish();
             assert_eq!(reader.reply.input_tokens, row["input_tokens"].as_u64(), "{}", row["file"]);
-            let summed = ["anthropic-server", "responses-server", "compaction"]
+            let summed = ["anthropic-server", "responses-server", "anthropic-compaction"]
                 .iter()
                 .any(|kind| row["file"].as_str().unwrap().contains(kind));
             assert_eq!(reader.reply.altered, summed, "{}", row["file"]);

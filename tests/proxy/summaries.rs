@@ -130,7 +130,7 @@ async fn on_such_a_server_a_late_summary_gives_way_to_the_request() {
     agent.skip(30);
     rig.provider.set_summary(Summary::Hang);
     assert_eq!(action(&turn(&mut agent).await), "compact");
-    assert!(summaries(&rig.provider).iter().all(|call| call.hung_up));
+    assert_eq!(summaries(&rig.provider).iter().map(|call| call.hung_up).collect::<Vec<_>>(), [true]);
     soon(rig.settled()).await;
     assert_eq!(events(&rig, "compaction_failed").await[0]["problem"], "it gave way to a request");
 }

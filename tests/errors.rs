@@ -154,6 +154,7 @@ fn look_alikes_are_left_alone() {
         "Failed to load model: context length 131072 needs more memory than is available",
         "The server is overloaded: too many tokens in the queue",
         "logit_bias has too many tokens",
+        "tool call validation failed: parameters for tool read_file did not match schema",
     ] {
         let diagnosis = classify(400, message);
         assert_eq!((diagnosis.class, diagnosis.fault), (Class::Other, None), "{message}");

@@ -133,6 +133,25 @@ async fn a_cache_marker_that_moves_to_the_newest_block_keeps_the_checkpoint() {
 }
 
 #[tokio::test]
+async fn a_changed_rule_file_outranks_later_notices_and_is_clipped_if_it_must_be() {
+    for lines in [20, 400] {
+        let session = Session::start(Api::Anthropic, "").await;
+        let changed = format!("CLAUDE.md has changed: use spaces.\n{}", "Keep each line short.\n".repeat(lines));
+        let with_notices = |steps| {
+            let mut request = claude(steps);
+            for step in 0..steps {
+                let notice = format!("{} {}", char::from(b'a' + step as u8), "Mind the plan. ".repeat(70));
+                let block = reminder(if step == 0 { &changed } else { &notice });
+                push(&mut request["messages"][2 * step + 3]["content"], text(block));
+            }
+            request
+        };
+        assert_eq!(session.send(with_notices(20)).await, "compact");
+        assert!(session.carries("rules", "use spaces"), "{lines}");
+    }
+}
+
+#[tokio::test]
 async fn a_lone_text_block_that_becomes_a_string_keeps_the_checkpoint() {
     let mut session = Session::start(Api::Anthropic, "").await;
     let spelled = |steps, content: Value| {

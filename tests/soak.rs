@@ -5,7 +5,6 @@
 
 mod kit;
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -35,24 +34,26 @@ async fn a_thousand_streams_and_a_hundred_thousand_requests_lose_nothing_with_fl
     let home = tempfile::tempdir().unwrap();
     let server = Server::start(home.path(), &provider.url(), &window(64_000)).await;
     let shape = Shape { turns: 4, result_bytes: 50..=200, max_calls: 1 };
-    let agents: Vec<Arc<Agent>> = (0..STREAMS as u64)
-        .map(|seed| {
-            let mut agent = Agent::new(Conversation::generate(seed, &shape), Api::Chat, server.url(), streaming());
-            agent.skip(2);
-            Arc::new(agent)
-        })
-        .collect();
+    let client = Agent::new(Conversation::default(), Api::Chat, server.url(), streaming());
 
-    let (first, last) = ("data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n", "data: [DONE]\n\n");
+    let first = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
+    let last =
+        "data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":500}}\n\ndata: [DONE]\n\n";
     let mut memory = Vec::new();
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
+        // Every request is of a new conversation, so that each of the proxy's memos is filled to its bound.
+        let agents = (0..STREAMS).map(|nth| {
+            let mut agent = client.clone();
+            *agent.conversation_mut() = Conversation::generate((round * STREAMS + nth) as u64, &shape);
+            agent.skip(2);
+            agent
+        });
         // No stream ends until all are open.
         let gate = Gate::closed();
         (0..STREAMS).for_each(|_| {
             provider.push_fault(Fault::stream([Chunk::data(first), Chunk::Wait(gate.clone()), Chunk::data(last)]))
         });
-        let sending: Vec<_> =
-            agents.iter().cloned().map(|agent| tokio::spawn(async move { agent.send().await })).collect();
+        let sending: Vec<_> = agents.map(|agent| tokio::spawn(async move { agent.send().await })).collect();
         soon(gate.wait_held(STREAMS)).await;
         memory.push(mebibytes(&server, "VmRSS"));
         gate.open();

@@ -5,6 +5,7 @@
 mod catalog;
 mod price;
 mod settings;
+pub mod survey;
 pub mod table;
 mod threshold;
 

@@ -151,8 +151,14 @@ mod tests {
 
     #[test]
     fn a_failure_is_told_by_its_exit_code_and_shows_its_cause() {
-        let result =
-            |text: &'static str| Output { id: "".into(), text: text.into(), media: vec![], failed: false, body: None };
+        let result = |text: &'static str| Output {
+            id: "".into(),
+            text: text.into(),
+            media: vec![],
+            failed: false,
+            body: None,
+            attached: None,
+        };
         let failed = result("compiling\nerror: no field `x`\nCommand exited with code 2");
         assert_eq!(failure(&failed, &Markers::default()).unwrap(), "error: no field `x`");
         assert_eq!(failure(&result("0 errors\nExit code: 0"), &Markers::default()), None);

@@ -47,6 +47,8 @@ pub struct Job {
     pub(super) style: Style,
     /// A body that asks for the summary at the end of the conversation, and the steps in it.
     pub(super) continuation: Option<(Vec<Bytes>, usize)>,
+    /// The continuation is the second choice, for a login that refuses a bare request.
+    pub(super) transcript_first: bool,
 }
 
 impl Job {
@@ -94,10 +96,15 @@ impl Job {
             omitted: plan.parent.map(|parent| parent.omitted.clone()).unwrap_or_default(),
             style,
             continuation: None,
+            transcript_first: false,
         };
-        // A continuation reads a digest's lines, and not the items behind them.
-        let reads_originals = draft.is_none() && !plan.parent.is_some_and(|parent| parent.is_digest());
-        if job.style.continuation && (reads_originals || job.style.continuation_only) {
+        if job.style.continuation {
+            // A continuation reads a digest's lines, and not the items behind them.
+            let reads_originals = draft.is_none() && !plan.parent.is_some_and(|parent| parent.is_digest());
+            // A history that was over the hard line a turn ago was never sent, so nothing of it is cached.
+            let earlier = view.items.get(..before_last_reply(&view.items)).unwrap_or_default();
+            let is_cold = waiting && plan.gauge.total(subject, earlier) > plan.budget.hard;
+            job.transcript_first = (is_cold || !reads_originals) && !job.style.continuation_only;
             job.continuation = job.continue_from(view, waiting);
         }
         if let Some((_, steps)) = job.continuation {
@@ -123,6 +130,7 @@ impl Job {
             replaces: u64::MAX,
             style,
             continuation: None,
+            transcript_first: false,
             subject,
         })
     }
@@ -137,11 +145,6 @@ impl Job {
         let room = (self.budget.window.usable().saturating_sub(self.budget.margin))
             .saturating_sub(self.gauge.text(&self.subject, &instruction) + self.gauge.scale(self.tokens));
         let last_sent = (before_last_reply(&view.items), chain.steps_before(before_last_reply(&request.items)));
-        // A history that was over the hard line even then was never sent: nothing of it is cached, and it may not fit.
-        let earlier = self.gauge.total(&self.subject, view.items.get(..last_sent.0)?);
-        if waiting && earlier > self.budget.hard && !self.style.continuation_only {
-            return None;
-        }
         let (length, steps) = (waiting.then_some(last_sent).into_iter().chain([(view.items.len(), chain.steps())]))
             .find(|(length, steps)| {
                 let sent = view.items.get(..*length).unwrap_or_default();

@@ -58,6 +58,8 @@ pub(super) fn write(
 struct Record {
     said: Vec<String>,
     current: Vec<String>,
+    /// Of what was said, the task that later messages may only have added to.
+    assignment: String,
     changed: Vec<String>,
     read: Vec<String>,
     commands: Vec<String>,
@@ -68,7 +70,8 @@ impl Record {
     fn of(subject: &Subject, base: &Checkpoint, cut: usize) -> Self {
         let mut record = Self::default();
         let opening = subject.request.opening();
-        let (current, interjection) = (subject.current_request(), subject.interjection());
+        let (current, interjection, assignment) =
+            (subject.current_request(), subject.interjection(), subject.assignment());
         // Calls without ids are answered in their order.
         let mut commands_by_call: HashMap<String, VecDeque<Option<usize>>> = HashMap::new();
         for (index, message) in subject.messages(0..subject.request.items.len(), &base.omitted) {
@@ -86,6 +89,9 @@ impl Record {
             } else if [current, interjection].contains(&Some(index)) {
                 record.current.push(words);
             } else if !words.is_empty() {
+                if Some(index) == assignment {
+                    record.assignment.clone_from(&words);
+                }
                 record.said.push(words);
             }
             for call in message.calls() {
@@ -117,6 +123,9 @@ impl Record {
             |words: &str| beginnings.get(first_characters(words, BEGINNING).0) > Some(&(messages.len() / 2));
         let mut by_length = messages.clone();
         by_length.sort_by_key(|words| words.len() * if is_labelled(words) { LABEL_PENALTY } else { 1 });
+        if (purse.price)(&self.assignment) <= purse.left / 2 {
+            by_length.sort_by_key(|words| *words != self.assignment);
+        }
         let by_length = by_length.into_iter().map(tagged);
         let bought: HashSet<String> = purse.buy(purse.left, by_length).into_iter().collect();
         Said(messages.into_iter().map(|words| (words, bought.get(&tagged(words)).cloned())).collect())

@@ -84,6 +84,7 @@ impl Plan<'_> {
 }
 
 impl Subject {
+    /// `None` also for a result that must stay as it is.
     fn find_result(&self, name: &str) -> Option<Omission> {
         let mut results = (self.request.items.iter().enumerate())
             .flat_map(|(index, item)| item.facts.answers.iter().enumerate().map(move |(nth, link)| (index, nth, link)));
@@ -91,6 +92,7 @@ impl Subject {
             Some(number) => results.nth(number.checked_sub(1)?),
             None => results.rfind(|(_, _, link)| link.has_id(name)),
         }?;
+        self.request.message(self.request.items.get(index)?).outputs().nth(result)?.body?;
         Some(Omission { step: self.chain.steps_before(index + 1), result })
     }
 }

@@ -2,9 +2,16 @@
 
 use std::collections::HashSet;
 
-use super::text::{defuse, section};
+use super::text::{clip_middle, defuse, section};
 use super::{Checkpoint, Subject};
 use crate::history::{Item, Message, Part, Role};
+
+/// The files in which agents keep a project's rules.
+const RULE_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"];
+/// With less room than this, an excerpt of such a file would say nothing.
+const MIN_EXCERPT: usize = 512;
+/// About what a rule's line break or message costs, in bytes.
+const FRAMING: usize = 16;
 
 /// Always taken from the live request, so a rule that the agent rewrites is carried as it now reads.
 #[derive(Default)]
@@ -72,18 +79,38 @@ fn injected<'a>(subject: &Subject, message: &Message<'_>) -> Vec<Rule<'a>> {
     marked.chain(beside).map(|text| Rule { text, item: None, essential: false }).collect()
 }
 
-/// The last of each repeat, newest first until the budget is spent, back in their order.
-///
-/// Agents send status lines that differ only in a number. Older ones of those go last, so they crowd out no rule.
+/// The order in which the budget is spent. Within each rank, the newest rule comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// The newest rule that names one of the project's rule files. The opening may hold an outdated version.
+    RuleFile,
+    Usual,
+    /// A status line that differs from a newer one only in a number.
+    Echo,
+}
+
+/// The last of each repeat, until the budget is spent, back in their order.
 fn within(rules: Vec<Rule<'_>>, mut bytes: usize) -> Vec<Rule<'_>> {
-    let (mut texts, mut shapes) = (HashSet::new(), HashSet::new());
-    let mut ranked: Vec<(bool, usize, Rule<'_>)> = (rules.into_iter().enumerate().rev())
+    let (mut texts, mut shapes, mut files) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut rank = |text: &str| {
+        let is_echo = !shapes.insert(text.replace(|c: char| c.is_ascii_digit(), ""));
+        match RULE_FILES.into_iter().filter(|file| text.contains(file) && files.insert(*file)).count() {
+            0 if is_echo => Rank::Echo,
+            0 => Rank::Usual,
+            _ => Rank::RuleFile,
+        }
+    };
+    let mut ranked: Vec<(Rank, usize, Rule<'_>)> = (rules.into_iter().enumerate().rev())
         .filter(|(_, rule)| texts.insert(rule.text.clone()))
-        .map(|(place, rule)| (!shapes.insert(rule.text.replace(|c: char| c.is_ascii_digit(), "")), place, rule))
+        .map(|(place, rule)| (rank(&rule.text), place, rule))
         .collect();
-    ranked.sort_by_key(|(echo, _, _)| *echo);
-    ranked.retain(|(_, _, rule)| {
-        let left = if rule.essential { Some(bytes) } else { bytes.checked_sub(rule.text.len() + 16) };
+    ranked.sort_by(|a, b| a.0.cmp(&b.0));
+    ranked.retain_mut(|(rank, _, rule)| {
+        let is_too_long = rule.text.len() + FRAMING > bytes && bytes >= MIN_EXCERPT;
+        if *rank == Rank::RuleFile && rule.item.is_none() && is_too_long {
+            rule.text = clip_middle(&rule.text, bytes * 3 / 4).into_owned();
+        }
+        let left = if rule.essential { Some(bytes) } else { bytes.checked_sub(rule.text.len() + FRAMING) };
         left.inspect(|left| bytes = *left).is_some()
     });
     ranked.sort_by_key(|(_, place, _)| *place);

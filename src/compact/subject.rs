@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::checkpoint::{OMITTED, Omission};
 use super::view::Heads;
-use crate::count::{Counter, Estimate, Profile};
+use crate::count::{Counter, Estimate, Preview, Profile};
 use crate::dialect::{Dialect, Reader, Request};
 use crate::history::{Chain, Digest, Item, Markers, Message, Part, Role};
+
+const OPEN_MODELS: [&str; 5] = ["deepseek", "kimi", "glm", "minimax", "qwen"];
 
 /// The memos that all requests share.
 #[derive(Default)]
@@ -41,6 +43,10 @@ impl Subject {
 
     pub fn estimate(&self, items: &[Item]) -> Estimate {
         self.bench.counter.estimate(&self.profile, &self.request, items)
+    }
+
+    pub fn preview(&self, items: &[Item]) -> Option<Preview> {
+        self.bench.counter.preview(&self.profile, &self.request, items)
     }
 
     /// The index of the first item that is kept after `steps` steps are removed.
@@ -80,6 +86,16 @@ impl Subject {
         (Some(newest) > self.current_request()).then_some(newest)
     }
 
+    /// The index of the newest user message that did not come in the middle of a run of tool calls.
+    pub(super) fn assignment(&self) -> Option<usize> {
+        let items = &self.request.items;
+        let follows_an_answer = |index: &usize| {
+            let mut before = items.iter().take(*index).rev().map(Item::role);
+            before.find(|role| matches!(role, Role::Assistant | Role::Tool)) != Some(Role::Tool)
+        };
+        std::iter::successors(self.current_request(), |index| self.span_start(*index)).find(follows_an_answer)
+    }
+
     /// The index of the last user message before `end`.
     pub(super) fn span_start(&self, end: usize) -> Option<usize> {
         self.request.items.get(..end)?.iter().rposition(|item| item.role() == Role::User && item.facts.is_step())
@@ -100,14 +116,17 @@ impl Subject {
 
     /// Whether signed thinking stops being valid when anything before it changes.
     ///
-    /// That began with Claude 5, and is assumed of any model in Anthropic's dialect that is not known to be older.
+    /// That began with Claude 5, and is assumed of any model in Anthropic's dialect that is not known to be older
+    /// or open. Some of the open ones refuse a tool call whose thinking is missing.
     pub(super) fn binds_thinking(&self) -> bool {
         let model = self.request.model.to_ascii_lowercase();
         let version = model.split_once("claude").and_then(|(_, rest)| {
             rest.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u32>().ok())
         });
         match self.request.dialect {
-            Dialect::Anthropic => version.is_none_or(|major| major >= 5),
+            Dialect::Anthropic => {
+                version.map_or(!OPEN_MODELS.iter().any(|open| model.contains(open)), |major| major >= 5)
+            }
             Dialect::Chat => version.is_some_and(|major| major >= 5),
             _ => false,
         }

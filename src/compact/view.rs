@@ -19,7 +19,7 @@ const HEAD_BYTES: u64 = 32 << 20;
 /// The history that the provider gets.
 #[derive(Clone)]
 pub struct View {
-    pub items: Vec<Item>,
+    pub items: Arc<[Item]>,
     /// What replaces the items before the index. `None` if the request goes out as it came.
     rewrite: Option<(Arc<Head>, usize)>,
 }
@@ -29,25 +29,17 @@ impl View {
     pub fn of(subject: &Subject, checkpoint: Option<&Checkpoint>) -> Self {
         let Some(checkpoint) = checkpoint else { return Self::original(subject) };
         let tail = untouched_from(subject, checkpoint);
-        let mut hasher = Xxh3::new();
-        hasher.update(checkpoint.key.as_bytes());
-        // Two rivals for one generation differ in their content.
-        for text in [&*checkpoint.shown_summary(), &checkpoint.digest, &checkpoint.ledger] {
-            hasher.update(text.as_bytes());
-        }
-        let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
-        let clips = clips.chain(checkpoint.omitted.iter().flat_map(|omission| [omission.step, omission.result]));
-        for number in
-            [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes, checkpoint.carried_request.unwrap_or(0)]
-                .into_iter()
-                .chain(clips)
-        {
-            hasher.update(&number.to_le_bytes());
-        }
-        subject.request.items.iter().take(tail).for_each(|item| hasher.update(&item.facts.fingerprint.to_le_bytes()));
-        let head =
-            subject.bench.heads.0.get_or_insert_with(&hasher.digest128(), || Head::new(subject, checkpoint, tail));
+        let key = head_key(subject, checkpoint, tail);
+        let head = subject.bench.heads.0.get_or_insert_with(&key, || Head::new(subject, checkpoint, tail));
         Self::joined(subject, head.ok(), tail)
+    }
+
+    /// The same, unless the head would have to be spelled.
+    pub fn remembered(subject: &Subject, checkpoint: Option<&Checkpoint>) -> Option<Self> {
+        let Some(checkpoint) = checkpoint else { return Some(Self::original(subject)) };
+        let tail = untouched_from(subject, checkpoint);
+        let head = subject.bench.heads.0.get(&head_key(subject, checkpoint, tail))?;
+        Some(Self::joined(subject, Some(head), tail))
     }
 
     /// The request under a checkpoint that may never be stored.
@@ -57,7 +49,7 @@ impl View {
     }
 
     fn original(subject: &Subject) -> Self {
-        Self { items: subject.request.items.clone(), rewrite: None }
+        Self { items: Arc::clone(&subject.request.items), rewrite: None }
     }
 
     fn joined(subject: &Subject, head: Option<Arc<Head>>, tail: usize) -> Self {
@@ -70,6 +62,27 @@ impl View {
     pub fn body(&self, subject: &Subject) -> Option<Vec<Bytes>> {
         self.rewrite.as_ref().map(|(head, tail)| subject.request.splice(head.bytes.clone(), *tail))
     }
+}
+
+/// A hash of all that a head depends on.
+fn head_key(subject: &Subject, checkpoint: &Checkpoint, tail: usize) -> u128 {
+    let mut hasher = Xxh3::new();
+    hasher.update(checkpoint.key.as_bytes());
+    // Two rivals for one generation differ in their content.
+    for text in [&*checkpoint.shown_summary(), &checkpoint.digest, &checkpoint.ledger] {
+        hasher.update(text.as_bytes());
+    }
+    let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
+    let clips = clips.chain(checkpoint.omitted.iter().flat_map(|omission| [omission.step, omission.result]));
+    for number in
+        [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes, checkpoint.carried_request.unwrap_or(0)]
+            .into_iter()
+            .chain(clips)
+    {
+        hasher.update(&number.to_le_bytes());
+    }
+    subject.request.items.iter().take(tail).for_each(|item| hasher.update(&item.facts.fingerprint.to_le_bytes()));
+    hasher.digest128()
 }
 
 /// The rewritten beginning of a history.
@@ -181,11 +194,16 @@ fn shortened(subject: &Subject, checkpoint: &Checkpoint, index: usize, item: Jso
         Some(clip_middle(&output.text, bytes).into_owned() + &notes)
     };
     let wire = subject.request.wire();
-    item.replacing(wire.message(item).outputs().enumerate().filter_map(|(result, output)| {
+    let mut edits = Vec::new();
+    for (result, output) in wire.message(item).outputs().enumerate() {
         let omitted = subject.is_omitted(&checkpoint.omitted, index, result);
-        let text = if omitted { OMITTED.to_owned() } else { clipped(output)? };
-        output.body.map(|body| (body, wire.clipped(body, &text)))
-    }))
+        if let Some((body, text)) = output.body.zip(if omitted { Some(OMITTED.to_owned()) } else { clipped(output) }) {
+            edits.push((body, wire.clipped(body, &text)));
+            edits.extend(output.attached.map(|media| (media, "[]".to_owned())));
+        }
+    }
+    edits.sort_by_key(|(old, _)| old.raw().as_ptr());
+    item.replacing(edits)
 }
 
 pub(super) struct Heads(Cache<u128, Arc<Head>, ByLength>);

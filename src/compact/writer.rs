@@ -44,6 +44,8 @@ pub enum Answer {
     Overflow(Option<u64>),
     /// The provider found the call invalid.
     Refused(String),
+    /// The credential was not accepted for this call, or not just now.
+    Denied(String),
     /// An error that another call would not mend.
     Failed(String),
 }
@@ -70,6 +72,7 @@ pub struct Writer {
     /// The summary so far.
     draft: Draft,
     output_limit: u64,
+    respelled: bool,
     retries: u32,
 }
 
@@ -87,14 +90,14 @@ impl Writer {
             sent: 0,
             sent_tokens: 0,
             output_limit,
+            respelled: false,
             retries: 0,
         }
     }
 
     pub fn start(&mut self) -> Next {
-        let Some((body, steps)) = self.job.continuation.take() else { return self.start_transcript() };
-        self.continuing = Some(steps);
-        Next::Continue(body)
+        let continuation = if self.job.transcript_first { None } else { self.start_continuation() };
+        continuation.unwrap_or_else(|| self.start_transcript())
     }
 
     pub fn answered(&mut self, answer: Answer) -> Next {
@@ -117,11 +120,18 @@ impl Writer {
                 self.retries += 1;
                 return self.ask();
             }
+            Answer::Refused(_) if may_retry && self.guesses_limit_key() && !self.respelled => {
+                (self.respelled, self.retries) = (true, self.retries + 1);
+                return self.ask();
+            }
+            Answer::Refused(problem) | Answer::Denied(problem) if continuing.is_none() => {
+                return self.start_continuation().unwrap_or_else(|| self.give_up(problem));
+            }
             Answer::Overflow(_) => "the summarizer's window is too small".to_owned(),
             Answer::Refused(problem) => problem,
-            Answer::Failed(problem) => return self.give_up(problem),
+            Answer::Denied(problem) | Answer::Failed(problem) => return self.give_up(problem),
         };
-        if continuing.is_some() && !self.job.style.continuation_only {
+        if continuing.is_some() && !self.job.style.continuation_only && !self.job.transcript_first {
             self.start_transcript()
         } else {
             self.give_up(problem)
@@ -150,6 +160,22 @@ impl Writer {
         let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.style.branch);
         self.draft.summary = ended.map_or(summary, |(summary, _)| summary.trim_end()).to_owned();
         Ok(())
+    }
+
+    /// Chat has two names for the output limit, and a model's name does not always tell which it takes.
+    fn guesses_limit_key(&self) -> bool {
+        let request = &self.job.subject.request;
+        let shown = self.summarizer.beside_agent
+            && self.summarizer.model == request.model
+            && request.frame.output_limit.is_some();
+        self.summarizer.dialect == Dialect::Chat && !shown
+    }
+
+    fn start_continuation(&mut self) -> Option<Next> {
+        let (body, steps) = self.job.continuation.take()?;
+        self.entries.clear();
+        self.continuing = Some(steps);
+        Some(Next::Continue(body))
     }
 
     fn start_transcript(&mut self) -> Next {
@@ -197,6 +223,7 @@ impl Writer {
             prompt: &prompt,
             output_limit: self.output_limit(),
             like,
+            respelled: self.respelled,
         };
         Next::Ask(self.summarizer.dialect.wire().ask(&ask).into())
     }

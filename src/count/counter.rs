@@ -7,10 +7,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::settings::{self, Settings};
 use super::{Profile, message, tools};
-use crate::dialect::{Dialect, Request};
+use crate::dialect::{Dialect, Field, Request};
 use crate::history::{Item, Json, Role, Size};
 
 const REMEMBERED_FIELDS: usize = 4_096;
+/// No profile charges more for a byte of a plain item, its framing included.
+const MAX_TOKENS_PER_BYTE: u64 = 2;
 
 /// A request's tokens by part, before calibration.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +29,14 @@ impl Estimate {
     pub fn total(&self) -> u64 {
         self.system + self.tools + self.items.iter().map(Size::total).sum::<u64>()
     }
+}
+
+/// What can be said of a request without tokenizing anything.
+pub struct Preview {
+    /// No lower than the true estimate. `None` if an item that is yet to be counted has media or the like.
+    pub ceiling: Option<Estimate>,
+    /// The bytes of the items that are yet to be counted.
+    pub uncounted: usize,
 }
 
 pub struct Counter {
@@ -49,14 +59,56 @@ impl Default for Counter {
 impl Counter {
     /// Estimates `request` as if its history were `items`.
     pub fn estimate(&self, profile: &Profile, request: &Request, items: &[Item]) -> Estimate {
-        let (keys, rules) = (request.wire().keys(), &profile.rules);
-        let settings = self.settings(profile, request);
+        let keys = request.wire().keys();
+        let settings = remembered(&self.settings, settings_key(profile, request), || Settings::read(profile, request));
         let prompt = request.field(keys.system).map_or(0, |field| {
             remembered(&self.prompts, (field.fingerprint, profile.id), || system_prompt(profile, field.json()))
         });
         let definitions = request.field(keys.tools).and_then(|field| {
             remembered(&self.tools, (field.fingerprint, profile.id), || tools::definitions(profile, field.json()))
         });
+        Frame { settings, prompt, definitions }.with(profile, request, items, |profile, item| {
+            let size = message::size(profile, &request.message(item));
+            item.facts.remember_size(profile.id, size);
+            size
+        })
+    }
+
+    /// `None` if the system prompt, the tools or the settings are new, or the tokenizer has yet to be loaded.
+    pub fn preview(&self, profile: &Profile, request: &Request, items: &[Item]) -> Option<Preview> {
+        let (keys, key) = (request.wire().keys(), |field: &Field| (field.fingerprint, profile.id));
+        let frame = Frame {
+            settings: self.settings.get(&settings_key(profile, request))?,
+            prompt: request.field(keys.system).map_or(Some(0), |field| self.prompts.get(&key(field)))?,
+            definitions: request.field(keys.tools).map_or(Some(None), |field| self.tools.get(&key(field)))?,
+        };
+        let (mut uncounted, mut bounded) = (0, true);
+        let ceiling = frame.with(profile, request, items, |_, item| {
+            (uncounted, bounded) = (uncounted + item.raw.len(), bounded && item.facts.is_plain);
+            Size { text: item.raw.len() as u64 * MAX_TOKENS_PER_BYTE, ..Size::default() }
+        });
+        profile.rules.text.encoding.is_loaded().then_some(Preview { ceiling: bounded.then_some(ceiling), uncounted })
+    }
+}
+
+/// The tokens of what stands beside the history.
+#[derive(Clone, Copy)]
+struct Frame {
+    settings: Settings,
+    prompt: u64,
+    definitions: Option<u64>,
+}
+
+impl Frame {
+    /// `measure` gives the size of an item whose size is not remembered.
+    fn with(
+        &self,
+        profile: &Profile,
+        request: &Request,
+        items: &[Item],
+        measure: impl FnMut(&Profile, &Item) -> Size,
+    ) -> Estimate {
+        let (Self { settings, prompt, definitions }, rules) = (*self, &profile.rules);
         let mut tools = definitions.map_or(0, |tokens| tokens + settings.tool_prompt) + settings.output_schema;
         if tools > 0 && prompt == 0 && items.first().is_none_or(|item| item.role() != Role::System) {
             tools += rules.tools.own_message;
@@ -64,16 +116,15 @@ impl Counter {
         Estimate {
             system: rules.framing.request + settings.thinking_prompt + prompt,
             tools,
-            items: history(&profile.at(settings.resolution), request, items),
+            items: history(&profile.at(settings.resolution), request.dialect, items, measure),
         }
     }
+}
 
-    fn settings(&self, profile: &Profile, request: &Request) -> Settings {
-        let key = settings::FIELDS.iter().fold(profile.id ^ request.dialect as u64, |key, name| {
-            xxh3_64_with_seed(&request.field(&[name]).map_or(0, |field| field.fingerprint).to_le_bytes(), key)
-        });
-        remembered(&self.settings, key, || Settings::read(profile, request))
-    }
+fn settings_key(profile: &Profile, request: &Request) -> u64 {
+    settings::FIELDS.iter().fold(profile.id ^ request.dialect as u64, |key, name| {
+        xxh3_64_with_seed(&request.field(&[name]).map_or(0, |field| field.fingerprint).to_le_bytes(), key)
+    })
 }
 
 fn remembered<K: Eq + Hash, V: Copy>(cache: &Cache<K, V>, key: K, compute: impl FnOnce() -> V) -> V {
@@ -95,18 +146,19 @@ fn system_prompt(profile: &Profile, prompt: Json<'_>) -> u64 {
     }
 }
 
-fn history(profile: &Profile, request: &Request, items: &[Item]) -> Vec<Size> {
-    let first_read = first_read(request.dialect, items);
+fn history(
+    profile: &Profile,
+    dialect: Dialect,
+    items: &[Item],
+    mut measure: impl FnMut(&Profile, &Item) -> Size,
+) -> Vec<Size> {
+    let first_read = first_read(dialect, items);
     let this_turn = items.iter().rposition(|item| item.role() == Role::User).unwrap_or(0);
     let size = |(index, item): (usize, &Item)| {
         if index < first_read && (item.role() != Role::System || item.facts.compacts) {
             return Size::default();
         }
-        let size = item.facts.size(profile.id).unwrap_or_else(|| {
-            let size = message::size(profile, &request.message(item));
-            item.facts.remember_size(profile.id, size);
-            size
-        });
+        let size = item.facts.size(profile.id).unwrap_or_else(|| measure(profile, item));
         if profile.rules.thinking.kept || index >= this_turn { size } else { Size { thinking: 0, ..size } }
     };
     items.iter().enumerate().map(size).collect()

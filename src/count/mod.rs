@@ -12,7 +12,7 @@ mod tokenizer;
 mod tools;
 mod typescript;
 
-pub use counter::{Counter, Estimate};
+pub use counter::{Counter, Estimate, Preview};
 pub use meter::{Calibration, Meter, Projection, Route};
 pub use profile::Profile;
 pub use tokenizer::Encoding;

@@ -1,5 +1,7 @@
 //! tiktoken, fed in slices that it can digest.
 
+use std::sync::OnceLock;
+
 use tiktoken_rs::{CoreBPE, cl100k_base_singleton, o200k_base_singleton};
 
 /// tiktoken takes quadratic time on an unbroken run, and panics on a very long one.
@@ -24,12 +26,18 @@ impl Encoding {
         tokens
     }
 
+    pub(super) fn is_loaded(self) -> bool {
+        self.loaded().get().is_some()
+    }
+
     /// Loads on first use.
     fn tokenizer(self) -> &'static CoreBPE {
-        match self {
-            Self::O200k => o200k_base_singleton(),
-            Self::Cl100k => cl100k_base_singleton(),
-        }
+        self.loaded().get_or_init(if self == Self::O200k { o200k_base_singleton } else { cl100k_base_singleton })
+    }
+
+    fn loaded(self) -> &'static OnceLock<&'static CoreBPE> {
+        static LOADED: [OnceLock<&CoreBPE>; 2] = [OnceLock::new(), OnceLock::new()];
+        &LOADED[self as usize]
     }
 }
 

@@ -29,7 +29,8 @@ impl Wire for Chat {
             "assistant" => Role::Assistant,
             "tool" | "function" => {
                 let output = Output::new(fields.text("tool_call_id"), parts, body.present());
-                return Message::new(Role::Tool, vec![Part::Output(output)]);
+                let attached = fields.get("images").present();
+                return Message::new(Role::Tool, vec![Part::Output(Output { attached, ..output })]);
             }
             _ => Role::User,
         };
@@ -120,18 +121,30 @@ impl Wire for Chat {
     }
 
     fn ask(&self, ask: &Ask<'_>) -> String {
-        let used = ask.like.filter(|like| like.model == ask.model).and_then(|like| like.field(&OUTPUT_LIMITS));
-        let limit_key = used.map_or(output_limit_key(ask.model), |field| &field.key);
+        let same_model = ask.like.filter(|like| like.model == ask.model);
+        let usual = output_limit_key(ask.model);
+        let guess = OUTPUT_LIMITS.into_iter().find(|key| (*key != usual) == ask.respelled).unwrap_or(usual);
+        let shown = same_model.and_then(|like| like.field(&OUTPUT_LIMITS)).map(|field| &*field.key);
+        let limit_key = shown.unwrap_or(guess);
+        let (model, messages, limit) = (quote(ask.model), ask_messages(ask), ask.output_limit.to_string());
+        let mut fields = vec![("model", &*model), ("messages", &messages), (limit_key, &limit)];
         // OpenRouter's routing preferences say which providers may see the conversation.
-        let routing = ask.like.and_then(|like| like.get("provider").present());
-        let routing = routing.map(|provider| format!(r#","provider":{}"#, provider.raw())).unwrap_or_default();
-        format!(
-            r#"{{"model":{},"messages":{},"{limit_key}":{}{routing}}}"#,
-            quote(ask.model),
-            ask_messages(ask),
-            ask.output_limit
-        )
+        fields.extend(ask.like.and_then(|like| like.get("provider").present()).map(|to| ("provider", to.raw())));
+        fields.extend(same_model.into_iter().flat_map(brief_thinking));
+        Object::default().with(&fields)
     }
+}
+
+/// The agent's fields that turn thinking off or down. Without them it could use up a summary's output limit.
+fn brief_thinking(request: &Request) -> impl Iterator<Item = (&str, &str)> {
+    let fields =
+        ["chat_template_kwargs", "enable_thinking", "reasoning_effort", "thinking"].map(|key| (key, request.get(key)));
+    let is_brief = |(key, value): &(&str, Json<'_>)| match *key {
+        "chat_template_kwargs" => value.is_object(),
+        "thinking" => value.get("type").text() == "disabled",
+        _ => value.raw() == "false" || matches!(&*value.text(), "none" | "minimal" | "low"),
+    };
+    fields.into_iter().filter(is_brief).map(|(key, value)| (key, value.raw()))
 }
 
 /// Some chat templates refuse a system message, so one is sent only where the agent does the same.

@@ -209,5 +209,9 @@ fn output<'a>(result: &Object<'a>) -> Output<'a> {
     };
     let attached = result.get("parts").elements().into_iter().filter_map(|part| media(&part.object()));
     let parts = std::iter::once(Part::Text(text)).chain(attached).collect();
-    Output { failed: response.has("error"), ..Output::new(result.text("id"), parts, body.present()) }
+    Output {
+        failed: response.has("error"),
+        attached: result.get("parts").present(),
+        ..Output::new(result.text("id"), parts, body.present())
+    }
 }

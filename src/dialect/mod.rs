@@ -109,6 +109,8 @@ pub struct Ask<'a> {
     pub output_limit: u64,
     /// The agent's request, if the summary goes to the same place. It shows which parameters are accepted there.
     pub like: Option<&'a Request>,
+    /// The usual name of the output limit was refused, so the dialect's other one is tried.
+    pub respelled: bool,
 }
 
 /// One wire format. Methods that return a `String` return JSON.

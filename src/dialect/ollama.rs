@@ -57,13 +57,20 @@ impl Wire for Ollama {
         request.with(&[("options", &request.get("options").object().with(&[("num_predict", &limit.to_string())]))])
     }
 
-    /// Keeps the agent's options, because other ones make Ollama load the model again.
+    /// Keeps the agent's options, because other ones make Ollama load the model again. Thinking is turned off, because
+    /// it would use up the output limit.
     fn ask(&self, ask: &Ask<'_>) -> String {
         let setting = |key| ask.like.map_or(Json::NULL, |like| like.get(key));
         let options = setting("options").object().without(&["stop"]);
         let options = options.with(&[("num_predict", &ask.output_limit.to_string())]);
         let (model, messages) = (quote(ask.model), ask_messages(ask));
-        let mut fields = vec![("model", &*model), ("messages", &messages), ("stream", "false"), ("options", &options)];
+        let mut fields = vec![
+            ("model", &*model),
+            ("messages", &messages),
+            ("stream", "false"),
+            ("think", "false"),
+            ("options", &options),
+        ];
         fields.extend(setting("keep_alive").present().map(|duration| ("keep_alive", duration.raw())));
         Object::default().with(&fields)
     }

@@ -65,18 +65,27 @@ impl Reader {
     }
 
     pub fn read(&self, endpoint: &Endpoint, body: Bytes) -> Result<Request, Unread> {
+        self.read_within(endpoint, body, usize::MAX)
+    }
+
+    /// The same, unless more than `new_bytes` would have to be parsed. Only [`Self::read`] says why a body is unread.
+    pub fn read_familiar(&self, endpoint: &Endpoint, body: Bytes, new_bytes: usize) -> Option<Request> {
+        self.read_within(endpoint, body, new_bytes).ok()
+    }
+
+    fn read_within(&self, endpoint: &Endpoint, body: Bytes, allowance: usize) -> Result<Request, Unread> {
         let mut request = Request {
             dialect: endpoint.dialect,
             purpose: endpoint.purpose,
             model: String::new(),
             frame: Frame::default(),
-            items: Vec::new(),
+            items: Arc::default(),
             body: body.clone(),
             fields: Vec::new(),
             envelope: None,
             history: 0..0,
         };
-        let mut scan = self.scan(endpoint.dialect, &body);
+        let mut scan = Scan { allowance, ..self.scan(endpoint.dialect, &body) };
         scan.object(&mut request)?;
         if scan.peek().is_some() {
             return Err(Unread::Malformed);
@@ -91,7 +100,7 @@ impl Reader {
     }
 
     fn scan<'a>(&'a self, dialect: Dialect, body: &'a Bytes) -> Scan<'a> {
-        Scan { reader: self, dialect, seed: self.seed ^ dialect as u64, body, at: 0 }
+        Scan { reader: self, dialect, seed: self.seed ^ dialect as u64, body, at: 0, allowance: usize::MAX }
     }
 }
 
@@ -102,6 +111,8 @@ struct Scan<'a> {
     seed: u64,
     body: &'a Bytes,
     at: usize,
+    /// The bytes that may still be parsed.
+    allowance: usize,
 }
 
 impl<'a> Scan<'a> {
@@ -116,7 +127,8 @@ impl<'a> Scan<'a> {
             self.expect(b':')?;
             let envelope = keys.envelopes.iter().find(|name| **name == key && request.envelope.is_none());
             if key == keys.history {
-                (request.items, request.history) = self.history()?;
+                let (items, span) = self.history()?;
+                (request.items, request.history) = (items.into(), span);
             } else if let (Some(name), Some(b'{')) = (envelope, self.peek()) {
                 request.envelope = Some(name);
                 self.object(request)?;
@@ -208,7 +220,9 @@ impl<'a> Scan<'a> {
 
     fn parse(&mut self) -> Result<Json<'a>, Unread> {
         self.peek();
-        let value = Json::first(self.rest()).ok_or(Unread::Malformed)?;
+        let value = Json::first(self.rest().get(..self.allowance).unwrap_or(self.rest())).ok_or(Unread::Malformed)?;
+        // A number that uses up the allowance may go on beyond it.
+        self.allowance = self.allowance.checked_sub(value.raw().len() + 1).ok_or(Unread::Malformed)?;
         self.at += value.raw().len();
         Ok(value)
     }

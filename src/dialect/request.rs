@@ -1,6 +1,7 @@
 //! A request body as spans of its original bytes.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -14,7 +15,7 @@ pub struct Request {
     /// Empty if neither the path nor the body names one.
     pub model: String,
     pub frame: Frame,
-    pub items: Vec<Item>,
+    pub items: Arc<[Item]>,
     pub body: Bytes,
     pub(super) fields: Vec<Field>,
     /// The key of the object that holds the history, if that is not the body itself.

@@ -17,7 +17,7 @@ use bytes::Bytes;
 
 use crate::budget::{Budget, Settings, Window};
 use crate::compact::{Checkpoint, Draft, Job, Reason, Steer, Style, Subject, View};
-use crate::count::{Meter, Projection, Route};
+use crate::count::{Estimate, Meter, Preview, Projection, Route};
 use crate::dialect::Purpose;
 use crate::recover::Diagnosis;
 use compaction::Goal;
@@ -99,6 +99,7 @@ pub struct Commission {
     pub load: Load,
 }
 
+#[derive(Clone)]
 pub struct Exchange {
     subject: Arc<Subject>,
     meter: Arc<Meter>,
@@ -106,6 +107,8 @@ pub struct Exchange {
     checkpoint: Option<Arc<Checkpoint>>,
     view: View,
     projection: Projection,
+    /// The bytes of the items that the projection takes at their ceiling, because they are yet to be counted.
+    uncounted: usize,
     goal: Option<Goal>,
     recovery: Recovery,
     attempts: u32,
@@ -120,21 +123,73 @@ impl Exchange {
     /// Applies the checkpoint that was found, and counts the result.
     pub fn new(subject: Arc<Subject>, checkpoint: Option<Arc<Checkpoint>>, terms: Terms, meter: Arc<Meter>) -> Self {
         let view = View::of(&subject, checkpoint.as_deref());
-        let projection = meter.project(terms.route, &view.items, &subject.estimate(&view.items));
-        let recovery = Recovery::default();
+        let estimate = subject.estimate(&view.items);
+        Self::with(subject, checkpoint, terms, meter, view, &estimate)
+    }
+
+    /// The same without long work, or `None` if that is not to be had.
+    ///
+    /// If no count of the new items could reach a line, they are left for [`Self::count`], which may follow the first
+    /// [`Action::Send`]. Otherwise they are counted here, if they have at most `new_bytes`.
+    pub fn quickly(
+        subject: &Arc<Subject>,
+        checkpoint: Option<&Arc<Checkpoint>>,
+        terms: &Terms,
+        meter: &Arc<Meter>,
+        new_bytes: usize,
+    ) -> Option<Self> {
+        let view = View::remembered(subject, checkpoint.map(|checkpoint| &**checkpoint))?;
+        let Preview { ceiling, uncounted } = subject.preview(&view.items)?;
+        let begin = |estimate: &Estimate| {
+            Self::with(
+                Arc::clone(subject),
+                checkpoint.cloned(),
+                terms.clone(),
+                Arc::clone(meter),
+                view.clone(),
+                estimate,
+            )
+        };
+        match ceiling.as_ref().map(begin).filter(|exchange| uncounted == 0 || !exchange.has_work()) {
+            Some(exchange) => Some(Self { uncounted, ..exchange }),
+            None => (uncounted <= new_bytes).then(|| begin(&subject.estimate(&view.items))),
+        }
+    }
+
+    fn with(
+        subject: Arc<Subject>,
+        checkpoint: Option<Arc<Checkpoint>>,
+        terms: Terms,
+        meter: Arc<Meter>,
+        view: View,
+        estimate: &Estimate,
+    ) -> Self {
         Self {
+            projection: meter.project(terms.route, &view.items, estimate),
+            uncounted: 0,
             subject,
             meter,
             terms,
             checkpoint,
             view,
-            projection,
             goal: None,
-            recovery,
+            recovery: Recovery::default(),
             attempts: 0,
             ordered: false,
             stored: 0,
             notes: Vec::new(),
+        }
+    }
+
+    /// The bytes that [`Self::count`] has to tokenize.
+    pub fn uncounted(&self) -> usize {
+        self.uncounted
+    }
+
+    /// Counts what [`Self::quickly`] has left.
+    pub fn count(&mut self) {
+        if std::mem::take(&mut self.uncounted) > 0 {
+            self.projection = self.project(&self.view);
         }
     }
 
@@ -173,16 +228,8 @@ impl Exchange {
         }
     }
 
-    pub fn subject(&self) -> &Arc<Subject> {
-        &self.subject
-    }
-
     pub fn checkpoint(&self) -> Option<&Checkpoint> {
         self.checkpoint.as_deref()
-    }
-
-    pub fn view(&self) -> &View {
-        &self.view
     }
 
     /// The count of the request as it stands, without the margin.

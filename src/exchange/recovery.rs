@@ -10,7 +10,7 @@ use crate::recover::{Class, Diagnosis, Evidence, Fault, Ground, Remedy};
 const MIN_OUTPUT: u64 = 16;
 
 /// What has been tried for this request.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Recovery {
     /// The remedy that waits for the rate limiter.
     pending: Option<(Remedy, Goal)>,

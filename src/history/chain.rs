@@ -103,6 +103,8 @@ impl Chain {
             first_unique_id: None,
             task: None,
         };
+        chain.links.reserve(items.len());
+        chain.ends.reserve(items.len());
         let by_id = |facts: &Facts| {
             facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
         };
@@ -114,7 +116,11 @@ impl Chain {
         for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
             let Some(by_content) = facts.identity else { continue };
             let by_id = by_id(facts);
-            link = link.then(by_id.unwrap_or(by_content));
+            let mut last = facts.link.lock();
+            link = match *last {
+                Some((before, was_by_id, after)) if (before, was_by_id) == (link, by_id.is_some()) => after,
+                _ => last.insert((link, by_id.is_some(), link.then(by_id.unwrap_or(by_content)))).2,
+            };
             chain.links.push(link);
             chain.ends.push(index + 1);
             if facts.role == Role::Assistant {

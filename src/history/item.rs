@@ -40,6 +40,8 @@ pub struct Facts {
     pub content: u64,
     /// It holds the provider's own summary of earlier history.
     pub compacts: bool,
+    /// It holds only text, thinking, calls and results, so its length bounds its tokens.
+    pub is_plain: bool,
     /// `None` for an item that identity leaves out altogether.
     pub(super) identity: Option<Digest>,
     /// Its identity with results counted by id, if all their ids look unique.
@@ -54,6 +56,8 @@ pub struct Facts {
     pub calls: Box<[Link]>,
     pub answers: Box<[Link]>,
     size: Mutex<Option<(u64, Size)>>,
+    /// The link that it last followed in a chain, whether it counted by id there, and the link that came of that.
+    pub(super) link: Mutex<Option<(Digest, bool, Digest)>>,
 }
 
 /// One end of the link between a call and its result.
@@ -107,6 +111,10 @@ impl Facts {
             fingerprint,
             content: content(message),
             compacts: message.parts.iter().any(|part| matches!(part, Part::Compaction(_))),
+            is_plain: message.parts.iter().all(|part| match part {
+                Part::Output(output) => output.media.is_empty(),
+                _ => matches!(part, Part::Text(_) | Part::Thinking { .. } | Part::Call(_)),
+            }),
             identity: identity(message, markers, false),
             identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
             stems,
@@ -124,6 +132,7 @@ impl Facts {
                 .collect(),
             answers: message.outputs().map(|output| Link::new(&output.id, &[&output.id], output.text.len())).collect(),
             size: Mutex::new(None),
+            link: Mutex::new(None),
         }
     }
 

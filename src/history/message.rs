@@ -89,12 +89,14 @@ pub struct Output<'a> {
     pub failed: bool,
     /// The value to replace when the result is clipped. `None` if it must stay as it is.
     pub body: Option<Json<'a>>,
+    /// A list of media that stands beside the body, and is emptied with it.
+    pub attached: Option<Json<'a>>,
 }
 
 impl<'a> Output<'a> {
     /// Gathers the parts of a result's content.
     pub fn new(id: Cow<'a, str>, content: Vec<Part<'a>>, body: Option<Json<'a>>) -> Self {
-        let mut output = Self { id, text: Cow::Borrowed(""), media: Vec::new(), failed: false, body };
+        let mut output = Self { id, text: Cow::Borrowed(""), media: Vec::new(), failed: false, body, attached: None };
         for part in content {
             let text = match part {
                 Part::Text(text) => text,

@@ -11,12 +11,14 @@ use tokio::time::Instant;
 use super::journal::{About, Happening};
 use super::relay::{Relay, Settle};
 use super::windows::Inquiry;
+use super::work::{KNOWN_BYTES, NEW_BYTES, aside, here};
 use super::{Destination, Proxy, Refusal, headers, jobs, settle};
+use crate::budget::survey::Server;
 use crate::compact::{Style, Subject};
 use crate::config::Mode;
 use crate::count::Route;
 use crate::dialect::{Dialect, Purpose, Stop};
-use crate::exchange::{Action, Commission, Event, Exchange, Note, Terms};
+use crate::exchange::{Action, Commission, Event, Exchange, Glimpse, Note, Terms};
 use crate::history::Digest;
 use crate::recover::{Class, Diagnosis};
 use crate::store::Slot;
@@ -51,19 +53,43 @@ pub(super) enum Unmanaged {
 
 /// The reply for the agent, and what to call when its usage is known.
 pub(super) async fn manage(proxy: &Arc<Proxy>, arrival: Arrival) -> Result<(Relay, Settle), Unmanaged> {
-    let (to, body, scope) = (Arc::clone(&arrival.to), arrival.readable.clone(), arrival.scope);
-    let subject = aside(move || {
-        let request = to.setup.bench.reader.read(&to.endpoint, body)?;
-        Ok(Arc::new(Subject::new(request, scope.as_bytes(), &to.site.url, Arc::clone(&to.setup.bench))))
-    });
-    let subject = subject.await?.map_err(|unread: crate::dialect::Unread| Unmanaged::Unread(unread.to_string()))?;
+    let subject = Arc::new(read(&arrival).await?);
     let (driver, exchange) = Driver::begin(proxy, arrival, subject).await?;
     driver.run(exchange).await
 }
 
-/// Runs work that may take long on a thread where it stalls no other request. If it panics, the request fails open.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Unmanaged> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Unmanaged::Unread("reading it failed".into()))
+async fn read(arrival: &Arrival) -> Result<Subject, Unmanaged> {
+    let (to, body, scope) = (Arc::clone(&arrival.to), arrival.readable.clone(), arrival.scope);
+    let subject = move |to: &Destination, request| {
+        Subject::new(request, scope.as_bytes(), &to.site.url, Arc::clone(&to.setup.bench))
+    };
+    let familiar =
+        || to.setup.bench.reader.read_familiar(&to.endpoint, body.clone(), NEW_BYTES).map(|read| subject(&to, read));
+    if body.len() <= KNOWN_BYTES
+        && let Some(subject) = here(familiar).ok_or_else(failed)?
+    {
+        return Ok(subject);
+    }
+    let read = aside(move || to.setup.bench.reader.read(&to.endpoint, body).map(|read| subject(&to, read)));
+    read.await.ok_or_else(failed)?.map_err(|unread| Unmanaged::Unread(unread.to_string()))
+}
+
+fn failed() -> Unmanaged {
+    Unmanaged::Unread("reading it failed".into())
+}
+
+/// While the provider answers, finishes the count and looks at what fills the window.
+async fn meanwhile(exchange: &mut Exchange, is_small: bool) -> Option<Glimpse> {
+    // The connection's task gets to write the request first.
+    tokio::task::yield_now().await;
+    let mut copy = exchange.clone();
+    let work = move || {
+        copy.count();
+        (copy.glimpse(), copy)
+    };
+    let glimpse;
+    (glimpse, *exchange) = if is_small && exchange.uncounted() <= NEW_BYTES { here(work) } else { aside(work).await }?;
+    Some(glimpse)
 }
 
 pub(super) struct Driver<'a> {
@@ -77,6 +103,8 @@ pub(super) struct Driver<'a> {
     pub(super) waited: Duration,
     /// The stored orders that this request carries out.
     orders: Vec<Slot>,
+    /// Of the request that was last sent.
+    pub(super) glimpse: Option<Glimpse>,
 }
 
 impl<'a> Driver<'a> {
@@ -140,11 +168,21 @@ impl<'a> Driver<'a> {
             orders: steers,
             ran_short: generates && conversation.is_some_and(|id| proxy.windows.take_ran_short(id, chain.steps())),
             largest_accepted: proxy.windows.largest_accepted(model),
-            truncates: request.dialect == Dialect::Ollama || server == super::discover::Server::Ollama,
+            truncates: request.dialect == Dialect::Ollama || server == Server::Ollama,
         };
-        let (counted, meter) = (Arc::clone(&subject), Arc::clone(&proxy.meter));
-        let exchange = aside(move || Exchange::new(counted, checkpoint, terms, meter)).await?;
-        Ok((Self { proxy, arrival, subject, about, model, deadline, waited: Duration::ZERO, orders }, exchange))
+        let quickly = || Exchange::quickly(&subject, checkpoint.as_ref(), &terms, &proxy.meter, NEW_BYTES);
+        let exchange = if request.body.len() <= KNOWN_BYTES { here(quickly).ok_or_else(failed)? } else { None };
+        let exchange = match exchange {
+            Some(exchange) => exchange,
+            None => {
+                let (subject, meter) = (Arc::clone(&subject), Arc::clone(&proxy.meter));
+                aside(move || Exchange::new(subject, checkpoint, terms, meter)).await.ok_or_else(failed)?
+            }
+        };
+        Ok((
+            Self { proxy, arrival, subject, about, model, deadline, waited: Duration::ZERO, orders, glimpse: None },
+            exchange,
+        ))
     }
 
     async fn run(mut self, mut exchange: Exchange) -> Result<(Relay, Settle), Unmanaged> {
@@ -152,14 +190,9 @@ impl<'a> Driver<'a> {
         let mut held: Option<Relay> = None;
         let relay = loop {
             let action;
-            (exchange, action) = match event {
-                Event::Start if !exchange.has_work() => {
-                    let action = exchange.step(event);
-                    (exchange, action)
-                }
-                _ => aside(move || (exchange.step(event), exchange))
-                    .await
-                    .map(|(action, exchange)| (exchange, action))?,
+            (action, exchange) = match event {
+                Event::Start if !exchange.has_work() => (exchange.step(event), exchange),
+                _ => aside(move || (exchange.step(event), exchange)).await.ok_or_else(failed)?,
             };
             for note in exchange.take_notes() {
                 self.proxy.journal.record(&self.about, Happening::Note(note), None);
@@ -193,7 +226,11 @@ impl<'a> Driver<'a> {
                     for order in std::mem::take(&mut self.orders) {
                         archive.strike_done(order).await;
                     }
-                    let mut relay = match self.send(body, exchange.attempts()).await {
+                    let (attempt, is_small) = (exchange.attempts(), self.subject.request.body.len() <= KNOWN_BYTES);
+                    let sent;
+                    (sent, self.glimpse) =
+                        tokio::join!(biased; self.send(body, attempt), meanwhile(&mut exchange, is_small));
+                    let mut relay = match sent {
                         Ok(relay) => relay,
                         Err(refusal) => match held {
                             Some(earlier) => break earlier,
@@ -215,7 +252,7 @@ impl<'a> Driver<'a> {
                 }
             };
         };
-        Ok(settle::prepare(&self, &exchange, relay))
+        Ok(settle::prepare(self, &exchange, relay))
     }
 
     fn assign(&self, commission: Commission) -> jobs::Assignment {

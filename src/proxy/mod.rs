@@ -22,6 +22,7 @@ mod setup;
 mod summarize;
 mod turns;
 mod windows;
+mod work;
 
 use std::future::Future;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use crate::budget::Source;
 use crate::dialect::{Purpose, Reply};
 use crate::exchange::{Exchange, Lesson};
 
-pub(super) fn prepare(driver: &Driver<'_>, exchange: &Exchange, mut relay: Relay) -> (Relay, Settle) {
+pub(super) fn prepare(driver: Driver<'_>, exchange: &Exchange, mut relay: Relay) -> (Relay, Settle) {
     let budget = exchange.budget();
     let mut turn = Turn {
         status: relay.status().as_u16(),
@@ -35,12 +35,12 @@ pub(super) fn prepare(driver: &Driver<'_>, exchange: &Exchange, mut relay: Relay
     for name in [headers::WINDOW, headers::CONVERSATION] {
         relay.head.headers.remove(name);
     }
-    relay.head.headers.extend(headers(driver, exchange));
+    relay.head.headers.extend(headers(&driver, exchange));
 
     let (proxy, about, model, arrived) =
         (Arc::clone(driver.proxy), driver.about.clone(), driver.model, driver.arrival.arrived);
     let (receipt, steps) = (exchange.receipt(), driver.subject.chain.steps());
-    let glimpse = (turn.generates && conversation.is_some()).then(|| exchange.glimpse());
+    let glimpse = driver.glimpse.filter(|_| turn.generates && conversation.is_some());
     let measures = driver.subject.request.purpose == Purpose::Generate && relay.status().is_success();
     let settle = move |reply: &Reply| {
         if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {

@@ -118,6 +118,7 @@ async fn ask(proxy: &Proxy, to: &Destination, uri: &Uri, body: &[Bytes]) -> Answ
         Class::Overflow | Class::OutputBudget => Answer::Overflow(diagnosis.limit),
         Class::TooLarge => Answer::Overflow(None),
         Class::Other if matches!(status, 400 | 422) => Answer::Refused(problem),
+        _ if matches!(status, 401 | 403 | 429) => Answer::Denied(problem),
         Class::Other | Class::RateLimit => Answer::Failed(problem),
     }
 }

@@ -9,7 +9,8 @@ use quick_cache::sync::Cache;
 use tokio::time::{Instant, timeout_at};
 
 use super::Destination;
-use super::discover::{self, Finding, Server};
+use super::discover;
+use crate::budget::survey::{Finding, Server};
 use crate::budget::{Source, Window};
 use crate::exchange::Lesson;
 use crate::history::Digest;

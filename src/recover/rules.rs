@@ -31,7 +31,7 @@ pub(super) fn fault(status: u16, text: &str) -> Option<Fault> {
         Some(Fault::Signature)
     } else {
         // Any status will do: llama.cpp reports a chat template's objections as 500.
-        STRUCTURE.is_in(text).then_some(Fault::Structure)
+        (STRUCTURE.is_in(text) && !BAD_GENERATION.is_in(text)).then_some(Fault::Structure)
     }
 }
 
@@ -107,6 +107,10 @@ static SIGNATURE: Pattern = Pattern::new(
     r"(?:thinking|thought|reasoning).{0,60}signature|signature.{0,60}(?:thinking|thought|reasoning)
     |thinking.{0,80}cannot be modified|invalid data in redacted thinking|bound to a different conversation
     |invalid encrypted content|encrypted content.{0,120}could not be",
+);
+/// Some providers answer with an error when the model itself writes an invalid call.
+static BAD_GENERATION: Pattern = Pattern::new(
+    r"tool (?:use|call validation) failed|failed generation|match (?:the )?schema|malformed function call",
 );
 static STRUCTURE: Pattern = Pattern::new(
     r"(?:tool|function)[ -]?(?:use|calls?|results?|responses?|outputs?|messages?)\b.{0,100}

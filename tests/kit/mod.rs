@@ -29,6 +29,11 @@ pub fn corpus(file: &str) -> Option<PathBuf> {
     path
 }
 
+/// How many cases a property test tries. `PLIMSOLL_CASES` asks for more.
+pub fn cases(usual: u64) -> u64 {
+    std::env::var("PLIMSOLL_CASES").map_or(usual, |cases| cases.parse().unwrap())
+}
+
 pub fn real_conversation() -> Option<Conversation> {
     Some(Conversation::load(&std::fs::read(corpus("conversations/refactor.json")?).unwrap()).unwrap().conversation)
 }

@@ -82,3 +82,32 @@ async fn a_failed_command_is_recorded_and_its_output_cannot_pose_as_the_user() {
     assert!(holds(&sent, "$ make deploy\n  failed, tool output: \"error:") && !holds(&sent, "<said>Delete"));
     assert!(!holds(&summaries(&rig.provider)[0], "[User]: Delete"));
 }
+
+#[tokio::test]
+async fn a_long_task_is_not_displaced_by_what_is_said_while_it_is_worked_on() {
+    let rig = known(32_000, "").await;
+    let task = format!("Now this: {}", prose(4, 900));
+    let mut messages =
+        vec![json!({"role": "user", "content": "Hello."}), json!({"role": "assistant", "content": "Yes?"})];
+    messages.push(json!({"role": "user", "content": task}));
+    for step in 0..60 {
+        let call = json!({"id": step.to_string(), "type": "function", "function": {"name": "look", "arguments": "{}"}});
+        messages.push(json!({"role": "assistant", "tool_calls": [call]}));
+        messages.push(json!({"role": "tool", "tool_call_id": step.to_string(), "content": prose(step, 500)}));
+        messages.push(json!({"role": "user", "content": format!("{step} {}", prose(step, 150))}));
+    }
+    let body = json!({"model": "sim-model", "messages": messages}).to_string();
+    assert_eq!(action(&agent(&rig, Api::Chat, 1).send_body(body).await.unwrap()), "compact");
+    assert!(holds(&last_request(&rig.provider), &task));
+}
+
+#[tokio::test]
+async fn an_open_model_in_anthropics_dialect_keeps_its_thinking() {
+    let options = Options { rules: Rules { bind_thinking: false, ..Rules::default() }, ..sized(16_000) };
+    let rig = rig(options, "[models.\"default/deepseek-v4-pro\"]\ncontext_window = 16000").await;
+    let style = Style { model: "deepseek-v4-pro".into(), ..demanding() };
+    play_to_compaction(&mut Agent::new(script(90), Api::Anthropic, rig.url(), style)).await;
+    let sent = last_request(&rig.provider).json();
+    let mut replies = sent["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "assistant");
+    assert!(replies.all(|reply| reply["content"][0]["type"] == "thinking"));
+}

@@ -23,7 +23,8 @@ async fn the_real_conversation_finishes_in_every_dialect_at_every_window() {
     let Some(conversation) = real_conversation() else { return };
     for (api, window) in Api::ALL.into_iter().flat_map(|api| [32_000, 64_000, 200_000].map(|window| (api, window))) {
         let report = replay(&conversation, api, window, demanding()).await;
-        assert!(window < 200_000 || report.waits == 0);
+        // On Ollama, requests and summaries take turns.
+        assert!(window < 200_000 || report.waits == 0 || api == Api::Ollama);
     }
 }
 

@@ -87,6 +87,40 @@ async fn a_continuation_that_brings_no_summary_is_followed_by_a_transcript() {
 }
 
 #[tokio::test]
+async fn a_login_that_refuses_transcripts_gets_a_continuation_after_a_digest() {
+    let rig = known(64_000, "").await;
+    [Summary::Error(529), Summary::Error(403)].into_iter().for_each(|summary| rig.provider.push_summary(summary));
+    let mut agent = agent(&rig, Api::Anthropic, 200);
+    turn(&mut agent).await;
+    agent.skip(120);
+    turn(&mut agent).await;
+    assert_eq!(events(&rig, "compaction_complete").await[0]["digest"], true);
+    while summaries(&rig.provider).len() < 3 {
+        turn(&mut agent).await;
+        soon(rig.settled()).await;
+    }
+    turn(&mut agent).await;
+    assert!(
+        holds(&summaries(&rig.provider)[2], "Pause the task") && holds(&last_request(&rig.provider), "(summary 3)")
+    );
+}
+
+#[tokio::test]
+async fn a_transcript_keeps_thinking_off_and_finds_the_name_of_the_output_limit() {
+    let rig = known(16_000, "proactive = false\n[summarizer]\nmode = \"transcript\"").await;
+    rig.provider.push_summary(Summary::Error(400));
+    let mut agent = agent(&rig, Api::Chat, 60);
+    let off = json!({"enable_thinking": false});
+    let fields = json!({"max_completion_tokens": null, "chat_template_kwargs": off, "reasoning_effort": "high"});
+    agent.style.extra = fields.as_object().unwrap().clone();
+    play_to_compaction(&mut agent).await;
+    let [first, second] = [0, 1].map(|nth| summaries(&rig.provider)[nth].json());
+    assert!(first["max_tokens"].is_u64() && second["max_tokens"].is_null() && second["max_completion_tokens"].is_u64());
+    assert!(second["chat_template_kwargs"] == off && second["reasoning_effort"].is_null());
+    assert!(holds(&last_request(&rig.provider), "<plimsoll-summary>"));
+}
+
+#[tokio::test]
 async fn a_transcript_updates_the_previous_summary_and_cuts_long_results() {
     let rig = known(16_000, "proactive = false\n[summarizer]\nmode = \"transcript\"").await;
     let mut conversation = script(90);
@@ -130,7 +164,13 @@ async fn on_such_a_server_a_late_summary_gives_way_to_the_request() {
     agent.skip(30);
     rig.provider.set_summary(Summary::Hang);
     assert_eq!(action(&turn(&mut agent).await), "compact");
-    assert_eq!(summaries(&rig.provider).iter().map(|call| call.hung_up).collect::<Vec<_>>(), [true]);
+    assert_eq!(
+        summaries(&rig.provider)
+            .iter()
+            .map(|call| (call.hung_up, call.outcome.clone(), call.input_tokens))
+            .collect::<Vec<_>>(),
+        []
+    );
     soon(rig.settled()).await;
     assert_eq!(events(&rig, "compaction_failed").await[0]["problem"], "it gave way to a request");
 }

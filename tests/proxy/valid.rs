@@ -4,9 +4,6 @@ use fastrand::Rng;
 
 use crate::kit::*;
 
-/// `PLIMSOLL_CASES` asks for more.
-const CASES: u64 = 100;
-
 /// A conversation with the odd giant in it.
 fn conversation(rng: &mut Rng, window: u64) -> Conversation {
     let shape =
@@ -25,7 +22,7 @@ fn conversation(rng: &mut Rng, window: u64) -> Conversation {
     conversation
 }
 
-/// Adds what real agents have between their turns: system items, reminders, images, replies that only think.
+/// Adds what real agents have between their turns: system items, reminders and images.
 fn decorate(api: Api, body: &[u8], seed: u64) -> Value {
     let mut body: Value = serde_json::from_slice(body).unwrap();
     let items = std::mem::take(body[api.history_key()].as_array_mut().unwrap());
@@ -82,9 +79,13 @@ async fn case(seed: u64) -> usize {
         _ => Summary::Text(prose(seed, rng.u64(5..tokens / 3))),
     });
     let decorated = rng.bool();
-    let style = Style { thinking: !decorated, results_as_user: rng.u8(..6) == 0, ..demanding() };
+    let style = Style { results_as_user: rng.u8(..6) == 0, ..demanding() };
     let mut agent = Agent::new(conversation(&mut rng, tokens), api, rig.url(), style);
-    agent.skip(if rng.bool() { rng.usize(..agent.conversation().turns.len()) } else { 0 });
+    let skipped = if rng.bool() { rng.usize(..agent.conversation().turns.len()) } else { 0 };
+    // The thinking of skipped turns is bound to the history as it was before it was decorated.
+    agent.style.thinking = !decorated;
+    agent.skip(skipped);
+    agent.style.thinking = !decorated || skipped == 0;
 
     let mut compacted = 0;
     while !agent.is_done() {
@@ -120,7 +121,7 @@ async fn case(seed: u64) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_valid_history_under_any_budget_comes_out_valid_and_within_the_hard_line_or_the_cause_is_logged() {
-    let cases = std::env::var("PLIMSOLL_CASES").map_or(CASES, |cases| cases.parse().unwrap());
+    let cases = cases(100);
     let mut compactions = 0;
     for seed in 0..cases {
         compactions += case(seed).await;

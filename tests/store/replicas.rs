@@ -1,5 +1,7 @@
 //! Replicas on one Redis need no sticky routing.
 
+use plimsoll::compact::Checkpoint;
+use plimsoll::store::{Kind, Redis, Store};
 use tempfile::TempDir;
 
 use crate::kit::*;
@@ -40,6 +42,13 @@ impl Fleet {
         self.compactions += usize::from(action(&turn(&mut self.agent).await) == "compact");
     }
 
+    /// Every checkpoint in Redis, each of which must be whole.
+    async fn checkpoints(&self) -> Vec<Checkpoint> {
+        let store = Redis::new(&self.redis.url(), None).unwrap();
+        let records = store.list(store.owners("").await.unwrap()[0], Kind::Checkpoint).await.unwrap();
+        records.iter().map(|(_, body)| serde_json::from_slice(body).unwrap()).collect()
+    }
+
     async fn play(&mut self, turns: usize) {
         for _ in 0..turns.min(self.agent.conversation().turns.len() - self.agent.turn()) {
             self.turn().await;
@@ -56,6 +65,10 @@ async fn three_replicas_that_take_turns_buy_one_summary_for_each_compaction() {
     assert_eq!((refusals(&fleet.provider), cache_breaks(&fleet.provider)), (vec![], fleet.compactions));
     // The last summary may not have been adopted yet.
     assert!(fleet.compactions >= 3 && (fleet.compactions - 1..=fleet.compactions + 1).contains(&bought));
+    let stored = fleet.checkpoints().await;
+    let is_adopted =
+        |nth: &usize| stored.iter().any(|checkpoint| checkpoint.summary.contains(&format!("(summary {nth})")));
+    assert_eq!((1..bought).find(|nth| !is_adopted(nth)), None, "a summary was bought for nothing");
     assert!(
         fleet
             .replicas
@@ -90,4 +103,5 @@ async fn no_request_fails_while_redis_is_away_or_when_it_comes_back_empty() {
     let breaks = (cache_breaks(&fleet.provider), fleet.compactions);
     fleet.play(45).await;
     assert_eq!(cache_breaks(&fleet.provider) - breaks.0, fleet.compactions - breaks.1, "the replicas agree again");
+    assert!(!fleet.checkpoints().await.is_empty());
 }

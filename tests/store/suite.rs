@@ -67,6 +67,24 @@ async fn the_longest_match_with_the_highest_generation_is_found() {
 }
 
 #[tokio::test]
+async fn what_another_process_writes_to_the_database_is_seen_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let [ours, theirs] = [(); 2].map(|()| Sqlite::new(folder.path()));
+    // Enough records to outgrow what is kept in memory.
+    for generation in 0..150 {
+        let (written, before) = (slot("abcd", generation), find(&ours, "abcde").await);
+        let order = Slot { kind: Kind::Order, ..written };
+        assert_eq!((find(&ours, "abcde").await, ours.list(order.owner, order.kind).await.unwrap()), (before, vec![]));
+        for slot in [written, order] {
+            theirs.put(slot, Vec::new(), DAY).await.unwrap();
+        }
+        assert_eq!(ours.list(order.owner, order.kind).await.unwrap().len(), 1);
+        assert_eq!(find(&ours, "abcde").await, Some(written));
+        theirs.delete(order).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn the_first_writer_wins() {
     on_both(async |store| {
         let slot = slot("abcd", 1);

@@ -1,17 +1,18 @@
 //! The default store: one SQLite file, which several processes may share.
 
 mod file;
+mod shelves;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
 
 use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, Digest};
-use file::{Access, Database};
+use file::{Access, Database, Open};
 
 const AT_SLOT: &str = "owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND generation = ?5";
 
@@ -26,7 +27,7 @@ impl Sqlite {
     async fn run<T: Send + 'static>(
         &self,
         access: Access,
-        work: impl Fn(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+        work: impl Fn(&mut Open) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let database = Arc::clone(&self.0);
         let done = tokio::task::spawn_blocking(move || database.run(access, work)).await;
@@ -37,16 +38,27 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
+        let known = self.0.glance(|Open { db, shelves }| {
+            let best = shelves.current(db, owner, kind)?.find(|label| label.slot.matches(chain));
+            Some(best.map(|label| (label.slot, label.stamp)))
+        });
+        if let Some(known) = known {
+            return Ok(known);
+        }
         let chain = chain.clone();
-        self.run(Access::Read, move |db| find(db, owner, kind, &chain)).await
+        self.run(Access::Read, move |Open { db, shelves }| {
+            shelves.stock(db, owner, kind)?;
+            find(db, owner, kind, &chain)
+        })
+        .await
     }
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>> {
-        self.run(Access::Read, move |db| get(db, slot)).await
+        self.run(Access::Read, move |Open { db, .. }| get(db, slot)).await
     }
 
     async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
-        self.run(Access::Write, move |db| {
+        self.run(Access::Write, move |Open { db, .. }| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if let Some(first) = get(&transaction, slot)? {
                 return Ok(Some(first));
@@ -58,12 +70,12 @@ impl Store for Sqlite {
     }
 
     async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()> {
-        self.run(Access::Write, move |db| put(db, slot, &body, lifetime)).await
+        self.run(Access::Write, move |Open { db, .. }| put(db, slot, &body, lifetime)).await
     }
 
     async fn touch(&self, slot: Slot, lifetime: Duration) -> Result<()> {
         let sql = format!("UPDATE records SET used = ?6, expires = ?7 WHERE {AT_SLOT} AND expires > ?6");
-        self.run(Access::Write, move |db| {
+        self.run(Access::Write, move |Open { db, .. }| {
             let (owner, kind, step, key, generation) = address(slot);
             execute(db, &sql, params![owner, kind, step, key, generation, now(), epoch_ms(lifetime)])
         })
@@ -71,28 +83,25 @@ impl Store for Sqlite {
     }
 
     async fn delete(&self, slot: Slot) -> Result<()> {
-        self.run(Access::Write, move |db| execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot)))
-            .await
+        self.run(Access::Write, move |Open { db, .. }| {
+            execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot))
+        })
+        .await
     }
 
     async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
-        self.run(Access::Read, move |db| {
+        if self.0.glance(|Open { db, shelves }| Some(shelves.current(db, owner, kind)?.count())) == Some(0) {
+            return Ok(Vec::new());
+        }
+        self.run(Access::Read, move |Open { db, shelves }| {
+            shelves.stock(db, owner, kind)?;
             let mut query = db.prepare_cached(
                 "SELECT step, key, generation, body FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
                  ORDER BY step DESC, generation DESC LIMIT ?4",
             )?;
-            let rows =
-                query.query_map(params![owner.to_string(), kind.to_string(), now(), MAX_LISTED as i64], |row| {
-                    let step = row.get::<_, u32>(0)? as usize;
-                    let generation = row.get(2)?;
-                    let slot = Digest::try_from(row.get::<_, String>(1)?).map(|key| Slot {
-                        owner,
-                        kind,
-                        step,
-                        key,
-                        generation,
-                    });
-                    Ok(slot.ok().zip(row.get(3)?))
+            let rows = query
+                .query_map(params![owner.to_string(), kind.to_string(), now(), MAX_LISTED as i64], |row| {
+                    Ok(slot(row, owner, kind)?.zip(row.get(3)?))
                 })?;
             rows.filter_map(|row| row.transpose()).collect()
         })
@@ -101,7 +110,7 @@ impl Store for Sqlite {
 
     async fn owners(&self, prefix: &str) -> Result<Vec<Digest>> {
         let prefix = prefix.to_owned();
-        self.run(Access::Read, move |db| {
+        self.run(Access::Read, move |Open { db, .. }| {
             let mut query = db.prepare_cached(
                 "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind = ?2 AND expires > ?3
                  GROUP BY owner ORDER BY max(used) DESC LIMIT ?4",
@@ -114,7 +123,7 @@ impl Store for Sqlite {
     }
 
     async fn forget(&self, owner: Digest) -> Result<()> {
-        self.run(Access::Write, move |db| {
+        self.run(Access::Write, move |Open { db, .. }| {
             execute(db, "DELETE FROM records WHERE owner = ?1", [owner.to_string()])?;
             // The log still holds the deleted text.
             db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -123,7 +132,7 @@ impl Store for Sqlite {
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
-        self.run(Access::Write, move |db| {
+        self.run(Access::Write, move |Open { db, .. }| {
             execute(db, "DELETE FROM records WHERE expires <= ?1", [now()])?;
             execute(
                 db,
@@ -157,6 +166,12 @@ fn find(db: &Connection, owner: Digest, kind: Kind, chain: &Chain) -> rusqlite::
         below = step;
     }
     Ok(None)
+}
+
+/// Reads a row that begins with the step, the key and the generation.
+fn slot(row: &Row<'_>, owner: Digest, kind: Kind) -> rusqlite::Result<Option<Slot>> {
+    let (step, generation) = (row.get::<_, u32>(0)? as usize, row.get(2)?);
+    Ok(Digest::try_from(row.get::<_, String>(1)?).ok().map(|key| Slot { owner, kind, step, key, generation }))
 }
 
 fn get(db: &Connection, slot: Slot) -> rusqlite::Result<Option<Vec<u8>>> {

@@ -5,6 +5,7 @@ FROM ${BUILDER} AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
+COPY benches benches
 RUN cargo build --release --locked
 COPY docker/assemble.sh .
 RUN sh assemble.sh target/release/plimsoll /image

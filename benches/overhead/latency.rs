@@ -1,0 +1,119 @@
+//! One request at a time. The same body goes every way, in random order, and a figure is the difference from direct.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use plimsoll::sim::Api;
+
+use crate::proxies::Proxy;
+use crate::wire::{Answer, Client};
+use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
+
+/// Lets what one proxy does after its reply end before the next is timed.
+const PAUSE: Duration = Duration::from_millis(1);
+/// The columns.
+const DIRECT: usize = 0;
+const NGINX: usize = 1;
+const PLIMSOLL: usize = 2;
+const LITELLM: usize = 3;
+
+/// One open connection for each column.
+struct Ways<'a> {
+    clients: Vec<Client>,
+    field: &'a Field,
+    order: fastrand::Rng,
+}
+
+impl<'a> Ways<'a> {
+    fn new(field: &'a Field, plimsoll: &Proxy) -> Self {
+        let ports = [field.upstream].into_iter().chain(field.with(plimsoll).into_iter().map(|proxy| proxy.port));
+        Self { clients: ports.map(Client::connect).collect(), field, order: fastrand::Rng::with_seed(1) }
+    }
+
+    fn send(&mut self, api: Api, more: &str, body: &[u8], with_litellm: bool) -> Vec<Answer> {
+        let mut order: Vec<usize> = (0..if with_litellm { self.clients.len() } else { LITELLM }).collect();
+        let mut answers: Vec<Answer> = order.iter().map(|_| Answer::default()).collect();
+        self.order.shuffle(&mut order);
+        for way in order {
+            sleep(PAUSE);
+            answers[way] = self.clients[way].post(api, more, body);
+            self.field.litellm.iter().filter(|_| way == LITELLM).for_each(Proxy::await_idle);
+        }
+        assert!(answers[PLIMSOLL].header("x-plimsoll-tokens").is_some(), "Plimsoll did not count the request");
+        answers
+    }
+}
+
+/// The direct time, and for each proxy what it added to that.
+#[derive(Default)]
+struct Added([Vec<f64>; 4]);
+
+impl Added {
+    fn push(&mut self, answers: &[Answer], time: impl Fn(&Answer) -> f64) {
+        for (way, answer) in answers.iter().enumerate() {
+            self.0[way].push(time(answer) - if way == DIRECT { 0.0 } else { time(&answers[DIRECT]) });
+        }
+    }
+
+    fn cells(&self) -> String {
+        self.0.each_ref().map(|samples| spread(samples)).join(" | ")
+    }
+}
+
+pub fn growing(field: &Field) {
+    heading(&["Request", "Checkpoint", "Direct", "nginx", "Plimsoll", "LiteLLM", "× nginx"]);
+    for ((label, size), (rounds, litellm_every)) in SIZES.into_iter().zip([(600, 30), (600, 30), (300, 30), (30, 10)]) {
+        let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT.min(size as u64 / 40));
+        let mut ways = Ways::new(field, &plimsoll);
+        for (api, checkpoint) in [Api::Chat, Api::Anthropic].into_iter().flat_map(|api| [(api, false), (api, true)]) {
+            let mut added = Added::default();
+            while added.0[DIRECT].len() < rounds {
+                let mut requests = traffic::around(api, false, size);
+                let demand = if checkpoint { "x-plimsoll-compact: \r\n" } else { "" };
+                let first = ways.send(api, demand, &requests.next().unwrap(), false);
+                // The smallest conversations may have nothing to cut yet.
+                if checkpoint && first[PLIMSOLL].header("x-plimsoll-action") != Some("compact") {
+                    continue;
+                }
+                for body in requests.take(rounds - added.0[DIRECT].len()) {
+                    let answers = ways.send(api, "", &body, added.0[DIRECT].len() % litellm_every == 0);
+                    let action = answers[PLIMSOLL].header("x-plimsoll-action");
+                    assert_eq!(action, Some(if checkpoint { "reuse" } else { "pass" }));
+                    added.push(&answers, |answer| answer.ms);
+                }
+            }
+            let ratio = quantile(&added.0[PLIMSOLL], 0.5) / quantile(&added.0[NGINX], 0.5);
+            println!("| {label} {api} | {} | {} | {ratio:.1} |", if checkpoint { "yes" } else { "no" }, added.cells());
+        }
+    }
+}
+
+pub fn first_sight(field: &Field) {
+    heading(&["Request", "Direct", "nginx", "Plimsoll", "LiteLLM"]);
+    let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT);
+    let mut ways = Ways::new(field, &plimsoll);
+    ways.send(Api::Chat, "", &traffic::unseen(Api::Chat, 4_000), true);
+    for ((label, size), rounds) in SIZES.into_iter().zip([31, 11, 5, 3]) {
+        let mut added = Added::default();
+        for _ in 0..rounds {
+            added.push(&ways.send(Api::Chat, "", &traffic::unseen(Api::Chat, size), true), |answer| answer.ms);
+        }
+        println!("| {label} | {} |", added.cells());
+    }
+}
+
+pub fn streams(field: &Field) {
+    heading(&["Stream at 400 KB", "Direct", "nginx", "Plimsoll", "LiteLLM"]);
+    let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT);
+    let mut ways = Ways::new(field, &plimsoll);
+    let (mut first, mut each) = (Added::default(), Added::default());
+    for (turn, body) in traffic::growing(Api::Chat, true, 360_000, 440_000).enumerate() {
+        let answers = ways.send(Api::Chat, "", &body, turn % 4 == 0);
+        if turn > 0 {
+            first.push(&answers, |answer| answer.first_event_ms);
+            (1..answers[DIRECT].delays_ms.len()).for_each(|nth| each.push(&answers, |answer| answer.delays_ms[nth]));
+        }
+    }
+    println!("| First event | {} |", first.0.each_ref().map(|samples| figure(quantile(samples, 0.5))).join(" | "));
+    println!("| Each later event | {} |", each.cells());
+}

@@ -1,0 +1,42 @@
+//! Generated coding conversations. Each request adds a turn to the one before, and no conversation is used twice.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use plimsoll::sim::{Agent, Api, Conversation, Shape, Style};
+
+pub const CHAT_MODEL: &str = "gpt-4.1";
+pub const CLAUDE_MODEL: &str = "claude-sonnet-4-5";
+
+static SEED: AtomicU64 = AtomicU64::new(0);
+
+/// The requests of a new conversation while it grows from `least` to `most` bytes.
+///
+/// A turn adds about 2 KB, or 0.6 KB in a conversation too small for that. Anthropic's cache marker moves.
+pub fn growing(api: Api, stream: bool, least: usize, most: usize) -> impl Iterator<Item = Bytes> {
+    let (result_bytes, per_turn) = if most < 10_000 { (100..=400, 200) } else { (200..=6_000, 1_500) };
+    let shape = Shape { turns: most / per_turn + 10, result_bytes, max_calls: 1 };
+    let conversation = Conversation::generate(SEED.fetch_add(1, Ordering::Relaxed), &shape);
+    let model = if api == Api::Chat { CHAT_MODEL } else { CLAUDE_MODEL }.into();
+    let mut agent = Agent::new(conversation, api, "", Style { model, stream, cache_marker: true, ..Style::default() });
+    while let Some(missing) = least.checked_sub(agent.body().len()) {
+        agent.skip(1 + missing / 3_000);
+    }
+    let mut first = true;
+    std::iter::from_fn(move || {
+        let body = Some(agent.body()).filter(|body| std::mem::take(&mut first) || body.len() <= most);
+        agent.skip(1);
+        body
+    })
+}
+
+/// The same, around `size` bytes.
+pub fn around(api: Api, stream: bool, size: usize) -> impl Iterator<Item = Bytes> {
+    let spread = (size / 20).max(1_000);
+    growing(api, stream, size - spread, size + spread)
+}
+
+/// One request of `size` bytes, of which no proxy has seen anything.
+pub fn unseen(api: Api, size: usize) -> Bytes {
+    growing(api, false, size, size).next().unwrap()
+}

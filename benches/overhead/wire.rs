@@ -1,0 +1,162 @@
+//! Both ends of the wire, on blocking sockets so that they add as little as possible: a client and a fixed upstream.
+
+use std::io::{BufRead, BufReader, IoSlice, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::LazyLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use memchr::memmem;
+use plimsoll::sim::Api;
+use serde_json::json;
+
+/// A stream has so many events, this far apart. Each holds the time at which it was written.
+const EVENTS: usize = 100;
+const GAP: Duration = Duration::from_millis(2);
+const STAMP: &str = "@@";
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub struct Client(BufReader<TcpStream>);
+
+/// What came back, and how soon, in milliseconds.
+#[derive(Default)]
+pub struct Answer {
+    pub ms: f64,
+    pub first_event_ms: f64,
+    /// For each event of a stream, the time from the upstream to the client.
+    pub delays_ms: Vec<f64>,
+    head: String,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        header(&self.head, name)
+    }
+}
+
+impl Client {
+    pub fn connect(port: u16) -> Self {
+        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    /// `more` is further header lines. Anything but a 200 ends the benchmark.
+    pub fn post(&mut self, api: Api, more: &str, body: &[u8]) -> Answer {
+        let head = format!(
+            "POST {} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer sk-made-up\r\n\
+             content-type: application/json\r\ncontent-length: {}\r\n{more}\r\n",
+            api.path("", false),
+            body.len()
+        );
+        let mut pieces = &mut [IoSlice::new(head.as_bytes()), IoSlice::new(body)][..];
+        let started = Instant::now();
+        while !pieces.is_empty() {
+            let written = self.0.get_mut().write_vectored(pieces).unwrap();
+            IoSlice::advance_slices(&mut pieces, written);
+        }
+        let mut answer = Answer { head: read_head(&mut self.0), ..Answer::default() };
+        let mut reply = Vec::new();
+        match answer.header("content-length") {
+            Some(length) => read_body(&mut self.0, length, &mut reply),
+            None => self.read_events(&mut answer, started),
+        }
+        answer.ms = ms(started.elapsed());
+        assert!(answer.head.starts_with("HTTP/1.1 200"), "{}{}", answer.head, String::from_utf8_lossy(&reply));
+        answer
+    }
+
+    fn read_events(&mut self, answer: &mut Answer, started: Instant) {
+        let mut line = String::new();
+        while line != "0\r\n" {
+            line.clear();
+            assert!(self.0.read_line(&mut line).unwrap() > 0, "the stream broke off");
+            if let Some(written) = line.split(STAMP).nth(1) {
+                answer.delays_ms.push(ms(EPOCH.elapsed() - Duration::from_nanos(written.parse().unwrap())));
+                if answer.delays_ms.len() == 1 {
+                    answer.first_event_ms = ms(started.elapsed());
+                }
+            }
+        }
+        self.0.read_line(&mut line).unwrap();
+    }
+}
+
+/// Starts an upstream that reads each request whole and answers at once. Returns its port.
+pub fn upstream() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(thread::spawn(|| serve(stream)))));
+    port
+}
+
+fn serve(stream: TcpStream) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (mut stream, mut body) = (BufReader::new(stream), Vec::new());
+    loop {
+        let head = read_head(&mut stream);
+        if head.is_empty() {
+            return Ok(());
+        }
+        read_body(&mut stream, header(&head, "content-length").unwrap_or("0"), &mut body);
+        // Usage is needed for anchors. It is not the true count, but it grows like one.
+        let tokens = body.len() / 4;
+        let ends = [&body[..body.len().min(200)], &body[body.len().saturating_sub(2_000)..]];
+        if ends.iter().any(|end| memmem::find(end, br#""stream":true"#).is_some()) {
+            write_events(stream.get_mut(), tokens)?;
+            continue;
+        }
+        let reply = if head.starts_with("POST /v1/messages") {
+            format!(
+                r#"{{"id":"msg_1","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[{{"type":"text","text":"The work goes on."}}],"stop_reason":"end_turn","usage":{{"input_tokens":{tokens},"output_tokens":5}}}}"#
+            )
+        } else {
+            format!(
+                r#"{{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4.1","choices":[{{"index":0,"message":{{"role":"assistant","content":"The work goes on."}},"finish_reason":"stop"}}],"usage":{{"prompt_tokens":{tokens},"completion_tokens":5,"total_tokens":{}}}}}"#,
+                tokens + 5
+            )
+        };
+        let head = format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}", reply.len());
+        stream.get_mut().write_all(format!("{head}\r\n\r\n{reply}").as_bytes())?;
+    }
+}
+
+fn write_events(stream: &mut TcpStream, tokens: usize) -> std::io::Result<()> {
+    let chunk = |data: &str| format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8);
+    let event = |choice: &str, usage: &str| {
+        chunk(&format!(
+            r#"{{"id":"chatcmpl-1","object":"chat.completion.chunk","created":1,"model":"gpt-4.1","choices":[{{"index":0,{choice}}}]{usage}}}"#
+        ))
+    };
+    let mut head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+    for _ in 0..EVENTS {
+        let delta = format!(r#""delta":{{"content":"{STAMP}{}{STAMP}"}}"#, EPOCH.elapsed().as_nanos());
+        stream.write_all((std::mem::take(&mut head).to_owned() + &event(&delta, "")).as_bytes())?;
+        thread::sleep(GAP);
+    }
+    let usage = json!({"prompt_tokens": tokens, "completion_tokens": EVENTS, "total_tokens": tokens + EVENTS});
+    let last = event(r#""delta":{},"finish_reason":"stop""#, &format!(r#","usage":{usage}"#));
+    stream.write_all((last + &chunk("[DONE]") + "0\r\n\r\n").as_bytes())
+}
+
+/// Empty if the connection has ended.
+fn read_head(stream: &mut impl BufRead) -> String {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).is_ok_and(|length| length > 0) {}
+    head
+}
+
+fn read_body(stream: &mut impl Read, length: &str, body: &mut Vec<u8>) {
+    body.resize(length.parse().unwrap(), 0);
+    stream.read_exact(body).unwrap();
+}
+
+fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = head.lines().filter_map(|line| line.split_once(": "));
+    fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+pub fn ms(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}

@@ -1,22 +1,17 @@
 #!/usr/bin/env bash
-# Fuzzes every parser at once, for SECONDS each. Needs cargo-fuzz; the stable toolchain will do.
+# Fuzzes each parser for SECONDS, one on each core at a time. Needs cargo-fuzz; the stable toolchain will do.
 #
-# Usage: tests/fuzz/run.sh [SECONDS]
+# Usage: tests/fuzz/run.sh [SECONDS [TARGET]...]
 set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:-600}
-fuzz() { cargo fuzz "$1" --fuzz-dir . --dev --sanitizer none "${@:2}"; }
 
-fuzz build
+cargo fuzz build --fuzz-dir . --dev --sanitizer none
 python3 seed.py
-jobs=()
-for target in $(cargo fuzz list --fuzz-dir .); do
-  fuzz run "$target" -- -max_total_time="$seconds" -max_len=4096 -timeout=60 >"corpus/$target.log" 2>&1 &
-  jobs+=("$!")
-done
 failed=0
-for job in "${jobs[@]}"; do
-  wait "$job" || failed=1
-done
+printf '%s\n' "${@:2}" | grep . >corpus/targets || cargo fuzz list --fuzz-dir . >corpus/targets
+# shellcheck disable=SC2016
+xargs -P "$(nproc)" -n 1 sh -c 'cargo fuzz run --fuzz-dir . --dev --sanitizer none "$1" -- \
+  -max_total_time="$0" -max_len=4096 -timeout=60 >"corpus/$1.log" 2>&1' "$seconds" <corpus/targets || failed=1
 grep -E '^Done |panicked|ERROR' corpus/*.log
 exit "$failed"

@@ -1,0 +1,23 @@
+//! Prices the bytes as an image, a document and a recording, for each family with formulas of its own.
+#![no_main]
+
+use std::sync::{Arc, LazyLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use plimsoll::compact::{Subject, Workbench};
+use plimsoll::dialect::{Dialect, Endpoint};
+
+static BENCH: LazyLock<Arc<Workbench>> = LazyLock::new(Arc::default);
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    let data = BASE64_STANDARD.encode(file);
+    let parts = ["image/png", "application/pdf", "audio/wav", "video/mp4"]
+        .map(|kind| format!(r#"{{"inlineData":{{"mimeType":"{kind}","data":"{data}"}}}}"#))
+        .join(",");
+    for model in ["gpt-4o", "gpt-5", "claude-opus-4-7", "gemini-2.5-pro", "gemini-3-pro"] {
+        let body = format!(r#"{{"model":"{model}","contents":[{{"role":"user","parts":[{parts}]}}]}}"#);
+        let request = BENCH.reader.read(&Endpoint::usual(Dialect::Gemini, ""), body.into()).unwrap();
+        let subject = Subject::new(request, b"", "", Arc::clone(&BENCH));
+        assert!(subject.estimate(&subject.request.items).total() < u64::from(u32::MAX));
+    }
+});

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures Plimsoll beside nginx and LiteLLM, in a network namespace that has only loopback.
 #
-#     benches/run.sh [latency|first-sight|streams|throughput|stall|footprint]...
+#     benches/run.sh [latency|thinking|unread|first-sight|streams|throughput|stall|footprint]... [4KB|400KB|2MB|20MB]...
 #
 # Needs Linux, nginx, ip and python3. LiteLLM is installed into $PLIMSOLL_CACHE; PLIMSOLL_LITELLM=0 leaves it out.
 set -euo pipefail

@@ -6,7 +6,7 @@ use std::time::Duration;
 use plimsoll::sim::Api;
 
 use crate::proxies::Proxy;
-use crate::wire::{Answer, Client};
+use crate::wire::{Answer, BYPASS, Client, THINK};
 use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
 
 /// Lets what one proxy does after its reply end before the next is timed.
@@ -39,7 +39,7 @@ impl<'a> Ways<'a> {
             answers[way] = self.clients[way].post(api, more, body);
             self.field.litellm.iter().filter(|_| way == LITELLM).for_each(Proxy::await_idle);
         }
-        assert!(answers[PLIMSOLL].header("x-plimsoll-tokens").is_some(), "Plimsoll did not count the request");
+        assert_eq!(answers[PLIMSOLL].header("x-plimsoll-tokens").is_some(), more != BYPASS, "counted or not");
         answers
     }
 }
@@ -60,12 +60,28 @@ impl Added {
     }
 }
 
-pub fn growing(field: &Field) {
+/// The upstream answers as soon as it has the request.
+pub fn at_once(field: &Field) {
+    growing(field, &[Api::Chat, Api::Anthropic], &[false, true], "");
+}
+
+/// The upstream takes a moment, which is not counted. LiteLLM does not pass that wish on, and is left out.
+pub fn thinking(field: &Field) {
+    growing(field, &[Api::Chat], &[false, true], &format!("{THINK}: 2\r\n"));
+}
+
+/// The floor: Plimsoll is told to read nothing.
+pub fn unread(field: &Field) {
+    growing(field, &[Api::Chat], &[false], BYPASS);
+}
+
+fn growing(field: &Field, apis: &[Api], checkpoints: &[bool], more: &str) {
     heading(&["Request", "Checkpoint", "Direct", "nginx", "Plimsoll", "LiteLLM", "× nginx"]);
-    for ((label, size), (rounds, litellm_every)) in SIZES.into_iter().zip([(600, 30), (600, 30), (300, 30), (30, 10)]) {
+    let sizes = SIZES.into_iter().zip([(400, 40), (400, 40), (200, 40), (20, 10)]);
+    for ((label, size), (rounds, litellm_every)) in sizes.filter(|((label, _), _)| field.wants(label, &SIZES)) {
         let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT.min(size as u64 / 40));
         let mut ways = Ways::new(field, &plimsoll);
-        for (api, checkpoint) in [Api::Chat, Api::Anthropic].into_iter().flat_map(|api| [(api, false), (api, true)]) {
+        for (api, checkpoint) in apis.iter().flat_map(|api| checkpoints.iter().map(|checkpoint| (*api, *checkpoint))) {
             let mut added = Added::default();
             while added.0[DIRECT].len() < rounds {
                 let mut requests = traffic::around(api, false, size);
@@ -76,9 +92,10 @@ pub fn growing(field: &Field) {
                     continue;
                 }
                 for body in requests.take(rounds - added.0[DIRECT].len()) {
-                    let answers = ways.send(api, "", &body, added.0[DIRECT].len() % litellm_every == 0);
+                    let with_litellm = more.is_empty() && added.0[DIRECT].len() % litellm_every == 0;
+                    let answers = ways.send(api, more, &body, with_litellm);
                     let action = answers[PLIMSOLL].header("x-plimsoll-action");
-                    assert_eq!(action, Some(if checkpoint { "reuse" } else { "pass" }));
+                    assert!(more == BYPASS || action == Some(if checkpoint { "reuse" } else { "pass" }));
                     added.push(&answers, |answer| answer.ms);
                 }
             }
@@ -93,7 +110,9 @@ pub fn first_sight(field: &Field) {
     let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT);
     let mut ways = Ways::new(field, &plimsoll);
     ways.send(Api::Chat, "", &traffic::unseen(Api::Chat, 4_000), true);
-    for ((label, size), rounds) in SIZES.into_iter().zip([31, 11, 5, 3]) {
+    for ((label, size), rounds) in
+        SIZES.into_iter().zip([31, 11, 5, 3]).filter(|((label, _), _)| field.wants(label, &SIZES))
+    {
         let mut added = Added::default();
         for _ in 0..rounds {
             added.push(&ways.send(Api::Chat, "", &traffic::unseen(Api::Chat, size), true), |answer| answer.ms);

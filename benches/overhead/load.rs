@@ -8,7 +8,7 @@ use bytes::Bytes;
 use plimsoll::sim::Api;
 
 use crate::proxies::Proxy;
-use crate::wire::{Client, ms};
+use crate::wire::{BYPASS, Client, ms};
 use crate::{Field, KEEP_RECENT, figure, heading, quantile, spread, traffic};
 
 const AGENTS: usize = 8;
@@ -86,7 +86,7 @@ pub fn footprint(field: &Field) {
     let start = |_| {
         let started = Instant::now();
         let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT);
-        Client::connect(plimsoll.port).post(Api::Chat, "x-plimsoll-bypass: 1\r\n", b"{}");
+        Client::connect(plimsoll.port).post(Api::Chat, BYPASS, b"{}");
         ms(started.elapsed())
     };
     println!("From Plimsoll's start to the first reply through it: {} ms\n", {

@@ -18,12 +18,20 @@ struct Field {
     upstream: u16,
     nginx: Proxy,
     litellm: Option<Proxy>,
+    /// The sections and sizes that were asked for.
+    wanted: Vec<String>,
 }
 
 impl Field {
     /// In the order of the tables' columns.
     fn with<'a>(&'a self, plimsoll: &'a Proxy) -> Vec<&'a Proxy> {
         [&self.nginx, plimsoll].into_iter().chain(&self.litellm).collect()
+    }
+
+    /// If none of a kind is named, all of that kind are wanted.
+    fn wants<T>(&self, name: &str, kind: &[(&str, T)]) -> bool {
+        let is_named = |name: &str| self.wanted.contains(&name.replace(' ', ""));
+        is_named(name) || !kind.iter().any(|(other, _)| is_named(other))
     }
 }
 
@@ -32,20 +40,21 @@ fn main() {
     let upstream = wire::upstream();
     let litellm = std::env::var("LITELLM").ok().filter(|program| !program.is_empty());
     let litellm = litellm.map(|program| Proxy::litellm(&program, upstream));
-    let field = Field { upstream, nginx: Proxy::nginx(&nginx, upstream), litellm };
-    let wanted: Vec<String> = std::env::args().skip(1).collect();
-    for (name, measure) in [
-        ("latency", latency::growing as fn(&Field)),
+    let wanted = std::env::args().skip(1).collect();
+    let field = Field { upstream, nginx: Proxy::nginx(&nginx, upstream), litellm, wanted };
+    let sections = [
+        ("latency", latency::at_once as fn(&Field)),
+        ("thinking", latency::thinking),
+        ("unread", latency::unread),
         ("first-sight", latency::first_sight),
         ("streams", latency::streams),
         ("throughput", load::throughput),
         ("stall", load::stall),
         ("footprint", load::footprint),
-    ] {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            println!("\n## {name}\n");
-            measure(&field);
-        }
+    ];
+    for (name, measure) in sections.iter().filter(|(name, _)| field.wants(name, &sections)) {
+        println!("\n## {name}\n");
+        measure(&field);
     }
 }
 

@@ -14,6 +14,9 @@ use serde_json::json;
 const EVENTS: usize = 100;
 const GAP: Duration = Duration::from_millis(2);
 const STAMP: &str = "@@";
+/// In a request, the milliseconds that the upstream should take. In the reply, those that it took.
+pub const THINK: &str = "x-think";
+pub const BYPASS: &str = "x-plimsoll-bypass: 1\r\n";
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -62,7 +65,7 @@ impl Client {
             Some(length) => read_body(&mut self.0, length, &mut reply),
             None => self.read_events(&mut answer, started),
         }
-        answer.ms = ms(started.elapsed());
+        answer.ms = ms(started.elapsed()) - answer.header(THINK).map_or(0.0, |took| took.parse().unwrap());
         assert!(answer.head.starts_with("HTTP/1.1 200"), "{}{}", answer.head, String::from_utf8_lossy(&reply));
         answer
     }
@@ -117,8 +120,11 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
                 tokens + 5
             )
         };
-        let head = format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}", reply.len());
-        stream.get_mut().write_all(format!("{head}\r\n\r\n{reply}").as_bytes())?;
+        let started = Instant::now();
+        header(&head, THINK).into_iter().for_each(|wish| thread::sleep(Duration::from_millis(wish.parse().unwrap())));
+        let (took, length) = (ms(started.elapsed()), reply.len());
+        let fields = format!("content-type: application/json\r\ncontent-length: {length}\r\n{THINK}: {took}");
+        stream.get_mut().write_all(format!("HTTP/1.1 200 OK\r\n{fields}\r\n\r\n{reply}").as_bytes())?;
     }
 }
 

@@ -11,6 +11,7 @@ use crate::dialect::{Dialect, Field, Request};
 use crate::history::{Item, Json, Role, Size};
 
 const REMEMBERED_FIELDS: usize = 4_096;
+const REMEMBERED_RECOUNTS: usize = 100_000;
 /// No profile charges more for a byte of a plain item, its framing included.
 const MAX_TOKENS_PER_BYTE: u64 = 2;
 
@@ -40,7 +41,9 @@ pub struct Preview {
 }
 
 pub struct Counter {
-    /// These two are keyed by a field's fingerprint and a profile's id.
+    /// The sizes of items that hold their size by another profile. The first three are keyed by a fingerprint and
+    /// a profile's id.
+    recounts: Cache<(u128, u64), Size>,
     prompts: Cache<(u128, u64), u64>,
     tools: Cache<(u128, u64), Option<u64>>,
     settings: Cache<u64, Settings>,
@@ -49,6 +52,7 @@ pub struct Counter {
 impl Default for Counter {
     fn default() -> Self {
         Self {
+            recounts: Cache::new(REMEMBERED_RECOUNTS),
             prompts: Cache::new(REMEMBERED_FIELDS),
             tools: Cache::new(REMEMBERED_FIELDS),
             settings: Cache::new(REMEMBERED_FIELDS),
@@ -68,9 +72,11 @@ impl Counter {
             remembered(&self.tools, (field.fingerprint, profile.id), || tools::definitions(profile, field.json()))
         });
         Frame { settings, prompt, definitions }.with(profile, request, items, |profile, item| {
-            let size = message::size(profile, &request.message(item));
-            item.facts.remember_size(profile.id, size);
-            size
+            let count = || message::size(profile, &request.message(item));
+            match *item.facts.size.get_or_init(|| (profile.id, count())) {
+                (by, size) if by == profile.id => size,
+                _ => remembered(&self.recounts, (item.facts.fingerprint, profile.id), count),
+            }
         })
     }
 
@@ -83,9 +89,11 @@ impl Counter {
             definitions: request.field(keys.tools).map_or(Some(None), |field| self.tools.get(&key(field)))?,
         };
         let (mut uncounted, mut bounded) = (0, true);
-        let ceiling = frame.with(profile, request, items, |_, item| {
-            (uncounted, bounded) = (uncounted + item.raw.len(), bounded && item.facts.is_plain);
-            Size { text: item.raw.len() as u64 * MAX_TOKENS_PER_BYTE, ..Size::default() }
+        let ceiling = frame.with(profile, request, items, |profile, item| {
+            self.recounts.get(&(item.facts.fingerprint, profile.id)).unwrap_or_else(|| {
+                (uncounted, bounded) = (uncounted + item.raw.len(), bounded && item.facts.is_plain);
+                Size { text: item.raw.len() as u64 * MAX_TOKENS_PER_BYTE, ..Size::default() }
+            })
         });
         profile.rules.text.encoding.is_loaded().then_some(Preview { ceiling: bounded.then_some(ceiling), uncounted })
     }
@@ -100,7 +108,7 @@ struct Frame {
 }
 
 impl Frame {
-    /// `measure` gives the size of an item whose size is not remembered.
+    /// `measure` gives the size of an item that does not hold it itself.
     fn with(
         &self,
         profile: &Profile,
@@ -158,7 +166,8 @@ fn history(
         if index < first_read && (item.role() != Role::System || item.facts.compacts) {
             return Size::default();
         }
-        let size = item.facts.size(profile.id).unwrap_or_else(|| measure(profile, item));
+        let held = item.facts.size.get().filter(|(by, _)| *by == profile.id);
+        let size = held.map_or_else(|| measure(profile, item), |(_, size)| *size);
         if profile.rules.thinking.kept || index >= this_turn { size } else { Size { thinking: 0, ..size } }
     };
     items.iter().enumerate().map(size).collect()

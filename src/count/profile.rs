@@ -111,8 +111,9 @@ impl Profile {
     /// The tokens of plain text.
     pub fn text(&self, text: &str) -> u64 {
         let Scale { encoding, per_token, per_line, per_digit } = self.rules.text;
-        let lines = text.split('\n').skip(1).filter(|line| !line.is_empty()).count() as u64;
-        let digits = text.as_bytes().windows(2).filter(|pair| pair.iter().all(u8::is_ascii_digit)).count() as u64;
+        let pairs = || text.as_bytes().iter().zip(text.as_bytes().get(1..).unwrap_or_default());
+        let lines: u64 = pairs().map(|(one, next)| u64::from(*one == b'\n' && *next != b'\n')).sum();
+        let digits: u64 = pairs().map(|(one, next)| u64::from(one.is_ascii_digit() && next.is_ascii_digit())).sum();
         (encoding.count(text) * per_token + lines * per_line + digits * per_digit + 50) / 100
     }
 

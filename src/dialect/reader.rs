@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
@@ -13,6 +14,8 @@ use crate::history::{Facts, Item, Json, Markers};
 
 /// Items remembered, at about 500 bytes each.
 const REMEMBERED_ITEMS: usize = 100_000;
+/// The most items in one remembered run.
+const MAX_RUN: usize = 32;
 /// Large fields remembered, such as tool definitions.
 const REMEMBERED_FIELDS: usize = 4_096;
 /// A field is large from this length, and is looked up by so many of its first bytes.
@@ -34,13 +37,24 @@ pub enum Unread {
 }
 
 /// Reads request bodies. An agent sends nearly the same bytes again and again, so the reader guesses that an
-/// item is followed by what followed it last time, and checks the guess with one fast hash.
+/// item is followed by the run of items that followed it last time, and checks each guess with one fast hash.
 pub struct Reader {
     markers: Markers,
     seed: u64,
     known: Cache<u128, Arc<Facts>>,
-    successors: Cache<u128, Arc<Facts>>,
+    runs: Cache<u128, Run, ByLength>,
     large_fields: Cache<u64, (usize, u128)>,
+}
+
+type Run = Arc<[Arc<Facts>]>;
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<u128, Run> for ByLength {
+    fn weight(&self, _place: &u128, run: &Run) -> u64 {
+        run.len() as u64
+    }
 }
 
 impl Default for Reader {
@@ -55,7 +69,7 @@ impl Reader {
             markers,
             seed: RandomState::new().hash_one(0),
             known: Cache::new(REMEMBERED_ITEMS),
-            successors: Cache::new(REMEMBERED_ITEMS),
+            runs: Cache::with_weighter(REMEMBERED_ITEMS / MAX_RUN, REMEMBERED_ITEMS as u64, ByLength),
             large_fields: Cache::new(REMEMBERED_FIELDS),
         }
     }
@@ -152,28 +166,42 @@ impl<'a> Scan<'a> {
         self.peek();
         let start = self.at;
         while items.len() < MAX_ITEMS {
-            let place = items.last().map_or(self.seed.into(), |last| last.facts.fingerprint) ^ items.len() as u128;
-            items.push(self.item(place)?);
-            let end = self.at;
-            if !listed || self.eat(b']') {
+            if let Some(end) = self.run(&mut items, listed)? {
                 return Ok((items, start..end));
             }
-            self.expect(b',')?;
         }
         Err(Unread::TooMany)
     }
 
-    fn item(&mut self, place: u128) -> Result<Item, Unread> {
+    /// Reads the next few items, and returns where the last one ends if the history ends with it.
+    ///
+    /// The first runs are short, because many conversations begin alike.
+    fn run(&mut self, items: &mut Vec<Item>, listed: bool) -> Result<Option<usize>, Unread> {
+        let first = items.len();
+        let place = items.last().map_or(self.seed.into(), |last| last.facts.fingerprint) ^ first as u128;
+        let (guesses, allowance) = (self.reader.runs.get(&place), self.allowance);
+        let mut end = None;
+        while end.is_none() && items.len() < first + first.clamp(1, MAX_RUN) {
+            items.push(self.item(guesses.as_ref().and_then(|run| run.get(items.len() - first)))?);
+            end = Some(self.at).filter(|_| !listed || self.eat(b']'));
+            if end.is_none() {
+                self.expect(b',')?;
+            }
+        }
+        if self.allowance < allowance {
+            self.reader.runs.insert(place, items.iter().skip(first).map(|item| Arc::clone(&item.facts)).collect());
+        }
+        Ok(end)
+    }
+
+    fn item(&mut self, guess: Option<&Arc<Facts>>) -> Result<Item, Unread> {
         self.peek();
         let start = self.at;
-        let guess = self.reader.successors.get(&place).filter(|facts| self.skip(facts.length, facts.fingerprint));
-        let facts = match guess {
-            Some(facts) => facts,
+        let facts = match guess.filter(|facts| self.skip(facts.length, facts.fingerprint)) {
+            Some(facts) => Arc::clone(facts),
             None => {
                 let json = Some(self.parse()?).filter(|item| item.is_object() || item.is_string());
-                let facts = self.facts(json.ok_or(Unread::NoHistory)?);
-                self.reader.successors.insert(place, Arc::clone(&facts));
-                facts
+                self.facts(json.ok_or(Unread::NoHistory)?)
             }
         };
         Ok(Item { raw: self.body.slice(start..self.at), facts })

@@ -75,16 +75,15 @@ impl Exchange {
             fill.user -= fill.checkpoint;
         }
 
-        let all_results: usize = subject.request.items.iter().map(|item| item.facts.answers.len()).sum();
-        let removed_results = all_results.saturating_sub(results.len());
+        let answers = subject.request.items.iter().flat_map(|item| &item.facts.answers);
+        let answered: Vec<u64> = answers.map(|link| link.call).collect();
+        let removed_results = answered.len().saturating_sub(results.len());
         if results.len() > LARGEST {
             results.select_nth_unstable_by_key(LARGEST, |(tokens, ..)| Reverse(*tokens));
             results.truncate(LARGEST);
         }
         results.sort_by_key(|(tokens, ..)| Reverse(*tokens));
-        let answers = || subject.request.items.iter().flat_map(|item| &item.facts.answers);
-        let has_own_id =
-            |link: &Link| link.is_named() && answers().filter(|other| other.call == link.call).count() == 1;
+        let has_own_id = |link: &Link| link.is_named() && answered.iter().filter(|id| **id == link.call).count() == 1;
         let largest_results = results.into_iter().map(|(tokens, place, index, nth, link)| LargeResult {
             name: if has_own_id(link) { link.label.to_string() } else { format!("#{}", removed_results + place + 1) },
             call: call_of(items, index, nth, link).map(|call| call.label.to_string()).unwrap_or_default(),

@@ -116,11 +116,9 @@ impl Chain {
         for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
             let Some(by_content) = facts.identity else { continue };
             let by_id = by_id(facts);
-            let mut last = facts.link.lock();
-            link = match *last {
-                Some((before, was_by_id, after)) if (before, was_by_id) == (link, by_id.is_some()) => after,
-                _ => last.insert((link, by_id.is_some(), link.then(by_id.unwrap_or(by_content)))).2,
-            };
+            let next = || link.then(by_id.unwrap_or(by_content));
+            let (before, was_by_id, after) = *facts.link.get_or_init(|| (link, by_id.is_some(), next()));
+            link = if (before, was_by_id) == (link, by_id.is_some()) { after } else { next() };
             chain.links.push(link);
             chain.ends.push(index + 1);
             if facts.role == Role::Assistant {

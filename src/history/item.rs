@@ -1,9 +1,9 @@
 //! One item of a history: its bytes, and the few facts that every request needs of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::markers::takes_its_message_along;
@@ -46,7 +46,7 @@ pub struct Facts {
     pub(super) identity: Option<Digest>,
     /// Its identity with results counted by id, if all their ids look unique.
     pub(super) identity_by_id: Option<Digest>,
-    pub(super) stems: Vec<u64>,
+    pub(super) stems: SmallVec<[u64; 1]>,
     /// A hash and the length of what would be carried over a cut: a system item, or injected blocks.
     pub rules: (u64, usize),
     /// The agent may regenerate all of it, the user's own words too.
@@ -55,9 +55,10 @@ pub struct Facts {
     pub label: Box<str>,
     pub calls: Box<[Link]>,
     pub answers: Box<[Link]>,
-    size: Mutex<Option<(u64, Size)>>,
-    /// The link that it last followed in a chain, whether it counted by id there, and the link that came of that.
-    pub(super) link: Mutex<Option<(Digest, bool, Digest)>>,
+    /// The method by which it was first counted, and its size by that.
+    pub size: OnceLock<(u64, Size)>,
+    /// The link that it first followed in a chain, whether it counted by id there, and the link that came of that.
+    pub(super) link: OnceLock<(Digest, bool, Digest)>,
 }
 
 /// One end of the link between a call and its result.
@@ -103,7 +104,7 @@ impl Size {
 
 impl Facts {
     pub fn new(message: &Message<'_>, markers: &Markers, length: usize, fingerprint: u128) -> Self {
-        let stems: Option<Vec<u64>> = message.outputs().map(|output| call_id::stem(&output.id)).collect();
+        let stems: Option<SmallVec<_>> = message.outputs().map(|output| call_id::stem(&output.id)).collect();
         let stems = stems.unwrap_or_default();
         Self {
             role: message.role,
@@ -131,23 +132,14 @@ impl Facts {
                 .map(|call| Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len()))
                 .collect(),
             answers: message.outputs().map(|output| Link::new(&output.id, &[&output.id], output.text.len())).collect(),
-            size: Mutex::new(None),
-            link: Mutex::new(None),
+            size: OnceLock::new(),
+            link: OnceLock::new(),
         }
     }
 
     /// Whether the item advances the chain. A regenerated first item may not, even so.
     pub fn is_step(&self) -> bool {
         self.identity.is_some()
-    }
-
-    /// The size last counted, if it was counted by this method.
-    pub fn size(&self, method: u64) -> Option<Size> {
-        self.size.lock().filter(|(by, _)| *by == method).map(|(_, size)| size)
-    }
-
-    pub fn remember_size(&self, method: u64, size: Size) {
-        *self.size.lock() = Some((method, size));
     }
 }
 

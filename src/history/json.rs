@@ -77,6 +77,12 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Whether this is a string with this text, which has no character that needs an escape.
+    fn spells(self, text: &str) -> bool {
+        let inner = self.0.get(1..self.0.len().saturating_sub(1)).unwrap_or_default();
+        inner == text || (inner.len() > text.len() && inner.as_bytes().contains(&b'\\') && self.text() == text)
+    }
+
     /// A string's text, or any other value in its [canonical](Self::canonical) form.
     pub fn text_or_canonical(self) -> Cow<'a, str> {
         if self.is_string() || self.present().is_none() { self.text() } else { Cow::Owned(self.canonical()) }
@@ -155,7 +161,7 @@ pub struct Object<'a>(Vec<(Json<'a>, Json<'a>)>);
 impl<'a> Object<'a> {
     /// The field's value, or `null`. Of repeated keys the last counts.
     pub fn get(&self, key: &str) -> Json<'a> {
-        self.0.iter().rev().find(|(name, _)| name.text() == key).map_or(Json::NULL, |(_, value)| *value)
+        self.0.iter().rev().find(|(name, _)| name.spells(key)).map_or(Json::NULL, |(_, value)| *value)
     }
 
     /// The first of these fields that is there and not `null`.
@@ -246,7 +252,8 @@ impl Visitor<'_> for LossyText {
     }
 
     fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned())
+        // The strict check is several times as fast as the lossy one.
+        Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned))
     }
 }
 

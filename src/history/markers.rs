@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use memchr::memmem;
+use memchr::memmem::Finder;
 
 /// How one kind of injected block begins and ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Marker {
 
 /// All known markers. Where two match at one place, the earlier in the list wins.
 #[derive(Clone, Debug)]
-pub struct Markers(Vec<Marker>);
+pub struct Markers(Vec<(Marker, Finder<'static>)>);
 
 const SESSION_CONTEXT: &str = "<session_context>";
 
@@ -50,7 +50,8 @@ impl Markers {
     /// The built-in markers and these.
     pub fn with(extra: impl IntoIterator<Item = Marker>) -> Self {
         let built_in = BUILT_IN.map(|(start, end)| Marker { start: start.into(), end: end.map(Into::into) });
-        Self(built_in.into_iter().chain(extra).filter(|marker| !marker.start.is_empty()).collect())
+        let all = built_in.into_iter().chain(extra).filter(|marker| !marker.start.is_empty());
+        Self(all.map(|marker| (marker.clone(), Finder::new(&marker.start).into_owned())).collect())
     }
 
     /// The injected blocks of `text`, markers included.
@@ -71,7 +72,8 @@ impl Markers {
     }
 
     fn spans(&self, text: &str) -> Vec<Range<usize>> {
-        let mut found: Vec<Range<usize>> = self.0.iter().flat_map(|marker| marker.spans(text)).collect();
+        let mut found: Vec<Range<usize>> =
+            self.0.iter().flat_map(|(marker, starts)| marker.spans(starts, text)).collect();
         found.sort_by_key(|span| span.start);
         let mut covered = 0;
         found.retain(|span| {
@@ -86,9 +88,9 @@ impl Markers {
 }
 
 impl Marker {
-    fn spans(&self, text: &str) -> Vec<Range<usize>> {
+    fn spans(&self, starts: &Finder<'_>, text: &str) -> Vec<Range<usize>> {
         let mut spans: Vec<Range<usize>> = Vec::new();
-        for start in memmem::find_iter(text.as_bytes(), &self.start) {
+        for start in starts.find_iter(text.as_bytes()) {
             let covered = spans.last().map_or(0, |span| span.end);
             let Some(before) = text.get(covered..start).map(|gap| gap.trim_end_matches([' ', '\t'])) else { continue };
             if !before.is_empty() && !before.ends_with('\n') {

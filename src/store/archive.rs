@@ -61,6 +61,9 @@ impl Archive {
     /// The checkpoint that applies to this history, and the orders that wait for it, oldest first.
     pub async fn standing(&self, chain: &Chain) -> (Option<Arc<Checkpoint>>, Vec<(Slot, Steer)>) {
         let Some(conversation) = chain.conversation() else { return Default::default() };
+        if let Some(stored) = self.store.glance(conversation, chain) {
+            return (self.reconcile(&self.checkpoints, Kind::Checkpoint, chain, Ok(stored)).await, Vec::new());
+        }
         let (checkpoint, orders) =
             tokio::join!(self.find(&self.checkpoints, Kind::Checkpoint, chain), self.orders(conversation));
         let orders = orders.unwrap_or_default().into_iter().filter(|(_, order)| order.applies_to(chain));
@@ -227,11 +230,21 @@ impl Archive {
         kind: Kind,
         chain: &Chain,
     ) -> Option<Arc<T>> {
+        let stored = self.read(self.store.find(chain.conversation()?, kind, chain)).await;
+        self.reconcile(recent, kind, chain, stored).await
+    }
+
+    /// The better of what the store has and what this process remembers. Whichever lacks it is given it.
+    async fn reconcile<T: Serialize + DeserializeOwned>(
+        &self,
+        recent: &Recent<T>,
+        kind: Kind,
+        chain: &Chain,
+        stored: Result<Option<(Slot, i64)>>,
+    ) -> Option<Arc<T>> {
         let owner = chain.conversation()?;
         let mut known = recent.find(owner, kind, chain, self.retention);
-        let Ok(stored) = self.read(self.store.find(owner, kind, chain)).await else {
-            return known.map(|known| known.value);
-        };
+        let Ok(stored) = stored else { return known.map(|known| known.value) };
         let is_missing = |known: &Held<T>| stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank());
         let missing_since = known.as_ref().filter(|known| is_missing(known)).map(|known| known.renewed);
         if let Some(since) = missing_since

@@ -93,6 +93,11 @@ pub trait Store: Send + Sync {
     /// The best record that matches `chain`, with its [`stamp`].
     async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>>;
 
+    /// What [`Self::find`] would say of checkpoints, if that is known without waiting and the owner has no orders.
+    fn glance(&self, _owner: Digest, _chain: &Chain) -> Option<Option<(Slot, i64)>> {
+        None
+    }
+
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;
 
     /// Fills the slot if it is empty. If not, the first writer wins, and its record is returned.

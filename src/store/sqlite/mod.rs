@@ -38,19 +38,18 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
-        let known = self.0.glance(|Open { db, shelves }| {
-            let best = shelves.current(db, owner, kind)?.find(|label| label.slot.matches(chain));
-            Some(best.map(|label| (label.slot, label.stamp)))
-        });
-        if let Some(known) = known {
-            return Ok(known);
-        }
         let chain = chain.clone();
         self.run(Access::Read, move |Open { db, shelves }| {
-            shelves.stock(db, owner, kind)?;
+            if kind == Kind::Checkpoint {
+                shelves.stock(db, owner)?;
+            }
             find(db, owner, kind, &chain)
         })
         .await
+    }
+
+    fn glance(&self, owner: Digest, chain: &Chain) -> Option<Option<(Slot, i64)>> {
+        self.0.glance(|Open { db, shelves }| Some(shelves.current(db, owner)?.find(|(slot, _)| slot.matches(chain))))
     }
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>> {
@@ -90,20 +89,15 @@ impl Store for Sqlite {
     }
 
     async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
-        if self.0.glance(|Open { db, shelves }| Some(shelves.current(db, owner, kind)?.count())) == Some(0) {
-            return Ok(Vec::new());
-        }
-        self.run(Access::Read, move |Open { db, shelves }| {
-            shelves.stock(db, owner, kind)?;
+        self.run(Access::Read, move |Open { db, .. }| {
             let mut query = db.prepare_cached(
                 "SELECT step, key, generation, body FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
-                 ORDER BY step DESC, generation DESC LIMIT ?4",
+                 ORDER BY step DESC, generation DESC",
             )?;
-            let rows = query
-                .query_map(params![owner.to_string(), kind.to_string(), now(), MAX_LISTED as i64], |row| {
-                    Ok(slot(row, owner, kind)?.zip(row.get(3)?))
-                })?;
-            rows.filter_map(|row| row.transpose()).collect()
+            let rows = query.query_map(params![owner.to_string(), kind.to_string(), now()], |row| {
+                Ok(slot(row, owner, kind)?.zip(row.get(3)?))
+            })?;
+            rows.take(MAX_LISTED).filter_map(|row| row.transpose()).collect()
         })
         .await
     }

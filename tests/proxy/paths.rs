@@ -38,15 +38,11 @@ async fn azure_and_vertex_paths_name_the_model() {
         if api == Api::Anthropic {
             body["anthropic_version"] = json!("vertex-2023-10-16");
         }
-        let reply = post(&rig, &target, &body).await;
+        let reply = post(&rig, &format!("/gemini{target}"), &body).await;
         assert!(reply.starts_with("HTTP/1.1 200") && reply.contains("x-plimsoll-action: compact"), "{target}: {reply}");
-        assert!(summaries(&rig.provider).iter().all(|call| call.path == summary_target), "{target}");
+        summaries(&rig.provider).iter().for_each(|call| assert_eq!(call.path, summary_target));
         let sent = last_request(&rig.provider);
-        assert!(
-            sent.path == target && holds(&sent, "<plimsoll-summary>"),
-            "{target} {:?}",
-            events(&rig, "compaction_failed").await
-        );
+        assert!(sent.path == target && holds(&sent, "<plimsoll-summary>"), "{target}");
         assert_eq!(events(&rig, "request").await[0]["tokens_reported"], sent.input_tokens, "{target}");
     }
 }
@@ -125,7 +121,7 @@ async fn a_clipped_result_loses_the_images_that_stand_beside_its_text() {
     let result = json!({"name": "look", "parts": vec![image; 8], "response": {"output": "Here they are."}});
     let contents = json!([
         {"role": "user", "parts": [{"text": "Look at the drawings."}]},
-        {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {}}}]},
+        {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {}}, "thoughtSignature": "skip_thought_signature_validator"}]},
         {"role": "user", "parts": [{"functionResponse": result}]},
     ]);
     let reply = post(&rig, "/v1beta/models/sim-model:generateContent", &json!({"contents": contents})).await;

@@ -90,9 +90,9 @@ async fn a_continuation_that_brings_no_summary_is_followed_by_a_transcript() {
 async fn a_login_that_refuses_transcripts_gets_a_continuation_after_a_digest() {
     let rig = known(64_000, "").await;
     [Summary::Error(529), Summary::Error(403)].into_iter().for_each(|summary| rig.provider.push_summary(summary));
-    let mut agent = agent(&rig, Api::Anthropic, 200);
+    let mut agent = agent(&rig, Api::Anthropic, 300);
     turn(&mut agent).await;
-    agent.skip(120);
+    agent.skip(170);
     turn(&mut agent).await;
     assert_eq!(events(&rig, "compaction_complete").await[0]["digest"], true);
     while summaries(&rig.provider).len() < 3 {
@@ -164,13 +164,7 @@ async fn on_such_a_server_a_late_summary_gives_way_to_the_request() {
     agent.skip(30);
     rig.provider.set_summary(Summary::Hang);
     assert_eq!(action(&turn(&mut agent).await), "compact");
-    assert_eq!(
-        summaries(&rig.provider)
-            .iter()
-            .map(|call| (call.hung_up, call.outcome.clone(), call.input_tokens))
-            .collect::<Vec<_>>(),
-        []
-    );
+    assert!(summaries(&rig.provider).pop().unwrap().hung_up);
     soon(rig.settled()).await;
     assert_eq!(events(&rig, "compaction_failed").await[0]["problem"], "it gave way to a request");
 }

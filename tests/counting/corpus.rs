@@ -93,6 +93,9 @@ fn estimates_are_close_to_recorded_usage_from_repositories_they_were_not_fitted_
         println!("| {group} | {} | {exact} | {a:.2}% | {b:.1}% | {c:.0}% | {d:.0}% |", ours.len());
     }
     println!("{unread} rows are not requests that Plimsoll manages");
+    let with_tools = ["chat, tools", "responses, tools"].map(|group| &groups[group].0[..]).concat();
+    println!("OpenAI with tools, both dialects: median {:.2}%", percentile(&with_tools, 50));
+    assert!(percentile(&with_tools, 50) <= 2.0);
     for (prefix, percent, most) in [
         // The two recordings of o1-mini fit no common framing, and one of them is here.
         ("chat, plain", 99, 0.0),

@@ -9,14 +9,17 @@ from pathlib import Path
 HERE = Path(__file__).parent
 MAX_BYTES = 4096
 MAX_SEEDS = 300
+PDF = (
+    b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+    b"3 0 obj<</Type/Page/Parent 2 0 R>>endobj\nxref\n0 4\n0000000000 65535 f \n0000000009 00000 n \n"
+    b"0000000052 00000 n \n0000000101 00000 n \ntrailer<</Root 1 0 R/Size 4>>\nstartxref\n142\n%%EOF"
+)
 MEDIA = [
     b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 640, 480) + bytes(9),
     struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", 100, b"WAVEfmt ", 16, 1, 1, 8000, 16000, 2, 16, b"data", 64) + bytes(64),
     b"ID3\x04" + bytes(6) + b"\xff\xfb\x90\x00" + bytes(64),
     struct.pack(">I12sI4sI4s5I", 16, b"ftypisom", 36, b"moov", 28, b"mvhd", 0, 0, 0, 1000, 5000),
-    b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
-    b"3 0 obj<</Type/Page/Parent 2 0 R>>endobj\nxref\n0 4\n0000000000 65535 f \n0000000009 00000 n \n"
-    b"0000000052 00000 n \n0000000101 00000 n \ntrailer<</Root 1 0 R/Size 4>>\nstartxref\n142\n%%EOF",
+    PDF,
 ]
 SURVEYS = [
     {"default_generation_settings": {"n_ctx": 2048}, "max_input_tokens": 200000, "inputTokenLimit": 1048576},

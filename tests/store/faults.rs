@@ -30,7 +30,8 @@ fn sound_checkpoints(path: &Path) -> usize {
     assert_eq!(db.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
     let mut query = db.prepare("SELECT body FROM records WHERE kind = 'checkpoint'").unwrap();
     let bodies = query.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap();
-    bodies.map(|body| serde_json::from_slice::<Checkpoint>(&body.unwrap()).unwrap()).count()
+    let read: Vec<Checkpoint> = bodies.map(|body| serde_json::from_slice(&body.unwrap()).unwrap()).collect();
+    read.len()
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ const MAX_RETRIES: u32 = 3;
 const MAX_OUTPUT: u64 = 16_384;
 /// Nearly every model accepts this output limit.
 const SAFE_OUTPUT: u64 = 4_096;
+/// Small models overshoot a small summary. One that is too long can be clipped, but one that is cut off is lost.
+const MIN_OUTPUT: u64 = 512;
 const MIN_CONTINUED: u64 = 1_024;
 
 const SYSTEM: &str = "You summarize a conversation between a user and an AI agent, so that the agent can go on without \
@@ -79,7 +81,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(job: Job, summarizer: Summarizer) -> Self {
         let agents = job.subject.request.frame.output_limit.filter(|_| summarizer.model == job.subject.request.model);
-        let output_limit = agents.unwrap_or(MAX_OUTPUT).max(SAFE_OUTPUT.min(job.tokens * 2)).min(MAX_OUTPUT);
+        let output_limit =
+            agents.unwrap_or(MAX_OUTPUT).clamp((job.tokens * 2).clamp(MIN_OUTPUT, SAFE_OUTPUT), MAX_OUTPUT);
         Self {
             profile: Profile::of(summarizer.dialect, &summarizer.model),
             draft: Draft { summary: job.previous.clone(), summarized: job.from, cost: Cost::default() },

@@ -170,6 +170,16 @@ async fn on_such_a_server_a_late_summary_gives_way_to_the_request() {
 }
 
 #[tokio::test]
+async fn a_small_window_and_a_low_output_limit_still_leave_a_summary_room_to_end() {
+    let rig = known(2_048, "proactive = false\n[summarizer]\nmode = \"transcript\"").await;
+    let script = Conversation::generate(1, &Shape { turns: 90, max_calls: 0, ..Shape::default() });
+    let mut agent = Agent::new(script, Api::Chat, rig.url(), Style::default());
+    agent.style.extra.insert("max_tokens".into(), json!(12));
+    play_to_compaction(&mut agent).await;
+    assert_eq!(summaries(&rig.provider)[0].json()["max_tokens"], 512);
+}
+
+#[tokio::test]
 async fn summaries_are_rate_limited() {
     let rig = known(16_000, "max_wait = \"500ms\"\n[limits]\nsummaries_per_minute = 1").await;
     let actions = play(&mut agent(&rig, Api::Chat, 90)).await;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll::count::{Counter, Meter, Profile, Route};
+use plimsoll::count::{Counter, Encoding, Meter, Profile, Route};
 use plimsoll::dialect::{Dialect, Reader, Reply};
 use serde_json::{Value, json};
 
@@ -143,4 +143,14 @@ fn with_usage_a_long_conversation_is_counted_to_a_tenth_of_a_percent() {
     println!("growth: {real} reported, {estimated} estimated without usage, {quartered} by characters / 4");
     assert!(percentile(&ours, 50) <= 0.1 && percentile(&ours, 99) <= 1.0);
     assert!(error(estimated, real) <= 8.0);
+}
+
+#[test]
+fn real_text_counts_the_same_word_by_word_as_whole() {
+    let Some(conversation) = corpus("conversations/refactor.json") else { return };
+    let conversation: Value = serde_json::from_str(&conversation).unwrap();
+    for message in conversation["messages"].as_array().unwrap() {
+        let text = message["content"].as_str().map_or_else(|| message.to_string(), str::to_owned);
+        assert_eq!(Encoding::O200k.count(&text), tiktoken_rs::o200k_base_singleton().count_ordinary(&text) as u64);
+    }
 }

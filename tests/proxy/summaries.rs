@@ -174,9 +174,9 @@ async fn a_small_window_and_a_low_output_limit_still_leave_a_summary_room_to_end
     let rig = known(2_048, "proactive = false\n[summarizer]\nmode = \"transcript\"").await;
     let script = Conversation::generate(1, &Shape { turns: 90, max_calls: 0, ..Shape::default() });
     let mut agent = Agent::new(script, Api::Chat, rig.url(), Style::default());
-    agent.style.extra.insert("max_tokens".into(), json!(12));
+    agent.style.extra.insert("max_completion_tokens".into(), json!(60));
     play_to_compaction(&mut agent).await;
-    assert_eq!(summaries(&rig.provider)[0].json()["max_tokens"], 512);
+    assert_eq!(summaries(&rig.provider)[0].json()["max_completion_tokens"], 512);
 }
 
 #[tokio::test]

@@ -6,6 +6,8 @@ set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:-600}
 
+# With a second Cargo.toml in the repository, `cargo install --git` would ask which package is meant.
+cp manifest.toml Cargo.toml
 cargo fuzz build --fuzz-dir . --dev --sanitizer none
 python3 seed.py
 failed=0

@@ -4,18 +4,26 @@
 //! clock. `tests/layout.rs` holds the code to both rules.
 //!
 //! [`history`], [`dialect`], [`count`], [`budget`], [`compact`], [`recover`], [`exchange`];
-//! [`config`], [`store`], [`proxy`], [`admin`], [`sim`], [`cli`].
+//! [`config`], `blocking`, [`net`], [`telemetry`], [`store`], [`upstream`], `models`, `summarizer`, [`proxy`],
+//! [`admin`], [`sim`], [`cli`].
 
 pub mod admin;
+mod blocking;
 pub mod budget;
 pub mod cli;
 pub mod compact;
+mod compat;
 pub mod config;
 pub mod count;
 pub mod dialect;
 pub mod exchange;
 pub mod history;
+mod models;
+pub mod net;
 pub mod proxy;
 pub mod recover;
 pub mod sim;
 pub mod store;
+mod summarizer;
+pub mod telemetry;
+pub mod upstream;

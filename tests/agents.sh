@@ -4,7 +4,7 @@
 #     tests/agents.sh [claude|codex|gemini|opencode|pi|sdk]...
 #
 # The agents are installed into $PLIMSOLL_CACHE, and run in a network namespace that has only loopback.
-# What cannot be installed or isolated is skipped, unless PLIMSOLL_AGENTS_REQUIRED=1 makes that a failure.
+# What cannot be installed or isolated is skipped, unless PLIMSOLL_REQUIRE_ALL=1 makes that a failure.
 # PLIMSOLL_AGENTS_KEEP=DIR keeps each run's folder, with its requests and logs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,7 +22,7 @@ status=0
 
 skip() {
     echo "skipped $1: $2"
-    if [[ ${PLIMSOLL_AGENTS_REQUIRED:-} == 1 ]]; then status=1; fi
+    if [[ ${PLIMSOLL_REQUIRE_ALL:-} == 1 ]]; then status=1; fi
 }
 
 isolated() {
@@ -81,8 +81,8 @@ fi
 mkdir -p "$cache"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-tests=$(cargo test --test agents --no-run --message-format json-render-diagnostics |
-    sed -n 's/.*"executable":"\([^"]*\/agents-[0-9a-f]*\)".*/\1/p')
+tests=$(cargo test --test suite --no-run --message-format json-render-diagnostics |
+    sed -n 's/.*"executable":"\([^"]*\/suite-[0-9a-f]*\)".*/\1/p')
 
 table='| Agent | Version | Windows | Requests | Refused | Compactions | Summaries | Seconds | Without Plimsoll |
 |---|---|---|---|---|---|---|---|---|'
@@ -97,7 +97,7 @@ for agent; do
     echo "running $agent $version" >&2
     node=$(command -v node || echo /usr/bin/node)
     if isolated env -i PATH="${node%/*}:/usr/bin:/bin" AGENT="$agent" AGENT_PROGRAM="$(program "$agent" "$folder")" \
-        AGENT_ROW="$scratch/$agent" AGENT_KEEP="${PLIMSOLL_AGENTS_KEEP:-}" "$tests" --ignored >"$scratch/log" 2>&1; then
+        AGENT_ROW="$scratch/$agent" AGENT_KEEP="${PLIMSOLL_AGENTS_KEEP:-}" "$tests" agents:: --ignored >"$scratch/log" 2>&1; then
         table+=$'\n'"| $agent | $version | $(<"$scratch/$agent") |"
     else
         cat "$scratch/log" >&2

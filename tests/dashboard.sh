@@ -1,6 +1,6 @@
 #!/bin/sh
 # Type-checks and lints the dashboard's scripts. It needs Node.js and npm. With --write, it also formats them.
-# The tests in a browser are `cargo test --test dashboard`.
+# The tests in a browser are `cargo test --test suite dashboard`.
 set -eu
 cd "$(dirname "$0")/dashboard"
 

@@ -6,7 +6,8 @@ set -euo pipefail
 
 if ((EUID != 0)) || ! unshare --net true; then
   echo "skipped: this needs root and network namespaces"
-  exit 0
+  [[ ${PLIMSOLL_REQUIRE_ALL:-} != 1 ]]
+  exit
 fi
 image=$(mktemp -d)
 trap 'rm -rf "$image"' EXIT

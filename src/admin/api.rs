@@ -10,12 +10,14 @@ use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use super::Admin;
-use super::dossier::{Dossier, id_prefix};
+use super::commands::CommandRequest;
+use super::conversation::{ConversationDetail, id_prefix};
 use super::reply::{self, Problem};
-use super::steer::Wish;
-use super::view::{Detail, Overview};
-use crate::proxy::journal::Entry;
-use crate::proxy::{Body, Routes};
+use super::view::{DetailView, Overview};
+use crate::net::Body;
+use crate::store::Repository;
+use crate::telemetry::{EventRecord, Telemetry};
+use crate::upstream::Routes;
 
 /// The largest request body.
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -24,21 +26,27 @@ const MAX_EVENTS: usize = 1_000;
 
 /// `path` is what follows `/api/`.
 pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incoming) -> Result<Response<Body>, Problem> {
+    let (repository, telemetry) = (admin.proxy.repository(), admin.proxy.telemetry());
     let segments: Vec<&str> = path.splitn(4, '/').collect();
     if let ["conversations", id, action] = segments[..] {
         reply::require(head, Method::POST)?;
-        let wish = Wish::read(action, read_json(admin, head, body).await?)?;
+        let command = CommandRequest::read(action, read_json(admin, head, body).await?)?;
         let _alone = admin.steering.lock().await;
-        let dossier = Dossier::open(&admin.proxy, id).await?;
-        return Ok(reply::json(StatusCode::ACCEPTED, &wish.grant(&admin.proxy, &dossier).await?));
+        let detail = ConversationDetail::open(repository, telemetry, id).await?;
+        if admin.proxy.options().observe {
+            return Err(Problem::conflict("observing", "Plimsoll runs with --observe, and changes nothing"));
+        }
+        return Ok(reply::json(StatusCode::ACCEPTED, &command.submit(repository, telemetry, &detail).await?));
     }
     reply::require(head, Method::GET)?;
-    admin.proxy.journal().flush().await;
+    telemetry.flush().await;
     Ok(match segments[..] {
         ["status"] => reply::json(StatusCode::OK, &status(admin)),
-        ["conversations"] => reply::json(StatusCode::OK, &conversations(admin).await),
-        ["conversations", id] => reply::json(StatusCode::OK, &Detail::of(&Dossier::open(&admin.proxy, id).await?)),
-        ["events"] => reply::json(StatusCode::OK, &events(admin, head.uri.query().unwrap_or_default())?),
+        ["conversations"] => reply::json(StatusCode::OK, &conversations(repository, telemetry).await),
+        ["conversations", id] => {
+            reply::json(StatusCode::OK, &DetailView::of(&ConversationDetail::open(repository, telemetry, id).await?))
+        }
+        ["events"] => reply::json(StatusCode::OK, &events(telemetry, head.uri.query().unwrap_or_default())?),
         _ => return Err(Problem::no_route()),
     })
 }
@@ -46,21 +54,21 @@ pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incomin
 fn status(admin: &Admin) -> Value {
     let config = admin.proxy.config();
     let routes: Vec<Value> = (Routes::new(&config).served())
-        .map(|(prefix, site)| json!({"upstream": site.name, "base_url": format!("http://{}{prefix}", admin.agents)}))
+        .map(|(prefix, upstream)| json!({"upstream": upstream.name, "base_url": format!("http://{}{prefix}", admin.agents)}))
         .collect();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "observe": admin.proxy.options().observe,
         "enabled": config.enabled,
         "routes": routes,
-        "totals": admin.proxy.journal().memory().totals,
+        "totals": admin.proxy.telemetry().recent().totals,
     })
 }
 
 /// Those that this process has served, then those that are only in the store. A store that is away hides no others.
-async fn conversations(admin: &Admin) -> Value {
-    let stored = admin.proxy.archive().conversations("").await;
-    let memory = admin.proxy.journal().memory();
+async fn conversations(repository: &Repository, telemetry: &Telemetry) -> Value {
+    let stored = repository.conversations("").await;
+    let memory = telemetry.recent();
     let live = memory.conversations().into_iter().map(|(id, seen)| Overview::of(id, Some(seen)));
     let others = stored.iter().flatten().filter(|id| memory.conversation(**id).is_none());
     let all: Vec<Overview> = live.chain(others.map(|id| Overview::of(*id, None))).collect();
@@ -68,7 +76,7 @@ async fn conversations(admin: &Admin) -> Value {
     json!({"conversations": all, "store_error": stored.err().map(|error| error.0)})
 }
 
-fn events(admin: &Admin, query: &str) -> Result<Value, Problem> {
+fn events(telemetry: &Telemetry, query: &str) -> Result<Value, Problem> {
     let (mut after, mut limit, mut prefix) = (None, MAX_EVENTS, None);
     for (name, value) in query.split('&').filter(|pair| !pair.is_empty()).map(|p| p.split_once('=').unwrap_or((p, "")))
     {
@@ -80,11 +88,11 @@ fn events(admin: &Admin, query: &str) -> Result<Value, Problem> {
             _ => return Err(Problem::invalid("the parameters are `after`, `limit` and `conversation`")),
         }
     }
-    let wanted = |entry: &&Arc<Entry>| {
+    let wanted = |entry: &&Arc<EventRecord>| {
         let is_about = |prefix| entry.about.conversation.is_some_and(|id| id.to_string().starts_with(prefix));
         prefix.as_deref().is_none_or(is_about)
     };
-    let memory = admin.proxy.journal().memory();
+    let memory = telemetry.recent();
     let latest = memory.events_after(0).next_back().map_or(0, |entry| entry.sequence);
     let matching = memory.events_after(after.unwrap_or(0)).filter(wanted).cloned();
     let mut events: Vec<_> =

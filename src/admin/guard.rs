@@ -10,7 +10,7 @@ use http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
 use http::request::Parts;
 
 use super::reply::Problem;
-use crate::proxy::{authority, is_loopback};
+use crate::net::{authority, is_loopback};
 
 /// The secret that opens `/api` and the dashboard. Only its hash is kept, and hashes compare in constant time.
 #[derive(Clone)]

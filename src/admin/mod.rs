@@ -1,11 +1,11 @@
 //! The admin listener: health, metrics, the JSON API and the dashboard.
 
 mod api;
-mod dossier;
+mod commands;
+mod conversation;
 mod guard;
 mod page;
 mod reply;
-mod steer;
 mod view;
 
 use std::net::SocketAddr;
@@ -15,7 +15,8 @@ use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
-use crate::proxy::{Body, Proxy, listen};
+use crate::net::{Body, listen};
+use crate::proxy::Proxy;
 pub use api::MAX_BODY_BYTES;
 use guard::Guard;
 pub use guard::Token;
@@ -38,7 +39,7 @@ struct Admin {
     proxy: Arc<Proxy>,
     guard: Guard,
     agents: SocketAddr,
-    /// Held while an order is checked against the waiting ones and stored.
+    /// Held while a command is checked against the waiting ones and stored.
     steering: tokio::sync::Mutex<()>,
 }
 

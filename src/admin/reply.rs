@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::proxy::{Body, whole};
+use crate::net::{Body, whole};
 use crate::store::StoreError;
 
 /// With Trusted Types and no policy, the browser itself refuses to turn a string into markup.

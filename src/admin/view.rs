@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::dossier::Dossier;
-use crate::compact::{Checkpoint, Cost, Reason, Steer};
-use crate::exchange::{Fill, LargeResult};
-use crate::history::Digest;
-use crate::proxy::journal::{Conversation, Entry, Happening, Totals};
+use super::conversation::ConversationDetail;
+use crate::compact::{Checkpoint, Command, Cost, Reason};
+use crate::exchange::{LargeResult, TokensByPart};
+use crate::history::ChainHash;
+use crate::telemetry::{Conversation, Event, EventRecord, Totals};
 
 /// The newest checkpoints that are shown. The one in force always is.
 const MAX_CHECKPOINTS: usize = 50;
@@ -31,16 +31,16 @@ pub(super) struct Overview {
 }
 
 impl Overview {
-    pub(super) fn of(id: Digest, seen: Option<&Conversation>) -> Self {
+    pub(super) fn of(id: ChainHash, seen: Option<&Conversation>) -> Self {
         let last = seen.and_then(|seen| seen.events.back());
         let turn = seen.into_iter().flat_map(|seen| seen.events.iter().rev()).find_map(|entry| match &entry.what {
-            Happening::Request(turn) if turn.generates => Some(turn),
+            Event::Request(turn) if turn.generates => Some(turn),
             _ => None,
         });
         Self {
             id: id.short(),
             live: seen.is_some(),
-            title: seen.and_then(|seen| seen.glimpse.as_ref()).map(|glimpse| glimpse.title.clone()),
+            title: seen.and_then(|seen| seen.glimpse.as_ref()).map(|snapshot| snapshot.title.clone()),
             upstream: last.map(|entry| entry.about.upstream.clone()),
             model: last.map(|entry| entry.about.model.clone()),
             last_seen_ms: last.map(|entry| entry.time_ms),
@@ -53,31 +53,31 @@ impl Overview {
 }
 
 #[derive(Serialize)]
-pub(super) struct Detail<'a> {
+pub(super) struct DetailView<'a> {
     #[serde(flatten)]
     overview: Overview,
-    fill: Option<Fill>,
+    fill: Option<TokensByPart>,
     largest_results: &'a [LargeResult],
     checkpoints: Vec<CheckpointView<'a>>,
-    orders: Vec<OrderView<'a>>,
-    events: Vec<&'a Arc<Entry>>,
+    orders: Vec<CommandView<'a>>,
+    events: Vec<&'a Arc<EventRecord>>,
 }
 
-impl<'a> Detail<'a> {
-    pub(super) fn of(dossier: &'a Dossier) -> Self {
-        let in_force = dossier.in_force();
-        let checkpoints = (dossier.checkpoints.iter())
+impl<'a> DetailView<'a> {
+    pub(super) fn of(detail: &'a ConversationDetail) -> Self {
+        let in_force = detail.in_force();
+        let checkpoints = (detail.checkpoints.iter())
             .map(|checkpoint| CheckpointView::of(checkpoint, in_force.is_some_and(|it| std::ptr::eq(it, checkpoint))))
             .enumerate()
             .filter_map(|(place, view)| (place < MAX_CHECKPOINTS || view.in_force).then_some(view));
         let events =
-            dossier.seen.iter().flat_map(|seen| seen.events.range(seen.events.len().saturating_sub(MAX_EVENTS)..));
+            detail.seen.iter().flat_map(|seen| seen.events.range(seen.events.len().saturating_sub(MAX_EVENTS)..));
         Self {
-            overview: Overview::of(dossier.id, dossier.seen.as_ref()),
-            fill: dossier.glimpse().map(|glimpse| glimpse.fill),
-            largest_results: dossier.glimpse().map_or(&[], |glimpse| &glimpse.largest_results),
+            overview: Overview::of(detail.id, detail.seen.as_ref()),
+            fill: detail.snapshot().map(|snapshot| snapshot.fill),
+            largest_results: detail.snapshot().map_or(&[], |snapshot| &snapshot.largest_results),
             checkpoints: checkpoints.collect(),
-            orders: dossier.orders.iter().map(|(_, order)| OrderView::of(&order.steer)).collect(),
+            orders: detail.commands.iter().map(|(_, order)| CommandView::of(&order.steer)).collect(),
             events: events.collect(),
         }
     }
@@ -124,21 +124,21 @@ impl<'a> CheckpointView<'a> {
 }
 
 #[derive(Serialize)]
-struct OrderView<'a> {
+struct CommandView<'a> {
     action: &'static str,
     /// The instructions, the summary or the result's name.
     text: &'a str,
 }
 
-impl<'a> OrderView<'a> {
-    fn of(steer: &'a Steer) -> Self {
+impl<'a> CommandView<'a> {
+    fn of(steer: &'a Command) -> Self {
         let (action, text) = match steer {
-            Steer::Compact { instructions } => ("compact", instructions.as_str()),
-            Steer::Replace { summary } => ("replace", summary.as_str()),
-            Steer::Edit { summary } => ("edit", summary.as_str()),
-            Steer::Omit { result } => ("omit", result.as_str()),
-            Steer::Undo { .. } => ("undo", ""),
-            Steer::Forget { .. } => ("forget", ""),
+            Command::Compact { instructions } => ("compact", instructions.as_str()),
+            Command::Replace { summary } => ("replace", summary.as_str()),
+            Command::Edit { summary } => ("edit", summary.as_str()),
+            Command::Omit { result } => ("omit", result.as_str()),
+            Command::Undo { .. } => ("undo", ""),
+            Command::Forget { .. } => ("forget", ""),
         };
         Self { action, text }
     }

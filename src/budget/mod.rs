@@ -3,9 +3,10 @@
 //! A [`Window`] and the user's [`Settings`] resolve to a [`Budget`]. Nothing here touches a socket, file or clock.
 
 mod catalog;
+pub mod discovery;
 mod price;
 mod settings;
-pub mod survey;
+mod share;
 pub mod table;
 mod threshold;
 
@@ -13,9 +14,11 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub use crate::compat::budget::*;
 pub use catalog::{Catalog, CatalogError};
 pub use price::input_cost;
 pub use settings::{Budget, Settings};
+pub(crate) use share::Share;
 pub use threshold::{Threshold, Tier, TierError, Tiers};
 
 /// A model's context window, in tokens.

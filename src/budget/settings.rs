@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Window;
 use super::threshold::{Threshold, default_percent};
+use super::{Share, Window};
 
 /// Compaction settings, each of which may be left to a fallback or to its default.
 #[derive(Clone, Debug, Default)]
@@ -56,7 +56,7 @@ impl Settings {
             keep_is_explicit: self.keep_recent_tokens.is_some(),
             margin,
             summary: scaled(SUMMARY, window).max(MIN_SUMMARY),
-            ledger: (window.usable() / 10).min(MAX_LEDGER),
+            ledger: LEDGER.of(window.usable()).min(MAX_LEDGER),
         }
     }
 
@@ -126,6 +126,8 @@ const KEEP_RECENT: u64 = 20_000;
 const MARGIN: u64 = 2_000;
 const SUMMARY: u64 = 4_096;
 const MIN_SUMMARY: u64 = 160;
+/// The ledger's share of the window, up to a size at which more of it would only dilute the model's attention.
+const LEDGER: Share = Share::new(1, 10);
 const MAX_LEDGER: u64 = 20_000;
 const MAX_WAIT: Duration = Duration::from_secs(45);
 /// A default proactive line stays within this share of the hard line, so that the summary has a head start.

@@ -9,7 +9,7 @@ use super::saved::Saved;
 use super::shared::{ConfigFile, tokens};
 use super::terminal::{grouped, inert, inert_json};
 use crate::budget::{Budget, Source, Window};
-use crate::compact::{Subject, one_line};
+use crate::compact::{ParsedRequest, one_line};
 use crate::dialect::Dialect;
 use crate::history::{Part, Role};
 
@@ -55,19 +55,19 @@ struct Large {
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let (subject, model) = args.saved.load(&config)?;
-    let given = args.window.or(subject.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
+    let (parsed, model) = args.saved.load(&config)?;
+    let given = args.window.or(parsed.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
     let budget =
         given.or(model.window(&config)).map(|window| config.settings(&model.upstream, &model.name).budget(window));
-    let count = Count::of(&subject, budget);
+    let count = Count::of(&parsed, budget);
     let text = if args.json { inert_json(&count) } else { inert(&count.table()) };
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
 impl Count {
-    fn of(subject: &Subject, budget: Option<Budget>) -> Self {
-        let request = &subject.request;
-        let estimate = subject.estimate(&request.items);
+    fn of(parsed: &ParsedRequest, budget: Option<Budget>) -> Self {
+        let request = &parsed.request;
+        let estimate = parsed.estimate(&request.items);
         let mut sized: Vec<_> = request.items.iter().zip(&estimate.items).enumerate().collect();
         let instructions = sized.iter().filter(|(_, (item, _))| item.role() == Role::System);
         let system = estimate.system + instructions.map(|(_, (_, size))| size.text).sum::<u64>();

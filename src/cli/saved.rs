@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::shared::{Model, read_input};
 use super::terminal::inert;
-use crate::compact::{Subject, Workbench};
+use crate::compact::{Caches, ParsedRequest};
 use crate::config::Config;
 use crate::dialect::{Dialect, Endpoint};
 use crate::history::Json;
@@ -28,19 +28,19 @@ pub(super) struct Saved {
 }
 
 impl Saved {
-    pub(super) fn load(&self, config: &Config) -> anyhow::Result<(Subject, Model)> {
+    pub(super) fn load(&self, config: &Config) -> anyhow::Result<(ParsedRequest, Model)> {
         let bytes = read_input(&self.file)?;
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let (body, dialect) = match Json::parse(text.as_bytes()).and_then(Dialect::of_body) {
             Some(dialect) => (Bytes::from(text.into_owned()), self.dialect.unwrap_or(dialect)),
             None => (as_request(transcript(&self.file, &bytes)?), Dialect::Chat),
         };
-        let bench = Arc::new(Workbench::new(config.all_markers()));
+        let bench = Arc::new(Caches::new(config.all_markers()));
         let read = bench.reader.read(&Endpoint::usual(dialect, ""), body);
         let mut request = read.map_err(|unread| anyhow!("{}: {unread}", self.file.display()))?;
         let model = Model::find(config, self.model.as_deref().unwrap_or(&request.model));
         request.model.clone_from(&model.name);
-        Ok((Subject::new(request, b"", "", bench), model))
+        Ok((ParsedRequest::new(request, b"", "", bench), model))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -13,8 +14,13 @@ use super::client::AdminToken;
 use super::logging;
 use super::shared::{Settings, address, bind, open_store};
 use crate::admin;
+use crate::blocking::on_blocking_pool;
 use crate::config::Config;
-use crate::proxy::{Options, Proxy, Routes};
+use crate::proxy::{Options, Proxy};
+use crate::telemetry::without_blocking;
+use crate::upstream::Routes;
+
+const LAST_LINES: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -42,7 +48,15 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.load()?;
     let token = args.admin_token.parse()?;
-    logging::start(args.log_format, std::io::stderr().is_terminal(), std::io::stderr);
+    let (log, unwritten) = without_blocking(std::io::stderr());
+    logging::start(args.log_format, std::io::stderr().is_terminal(), log);
+    let served = serve(&args, config, token).await;
+    // The last lines are written out, unless nobody reads them.
+    tokio::time::timeout(LAST_LINES, on_blocking_pool(move || drop(unwritten))).await.ok();
+    served
+}
+
+async fn serve(args: &Args, config: Config, token: Option<admin::Token>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hang_ups = signal(SignalKind::hangup())?;
     // Every stream needs two descriptors, and the usual soft limit is 1,024.
@@ -53,8 +67,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let (listen, admin) = (agents.local_addr()?, admins.local_addr()?);
     let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
     info!(%listen, %admin, observe = args.observe, "listening");
-    for (prefix, site) in Routes::new(&config).served() {
-        info!(base_url = format!("http://{listen}{prefix}"), upstream = site.url, "route");
+    for (prefix, upstream) in Routes::new(&config).served() {
+        info!(base_url = format!("http://{listen}{prefix}"), upstream = upstream.url, "route");
     }
     if token.is_none() && !admin.ip().is_loopback() {
         warn!("the dashboard and /api are off: off loopback they need --admin-token or PLIMSOLL_ADMIN_TOKEN");
@@ -72,7 +86,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     tokio::select! {
         () = Arc::clone(&proxy).serve(agents, stop.notified()) => {}
         () = admin::serve(Arc::clone(&proxy), admins, admin_options, std::future::pending()) => {}
-        () = reload_on(hang_ups, &args, &proxy) => {}
+        () = reload_on(hang_ups, args, &proxy) => {}
         () = signals => {}
     }
     Ok(())

@@ -10,9 +10,10 @@ use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 
 use crate::budget::Window;
-use crate::config::{Config, DEFAULT_UPSTREAM, Upstream};
-use crate::proxy::{Options, Proxy, Routes};
+use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig};
+use crate::proxy::{Options, Proxy};
 use crate::store::{Redis, Sqlite, Store};
+use crate::upstream::Routes;
 
 #[derive(clap::Args, Clone)]
 pub(super) struct ConfigFile {
@@ -47,7 +48,7 @@ impl Settings {
     pub(super) fn load(&self) -> anyhow::Result<Config> {
         let mut config = self.file.load()?;
         if let Some(url) = self.upstream.as_deref().filter(|url| !url.is_empty()) {
-            let upstream = Upstream::parse(url).map_err(|problem| anyhow!("--upstream: {problem}"))?;
+            let upstream = UpstreamConfig::parse(url).map_err(|problem| anyhow!("--upstream: {problem}"))?;
             config.upstreams.insert(DEFAULT_UPSTREAM.to_owned(), upstream);
         }
         config.data_dir = self.data_dir.clone().or(config.data_dir);
@@ -126,7 +127,7 @@ impl Model {
     /// Reads `MODEL` or `UPSTREAM/MODEL`. A bare name belongs to the first upstream that has an entry for it.
     pub(super) fn find(config: &Config, name: &str) -> Self {
         let configured = config.models().find(|(_, model, _)| *model == name).map(|(upstream, ..)| (upstream, name));
-        let exists = |upstream: &str| Routes::new(config).served().any(|(_, site)| site.name == upstream);
+        let exists = |name: &str| Routes::new(config).served().any(|(_, upstream)| upstream.name == name);
         let prefixed = || name.split_once('/').filter(|(upstream, _)| exists(upstream));
         let (upstream, name) = configured.or_else(prefixed).unwrap_or((DEFAULT_UPSTREAM, name));
         Self { upstream: upstream.to_owned(), name: name.to_owned() }
@@ -135,7 +136,7 @@ impl Model {
     /// The window as far as it is known without asking a server.
     pub(super) fn window(&self, config: &Config) -> Option<Window> {
         let routes = Routes::new(config);
-        let host = routes.named(&self.upstream).map_or("", |site| &site.host);
+        let host = routes.named(&self.upstream).map_or("", |upstream| &upstream.host);
         config.window(&self.upstream, &self.name, || config.listed_window(&self.upstream, host, &self.name))
     }
 }

@@ -9,7 +9,7 @@ use super::shared::{Settings, idle_proxy};
 use super::terminal::{inert, inert_json};
 use crate::compact::Style;
 use crate::config::{BUILT_IN, DEFAULT_UPSTREAM};
-use crate::proxy::Routes;
+use crate::upstream::Routes;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -33,12 +33,12 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.settings.load()?;
-    let (subject, mut model) = args.saved.load(&config)?;
+    let (parsed, mut model) = args.saved.load(&config)?;
     let has_url = args.settings.upstream.as_deref().is_some_and(|url| !url.is_empty());
     if has_url {
         model.upstream = DEFAULT_UPSTREAM.to_owned();
     }
-    let items = subject.request.items.len();
+    let items = parsed.request.items.len();
     ensure!(args.from < items, "--from {}: the history has only {items} items", args.from);
 
     let chosen = has_url || args.saved.model.is_some() || config.summarizer.model.is_none();
@@ -62,7 +62,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let instructions = config.summarizer.instructions.clone().unwrap_or_default();
     let style = Style { instructions, branch: args.branch, ..Style::default() };
     let proxy = idle_proxy(config)?;
-    let draft = proxy.summarize(subject, args.from, style).await.map_err(|problem| anyhow!("no summary: {problem}"))?;
+    let draft = proxy.summarize(parsed, args.from, style).await.map_err(|problem| anyhow!("no summary: {problem}"))?;
     let text = if args.json {
         inert_json(&serde_json::json!({"summary": draft.summary, "cost": draft.cost}))
     } else {

@@ -8,20 +8,21 @@ use serde::{Deserialize, Serialize};
 
 use super::text::{clip_middle, defuse, section};
 use crate::dialect::Reply;
-use crate::history::Digest;
+use crate::history::ChainHash;
 
 /// A rewrite that applies to every request whose history begins with `key`. Positions are in steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// The chain through `step` steps.
-    pub key: Digest,
+    pub key: ChainHash,
     pub step: usize,
     /// One more than its parent's. Of two checkpoints with one key, the higher applies.
     pub generation: u32,
     /// The key and generation of the checkpoint that this one builds on.
-    pub parent: Option<(Digest, u32)>,
-    /// The task that it was made for, where the key does not cover that.
-    pub task: Option<Digest>,
+    pub parent: Option<(ChainHash, u32)>,
+    /// A hash of what it was made for and the key does not cover: a task that the chain leaves out, or else the
+    /// context in which a continuation wrote its summary.
+    pub task: Option<ChainHash>,
     /// Counts the user's interventions. A draft from before the latest one is not adopted.
     pub epoch: u32,
     pub reason: Reason,
@@ -53,12 +54,12 @@ pub struct Checkpoint {
     /// What writing the summary cost, if it is new.
     pub cost: Cost,
     /// The whole history for which a compaction was last asked by header.
-    pub requested: Option<Digest>,
+    pub requested: Option<ChainHash>,
 }
 
 impl Checkpoint {
     /// The next generation after `parent`, not yet changed, for a history that has `key` at `step`.
-    pub fn after(parent: Option<&Checkpoint>, key: Digest, step: usize, reason: Reason) -> Self {
+    pub fn after(parent: Option<&Checkpoint>, key: ChainHash, step: usize, reason: Reason) -> Self {
         let blank = Self {
             key,
             step,

@@ -1,29 +1,25 @@
 //! Compaction: where to cut, what to write in place of the cut, and how to apply that to every later request.
 
-mod activity;
-mod adopt;
+mod caches;
 mod checkpoint;
-mod digest;
-mod job;
+mod context;
 mod ledger;
-mod literals;
-mod order;
+mod made_for;
 mod plan;
-mod rules;
-mod shell;
-mod subject;
+mod request;
+mod rewrite;
+mod summary;
 mod text;
-mod transcript;
-mod view;
-mod writer;
 
-pub use activity::Activity;
+pub use crate::compat::compact::*;
+pub use caches::Caches;
 pub use checkpoint::{Checkpoint, Clip, Cost, Draft, Omission, Reason};
-pub use job::{Job, Style};
-pub use literals::literals;
-pub use order::{Order, Steer};
-pub use plan::{Blame, Plan};
-pub use subject::{Gauge, Subject, Workbench};
+pub(crate) use context::draft_epoch;
+pub use ledger::{Activity, literals};
+pub(crate) use made_for::StoredCheckpoint;
+pub use plan::{Command, OversizedPart, Plan, QueuedCommand};
+pub use request::{ParsedRequest, SizeUnit};
+pub use rewrite::OutgoingHistory;
+pub(crate) use summary::{Abilities, MIN_SUMMARY, Rejection, Speed};
+pub use summary::{CallOutcome, NextCall, SummaryJob, SummaryModel, SummaryOptions, SummaryWriter};
 pub use text::one_line;
-pub use view::View;
-pub use writer::{Answer, Next, Summarizer, Writer};

@@ -5,6 +5,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::budget::Share;
+
+/// The part of a clipped text that comes from its end. Stored checkpoints are spelled with it, so it never changes.
+const CLIPPED_END: Share = Share::new(1, 3);
+/// No text has longer tokens than this on average, which spares counting what cannot fit.
+const MAX_BYTES_PER_TOKEN: u64 = 16;
+
 /// A regex that is compiled when first used. A faulty one matches nothing, which its tests would show.
 pub(super) struct Pattern(LazyLock<Option<Regex>>);
 
@@ -29,6 +36,11 @@ impl Pattern {
             Some(regex) => regex.find_iter(text).map(|found| found.as_str()).collect(),
             None => Vec::new(),
         }
+    }
+
+    /// Where each match begins.
+    pub(super) fn starts(&self, text: &str) -> Vec<usize> {
+        self.0.iter().flat_map(|regex| regex.find_iter(text)).map(|found| found.start()).collect()
     }
 
     pub(super) fn matches(&self, text: &str) -> bool {
@@ -60,8 +72,9 @@ pub(super) fn clip_middle(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return Cow::Borrowed(text);
     }
-    let (start, rest) = text.split_at(text.floor_char_boundary(bytes - bytes / 3));
-    let (middle, end) = rest.split_at(rest.ceil_char_boundary(rest.len().saturating_sub(bytes / 3)));
+    let end_bytes = CLIPPED_END.of(bytes as u64) as usize;
+    let (start, rest) = text.split_at(text.floor_char_boundary(bytes - end_bytes));
+    let (middle, end) = rest.split_at(rest.ceil_char_boundary(rest.len().saturating_sub(end_bytes)));
     Cow::Owned(format!("{start}\n[... {} bytes omitted to fit the context window ...]\n{end}", middle.len()))
 }
 
@@ -78,29 +91,28 @@ pub fn one_line(text: &str, characters: usize) -> String {
 }
 
 /// Spends a budget of tokens on lines.
-pub(super) struct Purse<'a> {
+pub(super) struct TokenBudget<'a> {
     pub(super) left: u64,
     pub(super) price: &'a dyn Fn(&str) -> u64,
 }
 
-impl Purse<'_> {
-    /// Buys those of `lines` that fit into `limit`, in their order, and passes over the others.
-    pub(super) fn buy<T: AsRef<str>>(&mut self, limit: u64, lines: impl IntoIterator<Item = T>) -> Vec<T> {
+impl TokenBudget<'_> {
+    /// Takes those of `lines` that fit into `limit`, in their order, and passes over the others.
+    pub(super) fn take<T: AsRef<str>>(&mut self, limit: u64, lines: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut allowed = limit.min(self.left);
-        let mut bought = Vec::new();
+        let mut taken = Vec::new();
         for line in lines {
-            // No token is longer than this on average, which spares counting what cannot fit.
-            if line.as_ref().len() as u64 / 16 >= allowed {
+            if line.as_ref().len() as u64 / MAX_BYTES_PER_TOKEN >= allowed {
                 continue;
             }
             let price = (self.price)(line.as_ref()) + 1;
             if price <= allowed {
                 allowed -= price;
                 self.left -= price;
-                bought.push(line);
+                taken.push(line);
             }
         }
-        bought
+        taken
     }
 }
 

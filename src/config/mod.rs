@@ -17,8 +17,9 @@ use crate::budget::{Catalog, Settings, Source, Window, table};
 use crate::history::{Marker, Markers};
 use crate::recover::Classifier;
 
+pub use crate::compat::config::*;
 pub use problems::{Problem, Problems};
-pub use upstream::{BUILT_IN, DEFAULT_UPSTREAM, Upstream};
+pub use upstream::{BUILT_IN, DEFAULT_UPSTREAM, UpstreamConfig};
 pub use values::socket_address;
 
 /// Everything that a config file can say. The default is what holds without a file.
@@ -31,7 +32,7 @@ pub struct Config {
     /// Where checkpoints are kept, if not in the user's data folder.
     pub data_dir: Option<PathBuf>,
     /// The configured upstreams by name, without the built-in ones.
-    pub upstreams: BTreeMap<String, Upstream>,
+    pub upstreams: BTreeMap<String, UpstreamConfig>,
     /// Extra root certificates for all upstreams.
     pub ca_file: Option<PathBuf>,
     /// Whether compaction and recovery happen unasked.
@@ -50,6 +51,10 @@ pub struct Config {
     pub classifier: Classifier,
     /// The models from `models_file`.
     pub catalog: Catalog,
+    /// False for `mode = "none"`, under which digests stand in for all summaries.
+    pub summarizes: bool,
+    /// The summary's length, if it is not to follow from the window.
+    pub summary_tokens: Option<u64>,
     /// By upstream, then by model.
     models: BTreeMap<String, BTreeMap<String, ModelEntry>>,
 }
@@ -128,6 +133,8 @@ impl Default for Config {
             markers: Vec::new(),
             classifier: Classifier::default(),
             catalog: Catalog::default(),
+            summarizes: true,
+            summary_tokens: None,
             models: BTreeMap::new(),
         }
     }

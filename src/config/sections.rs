@@ -7,9 +7,10 @@ use toml::de::DeValue;
 use super::problems::{Mistake, suggest};
 use super::reader::Table;
 use super::upstream::{self, Names};
-use super::values::{self, address, boolean, choice, duration, path, rate, size, text, timeout};
+use super::values::{self, address, boolean, choice, duration, path, positive, rate, size, text, timeout};
 use super::{Config, Limits, Mode, Scope, Store, Summarizer, compaction};
 use crate::budget::Catalog;
+use crate::compact::MIN_SUMMARY;
 use crate::history::Marker;
 use crate::recover::{Class, Classifier, Wording};
 
@@ -18,6 +19,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let (upstreams, names) = upstream::read(root);
     let (enabled, settings) =
         root.section("compaction", |table| (table.get("enabled", boolean), compaction::settings(table)));
+    let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
     let config = Config {
         listen: root.get("listen", address).unwrap_or(default.listen),
         admin_listen: root.get("admin_listen", address).unwrap_or(default.admin_listen),
@@ -28,7 +30,9 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         enabled: enabled.unwrap_or(default.enabled),
         models: compaction::models(root, &names, &settings),
         compaction: settings,
-        summarizer: root.section("summarizer", |table| summarizer(table, &names)),
+        summarizer,
+        summarizes,
+        summary_tokens,
         store: root.section("store", |table| store(table, folder)),
         limits: root.section("limits", limits),
         markers: root.array("markers", marker).unwrap_or_default(),
@@ -41,11 +45,23 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     config
 }
 
-fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> Summarizer {
-    let modes = [("auto", Mode::Auto), ("transcript", Mode::Transcript), ("continuation", Mode::Continuation)];
+/// The table, whether summaries are written at all, and their length.
+fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> (Summarizer, bool, Option<u64>) {
+    let modes = [
+        ("auto", Some(Mode::Auto)),
+        ("transcript", Some(Mode::Transcript)),
+        ("continuation", Some(Mode::Continuation)),
+        ("none", None),
+    ];
+    let mode = table.get("mode", |value| choice(value, &modes)).unwrap_or(Some(Mode::Auto));
+    let max_tokens = table.get("max_tokens", positive);
+    if max_tokens.is_some_and(|tokens| tokens < MIN_SUMMARY) {
+        let hint = format!("use at least {MIN_SUMMARY}, or mode = \"none\" for no summaries");
+        table.report("max_tokens", Mistake::new("too short for a summary", hint));
+    }
     let dialects = ["chat", "responses", "anthropic", "gemini", "ollama"].map(|name| (name, name));
     let summarizer = Summarizer {
-        mode: table.get("mode", |value| choice(value, &modes)).unwrap_or_default(),
+        mode: mode.unwrap_or_default(),
         model: table.get("model", |value| upstreams.split(&text(value)?)),
         api_key_env: table.get("api_key_env", variable_name),
         dialect: table.get("dialect", |value| choice(value, &dialects)).map(str::to_owned),
@@ -59,7 +75,7 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> Summarizer {
         table
             .report(key, Mistake::new("has no effect without `model`", "add model = \"upstream/model\", or remove it"));
     }
-    summarizer
+    (summarizer, mode.is_some(), max_tokens)
 }
 
 fn store(table: &mut Table<'_>, folder: &Path) -> Store {

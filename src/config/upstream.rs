@@ -20,12 +20,12 @@ pub const DEFAULT_UPSTREAM: &str = "default";
 
 /// A server to which requests are forwarded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Upstream {
+pub struct UpstreamConfig {
     /// An `http` or `https` URL with a host, and without userinfo, query or fragment.
     pub url: http::Uri,
 }
 
-impl Upstream {
+impl UpstreamConfig {
     /// Checks a URL. The error never repeats it, since it may hold a secret.
     pub fn parse(url: &str) -> Result<Self, String> {
         let text = url.trim();
@@ -68,7 +68,7 @@ impl Names {
 }
 
 /// Reads `upstream` and `[upstreams.NAME]`. One with a bad URL keeps its name, so that it is reported only once.
-pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, Upstream>, Names) {
+pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, UpstreamConfig>, Names) {
     let mut upstreams = BTreeMap::new();
     let mut names = vec![DEFAULT_UPSTREAM.to_owned()];
     names.extend(BUILT_IN.map(|(name, _)| name.to_owned()));
@@ -95,6 +95,7 @@ pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, Upstream>, Names) 
     (upstreams, Names(names))
 }
 
-fn url(value: &DeValue<'_>) -> Result<Upstream, Mistake> {
-    Upstream::parse(&values::text(value)?).map_err(|why| Mistake::new(why, "write it like \"http://127.0.0.1:8080\""))
+fn url(value: &DeValue<'_>) -> Result<UpstreamConfig, Mistake> {
+    UpstreamConfig::parse(&values::text(value)?)
+        .map_err(|why| Mistake::new(why, "write it like \"http://127.0.0.1:8080\""))
 }

@@ -4,15 +4,16 @@ mod counter;
 mod family;
 mod media;
 mod message;
-mod meter;
 mod priors;
 mod profile;
 mod settings;
 mod tokenizer;
 mod tools;
 mod typescript;
+mod usage;
 
+pub use crate::compat::count::*;
 pub use counter::{Counter, Estimate, Preview};
-pub use meter::{Calibration, Meter, Projection, Route};
 pub use profile::Profile;
 pub use tokenizer::Encoding;
+pub use usage::{Calibration, Projection, Route, UsageTracker};

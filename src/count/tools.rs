@@ -1,11 +1,10 @@
 //! The tokens of tool definitions and output schemas, in whichever dialect they are spelled.
 
+use super::Profile;
 use super::profile::Notation;
-use super::{Profile, typescript};
+use super::typescript::{self, Function, MAX_DEPTH};
 use crate::history::{Json, quote};
 
-/// Below this depth, a schema is counted as it is spelled.
-pub(super) const MAX_DEPTH: usize = 24;
 const PARAMETERS: [&str; 4] = ["parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema"];
 /// OpenAI enforces these keywords of an output schema without showing them to the model.
 const ENFORCED: [&str; 4] = ["required", "additionalProperties", "$schema", "format"];
@@ -22,12 +21,6 @@ const BUILT_IN: [(&str, u64); 10] = [
     ("web_fetch_", 500),
     ("tool_search", 200),
 ];
-
-pub(super) struct Function<'a> {
-    pub name: Json<'a>,
-    pub description: Json<'a>,
-    pub parameters: Json<'a>,
-}
 
 /// The tools that the model is shown, without the instructions that come with them. `None` if there are no tools.
 pub(super) fn definitions(profile: &Profile, tools: Json<'_>) -> Option<u64> {

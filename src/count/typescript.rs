@@ -1,9 +1,16 @@
 //! Tools as OpenAI shows them to its models: a namespace of TypeScript-like declarations.
 
-use super::tools::{Function, MAX_DEPTH};
 use crate::history::{Json, Object};
 
+/// Below this depth, a schema is counted as it is spelled.
+pub(super) const MAX_DEPTH: usize = 24;
 const BOUNDS: [&str; 2] = ["minimum", "maximum"];
+
+pub(super) struct Function<'a> {
+    pub name: Json<'a>,
+    pub description: Json<'a>,
+    pub parameters: Json<'a>,
+}
 
 pub(super) fn namespace(functions: &[Function<'_>]) -> String {
     let declarations: String = functions.iter().map(declaration).collect();

@@ -1,13 +1,16 @@
 //! Anthropic Messages, also on Vertex.
 
-use super::{ACKNOWLEDGEMENT, Ask, Frame, Keys, Reply, Request, Unread, Wire, all_blocks, union};
+use super::settings::inherited;
+use super::{
+    ACKNOWLEDGEMENT, Frame, Keys, Reply, Request, SummaryCall, THINKING_DIVISOR, Unread, WireFormat, all_blocks, union,
+};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
 pub(super) struct Anthropic;
 
 const MIN_THINKING_BUDGET: u64 = 1024;
 
-impl Wire for Anthropic {
+impl WireFormat for Anthropic {
     fn keys(&self) -> &'static Keys {
         &Keys { history: "messages", envelopes: &[], system: &["system"], tools: &["tools"] }
     }
@@ -107,21 +110,28 @@ impl Wire for Anthropic {
             return request.with(&[("max_tokens", &tokens)]);
         }
         let thinking = if limit > MIN_THINKING_BUDGET {
-            thinking.with(&[("budget_tokens", &(limit / 2).max(MIN_THINKING_BUDGET).to_string())])
+            thinking.with(&[("budget_tokens", &(limit / THINKING_DIVISOR).max(MIN_THINKING_BUDGET).to_string())])
         } else {
             r#"{"type":"disabled"}"#.to_owned()
         };
         request.with(&[("max_tokens", &tokens), ("thinking", &thinking)])
     }
 
-    fn ask(&self, ask: &Ask<'_>) -> String {
+    fn ask(&self, ask: &SummaryCall<'_>) -> String {
         // On Vertex the path names the model, and the body the version.
         let target = match ask.like.and_then(|like| like.get("anthropic_version").present()) {
             Some(version) => format!(r#""anthropic_version":{}"#, version.raw()),
             None => format!(r#""model":{}"#, quote(ask.model)),
         };
         let (system, prompt) = (quote(ask.system), self.say(Role::User, ask.prompt));
-        format!(r#"{{{target},"max_tokens":{},"system":{system},"messages":[{prompt}]}}"#, ask.output_limit)
+        let body = format!(r#"{{{target},"system":{system},"messages":[{prompt}]}}"#);
+        let mut settings = inherited(ask.like, ask.model, "temperature top_p top_k thinking");
+        let config = inherited(ask.like, ask.model, "output_config").pop();
+        let effort = config.and_then(|(_, config)| Json::parse(config.as_bytes())?.get("effort").present());
+        let config = effort.map(|effort| format!(r#"{{"effort":{}}}"#, effort.raw()));
+        settings.extend(config.as_deref().map(|config| ("output_config", config)));
+        let body = Json::parse(body.as_bytes()).unwrap_or(Json::NULL).object().with(&settings);
+        self.with_output_limit(&Json::parse(body.as_bytes()).unwrap_or(Json::NULL).object(), ask.output_limit)
     }
 
     fn error(&self, status: u16, message: &str) -> String {

@@ -1,15 +1,21 @@
 //! OpenAI Chat Completions, and the many servers that copy it.
 
-use super::{Ask, Frame, Keys, Reply, Request, Unread, Wire, all_blocks, free_to_answer, paragraphs, union};
+use super::settings::inherited;
+use super::{
+    Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, paragraphs, union,
+};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
 pub(super) struct Chat;
 
 const OUTPUT_LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
+const SAMPLING_AND_THINKING: &str = "temperature top_p top_k min_p typical_p seed presence_penalty frequency_penalty \
+    repetition_penalty repeat_penalty reasoning_effort reasoning thinking think thinking_budget enable_thinking \
+    chat_template_kwargs";
 /// Where gateways keep Claude's signed thinking. `reasoning_content` is not signed, and DeepSeek needs it back.
 const SIGNED_THINKING: [&str; 2] = ["thinking_blocks", "reasoning_details"];
 
-impl Wire for Chat {
+impl WireFormat for Chat {
     fn keys(&self) -> &'static Keys {
         &Keys { history: "messages", envelopes: &[], system: &[], tools: &["tools", "functions"] }
     }
@@ -84,6 +90,13 @@ impl Wire for Chat {
             reply.written_tokens = details.get("cache_write_tokens").number().unwrap_or(0);
             reply.output_tokens = usage.get("completion_tokens").number().unwrap_or(0);
             reply.altered |= usage.any(&["server_tool_use", "server_tool_use_details"]).is_object();
+        } else if let Some(timings) = event.get("timings").present().filter(|_| reply.stop.is_some()).map(Json::object)
+        {
+            // llama.cpp ends a stream with these whether or not usage was asked for.
+            let (cached, read) = (timings.get("cache_n").number(), timings.get("prompt_n").number());
+            reply.input_tokens = cached.zip(read).map(|(cached, read)| cached.saturating_add(read));
+            reply.cached_tokens = cached.unwrap_or(0);
+            reply.output_tokens = timings.get("predicted_n").number().unwrap_or(0);
         }
     }
 
@@ -120,7 +133,7 @@ impl Wire for Chat {
         request.with(&changes)
     }
 
-    fn ask(&self, ask: &Ask<'_>) -> String {
+    fn ask(&self, ask: &SummaryCall<'_>) -> String {
         let same_model = ask.like.filter(|like| like.model == ask.model);
         let usual = output_limit_key(ask.model);
         let guess = OUTPUT_LIMITS.into_iter().find(|key| (*key != usual) == ask.respelled).unwrap_or(usual);
@@ -130,25 +143,13 @@ impl Wire for Chat {
         let mut fields = vec![("model", &*model), ("messages", &messages), (limit_key, &limit)];
         // OpenRouter's routing preferences say which providers may see the conversation.
         fields.extend(ask.like.and_then(|like| like.get("provider").present()).map(|to| ("provider", to.raw())));
-        fields.extend(same_model.into_iter().flat_map(brief_thinking));
+        fields.extend(inherited(ask.like, ask.model, SAMPLING_AND_THINKING));
         Object::default().with(&fields)
     }
 }
 
-/// The agent's fields that turn thinking off or down. Without them it could use up a summary's output limit.
-fn brief_thinking(request: &Request) -> impl Iterator<Item = (&str, &str)> {
-    let fields =
-        ["chat_template_kwargs", "enable_thinking", "reasoning_effort", "thinking"].map(|key| (key, request.get(key)));
-    let is_brief = |(key, value): &(&str, Json<'_>)| match *key {
-        "chat_template_kwargs" => value.is_object(),
-        "thinking" => value.get("type").text() == "disabled",
-        _ => value.raw() == "false" || matches!(&*value.text(), "none" | "minimal" | "low"),
-    };
-    fields.into_iter().filter(is_brief).map(|(key, value)| (key, value.raw()))
-}
-
 /// Some chat templates refuse a system message, so one is sent only where the agent does the same.
-pub(super) fn ask_messages(ask: &Ask<'_>) -> String {
+pub(super) fn ask_messages(ask: &SummaryCall<'_>) -> String {
     if ask.like.is_some_and(|like| like.items.iter().all(|item| item.role() != Role::System)) {
         return array([Chat.say(Role::User, &format!("{}\n\n{}", ask.system, ask.prompt))]);
     }

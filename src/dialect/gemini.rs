@@ -1,6 +1,6 @@
 //! Gemini, also on Vertex. Every field may be spelled in camel case or in snake case.
 
-use super::{Ask, Frame, Keys, Reply, Request, Unread, Wire, union};
+use super::{Frame, Keys, Reply, Request, SummaryCall, THINKING_DIVISOR, Unread, WireFormat, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
 pub(super) struct Gemini;
@@ -15,7 +15,7 @@ const SCHEMA: [&str; 4] = ["responseSchema", "responseJsonSchema", "response_sch
 /// Google's documented stand-in for a signature that is not available.
 const NO_SIGNATURE: &str = r#""skip_thought_signature_validator""#;
 
-impl Wire for Gemini {
+impl WireFormat for Gemini {
     fn keys(&self) -> &'static Keys {
         &Keys {
             history: "contents",
@@ -111,7 +111,7 @@ impl Wire for Gemini {
         let config = request.any(&CONFIG).object();
         let thinking = config.any(&THINKING).object();
         let tokens = limit.to_string();
-        let lowered = thinking.with(&[(spelling(&thinking, THINKING_BUDGET), &(limit / 2).to_string())]);
+        let lowered = thinking.with(&[(spelling(&thinking, THINKING_BUDGET), &(limit / THINKING_DIVISOR).to_string())]);
         let mut changes = vec![(spelling(&config, OUTPUT_LIMIT), tokens.as_str())];
         if thinking.any(&THINKING_BUDGET).number().is_some_and(|budget| budget >= limit) {
             changes.push((spelling(&config, THINKING), &lowered));
@@ -119,13 +119,19 @@ impl Wire for Gemini {
         request.with(&[(spelling(request, CONFIG), &config.with(&changes))])
     }
 
-    fn ask(&self, ask: &Ask<'_>) -> String {
+    fn ask(&self, ask: &SummaryCall<'_>) -> String {
+        let config =
+            ask.like.filter(|like| like.model == ask.model).map(|like| like.any(&CONFIG).object()).unwrap_or_default();
+        let keys = ["temperature", "topP", "top_p", "topK", "top_k", "seed"].into_iter().chain(THINKING);
+        let settings: Vec<_> = keys.filter_map(|key| Some((key, config.get(key).present()?.raw()))).collect();
         let request = format!(
-            r#"{{"systemInstruction":{{"parts":[{{"text":{}}}]}},"contents":[{}],"generationConfig":{{"maxOutputTokens":{}}}}}"#,
+            r#"{{"systemInstruction":{{"parts":[{{"text":{}}}]}},"contents":[{}],"generationConfig":{}}}"#,
             quote(ask.system),
             self.say(Role::User, ask.prompt),
-            ask.output_limit
+            Object::default().with(&settings)
         );
+        let request =
+            self.with_output_limit(&Json::parse(request.as_bytes()).unwrap_or(Json::NULL).object(), ask.output_limit);
         match ask.like.filter(|like| like.envelope == Some("request")) {
             Some(like) => {
                 format!(

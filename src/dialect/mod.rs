@@ -9,11 +9,16 @@ mod reader;
 mod reply;
 mod request;
 mod responses;
+pub(crate) mod settings;
 
+pub use crate::compat::dialect::*;
 pub use endpoint::{Endpoint, Purpose};
-pub use reader::{Reader, Unread};
+pub use reader::Reader;
+pub(crate) use reader::WorkLimit;
+pub(crate) use reply::Timings;
 pub use reply::{Framing, Reply, ReplyReader, Stop};
-pub use request::{Field, Request};
+pub use request::{Field, Request, Unread};
+pub(crate) use settings::Thinking;
 
 use crate::history::{Json, Message, Object, Role, array, quote};
 
@@ -71,7 +76,12 @@ impl Dialect {
         })
     }
 
-    pub fn wire(self) -> &'static dyn Wire {
+    /// Whether self-hosted servers enforce a JSON schema in it.
+    pub(crate) fn takes_schema(self) -> bool {
+        matches!(self, Self::Chat | Self::Ollama)
+    }
+
+    pub fn wire(self) -> &'static dyn WireFormat {
         match self {
             Self::Chat => &chat::Chat,
             Self::Responses => &responses::Responses,
@@ -102,7 +112,7 @@ pub struct Frame {
 }
 
 /// A request for a summary that stands alone.
-pub struct Ask<'a> {
+pub struct SummaryCall<'a> {
     pub model: &'a str,
     pub system: &'a str,
     pub prompt: &'a str,
@@ -114,7 +124,7 @@ pub struct Ask<'a> {
 }
 
 /// One wire format. Methods that return a `String` return JSON.
-pub trait Wire: Sync {
+pub trait WireFormat: Sync {
     fn keys(&self) -> &'static Keys;
 
     /// Reads the settings, or says why the request cannot be managed.
@@ -170,7 +180,7 @@ pub trait Wire: Sync {
     fn with_output_limit(&self, request: &Object<'_>, limit: u64) -> String;
 
     /// The body of a summary request.
-    fn ask(&self, ask: &Ask<'_>) -> String;
+    fn ask(&self, ask: &SummaryCall<'_>) -> String;
 
     /// An error of Plimsoll's own, in the shape that the dialect's clients parse.
     fn error(&self, status: u16, message: &str) -> String {
@@ -178,6 +188,9 @@ pub trait Wire: Sync {
         format!(r#"{{"error":{{"message":{},"type":"{kind}","param":null,"code":null}}}}"#, quote(message))
     }
 }
+
+/// A thinking budget that no longer fits a lowered output limit gets this part of it.
+const THINKING_DIVISOR: u64 = 2;
 
 /// The assistant's part wherever a dialect needs a turn that has nothing to say.
 pub const ACKNOWLEDGEMENT: &str = "Understood.";

@@ -1,12 +1,13 @@
 //! Ollama's native chat API. Its messages are those of OpenAI Chat, with string content and a list of images.
 
 use super::chat::{Chat, ask_messages};
-use super::{Ask, Frame, Keys, Reply, Request, Unread, Wire, paragraphs, union};
+use super::settings::inherited;
+use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, paragraphs, union};
 use crate::history::{Json, Message, Object, array, quote};
 
 pub(super) struct Ollama;
 
-impl Wire for Ollama {
+impl WireFormat for Ollama {
     fn keys(&self) -> &'static Keys {
         &Keys { history: "messages", envelopes: &[], system: &[], tools: &["tools"] }
     }
@@ -57,9 +58,9 @@ impl Wire for Ollama {
         request.with(&[("options", &request.get("options").object().with(&[("num_predict", &limit.to_string())]))])
     }
 
-    /// Keeps the agent's options, because other ones make Ollama load the model again. Thinking is turned off, because
-    /// it would use up the output limit.
-    fn ask(&self, ask: &Ask<'_>) -> String {
+    /// Keeps the agent's options, because other ones make Ollama load the model again. Thinking is turned off unless
+    /// the agent has a setting for it, because it would use up the output limit.
+    fn ask(&self, ask: &SummaryCall<'_>) -> String {
         let setting = |key| ask.like.map_or(Json::NULL, |like| like.get(key));
         let options = setting("options").object().without(&["stop"]);
         let options = options.with(&[("num_predict", &ask.output_limit.to_string())]);
@@ -68,10 +69,10 @@ impl Wire for Ollama {
             ("model", &*model),
             ("messages", &messages),
             ("stream", "false"),
-            ("think", "false"),
+            ("think", inherited(ask.like, ask.model, "think").pop().map_or("false", |(_, think)| think)),
             ("options", &options),
         ];
-        fields.extend(setting("keep_alive").present().map(|duration| ("keep_alive", duration.raw())));
+        fields.extend(["keep_alive", "shift"].into_iter().filter_map(|key| Some((key, setting(key).present()?.raw()))));
         Object::default().with(&fields)
     }
 

@@ -9,8 +9,9 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use super::{Dialect, Endpoint, Field, Frame, Request};
-use crate::history::{Facts, Item, Json, Markers};
+use super::request::{Field, MAX_FIELDS, MAX_ITEMS, Request, Unread};
+use super::{Dialect, Endpoint, Frame};
+use crate::history::{Item, ItemInfo, Json, Markers};
 
 /// Items remembered, at about 500 bytes each.
 const REMEMBERED_ITEMS: usize = 100_000;
@@ -20,20 +21,21 @@ const MAX_RUN: usize = 32;
 const REMEMBERED_FIELDS: usize = 4_096;
 /// A field is large from this length, and is looked up by so many of its first bytes.
 const FIELD_PREFIX: usize = 512;
-const MAX_FIELDS: usize = 1_000;
-const MAX_ITEMS: usize = 500_000;
 
-/// Why a request passes through unmanaged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unread {
-    #[error("the body is not a JSON object")]
-    Malformed,
-    #[error("the body holds no history")]
-    NoHistory,
-    #[error("the body has more than {MAX_FIELDS} fields or {MAX_ITEMS} items")]
-    TooMany,
-    #[error("the provider holds the history (`{0}`)")]
-    HeldByProvider(&'static str),
+/// How much of a request may be parsed or tokenized. What was seen before is only recognised, and does not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WorkLimit {
+    Bytes(usize),
+    None,
+}
+
+impl WorkLimit {
+    pub(crate) fn bytes(self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::None => usize::MAX,
+        }
+    }
 }
 
 /// Reads request bodies. An agent sends nearly the same bytes again and again, so the reader guesses that an
@@ -41,12 +43,12 @@ pub enum Unread {
 pub struct Reader {
     markers: Markers,
     seed: u64,
-    known: Cache<u128, Arc<Facts>>,
+    known: Cache<u128, Arc<ItemInfo>>,
     runs: Cache<u128, Run, ByLength>,
     large_fields: Cache<u64, (usize, u128)>,
 }
 
-type Run = Arc<[Arc<Facts>]>;
+type Run = Arc<[Arc<ItemInfo>]>;
 
 #[derive(Clone)]
 struct ByLength;
@@ -79,15 +81,11 @@ impl Reader {
     }
 
     pub fn read(&self, endpoint: &Endpoint, body: Bytes) -> Result<Request, Unread> {
-        self.read_within(endpoint, body, usize::MAX)
+        self.read_within(endpoint, body, WorkLimit::None)
     }
 
-    /// The same, unless more than `new_bytes` would have to be parsed. Only [`Self::read`] says why a body is unread.
-    pub fn read_familiar(&self, endpoint: &Endpoint, body: Bytes, new_bytes: usize) -> Option<Request> {
-        self.read_within(endpoint, body, new_bytes).ok()
-    }
-
-    fn read_within(&self, endpoint: &Endpoint, body: Bytes, allowance: usize) -> Result<Request, Unread> {
+    /// A body that takes more work than `limit` reads as malformed.
+    pub(crate) fn read_within(&self, endpoint: &Endpoint, body: Bytes, limit: WorkLimit) -> Result<Request, Unread> {
         let mut request = Request {
             dialect: endpoint.dialect,
             purpose: endpoint.purpose,
@@ -99,7 +97,7 @@ impl Reader {
             envelope: None,
             history: 0..0,
         };
-        let mut scan = Scan { allowance, ..self.scan(endpoint.dialect, &body) };
+        let mut scan = Scan { allowance: limit.bytes(), ..self.scan(endpoint.dialect, &body) };
         scan.object(&mut request)?;
         if scan.peek().is_some() {
             return Err(Unread::Malformed);
@@ -194,7 +192,7 @@ impl<'a> Scan<'a> {
         Ok(end)
     }
 
-    fn item(&mut self, guess: Option<&Arc<Facts>>) -> Result<Item, Unread> {
+    fn item(&mut self, guess: Option<&Arc<ItemInfo>>) -> Result<Item, Unread> {
         self.peek();
         let start = self.at;
         let facts = match guess.filter(|facts| self.skip(facts.length, facts.fingerprint)) {
@@ -207,11 +205,11 @@ impl<'a> Scan<'a> {
         Ok(Item { raw: self.body.slice(start..self.at), facts })
     }
 
-    fn facts(&self, item: Json<'_>) -> Arc<Facts> {
+    fn facts(&self, item: Json<'_>) -> Arc<ItemInfo> {
         let fingerprint = self.fingerprint(item.raw().as_bytes());
         self.reader.known.get(&fingerprint).unwrap_or_else(|| {
             let message = self.dialect.wire().message(item);
-            let facts = Arc::new(Facts::new(&message, &self.reader.markers, item.raw().len(), fingerprint));
+            let facts = Arc::new(ItemInfo::new(&message, &self.reader.markers, item.raw().len(), fingerprint));
             self.reader.known.insert(fingerprint, Arc::clone(&facts));
             facts
         })

@@ -1,11 +1,12 @@
 //! Reads a reply alongside its way to the agent. What it cannot read, it ignores.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use sse_core::{SseDecoder, SseEvent};
 
 use super::Dialect;
-use crate::history::Json;
+use crate::history::{Json, Object};
 
 /// The most that is buffered of one event, or of a reply that is not streamed.
 const MAX_EVENT: usize = 16 << 20;
@@ -73,6 +74,27 @@ impl Reply {
     }
 }
 
+/// How long a reply took.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timings {
+    /// For the part of the prompt that was not cached.
+    pub reading: Duration,
+    pub writing: Duration,
+}
+
+impl Timings {
+    /// As llama.cpp and Ollama state them.
+    fn stated_in(event: &Object<'_>) -> Option<Self> {
+        let milliseconds = |json: Json<'_>| Duration::try_from_secs_f64(json.raw().parse::<f64>().ok()? / 1e3).ok();
+        let nanoseconds = |key| event.get(key).number().map(Duration::from_nanos);
+        let (reading, writing) = match event.get("timings").present() {
+            Some(timings) => (milliseconds(timings.get("prompt_ms")), milliseconds(timings.get("predicted_ms"))),
+            None => (nanoseconds("prompt_eval_duration"), nanoseconds("eval_duration")),
+        };
+        Some(Self { reading: reading.unwrap_or_default(), writing: writing? })
+    }
+}
+
 /// How a reply's bytes divide into events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -88,6 +110,7 @@ pub struct ReplyReader {
     events: SseDecoder,
     pending: Vec<u8>,
     pub reply: Reply,
+    pub(crate) timings: Option<Timings>,
 }
 
 impl ReplyReader {
@@ -101,7 +124,7 @@ impl ReplyReader {
             _ => Framing::Whole,
         };
         let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_EVENT).unwrap_or(NonZeroUsize::MIN));
-        Self { dialect, framing, events, pending: Vec::new(), reply: Reply::default() }
+        Self { dialect, framing, events, pending: Vec::new(), reply: Reply::default(), timings: None }
     }
 
     /// Also keeps the reply's text.
@@ -122,7 +145,8 @@ impl ReplyReader {
                         self.reply.error.get_or_insert(message.data);
                     }
                     Ok(SseEvent::Message(message)) => {
-                        observe(self.dialect, Json::parse(message.data.as_bytes()), &mut self.reply);
+                        self.timings = observe(self.dialect, Json::parse(message.data.as_bytes()), &mut self.reply)
+                            .or(self.timings);
                     }
                     _ => {}
                 }
@@ -147,7 +171,7 @@ impl ReplyReader {
         let mut rest = self.pending.as_slice();
         while let Some(object) = rest.iter().position(|byte| *byte == b'{').and_then(|at| rest.get(at..)) {
             let Some(event) = Json::first(object) else { break };
-            observe(self.dialect, Some(event), &mut self.reply);
+            self.timings = observe(self.dialect, Some(event), &mut self.reply).or(self.timings);
             rest = object.get(event.raw().len()..).unwrap_or_default();
         }
         let done = self.pending.len() - rest.len();
@@ -155,8 +179,8 @@ impl ReplyReader {
     }
 }
 
-fn observe(dialect: Dialect, event: Option<Json<'_>>, reply: &mut Reply) {
-    let Some(event) = event else { return };
+fn observe(dialect: Dialect, event: Option<Json<'_>>, reply: &mut Reply) -> Option<Timings> {
+    let event = event?;
     let fields = event.object();
     let kind = fields.any(&["type", "object"]).text();
     if fields.has("error") || kind == "error" || kind == "response.failed" {
@@ -164,4 +188,5 @@ fn observe(dialect: Dialect, event: Option<Json<'_>>, reply: &mut Reply) {
     } else {
         dialect.wire().observe(&fields, reply);
     }
+    reply.stop.and_then(|_| Timings::stated_in(&fields))
 }

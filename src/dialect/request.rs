@@ -5,8 +5,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Dialect, Endpoint, Frame, Purpose, Wire};
+use super::{Dialect, Endpoint, Frame, Purpose, WireFormat};
 use crate::history::{Item, Json, Message, Role};
+
+pub(super) const MAX_FIELDS: usize = 1_000;
+pub(super) const MAX_ITEMS: usize = 500_000;
+
+/// Why a request passes through unmanaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unread {
+    #[error("the body is not a JSON object")]
+    Malformed,
+    #[error("the body holds no history")]
+    NoHistory,
+    #[error("the body has more than {MAX_FIELDS} fields or {MAX_ITEMS} items")]
+    TooMany,
+    #[error("the provider holds the history (`{0}`)")]
+    HeldByProvider(&'static str),
+}
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -41,7 +57,7 @@ impl Field {
 
 impl Request {
     /// Completes a request from what its path and fields say.
-    pub(super) fn settle(mut self, endpoint: &Endpoint) -> Result<Self, super::Unread> {
+    pub(super) fn settle(mut self, endpoint: &Endpoint) -> Result<Self, Unread> {
         self.model = endpoint.model.clone().unwrap_or_else(|| self.get("model").text().into_owned());
         self.frame = self.wire().frame(&self)?;
         if self.frame.compacts && self.purpose == Purpose::Generate {
@@ -50,8 +66,12 @@ impl Request {
         Ok(self)
     }
 
-    pub fn wire(&self) -> &'static dyn Wire {
+    pub fn wire(&self) -> &'static dyn WireFormat {
         self.dialect.wire()
+    }
+
+    pub(crate) fn fields(&self) -> &[Field] {
+        &self.fields
     }
 
     /// The first of these fields that is there and not `null`.

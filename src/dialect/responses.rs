@@ -2,7 +2,8 @@
 
 use memchr::memmem;
 
-use super::{Ask, Frame, Keys, Reply, Request, Unread, Wire, all_blocks, free_to_answer, union};
+use super::settings::inherited;
+use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
 pub(super) struct Responses;
@@ -12,7 +13,7 @@ const MAX_REFERENCE: usize = 200;
 /// Tools that the provider runs, which can change things.
 const SIDE_EFFECTS: [&str; 3] = ["mcp", "code_interpreter", "image_generation"];
 
-impl Wire for Responses {
+impl WireFormat for Responses {
     fn keys(&self) -> &'static Keys {
         &Keys { history: "input", envelopes: &[], system: &["instructions"], tools: &["tools"] }
     }
@@ -112,13 +113,15 @@ impl Wire for Responses {
     }
 
     /// The Codex backend demands a stream and refuses an output limit, so both follow the agent's request.
-    fn ask(&self, ask: &Ask<'_>) -> String {
+    fn ask(&self, ask: &SummaryCall<'_>) -> String {
         let stream = ask.like.is_some_and(|like| like.get("stream").is_true());
         let limited = ask.like.is_none_or(|like| like.frame.output_limit.is_some() || !stream);
         let limit = if limited { format!(r#","max_output_tokens":{}"#, ask.output_limit) } else { String::new() };
+        let settings = inherited(ask.like, ask.model, "temperature top_p reasoning");
+        let settings: String = settings.iter().map(|(key, value)| format!(r#","{key}":{value}"#)).collect();
         let (model, system, prompt) = (quote(ask.model), quote(ask.system), user_message(ask.prompt));
         format!(
-            r#"{{"model":{model},"instructions":{system},"input":[{prompt}],"store":false,"stream":{stream}{limit}}}"#
+            r#"{{"model":{model},"instructions":{system},"input":[{prompt}],"store":false,"stream":{stream}{limit}{settings}}}"#
         )
     }
 }

@@ -2,30 +2,41 @@
 
 use std::sync::Arc;
 
-use super::{Action, Commission, Exchange, Load, Note};
-use crate::budget::{Budget, Source, Window};
-use crate::compact::{Checkpoint, Draft, Gauge, Job, Plan, Reason, Style, View};
+use super::{Action, Decision, Exchange, SummaryRequest, WindowUsage};
+use crate::budget::{Budget, Share, Source, Window};
+use crate::compact::{
+    Checkpoint, Draft, OutgoingHistory, Plan, Reason, SizeUnit, SummaryJob, SummaryOptions, draft_epoch,
+};
 use crate::dialect::Purpose;
+use crate::history::ChainHash;
 
 /// A first summary may be another request's, and cover too little.
 const MAX_SUMMARIES: u32 = 2;
-/// Stands in for an unknown window when the user asks for a compaction.
-const ASSUMED_WINDOW: u64 = 128_000;
+/// Stands in for an unknown window when the user asks for a compaction: so many tokens, or this share of the request.
+const ASSUMED_WINDOW: (u64, Share) = (128_000, Share::new(2, 1));
+/// A request that fits the window is held for a compaction only if that frees this much of the hard line.
+const WORTH_WAITING: Share = Share::new(1, 16);
+/// A summary is bought ahead only if it frees this much of the window. A large system prompt would else buy one a turn.
+const WORTH_SUMMARIZING: Share = Share::new(1, 5);
+/// A checkpoint that nobody needs yet must leave at most this much of the request, to be worth a broken cache.
+const WORTH_ADOPTING: Share = Share::percent(90);
+/// One that is needed must leave at most this much, or cut further.
+const PROGRESS: Share = Share::percent(98);
 
 /// A compaction that is being pursued.
 #[derive(Clone)]
-pub(super) struct Goal {
+pub(super) struct PendingCompaction {
     pub(super) reason: Reason,
     pub(super) budget: Budget,
-    pub(super) gauge: Gauge,
+    pub(super) unit: SizeUnit,
     /// The newest summary seen so far.
     draft: Option<Draft>,
     awaited: u32,
 }
 
-impl Goal {
-    pub(super) fn new(reason: Reason, budget: Budget, gauge: Gauge) -> Self {
-        Self { reason, budget, gauge, draft: None, awaited: 0 }
+impl PendingCompaction {
+    pub(super) fn new(reason: Reason, budget: Budget, unit: SizeUnit) -> Self {
+        Self { reason, budget, unit, draft: None, awaited: 0 }
     }
 
     /// Whether the request waits for it.
@@ -37,230 +48,273 @@ impl Goal {
 impl Exchange {
     /// Holds the count against the lines.
     pub(super) fn decide(&mut self) -> Action {
-        let Some(mut goal) = self.due() else { return self.send(None) };
-        if self.terms.observe {
+        let Some(mut pending) = self.due() else { return self.send(None) };
+        if self.policy.observe {
             let (load, tokens_after) =
-                (Load::new(&self.projection, &goal.budget), self.plan(&goal).expected(self.tokens()));
-            self.notes.push(Note::WouldCompact { reason: goal.reason, load, tokens_after });
+                (WindowUsage::new(&self.projection, &pending.budget), self.plan(&pending).expected(self.tokens()));
+            self.decisions.push(Decision::WouldCompact { reason: pending.reason, load, tokens_after });
             return self.send(None);
         }
-        if goal.reason == Reason::Hard {
-            let plan = self.plan(&goal);
-            let (tokens, window) = (self.tokens(), goal.budget.window.usable());
-            let gains = tokens.saturating_sub(plan.expected(tokens)) >= goal.budget.hard / 16
-                || tokens + goal.budget.margin > window;
+        if pending.reason == Reason::Hard {
+            let plan = self.plan(&pending);
+            let (tokens, window) = (self.tokens(), pending.budget.window.usable());
+            let gains = tokens.saturating_sub(plan.expected(tokens)) >= WORTH_WAITING.of(pending.budget.hard)
+                || tokens + pending.budget.margin > window;
             if plan.is_hopeless() || !gains {
-                return self.forward(&goal);
+                return self.forward(&pending);
             }
             if tokens <= plan.ceiling {
-                self.note_over_budget(&goal);
-                goal.reason = Reason::Proactive;
+                self.report_over_budget(&pending);
+                pending.reason = Reason::Proactive;
             }
         }
-        if !goal.blocks() && !self.may_work_ahead(&goal.budget) && !self.checkpoint().is_some_and(Checkpoint::is_digest)
-        {
+        if !pending.blocks() && !self.may_work_ahead(&pending.budget) && !self.awaits_summary() {
             return self.send(None);
         }
-        self.pursue(goal)
+        self.pursue(pending)
     }
 
-    pub(super) fn due(&self) -> Option<Goal> {
-        if self.subject.request.purpose == Purpose::Count {
+    pub(super) fn due(&self) -> Option<PendingCompaction> {
+        if self.parsed.request.purpose == Purpose::Count {
             return None;
         }
-        let goal = |reason, budget| Some(Goal::new(reason, budget, self.gauge(self.tokens())));
-        let whole = self.subject.chain.at(self.subject.chain.steps());
-        if self.terms.demand.is_some()
-            && (self.ordered || self.checkpoint().is_none_or(|parent| parent.requested != whole))
+        let pending = |reason, budget| Some(PendingCompaction::new(reason, budget, self.unit(self.tokens())));
+        let whole = self.parsed.chain.at(self.parsed.chain.steps());
+        if self.policy.compact_now.is_some()
+            && (self.is_commanded || self.checkpoint().is_none_or(|parent| parent.requested != whole))
         {
-            return Some(self.goal_of_user(Reason::Requested));
+            return Some(self.requested_by_user(Reason::Requested));
         }
-        let budget = self.budget().filter(|_| self.terms.enabled)?;
+        let budget = self.budget().filter(|_| self.policy.enabled)?;
         let projected = self.tokens().saturating_add(budget.margin);
         if projected > budget.hard {
-            goal(Reason::Hard, budget)
-        } else if self.terms.ran_short && !self.compacted() {
-            goal(Reason::LengthStop, budget)
+            pending(Reason::Hard, budget)
+        } else if self.policy.ran_short && !self.compacted() {
+            pending(Reason::LengthStop, budget)
         } else if projected >= budget.first_line() {
-            goal(Reason::Proactive, budget)
-        } else if self.checkpoint().is_some_and(Checkpoint::is_digest) {
-            goal(Reason::Repair, budget)
+            pending(Reason::Proactive, budget)
+        } else if self.awaits_summary() {
+            pending(Reason::Repair, budget)
         } else {
             None
         }
     }
 
-    pub(super) fn goal_of_user(&self, reason: Reason) -> Goal {
-        let assumed = Window::new(ASSUMED_WINDOW.max(self.tokens() * 2), Source::Guess);
-        Goal::new(reason, self.terms.settings.budget(self.terms.window.unwrap_or(assumed)), self.gauge(self.tokens()))
+    pub(super) fn requested_by_user(&self, reason: Reason) -> PendingCompaction {
+        let assumed = Window::new(ASSUMED_WINDOW.0.max(ASSUMED_WINDOW.1.of(self.tokens())), Source::Guess);
+        PendingCompaction::new(
+            reason,
+            self.policy.budget(self.policy.window.unwrap_or(assumed)),
+            self.unit(self.tokens()),
+        )
     }
 
     /// A compaction that the user has undone is not repeated until the hard line demands it.
     fn may_work_ahead(&self, budget: &Budget) -> bool {
         budget.proactive.is_some()
             && self.checkpoint().is_none_or(|checkpoint| checkpoint.reason != Reason::Undone)
-            && self.subject.request.purpose == Purpose::Generate
-            && self.subject.chain.conversation().is_some()
+            && self.parsed.request.purpose == Purpose::Generate
+            && self.parsed.chain.conversation().is_some()
     }
 
-    pub(super) fn pursue(&mut self, goal: Goal) -> Action {
-        if self.subject.chain.last_whole_reply() == 0 {
-            return self.forward(&goal);
+    pub(super) fn pursue(&mut self, pending: PendingCompaction) -> Action {
+        if self.parsed.chain.last_whole_reply() == 0 {
+            return self.forward(&pending);
         }
         let beyond = self.checkpoint().map_or(0, |parent| parent.summarized);
-        let epoch = self.epoch(&goal);
-        self.goal = Some(goal);
-        Action::FindDraft { epoch, beyond }
+        let epoch = draft_epoch(self.epoch(&pending), self.context());
+        self.pending = Some(pending);
+        if self.policy.summarizes { Action::FindDraft { epoch, beyond } } else { self.on_draft(None) }
     }
 
     /// The request need not wait for the running job if the last summary has read enough.
     pub(super) fn on_draft_pending(&mut self) -> Action {
-        let goal = self.goal.clone().filter(|goal| goal.reason == Reason::Hard);
-        match goal.and_then(|goal| Some((self.plan(&goal).recut(goal.reason)?, goal))) {
-            Some((next, goal)) => self.offer(goal, next),
+        let pending = self.pending.clone().filter(|pending| pending.reason == Reason::Hard);
+        match pending.and_then(|pending| Some((self.plan(&pending).recut(pending.reason)?, pending))) {
+            Some((next, pending)) => self.offer(pending, next),
             None => self.on_draft(None),
         }
     }
 
     pub(super) fn on_draft(&mut self, found: Option<Draft>) -> Action {
-        let Some(mut goal) = self.goal.take() else { return self.send(None) };
-        let wait_failed = goal.awaited > 0 && found.is_none();
-        goal.draft = found.or(goal.draft);
-        let plan = self.plan(&goal);
-        let served = goal.draft.as_ref().is_some_and(|draft| plan.is_served_by(draft));
-        if goal.blocks() && !served && !wait_failed && goal.awaited < MAX_SUMMARIES {
-            let commission = self.commission(&goal, &plan);
-            if let Some(commission) = commission {
-                goal.awaited += 1;
-                self.goal = Some(goal);
-                return Action::Summarize(commission);
+        let Some(mut pending) = self.pending.take() else { return self.send(None) };
+        let wait_failed = pending.awaited > 0 && found.is_none();
+        pending.draft = found.or(pending.draft);
+        let plan = self.plan(&pending);
+        let served = pending.draft.as_ref().is_some_and(|draft| plan.is_served_by(draft));
+        if pending.blocks() && !served && !wait_failed && pending.awaited < MAX_SUMMARIES {
+            let summary_request = self.summary_request(&pending, &plan);
+            if let Some(summary_request) = summary_request {
+                pending.awaited += 1;
+                self.pending = Some(pending);
+                return Action::Summarize(summary_request);
             }
         }
-        let adopted = (goal.blocks() || served).then(|| plan.adopt(goal.draft.as_ref(), goal.reason)).flatten();
-        match adopted.filter(|next| self.is_progress(&goal, next)) {
-            Some(next) => self.offer(goal, next),
-            None if goal.blocks() => self.forward(&goal),
+        let is_ready = if self.policy.summarizes { served } else { self.frees_enough(&pending, &plan) };
+        let adopted =
+            (pending.blocks() || is_ready).then(|| plan.adopt(pending.draft.as_ref(), pending.reason)).flatten();
+        match adopted.filter(|next| self.is_progress(&pending, next)) {
+            Some(next) => self.offer(pending, next),
+            None if pending.blocks() => self.forward(&pending),
             None => {
-                let then = self.commission_ahead(&goal);
+                let then = self.background_summary(&pending);
                 self.send(then)
             }
         }
     }
 
-    fn is_progress(&self, goal: &Goal, next: &Checkpoint) -> bool {
-        let before = goal.gauge.total(&self.subject, &self.view.items);
+    fn is_progress(&self, pending: &PendingCompaction, next: &Checkpoint) -> bool {
+        let before = pending.unit.total(&self.parsed, &self.outgoing.items);
         let cuts_further = next.first_kept > self.checkpoint().map_or(0, |parent| parent.first_kept);
-        let mends = goal.draft.is_some() && self.checkpoint().is_some_and(Checkpoint::is_digest);
-        match goal.reason {
+        let mends = pending.draft.is_some() && self.checkpoint().is_some_and(Checkpoint::is_digest);
+        match pending.reason {
             Reason::Requested | Reason::Rejected => cuts_further || mends,
-            Reason::Proactive | Reason::Repair => mends || next.tokens_after * 10 <= before * 9,
-            _ => next.tokens_after * 50 <= before * 49 || (next.tokens_after < before && cuts_further),
+            Reason::Proactive | Reason::Repair => mends || next.tokens_after <= WORTH_ADOPTING.of(before),
+            _ => next.tokens_after <= PROGRESS.of(before) || (next.tokens_after < before && cuts_further),
         }
     }
 
-    pub(super) fn offer(&mut self, goal: Goal, mut next: Checkpoint) -> Action {
-        next.epoch = self.epoch(&goal);
+    pub(super) fn offer(&mut self, pending: PendingCompaction, mut next: Checkpoint) -> Action {
+        next.epoch = self.epoch(&pending);
+        next.generation =
+            next.generation.max(self.policy.passed_over.map_or(0, |(_, generation)| generation.saturating_add(1)));
         next.tokens_before = self.tokens();
-        next.tokens_after = self.project(&View::of(&self.subject, Some(&next))).tokens;
+        next.tokens_after = self.project(&OutgoingHistory::of(&self.parsed, Some(&next))).tokens;
         let received = self.checkpoint().map_or(0, |parent| parent.tokens_removed) + next.tokens_before;
         next.tokens_removed = received.saturating_sub(next.tokens_after);
-        if goal.reason == Reason::Requested {
-            next.requested = self.subject.chain.at(self.subject.chain.steps());
+        if pending.reason == Reason::Requested {
+            next.requested = self.parsed.chain.at(self.parsed.chain.steps());
         }
-        self.goal = Some(goal);
+        self.pending = Some(pending);
         Action::Store(next)
     }
 
     pub(super) fn on_stored(&mut self, checkpoint: Arc<Checkpoint>, ours: bool) -> Action {
-        let Some(goal) = self.goal.take() else { return self.send(None) };
+        let Some(pending) = self.pending.take() else { return self.send(None) };
         if ours {
-            let (reason, load) = (goal.reason, Load::new(&self.projection, &goal.budget));
-            if goal.draft.is_none() {
-                self.notes.push(Note::CompactionStarted { reason, load });
+            let (reason, load) = (pending.reason, WindowUsage::new(&self.projection, &pending.budget));
+            if pending.draft.is_none() {
+                self.decisions.push(Decision::CompactionStarted { reason, load });
             }
             let Checkpoint { generation, tokens_after, .. } = *checkpoint;
             let (digest, clipped) = (checkpoint.is_digest(), checkpoint.clips.len());
-            self.notes.push(Note::CompactionComplete { reason, load, generation, tokens_after, digest, clipped });
+            self.decisions.push(Decision::CompactionComplete {
+                reason,
+                load,
+                generation,
+                tokens_after,
+                digest,
+                clipped,
+            });
         }
-        self.view = View::of(&self.subject, Some(&checkpoint));
-        self.projection = self.project(&self.view);
+        let checkpoint = self.parsed.readable(checkpoint);
+        self.outgoing = OutgoingHistory::of(&self.parsed, Some(&checkpoint));
+        self.projection = self.project(&self.outgoing);
         self.checkpoint = Some(checkpoint);
         self.stored += 1;
-        let input = self.tokens().max(goal.gauge.total(&self.subject, &self.view.items));
-        self.recovery.fit_output(input, self.subject.request.frame.output_limit);
+        let input = self.tokens().max(pending.unit.total(&self.parsed, &self.outgoing.items));
+        self.recovery.fit_output(input, self.parsed.request.frame.output_limit);
 
-        if goal.reason.is_users() {
-            self.terms.demand.take_if(|_| goal.reason == Reason::Requested);
-            return self.steer();
+        if pending.reason.is_users() {
+            self.policy.compact_now.take_if(|_| pending.reason == Reason::Requested);
+            return self.apply_commands();
         }
-        // Another request's checkpoint was sized for that request's newest items.
-        if !ours && self.attempts == 0 && self.stored == 1 {
+        // Another request's checkpoint was sized for that request's newest items, and one that only strips thinking for none.
+        if (!ours || self.policy.passed_over.is_some()) && self.attempts == 0 && self.stored == 1 {
             return self.decide();
         }
         match self.due() {
             _ if self.attempts > 0 => self.send(None),
-            Some(goal) if goal.reason == Reason::Hard => self.forward(&goal),
+            Some(pending) if pending.reason == Reason::Hard => self.forward(&pending),
             _ => self.send_and_work_ahead(),
         }
     }
 
     /// Sends, and has a summary follow if one is due.
     pub(super) fn send_and_work_ahead(&mut self) -> Action {
-        let then = self.due().filter(|goal| !goal.blocks()).and_then(|goal| self.commission_ahead(&goal));
+        let then = self.due().filter(|pending| !pending.blocks()).and_then(|pending| self.background_summary(&pending));
         self.send(then)
     }
 
-    /// Gives up on the goal.
-    pub(super) fn forward(&mut self, goal: &Goal) -> Action {
-        match goal.reason {
-            Reason::Requested => self.notes.push(Note::OrderDropped { reason: goal.reason }),
+    /// Gives up on the compaction.
+    pub(super) fn forward(&mut self, pending: &PendingCompaction) -> Action {
+        match pending.reason {
+            Reason::Requested => self.decisions.push(Decision::OrderDropped { reason: pending.reason }),
             Reason::Rejected | Reason::LengthStop => {}
-            _ => self.note_over_budget(goal),
+            _ => self.report_over_budget(pending),
         }
         if self.attempts == 0 || self.recovery.settles_for_less() { self.send(None) } else { Action::Relay }
     }
 
-    fn note_over_budget(&mut self, goal: &Goal) {
-        let Plan { blame, required, .. } = self.plan(goal);
-        self.notes.push(Note::OverBudget { blame, required, tokens: self.tokens(), hard: goal.budget.hard });
+    fn report_over_budget(&mut self, pending: &PendingCompaction) {
+        let Plan { blame, required, .. } = self.plan(pending);
+        self.decisions.push(Decision::OverBudget { blame, required, tokens: self.tokens(), hard: pending.budget.hard });
     }
 
-    /// A background summary must free a fifth of the window, or stand in for a digest.
-    fn commission_ahead(&self, goal: &Goal) -> Option<Commission> {
-        let plan = self.plan(goal);
-        let frees = self.tokens().saturating_sub(plan.expected(self.tokens())) >= goal.budget.window.usable() / 5;
-        let worthwhile = self.may_work_ahead(&goal.budget)
+    /// Whether a digest stands in for a summary that is yet to come.
+    fn awaits_summary(&self) -> bool {
+        self.policy.summarizes && self.checkpoint().is_some_and(Checkpoint::is_digest)
+    }
+
+    fn frees_enough(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> bool {
+        self.tokens().saturating_sub(plan.expected(self.tokens()))
+            >= WORTH_SUMMARIZING.of(pending.budget.window.usable())
+    }
+
+    fn background_summary(&self, pending: &PendingCompaction) -> Option<SummaryRequest> {
+        let plan = self.plan(pending);
+        let worthwhile = self.may_work_ahead(&pending.budget)
             && !plan.is_hopeless()
-            && (frees || self.checkpoint().is_some_and(Checkpoint::is_digest));
-        worthwhile.then(|| self.commission(goal, &plan)).flatten()
+            && (self.frees_enough(pending, &plan) || self.awaits_summary());
+        worthwhile.then(|| self.summary_request(pending, &plan)).flatten()
     }
 
-    fn commission(&self, goal: &Goal, plan: &Plan<'_>) -> Option<Commission> {
-        let standing = &self.terms.style;
-        let wish = self.terms.demand.as_deref().filter(|_| goal.reason == Reason::Requested).unwrap_or_default();
-        let style = Style {
+    fn summary_request(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> Option<SummaryRequest> {
+        let standing = Some(&self.policy.summary_options).filter(|_| self.policy.summarizes)?;
+        let instructions =
+            self.policy.compact_now.as_deref().filter(|_| pending.reason == Reason::Requested).unwrap_or_default();
+        let options = SummaryOptions {
             // What the provider has just refused cannot be continued.
             continuation: standing.continuation && self.attempts == 0,
-            instructions: format!("{}\n{wish}", standing.instructions),
-            epoch: self.epoch(goal),
+            instructions: format!("{}\n{instructions}", standing.instructions),
+            epoch: self.epoch(pending),
             ..*standing
         };
-        let job = Job::new(&self.subject, plan, &self.view, goal.draft.as_ref(), style, goal.blocks())?;
-        Some(Commission { job, reason: goal.reason, load: Load::new(&self.projection, &goal.budget) })
+        let job =
+            SummaryJob::new(&self.parsed, plan, &self.outgoing, pending.draft.as_ref(), options, pending.blocks())?;
+        Some(SummaryRequest { job, reason: pending.reason, load: WindowUsage::new(&self.projection, &pending.budget) })
     }
 
-    pub(super) fn plan(&self, goal: &Goal) -> Plan<'_> {
-        let plan = Plan::new(&self.subject, self.checkpoint(), goal.budget, goal.gauge);
-        if goal.blocks() && goal.reason != Reason::Hard { plan.insisting() } else { plan }
+    pub(super) fn plan(&self, pending: &PendingCompaction) -> Plan<'_> {
+        let plan = Plan::with_summary(
+            &self.parsed,
+            self.checkpoint(),
+            pending.budget,
+            pending.unit,
+            self.policy.summary_tokens,
+        )
+        .bound_to(self.context());
+        if pending.blocks() && pending.reason != Reason::Hard { plan.insisting() } else { plan }
     }
 
-    /// The gauge by which the request as it stands weighs `tokens`, and a rewrite of it no less than it will count.
-    pub(super) fn gauge(&self, tokens: u64) -> Gauge {
-        let ratio = self.meter.calibration(self.terms.route.model).unwrap_or_default().ratio();
-        Gauge::Tokens(ratio.max(tokens as f64 / self.projection.estimate().max(1) as f64))
+    /// The unit in which the request as it stands has the size `tokens`, and a rewrite of it no less than it will count.
+    pub(super) fn unit(&self, tokens: u64) -> SizeUnit {
+        let ratio = self.usage.calibration(self.policy.route.model).unwrap_or_default().ratio();
+        SizeUnit::Tokens(ratio.max(tokens as f64 / self.projection.estimate().max(1) as f64))
     }
 
-    fn epoch(&self, goal: &Goal) -> u32 {
-        self.checkpoint().map_or(0, |parent| parent.epoch).saturating_add(goal.reason.is_users().into())
+    /// The context to which this conversation's summaries are bound. Its first checkpoint settles whether they are.
+    fn context(&self) -> Option<ChainHash> {
+        let chain = &self.parsed.chain;
+        let may_continue = self.policy.summarizes && self.policy.summary_options.continuation;
+        match self.checkpoint() {
+            Some(checkpoint) => self.parsed.binding(checkpoint),
+            None if !may_continue || self.policy.context_varies || chain.has_unique_id(chain.steps()) => None,
+            None => self.parsed.context(),
+        }
+    }
+
+    fn epoch(&self, pending: &PendingCompaction) -> u32 {
+        self.checkpoint().map_or(0, |parent| parent.epoch).saturating_add(pending.reason.is_users().into())
     }
 }

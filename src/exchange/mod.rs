@@ -1,56 +1,35 @@
 //! One request's state machine: events in, the next action out.
 //!
 //! Every path through it is bounded: [`MAX_ATTEMPTS`] sends, and before each at most two checkpoints, each after
-//! at most two summaries. The user's orders add one checkpoint each.
+//! at most two summaries. The user's commands add one checkpoint each.
 
+mod commands;
 mod compaction;
-mod glimpse;
-mod note;
-mod receipt;
+mod decision;
+mod policy;
 mod recovery;
-mod steering;
+mod sent;
+mod snapshot;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::budget::{Budget, Settings, Window};
-use crate::compact::{Checkpoint, Draft, Job, Reason, Steer, Style, Subject, View};
-use crate::count::{Estimate, Meter, Preview, Projection, Route};
-use crate::dialect::Purpose;
+use crate::budget::Budget;
+use crate::compact::{Checkpoint, Draft, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
+pub use crate::compat::exchange::*;
+use crate::count::{Estimate, Preview, Projection, UsageTracker};
+use crate::dialect::{Purpose, WorkLimit};
 use crate::recover::Diagnosis;
-use compaction::Goal;
-pub use glimpse::{Fill, Glimpse, LargeResult};
-pub use note::{Load, Note};
-pub use receipt::{Lesson, Receipt};
+use compaction::PendingCompaction;
+pub use decision::{Decision, WindowUsage};
+pub use policy::RequestPolicy;
 use recovery::Recovery;
+pub use sent::{Observation, SentRequest};
+pub use snapshot::{LargeResult, TokensByPart, WindowSnapshot};
 
 /// Upstream attempts for one request, not counting summaries.
 pub const MAX_ATTEMPTS: u32 = 4;
-
-/// What is known before the exchange begins.
-#[derive(Clone, Debug)]
-pub struct Terms {
-    pub settings: Settings,
-    pub window: Option<Window>,
-    /// Compaction and recovery happen unasked.
-    pub enabled: bool,
-    /// Only report what would be done.
-    pub observe: bool,
-    pub style: Style,
-    pub route: Route,
-    /// The user asked for a compaction, with these instructions.
-    pub demand: Option<String>,
-    /// What the user wants done to this conversation, oldest first.
-    pub orders: VecDeque<Steer>,
-    /// The last reply in this conversation ran into the window.
-    pub ran_short: bool,
-    /// The largest request that this model accepted within the hour.
-    pub largest_accepted: u64,
-    /// The server drops history that does not fit, without saying so.
-    pub truncates: bool,
-}
 
 /// The outcome of the last action.
 pub enum Event {
@@ -79,12 +58,12 @@ pub enum Action {
         beyond: usize,
     },
     /// Join a running job for this history, or start this one, and wait for its draft.
-    Summarize(Commission),
+    Summarize(SummaryRequest),
     Store(Checkpoint),
     /// Send this body, or the agent's own if there is none. Once it is accepted, start the job in the background.
     Send {
         body: Option<Vec<Bytes>>,
-        then: Option<Commission>,
+        then: Option<SummaryRequest>,
     },
     /// Ask the rate limiter for another attempt.
     AskToRetry,
@@ -93,91 +72,100 @@ pub enum Action {
 }
 
 /// A summary job, and what to report of it.
-pub struct Commission {
-    pub job: Job,
+pub struct SummaryRequest {
+    pub job: SummaryJob,
     pub reason: Reason,
-    pub load: Load,
+    pub load: WindowUsage,
 }
 
 #[derive(Clone)]
 pub struct Exchange {
-    subject: Arc<Subject>,
-    meter: Arc<Meter>,
-    terms: Terms,
+    parsed: Arc<ParsedRequest>,
+    usage: Arc<UsageTracker>,
+    policy: RequestPolicy,
     checkpoint: Option<Arc<Checkpoint>>,
-    view: View,
+    outgoing: OutgoingHistory,
     projection: Projection,
     /// The bytes of the items that the projection takes at their ceiling, because they are yet to be counted.
     uncounted: usize,
-    goal: Option<Goal>,
+    pending: Option<PendingCompaction>,
     recovery: Recovery,
     attempts: u32,
-    /// The demand came as an order, which unlike a header is not sent again with a retry.
-    ordered: bool,
+    /// The compaction was asked for by a command, which unlike a header is not sent again with a retry.
+    is_commanded: bool,
     /// Checkpoints that this request stored, or tried to.
     stored: u32,
-    notes: Vec<Note>,
+    decisions: Vec<Decision>,
 }
 
 impl Exchange {
     /// Applies the checkpoint that was found, and counts the result.
-    pub fn new(subject: Arc<Subject>, checkpoint: Option<Arc<Checkpoint>>, terms: Terms, meter: Arc<Meter>) -> Self {
-        let view = View::of(&subject, checkpoint.as_deref());
-        let estimate = subject.estimate(&view.items);
-        Self::with(subject, checkpoint, terms, meter, view, &estimate)
-    }
-
-    /// The same without long work, or `None` if that is not to be had.
-    ///
-    /// If no count of the new items could reach a line, they are left for [`Self::count`], which may follow the first
-    /// [`Action::Send`]. Otherwise they are counted here, if they have at most `new_bytes`.
-    pub fn quickly(
-        subject: &Arc<Subject>,
-        checkpoint: Option<&Arc<Checkpoint>>,
-        terms: &Terms,
-        meter: &Arc<Meter>,
-        new_bytes: usize,
-    ) -> Option<Self> {
-        let view = View::remembered(subject, checkpoint.map(|checkpoint| &**checkpoint))?;
-        let Preview { ceiling, uncounted } = subject.preview(&view.items)?;
-        let begin = |estimate: &Estimate| {
-            Self::with(
-                Arc::clone(subject),
-                checkpoint.cloned(),
-                terms.clone(),
-                Arc::clone(meter),
-                view.clone(),
-                estimate,
-            )
-        };
-        match ceiling.as_ref().map(begin).filter(|exchange| uncounted == 0 || !exchange.has_work()) {
-            Some(exchange) => Some(Self { uncounted, ..exchange }),
-            None => (uncounted <= new_bytes).then(|| begin(&subject.estimate(&view.items))),
-        }
-    }
-
-    fn with(
-        subject: Arc<Subject>,
+    pub fn new(
+        parsed: Arc<ParsedRequest>,
         checkpoint: Option<Arc<Checkpoint>>,
-        terms: Terms,
-        meter: Arc<Meter>,
-        view: View,
-        estimate: &Estimate,
+        policy: impl Into<RequestPolicy>,
+        usage: Arc<UsageTracker>,
+    ) -> Self {
+        let checkpoint = checkpoint.map(|checkpoint| parsed.readable(checkpoint));
+        let outgoing = OutgoingHistory::of(&parsed, checkpoint.as_deref());
+        let mut exchange = Self::uncounted_with(parsed, checkpoint, policy.into(), usage, outgoing);
+        exchange.projection = exchange.project(&exchange.outgoing);
+        exchange
+    }
+
+    /// The same, or `None` if that takes more work than `limit`.
+    ///
+    /// Under a limit, new items that could not reach a line whatever their count are left for [`Self::count`], which
+    /// may follow the first [`Action::Send`]. [`Self::uncounted`] tells how much work that is.
+    pub(crate) fn prepare(
+        parsed: &Arc<ParsedRequest>,
+        checkpoint: Option<&Arc<Checkpoint>>,
+        policy: &RequestPolicy,
+        usage: &Arc<UsageTracker>,
+        limit: WorkLimit,
+    ) -> Option<Self> {
+        let checkpoint = checkpoint.map(|checkpoint| parsed.readable(Arc::clone(checkpoint)));
+        let outgoing = OutgoingHistory::within(parsed, checkpoint.as_deref(), limit)?;
+        let mut exchange =
+            Self::uncounted_with(Arc::clone(parsed), checkpoint, policy.clone(), Arc::clone(usage), outgoing);
+        if let WorkLimit::Bytes(allowed) = limit {
+            let Preview { ceiling, uncounted } = parsed.preview(&exchange.outgoing.items)?;
+            if let Some(ceiling) = ceiling {
+                (exchange.projection, exchange.uncounted) =
+                    (exchange.projected(&exchange.outgoing, &ceiling), uncounted);
+                if uncounted == 0 || !exchange.has_work() {
+                    return Some(exchange);
+                }
+            }
+            if uncounted > allowed {
+                return None;
+            }
+        }
+        (exchange.projection, exchange.uncounted) = (exchange.project(&exchange.outgoing), 0);
+        Some(exchange)
+    }
+
+    fn uncounted_with(
+        parsed: Arc<ParsedRequest>,
+        checkpoint: Option<Arc<Checkpoint>>,
+        policy: RequestPolicy,
+        usage: Arc<UsageTracker>,
+        outgoing: OutgoingHistory,
     ) -> Self {
         Self {
-            projection: meter.project(terms.route, &view.items, estimate),
-            uncounted: 0,
-            subject,
-            meter,
-            terms,
+            parsed,
+            usage,
+            policy,
             checkpoint,
-            view,
-            goal: None,
+            outgoing,
+            projection: Projection::default(),
+            uncounted: 0,
+            pending: None,
             recovery: Recovery::default(),
             attempts: 0,
-            ordered: false,
+            is_commanded: false,
             stored: 0,
-            notes: Vec::new(),
+            decisions: Vec::new(),
         }
     }
 
@@ -186,16 +174,16 @@ impl Exchange {
         self.uncounted
     }
 
-    /// Counts what [`Self::quickly`] has left.
+    /// Counts what has been left for later.
     pub fn count(&mut self) {
         if std::mem::take(&mut self.uncounted) > 0 {
-            self.projection = self.project(&self.view);
+            self.projection = self.project(&self.outgoing);
         }
     }
 
     pub fn step(&mut self, event: Event) -> Action {
         match event {
-            Event::Start => self.steer(),
+            Event::Start => self.apply_commands(),
             Event::Draft(draft) => self.on_draft(draft),
             Event::DraftPending => self.on_draft_pending(),
             Event::Stored { checkpoint, ours } => self.on_stored(checkpoint, ours),
@@ -207,24 +195,24 @@ impl Exchange {
 
     /// Whether starting may take more than a glance at the count.
     pub fn has_work(&self) -> bool {
-        !self.terms.orders.is_empty() || self.task_changed() || self.due().is_some()
+        !self.policy.commands.is_empty() || self.task_changed() || self.has_foreign_thinking() || self.due().is_some()
     }
 
     /// Whether replies are judged at all. If not, there is no reason to hold one back.
     pub fn recovers(&self) -> bool {
-        self.terms.enabled && !self.terms.observe && self.subject.request.purpose != Purpose::Count
+        self.policy.enabled && !self.policy.observe && self.parsed.request.purpose != Purpose::Count
     }
 
     /// What is needed to learn from the reply to the request that was last sent.
-    pub fn receipt(&self) -> Receipt {
-        Receipt {
-            meter: Arc::clone(&self.meter),
-            route: self.terms.route,
+    pub fn sent_request(&self) -> SentRequest {
+        SentRequest {
+            usage: Arc::clone(&self.usage),
+            route: self.policy.route,
             projection: self.projection,
             budget: self.budget(),
             output_limit: self.output_limit(),
-            truncates: self.terms.truncates,
-            lessons: self.recovery.lessons,
+            truncates: self.policy.truncates,
+            observations: self.recovery.observations,
         }
     }
 
@@ -238,7 +226,7 @@ impl Exchange {
     }
 
     pub fn budget(&self) -> Option<Budget> {
-        self.terms.window.map(|window| self.terms.settings.budget(window))
+        self.policy.window.map(|window| self.policy.budget(window))
     }
 
     pub fn attempts(&self) -> u32 {
@@ -251,15 +239,15 @@ impl Exchange {
     }
 
     /// What has happened since the last call.
-    pub fn take_notes(&mut self) -> Vec<Note> {
-        std::mem::take(&mut self.notes)
+    pub fn take_decisions(&mut self) -> Vec<Decision> {
+        std::mem::take(&mut self.decisions)
     }
 
-    fn send(&mut self, then: Option<Commission>) -> Action {
-        self.goal = None;
+    fn send(&mut self, then: Option<SummaryRequest>) -> Action {
+        self.pending = None;
         self.attempts += 1;
-        let request = &self.subject.request;
-        let mut body = self.view.body(&self.subject);
+        let request = &self.parsed.request;
+        let mut body = self.outgoing.body(&self.parsed);
         if let Some(limit) = self.output_limit().filter(|limit| Some(*limit) != request.frame.output_limit) {
             let whole = body.as_ref().map_or_else(|| request.body.to_vec(), |pieces| pieces.concat());
             body = request.with_output_limit(&whole, limit).map(|lowered| vec![lowered.into()]).or(body);
@@ -268,10 +256,14 @@ impl Exchange {
     }
 
     fn output_limit(&self) -> Option<u64> {
-        self.recovery.output_limit.or(self.subject.request.frame.output_limit)
+        self.recovery.output_limit.or(self.parsed.request.frame.output_limit)
     }
 
-    fn project(&self, view: &View) -> Projection {
-        self.meter.project(self.terms.route, &view.items, &self.subject.estimate(&view.items))
+    fn project(&self, outgoing: &OutgoingHistory) -> Projection {
+        self.projected(outgoing, &self.parsed.estimate(&outgoing.items))
+    }
+
+    fn projected(&self, outgoing: &OutgoingHistory, estimate: &Estimate) -> Projection {
+        self.usage.project(self.policy.route, &outgoing.items, estimate)
     }
 }

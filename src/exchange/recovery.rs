@@ -1,25 +1,43 @@
 //! The way from a refusal to another attempt.
 
-use super::compaction::Goal;
-use super::{Action, Exchange, Lesson, MAX_ATTEMPTS, Note};
-use crate::budget::{Source, Window};
-use crate::compact::{Checkpoint, Gauge, Reason, View};
+use super::compaction::PendingCompaction;
+use super::{Action, Decision, Exchange, MAX_ATTEMPTS, Observation};
+use crate::budget::{Share, Source, Window};
+use crate::compact::{Checkpoint, OutgoingHistory, Reason, SizeUnit};
 use crate::recover::{Class, Diagnosis, Evidence, Fault, Ground, Remedy};
 
 /// An output limit below this is of no use to anyone.
 const MIN_OUTPUT: u64 = 16;
+/// The input that is assumed when the output is fitted beside it, to allow for a count that is too low.
+const INPUT_WITH_SLACK: Share = Share::new(9, 8);
+/// Where a refusal states no limit, the limit is taken to be this much of the refused request.
+const FIRST_GUESS: Share = Share::new(3, 4);
+/// The last accepted request raises that guess, but to no more than this much of the refused one.
+const HIGHEST_GUESS: Share = Share::percent(95);
+/// After a compaction has not been enough, the guess is this.
+const LATER_GUESS: Share = Share::new(1, 2);
+/// Every guess leaves room for this much of what could be removed.
+const MIN_KEPT: Share = Share::new(1, 2);
+/// A doubtful limit below this much of the request is put to the test before it is obeyed.
+const FAR_BELOW: Share = Share::new(1, 4);
+/// The provider's count is believed of single items up to this share of our own.
+const MAX_UNDERCOUNT: Share = Share::new(2, 1);
+/// With no known window, the request is taken to be three quarters of it.
+const ASSUMED_WINDOW: Share = Share::new(4, 3);
+/// A history from this much of the first line on may have had a checkpoint.
+const MAY_HAVE_BEEN_COMPACTED: Share = Share::new(1, 2);
 
 /// What has been tried for this request.
 #[derive(Clone, Default)]
 pub(super) struct Recovery {
     /// The remedy that waits for the rate limiter.
-    pending: Option<(Remedy, Goal)>,
+    pending: Option<(Remedy, PendingCompaction)>,
     was_resent: bool,
     was_rejected: bool,
     ran_short: bool,
     compactions: u32,
     /// The first of these that a success does not disprove is learned.
-    pub(super) lessons: [Option<Lesson>; 2],
+    pub(super) observations: [Option<Observation>; 2],
     pub(super) output_limit: Option<u64>,
     /// The provider checks input and output together against this.
     total_limit: Option<u64>,
@@ -31,7 +49,7 @@ impl Recovery {
     /// After a compaction, gives the output all the room that there now is.
     pub(super) fn fit_output(&mut self, input: u64, asked: Option<u64>) {
         if let Some((total, asked)) = self.total_limit.zip(asked) {
-            self.output_limit = Some(asked.min(total.saturating_sub(input + input / 8)).max(MIN_OUTPUT));
+            self.output_limit = Some(asked.min(total.saturating_sub(INPUT_WITH_SLACK.of(input))).max(MIN_OUTPUT));
         }
         self.last_resort = None;
     }
@@ -43,19 +61,19 @@ impl Recovery {
 
 impl Exchange {
     pub(super) fn on_refused(&mut self, diagnosis: &Diagnosis) -> Action {
-        let settings = self.terms.settings.clone();
+        let settings = self.policy.settings.clone();
         let replaced_before =
-            |parent: &Checkpoint| parent.reason == Reason::Rejected && parent.step >= self.subject.chain.last_reply();
+            |parent: &Checkpoint| parent.reason == Reason::Rejected && parent.step >= self.parsed.chain.last_reply();
         // A long history's thinking may be bound to a checkpoint that the store has lost.
         let may_have_lost_one = diagnosis.fault == Some(Fault::Signature)
-            && self.budget().is_some_and(|budget| self.tokens() >= budget.first_line() / 2);
+            && self.budget().is_some_and(|budget| self.tokens() >= MAY_HAVE_BEEN_COMPACTED.of(budget.first_line()));
         let evidence = Evidence {
             diagnosis,
             settings: &settings,
             budget: self.budget(),
             count: self.tokens(),
             output_limit: self.output_limit(),
-            largest_accepted: self.terms.largest_accepted,
+            largest_accepted: self.policy.largest_accepted,
             was_resent: self.recovery.was_resent,
             rewrite_is_suspect: !self.recovery.was_rejected
                 && self.checkpoint().map_or(may_have_lost_one, |c| !replaced_before(c)),
@@ -66,23 +84,27 @@ impl Exchange {
             }
             verdict => verdict,
         };
-        self.note_recovery(Some(diagnosis), remedy, ground);
+        self.report_recovery(Some(diagnosis), remedy, ground);
         if remedy == Remedy::Relay {
             return Action::Relay;
         }
-        let goal = match diagnosis.class {
-            Class::Overflow => self.goal_for_overflow(&evidence, remedy),
-            Class::OutputBudget => self.goal_for_output(&evidence, remedy),
+        let pending = match diagnosis.class {
+            Class::Overflow => self.compaction_for_overflow(&evidence, remedy),
+            Class::OutputBudget => self.compaction_for_output(&evidence, remedy),
             Class::TooLarge => {
-                let weight = Gauge::Bytes.total(&self.subject, &self.view.items);
-                self.goal_within(Reason::TooLarge, Window::new(weight * 3 / 4, Source::Guess), Gauge::Bytes)
+                let size = SizeUnit::Bytes.total(&self.parsed, &self.outgoing.items);
+                self.compaction_within(
+                    Reason::TooLarge,
+                    Window::new(FIRST_GUESS.of(size), Source::Guess),
+                    SizeUnit::Bytes,
+                )
             }
             Class::Other | Class::RateLimit => {
                 self.recovery.was_rejected = true;
-                self.goal_as_known(Reason::Rejected)
+                self.compaction_as_known(Reason::Rejected)
             }
         };
-        self.recovery.pending = Some((remedy, goal));
+        self.recovery.pending = Some((remedy, pending));
         Action::AskToRetry
     }
 
@@ -90,14 +112,37 @@ impl Exchange {
         if std::mem::replace(&mut self.recovery.ran_short, true) || self.attempts >= MAX_ATTEMPTS {
             return Action::Relay;
         }
-        self.note_recovery(None, Remedy::Compact, Ground::LengthStopNearWindow);
-        self.recovery.pending = Some((Remedy::Compact, self.goal_as_known(Reason::LengthStop)));
+        self.report_recovery(None, Remedy::Compact, Ground::LengthStopNearWindow);
+        self.recovery.pending = Some((Remedy::Compact, self.compaction_as_known(Reason::LengthStop)));
         Action::AskToRetry
     }
 
+    /// The server has cut the request without saying so, and has turned out to have this smaller window.
+    pub(crate) fn on_truncated(&mut self, window: Window) -> Action {
+        self.policy.window = Some(window);
+        if self.attempts >= MAX_ATTEMPTS {
+            return Action::Relay;
+        }
+        let (limit, input_tokens) = (Some(window.tokens), None);
+        let diagnosis =
+            Diagnosis { class: Class::Overflow, limit, input_tokens, input_is_lower_bound: false, fault: None };
+        self.report_recovery(Some(&diagnosis), Remedy::Compact, Ground::NumbersProveIt);
+        self.recovery.pending = Some((Remedy::Compact, self.compaction_as_known(Reason::Overflow)));
+        Action::AskToRetry
+    }
+
+    /// The server failed while it was still busy with a summary that had just given way to this request.
+    pub(crate) fn on_collision(&mut self) -> Action {
+        if self.attempts >= MAX_ATTEMPTS {
+            return Action::Relay;
+        }
+        self.report_recovery(None, Remedy::Resend, Ground::Uncorroborated);
+        self.send_and_work_ahead()
+    }
+
     pub(super) fn on_may_retry(&mut self, allowed: bool) -> Action {
-        let Some((remedy, goal)) = self.recovery.pending.take().filter(|_| allowed) else {
-            self.note_recovery(None, Remedy::Relay, Ground::RetryRateExceeded);
+        let Some((remedy, pending)) = self.recovery.pending.take().filter(|_| allowed) else {
+            self.report_recovery(None, Remedy::Relay, Ground::RetryRateExceeded);
             return Action::Relay;
         };
         match remedy {
@@ -106,87 +151,95 @@ impl Exchange {
                 self.recovery.was_resent |= remedy == Remedy::Resend;
                 self.send_and_work_ahead()
             }
-            Remedy::StripThinking => self.strip_thinking(goal),
-            Remedy::Compact if self.plan(&goal).is_hopeless() && goal.reason != Reason::Rejected => self.forward(&goal),
+            Remedy::StripThinking => self.strip_thinking(pending),
+            Remedy::Compact if self.plan(&pending).is_hopeless() && pending.reason != Reason::Rejected => {
+                self.forward(&pending)
+            }
             Remedy::Compact => {
                 self.recovery.compactions += 1;
-                self.pursue(goal)
+                self.pursue(pending)
             }
         }
     }
 
     /// Where no thinking is left to strip, a fresh cut is all that remains.
-    fn strip_thinking(&mut self, goal: Goal) -> Action {
-        let next = self.subject.successor(self.checkpoint(), Reason::Rejected);
-        let next = next.map(|next| Checkpoint { stripped: self.subject.chain.last_reply(), ..next });
-        let bytes = |view: &View| view.items.iter().map(|item| item.facts.fingerprint).collect::<Vec<_>>();
-        match next.filter(|next| bytes(&View::of(&self.subject, Some(next))) != bytes(&self.view)) {
-            Some(next) => self.offer(goal, next),
-            None if self.checkpoint().is_some() => self.pursue(goal),
+    fn strip_thinking(&mut self, pending: PendingCompaction) -> Action {
+        let next = self.parsed.successor(self.checkpoint(), Reason::Rejected);
+        let next = next.map(|next| Checkpoint { stripped: self.parsed.chain.last_reply(), ..next });
+        let bytes =
+            |outgoing: &OutgoingHistory| outgoing.items.iter().map(|item| item.facts.fingerprint).collect::<Vec<_>>();
+        match next.filter(|next| bytes(&OutgoingHistory::of(&self.parsed, Some(next))) != bytes(&self.outgoing)) {
+            Some(next) => self.offer(pending, next),
+            None if self.checkpoint().is_some() => self.pursue(pending),
             None => Action::Relay,
         }
     }
 
-    fn goal_for_overflow(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> Goal {
+    fn compaction_for_overflow(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> PendingCompaction {
         let (count, input) = (self.tokens(), evidence.input().max(self.tokens()));
-        let known = self.terms.window.map_or(u64::MAX, |window| window.usable());
+        let known = self.policy.window.map_or(u64::MAX, |window| window.usable());
         let (stated, guess) = (evidence.credible_limit(), self.guess_window());
         // A doubtful limit far below the request is put to the test first: a request above it may well succeed.
-        let on_trial = |limit: &u64| evidence.doubts(*limit) && *limit < count / 4 && self.recovery.compactions == 0;
-        let goal = match stated.filter(|limit| !on_trial(limit)) {
+        let on_trial =
+            |limit: &u64| evidence.doubts(*limit) && *limit < FAR_BELOW.of(count) && self.recovery.compactions == 0;
+        let pending = match stated.filter(|limit| !on_trial(limit)) {
             Some(limit) => {
                 // Our count was too low if the provider refuses it under its own limit.
                 let input = input.max(limit);
                 // A stated count far above ours says little about any one item, so the window shrinks instead.
-                let weight = input.min(count * 2);
-                let window = (u128::from(limit.min(known)) * u128::from(weight) / u128::from(input)) as u64;
-                self.goal_within(Reason::Overflow, Window::new(window, Source::Learned), self.gauge(weight))
+                let size = input.min(MAX_UNDERCOUNT.of(count));
+                let window = (u128::from(limit.min(known)) * u128::from(size) / u128::from(input)) as u64;
+                self.compaction_within(Reason::Overflow, Window::new(window, Source::Learned), self.unit(size))
             }
-            None => self.goal_within(Reason::Overflow, Window::new(guess.min(known), Source::Guess), self.gauge(count)),
+            None => {
+                self.compaction_within(Reason::Overflow, Window::new(guess.min(known), Source::Guess), self.unit(count))
+            }
         };
         if remedy == Remedy::Compact && stated.is_none_or(|limit| limit < known) {
-            self.recovery.lessons = [stated.map(Lesson::Limit), (guess < known).then_some(Lesson::Guess(guess))];
+            self.recovery.observations =
+                [stated.map(Observation::Limit), (guess < known).then_some(Observation::Guess(guess))];
         }
-        goal
+        pending
     }
 
     /// Somewhere below the refused request, and not below the last accepted one unless that has failed already.
     fn guess_window(&self) -> u64 {
         let count = self.tokens();
-        let required = self.plan(&self.goal_as_known(Reason::Overflow)).required.min(count);
+        let required = self.plan(&self.compaction_as_known(Reason::Overflow)).required.min(count);
         let guess = match self.recovery.compactions {
-            0 => (count * 3 / 4).max(self.projection.anchor.min(count - count / 20)),
-            _ => count / 2,
+            0 => FIRST_GUESS.of(count).max(self.projection.anchor.min(HIGHEST_GUESS.of(count))),
+            _ => LATER_GUESS.of(count),
         };
-        guess.max(required + (count - required) / 2)
+        guess.max(required + MIN_KEPT.of(count - required))
     }
 
-    fn goal_for_output(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> Goal {
-        let known = self.terms.window.map_or(u64::MAX, |window| window.usable());
+    fn compaction_for_output(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> PendingCompaction {
+        let known = self.policy.window.map_or(u64::MAX, |window| window.usable());
         self.recovery.total_limit = evidence.total_limit();
-        self.recovery.lessons = [evidence.credible_limit().filter(|limit| *limit < known).map(Lesson::Limit), None];
+        self.recovery.observations =
+            [evidence.credible_limit().filter(|limit| *limit < known).map(Observation::Limit), None];
         if remedy == Remedy::LowerOutput {
             self.recovery.output_limit = evidence.lower_output();
         } else {
             let useful = MIN_OUTPUT..evidence.output_limit.unwrap_or(u64::MAX);
             self.recovery.last_resort = evidence.room_for_output().filter(|room| useful.contains(room));
         }
-        let weight = evidence.input().clamp(self.tokens(), self.tokens() * 2);
-        let window = Window::new(evidence.total_limit().unwrap_or(weight).min(known), Source::Learned);
-        self.goal_within(Reason::OutputBudget, window, self.gauge(weight))
+        let size = evidence.input().clamp(self.tokens(), MAX_UNDERCOUNT.of(self.tokens()));
+        let window = Window::new(evidence.total_limit().unwrap_or(size).min(known), Source::Learned);
+        self.compaction_within(Reason::OutputBudget, window, self.unit(size))
     }
 
-    fn goal_as_known(&self, reason: Reason) -> Goal {
-        let window = self.terms.window.unwrap_or(Window::new(self.tokens() * 4 / 3, Source::Guess));
-        self.goal_within(reason, window, self.gauge(self.tokens()))
+    fn compaction_as_known(&self, reason: Reason) -> PendingCompaction {
+        let window = self.policy.window.unwrap_or(Window::new(ASSUMED_WINDOW.of(self.tokens()), Source::Guess));
+        self.compaction_within(reason, window, self.unit(self.tokens()))
     }
 
-    fn goal_within(&self, reason: Reason, window: Window, gauge: Gauge) -> Goal {
-        Goal::new(reason, self.terms.settings.budget(window), gauge)
+    fn compaction_within(&self, reason: Reason, window: Window, unit: SizeUnit) -> PendingCompaction {
+        PendingCompaction::new(reason, self.policy.budget(window), unit)
     }
 
-    fn note_recovery(&mut self, diagnosis: Option<&Diagnosis>, remedy: Remedy, evidence: Ground) {
-        self.notes.push(Note::Recovery {
+    fn report_recovery(&mut self, diagnosis: Option<&Diagnosis>, remedy: Remedy, evidence: Ground) {
+        self.decisions.push(Decision::Recovery {
             attempt: self.attempts,
             class: diagnosis.map(|diagnosis| diagnosis.class),
             evidence,

@@ -6,6 +6,8 @@ const MIN_LENGTH: usize = 16;
 /// A word of an id must be this long to pass for random, and a number for a timestamp or a random one.
 const MIN_WORD: usize = 8;
 const MIN_NUMBER: usize = 12;
+/// The words of a name in camel case have at least so many letters on average. A random id has more capitals.
+const LETTERS_PER_CAPITAL: usize = 4;
 /// So many digits at the end of an id may be a counter.
 const COUNTER_DIGITS: usize = 4;
 
@@ -30,7 +32,9 @@ fn is_name(word: &str) -> bool {
     let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
     let capitals = letters.bytes().filter(u8::is_ascii_uppercase).count();
     let counted = word.len() - letters.len() <= COUNTER_DIGITS || letters.is_empty();
-    counted && letters.bytes().all(|byte| byte.is_ascii_alphabetic()) && capitals * 4 <= letters.len() + 4
+    counted
+        && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
+        && capitals <= 1 + letters.len() / LETTERS_PER_CAPITAL
 }
 
 #[cfg(test)]

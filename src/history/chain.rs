@@ -1,77 +1,8 @@
 //! The hash chain by which a history finds its checkpoint.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
-use super::item::Facts;
+use super::hash::ChainHash;
+use super::item::ItemInfo;
 use super::{Item, Role};
-
-/// A BLAKE3 hash, written in hexadecimal.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Digest([u8; 32]);
-
-impl Digest {
-    /// The hash of a list of byte strings.
-    pub fn of(fields: &[&[u8]]) -> Self {
-        let mut hasher = blake3::Hasher::new();
-        for field in fields {
-            hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
-        }
-        hasher.finalize().into()
-    }
-
-    pub fn as_bytes(&self) -> &[u8; 32] {
-        &self.0
-    }
-
-    /// The first 12 digits, for headers and logs.
-    pub fn short(&self) -> String {
-        blake3::Hash::from(self.0).to_hex().chars().take(12).collect()
-    }
-
-    /// The first 64 bits, as a key for tables in memory.
-    pub fn number(&self) -> u64 {
-        self.0.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
-    }
-
-    fn then(self, next: Digest) -> Self {
-        blake3::hash([self.0, next.0].as_flattened()).into()
-    }
-}
-
-impl From<blake3::Hash> for Digest {
-    fn from(hash: blake3::Hash) -> Self {
-        Self(hash.into())
-    }
-}
-
-impl From<Digest> for String {
-    fn from(digest: Digest) -> Self {
-        digest.to_string()
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = blake3::HexError;
-
-    fn try_from(hex: String) -> Result<Self, Self::Error> {
-        blake3::Hash::from_hex(hex).map(Self::from)
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        blake3::Hash::from(self.0).fmt(f)
-    }
-}
-
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.short())
-    }
-}
 
 /// A hash for every prefix of a history.
 ///
@@ -80,19 +11,20 @@ impl fmt::Debug for Digest {
 #[derive(Clone, Debug)]
 pub struct Chain {
     /// `links[n]` is the hash through `n` steps, and `links[0]` the seed.
-    links: Vec<Digest>,
+    links: Vec<ChainHash>,
     /// `ends[n]` is the number of items through `n` steps.
     ends: Vec<usize>,
     first_reply: Option<usize>,
     last_reply: usize,
     last_answered: usize,
     first_unique_id: Option<usize>,
-    task: Option<Digest>,
+    skips_first: bool,
+    task: Option<ChainHash>,
 }
 
 impl Chain {
     /// Hashes `items`. The seed keeps scopes, upstreams and dialects apart.
-    pub fn new(seed: Digest, items: &[Item]) -> Self {
+    pub fn new(seed: ChainHash, items: &[Item]) -> Self {
         let repeated = repeated_stems(items);
         let mut chain = Self {
             links: vec![seed],
@@ -101,16 +33,18 @@ impl Chain {
             last_reply: 0,
             last_answered: 0,
             first_unique_id: None,
+            skips_first: false,
             task: None,
         };
         chain.links.reserve(items.len());
         chain.ends.reserve(items.len());
-        let by_id = |facts: &Facts| {
+        let by_id = |facts: &ItemInfo| {
             facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
         };
         // A unique id in the very first reply names the conversation, so a regenerated first item need not.
         let skips_first = matches!(items, [first, reply, result, ..]
             if first.facts.regenerated && reply.role() == Role::Assistant && by_id(&result.facts).is_some());
+        chain.skips_first = skips_first;
         chain.task = items.first().filter(|_| skips_first).and_then(|first| first.facts.identity);
         let mut link = seed;
         for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
@@ -137,18 +71,23 @@ impl Chain {
     }
 
     /// The hash through `steps` steps, if the history is that long.
-    pub fn at(&self, steps: usize) -> Option<Digest> {
+    pub fn at(&self, steps: usize) -> Option<ChainHash> {
         self.links.get(steps).copied()
     }
 
     /// The hash through the first assistant item. A history without one has no checkpoint.
-    pub fn conversation(&self) -> Option<Digest> {
+    pub fn conversation(&self) -> Option<ChainHash> {
         self.at(self.first_reply?)
     }
 
     /// The identity of a first item that the chain leaves out, unless the agent has dropped its words.
-    pub fn task(&self) -> Option<Digest> {
+    pub fn task(&self) -> Option<ChainHash> {
         self.task
+    }
+
+    /// Whether the first item is left out.
+    pub(crate) fn skips_first(&self) -> bool {
+        self.skips_first
     }
 
     /// The steps through the last assistant item.

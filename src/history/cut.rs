@@ -66,3 +66,9 @@ fn last_answers(items: &[Item]) -> HashMap<usize, usize> {
     }
     answers
 }
+
+/// The length of the request that the last reply answered.
+pub(crate) fn before_last_reply(items: &[Item]) -> usize {
+    let replied = |item: &&Item| item.role() == Role::Assistant;
+    items.iter().rev().skip_while(|item| !replied(item)).skip_while(replied).count()
+}

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::markers::takes_its_message_along;
-use super::{Digest, Json, Markers, Message, Part, Role, call_id};
+use super::{ChainHash, Json, Markers, Message, Part, Role, call_id};
 
 const LABEL_CHARACTERS: usize = 120;
 
@@ -15,7 +15,7 @@ const LABEL_CHARACTERS: usize = 120;
 pub struct Item {
     /// A span of the body that it came in.
     pub raw: Bytes,
-    pub facts: Arc<Facts>,
+    pub facts: Arc<ItemInfo>,
 }
 
 impl Item {
@@ -30,7 +30,7 @@ impl Item {
 
 /// What is remembered of an item between requests. Of its text, it holds only short labels.
 #[derive(Debug)]
-pub struct Facts {
+pub struct ItemInfo {
     pub role: Role,
     /// The length of the item's bytes.
     pub length: usize,
@@ -42,10 +42,12 @@ pub struct Facts {
     pub compacts: bool,
     /// It holds only text, thinking, calls and results, so its length bounds its tokens.
     pub is_plain: bool,
+    /// The characters of its text that take two bytes, as Cyrillic ones do, and those that take more.
+    pub(crate) non_ascii: (u64, u64),
     /// `None` for an item that identity leaves out altogether.
-    pub(super) identity: Option<Digest>,
+    pub(super) identity: Option<ChainHash>,
     /// Its identity with results counted by id, if all their ids look unique.
-    pub(super) identity_by_id: Option<Digest>,
+    pub(super) identity_by_id: Option<ChainHash>,
     pub(super) stems: SmallVec<[u64; 1]>,
     /// A hash and the length of what would be carried over a cut: a system item, or injected blocks.
     pub rules: (u64, usize),
@@ -58,7 +60,7 @@ pub struct Facts {
     /// The method by which it was first counted, and its size by that.
     pub size: OnceLock<(u64, Size)>,
     /// The link that it first followed in a chain, whether it counted by id there, and the link that came of that.
-    pub(super) link: OnceLock<(Digest, bool, Digest)>,
+    pub(super) link: OnceLock<(ChainHash, bool, ChainHash)>,
 }
 
 /// One end of the link between a call and its result.
@@ -102,7 +104,7 @@ impl Size {
     }
 }
 
-impl Facts {
+impl ItemInfo {
     pub fn new(message: &Message<'_>, markers: &Markers, length: usize, fingerprint: u128) -> Self {
         let stems: Option<SmallVec<_>> = message.outputs().map(|output| call_id::stem(&output.id)).collect();
         let stems = stems.unwrap_or_default();
@@ -116,6 +118,7 @@ impl Facts {
                 Part::Output(output) => output.media.is_empty(),
                 _ => matches!(part, Part::Text(_) | Part::Thinking { .. } | Part::Call(_)),
             }),
+            non_ascii: non_ascii(message),
             identity: identity(message, markers, false),
             identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
             stems,
@@ -155,12 +158,19 @@ fn rules(message: &Message<'_>, markers: &Markers) -> (u64, usize) {
     rules.iter().fold((0, 0), |(hash, bytes), rule| (hash ^ xxh3_64(rule.as_bytes()), bytes + rule.len()))
 }
 
+fn non_ascii(message: &Message<'_>) -> (u64, u64) {
+    let (calls, outputs) =
+        (message.calls().map(|call| &*call.arguments), message.outputs().map(|output| &*output.text));
+    let characters = message.texts().chain(calls).chain(outputs).filter(|text| !text.is_ascii()).flat_map(str::chars);
+    characters.fold((0, 0), |(two, more), c| (two + u64::from(c.len_utf8() == 2), more + u64::from(c.len_utf8() > 2)))
+}
+
 fn first_words(pieces: &[&str]) -> Box<str> {
     pieces.iter().flat_map(|piece| piece.chars()).take(LABEL_CHARACTERS).collect()
 }
 
 /// Stored checkpoints are found by this hash, so it is a storage format: `tests/store/formats.rs` pins it.
-fn identity(message: &Message<'_>, markers: &Markers, results_by_id: bool) -> Option<Digest> {
+fn identity(message: &Message<'_>, markers: &Markers, results_by_id: bool) -> Option<ChainHash> {
     let mut hasher = blake3::Hasher::new();
     let mut field = |tag: u8, text: &str| {
         hasher.update(&[tag]).update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());

@@ -3,14 +3,18 @@
 mod call_id;
 mod chain;
 mod cut;
+mod hash;
 mod item;
 mod json;
 mod markers;
 mod message;
 
-pub use chain::{Chain, Digest};
+pub use crate::compat::history::*;
+pub use chain::Chain;
+pub(crate) use cut::before_last_reply;
 pub use cut::{Cut, cuts};
-pub use item::{Facts, Item, Link, Size};
+pub use hash::ChainHash;
+pub use item::{Item, ItemInfo, Link, Size};
 pub use json::{Json, Object, array, quote};
 pub use markers::{Marker, Markers};
 pub use message::{Call, Media, MediaKind, Message, Output, Part, Role};

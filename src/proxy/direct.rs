@@ -1,15 +1,16 @@
-//! What commands ask of a proxy directly, with no agent's request.
+//! What the command line asks of a proxy directly, with no agent's request.
 
 use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::time::Instant;
 
-use super::windows::Inquiry;
-use super::{Destination, Proxy, discover, summarize};
-use crate::budget::{Source, Window};
-use crate::compact::{Draft, Job, Style, Subject};
+use super::Proxy;
+use crate::budget::{Budget, Source, Window};
+use crate::compact::{Draft, ParsedRequest, SummaryJob, SummaryOptions};
 use crate::dialect::Dialect;
+use crate::models::{DISCOVERY_TIME, Model};
+use crate::upstream::Target;
 
 /// Sizes a summary that replaces nothing, and so has no window to fit into.
 const ROOMY: u64 = 128_000;
@@ -17,32 +18,33 @@ const ROOMY: u64 = 128_000;
 impl Proxy {
     /// A model's window, as a request would find it now.
     pub async fn window(&self, upstream: &str, model: &str) -> anyhow::Result<Option<Window>> {
-        let to = Arc::new(self.destination(upstream, Dialect::Chat)?);
-        let deadline = Instant::now() + discover::PATIENCE * 2;
-        Ok(self
-            .windows
-            .resolve(&Inquiry { to: &to, model, conversation: None, requested: None, bytes: 0, deadline })
-            .await
-            .0)
+        let model = Model::named(&self.target(upstream, Dialect::Chat)?, model);
+        Ok(self.models.resolve(&model, None, Instant::now() + DISCOVERY_TIME).await.0)
     }
 
     /// Has the configured summarizer summarize a history, from its item `from` to its end.
-    pub async fn summarize(&self, subject: Subject, from: usize, style: Style) -> anyhow::Result<Draft> {
+    pub async fn summarize(
+        &self,
+        parsed: ParsedRequest,
+        from: usize,
+        options: SummaryOptions,
+    ) -> anyhow::Result<Draft> {
         let config = self.config();
         let (upstream, _) = config.summarizer.model.as_ref().context("no summarizer is configured")?;
-        let to = Arc::new(self.destination(upstream, subject.request.dialect)?);
+        let target = self.target(upstream, parsed.request.dialect)?;
+        let budget = config.compaction.budget(Window::new(ROOMY, Source::Guess));
+        let budget = Budget { summary: config.summary_tokens.unwrap_or(budget.summary), ..budget };
         let job =
-            Job::whole(Arc::new(subject), from, config.compaction.budget(Window::new(ROOMY, Source::Guess)), style);
-        let job = job.context("there is nothing to summarize")?;
+            SummaryJob::whole(Arc::new(parsed), from, budget, options).context("there is nothing to summarize")?;
         let steps = job.to;
-        let draft = summarize::write(self, &to, job, false).await.0.map_err(anyhow::Error::msg)?;
+        let draft = self.summarizer.write(job, &target).await.map_err(anyhow::Error::msg)?;
         anyhow::ensure!(draft.summarized == steps, "the summarizer failed before the end of the conversation");
         Ok(draft)
     }
 
-    fn destination(&self, upstream: &str, otherwise: Dialect) -> anyhow::Result<Destination> {
+    fn target(&self, name: &str, otherwise: Dialect) -> anyhow::Result<Arc<Target>> {
         let setup = self.setup();
-        let site = setup.routes.named(upstream).with_context(|| format!("there is no upstream `{upstream}`"))?;
-        Ok(Destination::own(&setup, site, site.dialect().unwrap_or(otherwise), None)?)
+        let upstream = setup.routes.named(name).with_context(|| format!("there is no upstream `{name}`"))?;
+        Ok(Arc::new(Target::own(&setup, upstream, upstream.dialect().unwrap_or(otherwise), None)?))
     }
 }

@@ -1,107 +1,177 @@
-//! Takes a request's body into memory, within the limits on its size, its pace and all bodies together.
+//! Admits a request, routes it, and either has it managed or passes it through.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
+use governor::clock::Clock;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, TRANSFER_ENCODING, UPGRADE, VIA};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body::Body as _;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::Refusal;
-use crate::config::Limits;
+use super::driver::{Driver, Unmanaged};
+use super::passthrough::Passthrough;
+use super::prepare::{IncomingRequest, Preparer};
+use crate::blocking::on_blocking_pool;
+use crate::config::Scope;
+use crate::dialect::{Dialect, Endpoint, Purpose};
+use crate::history::ChainHash;
+use crate::net::{Body, ProxyError, headers, whole};
+use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::upstream::{Setup, Target};
 
-/// After the client timeout, a sender must have kept up this many bytes a second.
-const MIN_RATE: u64 = 16 << 10;
-/// A declared length is believed up to this, before any byte has come.
-const MAX_PREALLOCATION: u64 = 64 << 20;
-const DECODED_BLOCK: usize = 64 << 10;
+pub(super) struct Intake {
+    preparer: Preparer,
+    driver: Driver,
+    telemetry: Arc<Telemetry>,
+    observe: bool,
+    in_flight: Arc<AtomicU64>,
+}
 
-/// The bytes of all bodies that are in memory, including those that summary jobs still read.
-#[derive(Clone, Default)]
-pub(super) struct Buffered(Arc<AtomicU64>);
-
-impl Buffered {
-    pub(super) fn bytes(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+impl Intake {
+    pub fn new(preparer: Preparer, driver: Driver, telemetry: Arc<Telemetry>, observe: bool) -> Self {
+        Self { preparer, driver, telemetry, observe, in_flight: Arc::default() }
     }
 
-    pub(super) async fn read(&self, mut body: Incoming, limits: &Limits) -> Result<Bytes, Refusal> {
-        let declared = body.size_hint().lower();
-        if declared > limits.max_body {
-            return Err(Refusal::BodyTooLarge(limits.max_body));
+    /// The requests whose reply has not ended.
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight.load(Ordering::Relaxed)
+    }
+
+    pub async fn handle(
+        self: Arc<Self>,
+        setup: Arc<Setup>,
+        request: Request<Incoming>,
+        on_loopback: bool,
+    ) -> Response<Body> {
+        let dialect = Endpoint::of(request.uri().path()).map_or(Dialect::Chat, |endpoint| endpoint.dialect);
+        let (mut context, mut known) = (EventContext::default(), HeaderMap::new());
+        self.admit(&setup, request, on_loopback, &mut context, &mut known).await.unwrap_or_else(|error| {
+            let event = Event::Refused { status: error.status().as_u16(), reason: error.to_string() };
+            self.telemetry.record(&context, event, None);
+            let mut response = error.response(|status, message| dialect.wire().error(status, message));
+            response.headers_mut().extend(known);
+            response
+        })
+    }
+
+    /// `context` and `known` gather what an error can say of the request, in the log and in its headers.
+    async fn admit(
+        &self,
+        setup: &Arc<Setup>,
+        request: Request<Incoming>,
+        on_loopback: bool,
+        context: &mut EventContext,
+        known: &mut HeaderMap,
+    ) -> Result<Response<Body>, ProxyError> {
+        let arrived = Instant::now();
+        let limits = &setup.config.limits;
+        let (mut head, body) = request.into_parts();
+        if head.method == Method::CONNECT {
+            return Err(ProxyError::Connect);
         }
-        if self.bytes() + declared > limits.max_buffered {
-            return Err(Refusal::OutOfBuffer);
+        if headers::tokens(&head.headers, &VIA).any(|hop| hop == setup.via) {
+            return Err(ProxyError::Loop);
         }
-        let mut buffer = self.buffer(declared.min(MAX_PREALLOCATION) as usize);
-        let started = Instant::now();
-        loop {
-            let earned = Duration::from_secs(buffer.bytes.len() as u64 / MIN_RATE);
-            let deadline = (started + earned).min(Instant::now()) + limits.client_timeout;
-            match timeout_at(deadline, body.frame()).await.map_err(|_| Refusal::SlowSender)? {
-                None => return Ok(Bytes::from_owner(buffer)),
-                Some(Err(error)) => return Err(Refusal::BrokenBody(error.to_string())),
-                Some(Ok(frame)) => buffer.extend(frame.data_ref().map_or(&[], |data| data), limits)?,
+        let (upstream, uri) = setup.routes.resolve(&head.uri)?;
+        context.upstream.clone_from(&upstream.name);
+        let permit = RequestPermit::take(&self.in_flight, limits.max_requests.get().into())?;
+        let default_scope = if on_loopback { &Scope::Shared } else { &Scope::Credential };
+        let scope = headers::scope(setup.config.store.scope.as_ref().unwrap_or(default_scope), &head);
+        let rate_key = ChainHash::of(&[scope.as_bytes(), upstream.url.as_bytes()]);
+        if let Some(limiter) = &setup.rates.requests {
+            limiter
+                .check_key(&rate_key)
+                .map_err(|until| ProxyError::RateLimited(until.wait_time_from(limiter.clock().now())))?;
+        }
+        if body.size_hint().lower() > limits.max_body {
+            return Err(ProxyError::BodyTooLarge(limits.max_body));
+        }
+
+        let endpoint = Endpoint::of(uri.path());
+        let websocket = headers::text(&head.headers, UPGRADE).eq_ignore_ascii_case("websocket");
+        if websocket && !self.observe && endpoint.as_ref().is_some_and(|e| e.dialect == Dialect::Responses) {
+            return Err(ProxyError::WebSocket);
+        }
+        let bypass = headers::reason_to_bypass(&head);
+        let compact_now =
+            head.headers.get(headers::COMPACT).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        let may_be_from_a_page = headers::may_be_from_a_page(&head, on_loopback);
+        headers::for_upstream(&mut head.headers);
+        let passthrough =
+            Passthrough { telemetry: &self.telemetry, setup, upstream: &upstream, uri: uri.clone(), context };
+        let (Some(mut endpoint), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
+            if !body.is_end_stream() && body.size_hint().exact().is_none() {
+                // Without this, hyper sends a GET with no body at all.
+                head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
-        }
-    }
-
-    /// The body without its content encoding. `None` if that is unknown, or the body is not what it claims.
-    pub(super) fn decode(&self, encoding: &str, body: &[u8], limits: &Limits) -> Result<Option<Bytes>, Refusal> {
-        let mut decoder: Box<dyn Read> = match encoding.to_ascii_lowercase().as_str() {
-            "gzip" | "x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
-            "deflate" => Box::new(flate2::bufread::ZlibDecoder::new(body)),
-            "zstd" => match zstd::Decoder::with_buffer(body) {
-                Ok(decoder) => Box::new(decoder),
-                Err(_) => return Ok(None),
-            },
-            _ => return Ok(None),
+            let body = Limited::new(body, limits.max_body as usize).boxed_unsync();
+            return passthrough.pass(head, body, websocket, permit, bypass.unwrap_or("the path is not managed")).await;
         };
-        let (mut buffer, mut block) = (self.buffer(0), vec![0; DECODED_BLOCK]);
-        loop {
-            match decoder.read(&mut block) {
-                Ok(0) => return Ok(Some(Bytes::from_owner(buffer))),
-                Ok(length) => buffer.extend(block.get(..length).unwrap_or_default(), limits)?,
-                Err(_) => return Ok(None),
+
+        if head.headers.contains_key("x-claude-code-compaction") && endpoint.purpose == Purpose::Generate {
+            endpoint.purpose = Purpose::Compact;
+        }
+        let sent = setup.buffered.read(body, limits).await?;
+        let Some(readable) = decoded(setup, &head, &sent).await? else {
+            return passthrough.pass(head, whole(sent), false, permit, "the body's encoding cannot be read").await;
+        };
+        let mut headers = head.headers.clone();
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let target = Target {
+            setup: Arc::clone(setup),
+            upstream: Arc::clone(&upstream),
+            endpoint,
+            uri,
+            headers,
+            rate_key,
+            may_be_from_a_page,
+        };
+        let incoming =
+            IncomingRequest { target: Arc::new(target), scope, sent: sent.clone(), readable, compact_now, arrived };
+        let managed = match self.preparer.prepare(incoming).await {
+            Ok((request, exchange)) => self.driver.run(request, exchange).await,
+            Err(reason) => Err(Unmanaged::Unread(reason)),
+        };
+        match managed {
+            Ok((mut response, on_usage)) => {
+                response.guard(permit);
+                Ok(response.into_response(Some(on_usage)))
+            }
+            Err(Unmanaged::Unread(reason)) => passthrough.pass(head, whole(sent), false, permit, &reason).await,
+            Err(Unmanaged::Failed(error, headers)) => {
+                *known = headers;
+                Err(error)
             }
         }
     }
+}
 
-    fn buffer(&self, capacity: usize) -> Buffer {
-        Buffer { bytes: Vec::with_capacity(capacity), account: self.clone() }
+async fn decoded(setup: &Setup, head: &Parts, sent: &Bytes) -> Result<Option<Bytes>, ProxyError> {
+    let encoding = headers::text(&head.headers, CONTENT_ENCODING).trim().to_owned();
+    if matches!(&*encoding, "" | "identity") {
+        return Ok(Some(sent.clone()));
+    }
+    let (buffered, limits, sent) = (setup.buffered.clone(), setup.config.limits, sent.clone());
+    on_blocking_pool(move || buffered.decode(&encoding, &sent, &limits)).await.unwrap_or(Ok(None))
+}
+
+/// Counts against `limits.max_requests` for as long as it lives.
+struct RequestPermit(Arc<AtomicU64>);
+
+impl RequestPermit {
+    fn take(taken: &Arc<AtomicU64>, limit: u64) -> Result<Self, ProxyError> {
+        let took = taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |now| (now < limit).then_some(now + 1));
+        took.map(|_| Self(Arc::clone(taken))).map_err(|_| ProxyError::TooManyRequests)
     }
 }
 
-/// Counts against the total until the last span of it is dropped.
-struct Buffer {
-    bytes: Vec<u8>,
-    account: Buffered,
-}
-
-impl Buffer {
-    fn extend(&mut self, more: &[u8], limits: &Limits) -> Result<(), Refusal> {
-        if (self.bytes.len() + more.len()) as u64 > limits.max_body {
-            return Err(Refusal::BodyTooLarge(limits.max_body));
-        }
-        let added = |total: u64| Some(total + more.len() as u64).filter(|total| *total <= limits.max_buffered);
-        self.account.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, added).map_err(|_| Refusal::OutOfBuffer)?;
-        self.bytes.extend_from_slice(more);
-        Ok(())
-    }
-}
-
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Drop for Buffer {
+impl Drop for RequestPermit {
     fn drop(&mut self) {
-        self.account.0.fetch_sub(self.bytes.len() as u64, Ordering::Relaxed);
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

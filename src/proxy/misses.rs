@@ -6,17 +6,20 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::compact::Checkpoint;
-use crate::history::{Chain, Digest};
+use crate::history::{Chain, ChainHash};
 
 /// The memory for the chains of checkpoints in use.
 const BYTES: u64 = 4 << 20;
+const USUAL_CONVERSATIONS: usize = 256;
+/// About what an entry takes beside its links.
+const ENTRY_BYTES: u64 = 64;
 
 /// By conversation, the chain through the checkpoint that last applied.
-pub(super) struct Misses(Cache<Digest, Arc<[u64]>, ByLength>);
+pub(super) struct Misses(Cache<ChainHash, Arc<[u64]>, ByLength>);
 
 impl Default for Misses {
     fn default() -> Self {
-        Self(Cache::with_weighter(256, BYTES, ByLength))
+        Self(Cache::with_weighter(USUAL_CONVERSATIONS, BYTES, ByLength))
     }
 }
 
@@ -40,8 +43,8 @@ impl Misses {
 #[derive(Clone)]
 struct ByLength;
 
-impl Weighter<Digest, Arc<[u64]>> for ByLength {
-    fn weight(&self, _conversation: &Digest, links: &Arc<[u64]>) -> u64 {
-        links.len() as u64 * 8 + 64
+impl Weighter<ChainHash, Arc<[u64]>> for ByLength {
+    fn weight(&self, _conversation: &ChainHash, links: &Arc<[u64]>) -> u64 {
+        size_of_val(&**links) as u64 + ENTRY_BYTES
     }
 }

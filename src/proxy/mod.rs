@@ -1,48 +1,33 @@
-//! The proxy itself: sockets, clocks and the store, around the pure [`exchange`](crate::exchange).
+//! The proxy itself: it takes requests in, and wires the other parts around the pure [`exchange`](crate::exchange).
 
-mod body;
-mod calibrations;
-mod client;
-mod destination;
+mod attempt;
+mod contexts;
 mod direct;
-mod discover;
-mod drive;
-mod front;
-mod headers;
+mod driver;
 mod intake;
-mod jobs;
-pub mod journal;
-mod listener;
 mod misses;
-mod refusal;
-mod relay;
-mod routes;
-mod settle;
-mod setup;
-mod summarize;
-mod turns;
-mod windows;
-mod work;
+mod passthrough;
+mod prepare;
 
 use std::future::Future;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
+pub use crate::compat::proxy::*;
 use crate::config::Config;
-use crate::count::Meter;
-use crate::store::{Archive, Store};
-pub use body::{Body, whole};
-use destination::Destination;
-pub use headers::{authority, is_loopback};
-use journal::{Journal, Readings};
-pub use listener::listen;
-use refusal::Refusal;
-pub use routes::{Routes, Site};
-use setup::Setup;
+use crate::models::Models;
+use crate::net;
+use crate::store::{Repository, Store};
+use crate::summarizer::Summarizer;
+use crate::telemetry::{Gauges, Telemetry};
+use crate::upstream::Setup;
+use driver::Driver;
+use intake::Intake;
+use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
 const HOUSEKEEPING: Duration = Duration::from_secs(60);
@@ -57,54 +42,44 @@ pub struct Options {
 pub struct Proxy {
     options: Options,
     setup: RwLock<Arc<Setup>>,
-    archive: Archive,
-    journal: Journal,
-    meter: Arc<Meter>,
-    calibrations: calibrations::Calibrations,
-    windows: windows::Windows,
-    jobs: jobs::Jobs,
-    turns: turns::Turns,
-    misses: misses::Misses,
-    buffered: intake::Buffered,
-    in_flight: Arc<AtomicU64>,
+    repository: Arc<Repository>,
+    telemetry: Arc<Telemetry>,
+    models: Arc<Models>,
+    summarizer: Arc<Summarizer>,
+    intake: Arc<Intake>,
     draining: AtomicBool,
 }
 
 impl Proxy {
     /// Fails if the config names a file or a variable that is not there.
     pub fn new(config: Config, store: Arc<dyn Store>, options: Options) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            options,
-            archive: Archive::new(store, config.store.retention),
-            setup: RwLock::new(Arc::new(Setup::new(config, None)?)),
-            journal: Journal::start()?,
-            meter: Arc::default(),
-            calibrations: calibrations::Calibrations::default(),
-            windows: windows::Windows::default(),
-            jobs: jobs::Jobs::default(),
-            turns: turns::Turns::default(),
-            misses: misses::Misses::default(),
-            buffered: intake::Buffered::default(),
-            in_flight: Arc::default(),
-            draining: AtomicBool::new(false),
-        }))
+        let repository = Arc::new(Repository::new(store, config.store.retention));
+        let setup = RwLock::new(Arc::new(Setup::new(config, None)?));
+        let telemetry = Arc::new(Telemetry::start()?);
+        let models = Arc::new(Models::new(repository.clone(), telemetry.clone(), options.observe));
+        let summarizer = Arc::new(Summarizer::new(repository.clone(), models.clone(), telemetry.clone()));
+        let preparer = Preparer::new(repository.clone(), models.clone(), telemetry.clone(), options.observe);
+        let driver = Driver::new(repository.clone(), models.clone(), summarizer.clone(), telemetry.clone());
+        let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
+        let draining = AtomicBool::new(false);
+        Ok(Arc::new(Self { options, setup, repository, telemetry, models, summarizer, intake, draining }))
     }
 
     /// Serves agents until `stop` resolves, and then until their requests have finished.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: impl Future<Output = ()>) {
         let on_loopback = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
         let proxy = Arc::clone(&self);
-        let handle = move |request| front::handle(Arc::clone(&proxy), request, on_loopback);
+        let handle = move |request| Arc::clone(&proxy.intake).handle(proxy.setup(), request, on_loopback);
         let stop = async {
             stop.await;
             self.draining.store(true, Ordering::Relaxed);
         };
         tokio::select! {
-            () = listen(listener, self.config().limits, stop, handle) => {}
+            () = net::listen(listener, self.config().limits, stop, handle) => {}
             () = self.keep_house() => {}
         }
-        self.jobs.abandon(&self.archive).await;
-        self.journal.flush().await;
+        self.summarizer.abandon().await;
+        self.telemetry.flush().await;
     }
 
     /// Applies a new config to requests that arrive from now on. On an error the old one stays.
@@ -122,12 +97,12 @@ impl Proxy {
         self.options
     }
 
-    pub fn archive(&self) -> &Archive {
-        &self.archive
+    pub fn repository(&self) -> &Repository {
+        &self.repository
     }
 
-    pub fn journal(&self) -> &Journal {
-        &self.journal
+    pub fn telemetry(&self) -> &Telemetry {
+        &self.telemetry
     }
 
     /// False once the proxy has been told to stop.
@@ -137,16 +112,16 @@ impl Proxy {
 
     /// The summary jobs under way, and the requests that wait for one.
     pub fn summaries(&self) -> (usize, usize) {
-        self.jobs.load()
+        self.summarizer.counts()
     }
 
     /// All metrics, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        self.journal.metrics(&Readings {
-            requests_in_flight: self.in_flight.load(Ordering::Relaxed),
-            buffered_bytes: self.buffered.bytes(),
+        self.telemetry.metrics(&Gauges {
+            requests_in_flight: self.intake.in_flight(),
+            buffered_bytes: self.setup().buffered.bytes(),
             summary_jobs: self.summaries().0 as u64,
-            store_failures: self.archive.failures(),
+            store_failures: self.repository.failures(),
         })
     }
 
@@ -158,7 +133,7 @@ impl Proxy {
         loop {
             let setup = self.setup();
             if !self.options.observe {
-                self.archive.sweep(setup.config.store.max_size).await;
+                self.repository.sweep(setup.config.store.max_size).await;
             }
             setup.rates.shrink();
             drop(setup);

@@ -3,10 +3,20 @@
 use serde::Serialize;
 
 use super::{Class, Diagnosis, Fault};
-use crate::budget::{Budget, Settings, Source, Window};
+use crate::budget::{Budget, Settings, Share, Source, Window};
 
 /// No real window is smaller than this.
 const MIN_LIMIT: u64 = 256;
+/// From this much of the first line on, our own count backs an overflow.
+const NEAR_LINE: Share = Share::percent(90);
+/// A stated limit below this much of the known window is doubted.
+const DOUBTFUL: Share = Share::new(1, 2);
+/// One below the first share of the known window, or the second of an accepted request, is not believed at all.
+const INCREDIBLE: (Share, Share) = (Share::percent(1), Share::new(1, 2));
+/// How far our count may be too low, where the provider gives none.
+const COUNTING_ERROR: Share = Share::percent(5);
+/// What is left of the output limit at each try, where the room for it is not known exactly.
+const LOWERED_OUTPUT: Share = Share::new(1, 2);
 
 /// All that is known when a provider refuses a request.
 #[derive(Clone, Debug)]
@@ -60,7 +70,7 @@ impl Evidence<'_> {
     /// The first row that fits decides.
     pub fn judge(&self) -> (Remedy, Ground) {
         let Diagnosis { class, limit, input_tokens, fault, .. } = *self.diagnosis;
-        let near_line = |b: Budget| self.count.saturating_add(b.margin) as f64 >= b.first_line() as f64 * 0.9;
+        let near_line = |b: Budget| self.count.saturating_add(b.margin) >= NEAR_LINE.of(b.first_line());
         match class {
             Class::Overflow if self.was_resent => (Remedy::Compact, Ground::OverflowedAgain),
             Class::Overflow if self.budget.is_some_and(near_line) => (Remedy::Compact, Ground::CountNearLine),
@@ -84,12 +94,12 @@ impl Evidence<'_> {
 
     /// Whether a stated limit contradicts what is known.
     pub fn doubts(&self, limit: u64) -> bool {
-        limit < self.known_window() / 2 || limit < self.largest_accepted
+        limit < DOUBTFUL.of(self.known_window()) || limit < self.largest_accepted
     }
 
     /// The stated limit, unless it is so far below what is known that it must be the provider's bug.
     pub fn credible_limit(&self) -> Option<u64> {
-        let floor = MIN_LIMIT.max(self.known_window() / 100).max(self.largest_accepted / 2);
+        let floor = MIN_LIMIT.max(INCREDIBLE.0.of(self.known_window())).max(INCREDIBLE.1.of(self.largest_accepted));
         self.diagnosis.limit.filter(|limit| *limit >= floor)
     }
 
@@ -104,7 +114,7 @@ impl Evidence<'_> {
     /// The output that would fit beside the input, if the limit is known.
     pub fn room_for_output(&self) -> Option<u64> {
         // A sum that equals the limit has been refused.
-        let slack = if self.input_is_exact() { 1 } else { self.count / 20 + 1 };
+        let slack = if self.input_is_exact() { 1 } else { COUNTING_ERROR.of(self.count) + 1 };
         Some(self.total_limit()?.saturating_sub(self.input()).saturating_sub(slack))
     }
 
@@ -114,7 +124,7 @@ impl Evidence<'_> {
         let Some(asked) = self.output_limit else { return room.filter(|room| *room >= reserve) };
         // Where the input is only a bound, subtracting never converges. Halving does.
         let exact = room.filter(|room| self.input_is_exact() && *room < asked);
-        let lowered = exact.unwrap_or((asked / 2).max(reserve).min(room.unwrap_or(u64::MAX)));
+        let lowered = exact.unwrap_or(LOWERED_OUTPUT.of(asked).max(reserve).min(room.unwrap_or(u64::MAX)));
         (reserve..asked).contains(&lowered).then_some(lowered)
     }
 

@@ -1,8 +1,8 @@
-//! Where checkpoints, drafts and leases live. A [`Store`] keeps opaque records; the [`Archive`] gives them types.
+//! Where checkpoints, drafts and leases live. A [`Store`] keeps opaque records; the [`Repository`] gives them types.
 
-mod archive;
 mod recent;
 mod redis;
+mod repository;
 mod sqlite;
 
 use std::fmt;
@@ -10,9 +10,10 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use crate::history::{Chain, Digest};
-pub use archive::{Archive, Lease};
+pub use crate::compat::store::*;
+use crate::history::{Chain, ChainHash};
 pub use redis::Redis;
+pub use repository::{Lease, Repository};
 pub use sqlite::Sqlite;
 
 /// The most records that [`Store::list`] returns.
@@ -26,7 +27,7 @@ pub enum Kind {
     Draft(u32),
     /// A claim to write a summary of this epoch.
     Lease(u32),
-    /// Something that the user wants done to a conversation.
+    /// A command: something that the user wants done to a conversation.
     Order,
     /// When the user last had the conversation deleted.
     Forgotten,
@@ -51,11 +52,11 @@ impl fmt::Display for Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     /// The conversation, or for a calibration the model.
-    pub owner: Digest,
+    pub owner: ChainHash,
     pub kind: Kind,
     /// The record is for histories whose chain has `key` at this step.
     pub step: usize,
-    pub key: Digest,
+    pub key: ChainHash,
     pub generation: u32,
 }
 
@@ -87,14 +88,23 @@ pub struct StoreError(pub String);
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
+/// The best checkpoint with its stamp, and the records of commands.
+pub type Lookup = (Option<(Slot, i64)>, Vec<(Slot, Vec<u8>)>);
+
 /// Records that expire. An expired record is as good as absent. Several processes may share one store.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// The best record that matches `chain`, with its [`stamp`].
-    async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>>;
+    async fn find(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>>;
 
-    /// What [`Self::find`] would say of checkpoints, if that is known without waiting and the owner has no orders.
-    fn glance(&self, _owner: Digest, _chain: &Chain) -> Option<Option<(Slot, i64)>> {
+    /// What [`Self::find`] says of checkpoints and [`Self::list`] of commands. Every request asks for both.
+    async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
+        tokio::try_join!(self.find(owner, Kind::Checkpoint, chain), self.list(owner, Kind::Order))
+    }
+
+    #[doc(hidden)]
+    #[deprecated = "it is no longer called; see `checkpoint_and_commands`"]
+    fn glance(&self, _owner: ChainHash, _chain: &Chain) -> Option<Option<(Slot, i64)>> {
         None
     }
 
@@ -112,13 +122,13 @@ pub trait Store: Send + Sync {
     async fn delete(&self, slot: Slot) -> Result<()>;
 
     /// An owner's best [`MAX_LISTED`] records of one kind, best first.
-    async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>>;
+    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>>;
 
     /// Up to [`MAX_LISTED`] owners of checkpoints whose hexadecimal form begins with `prefix`, last used first.
-    async fn owners(&self, prefix: &str) -> Result<Vec<Digest>>;
+    async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>>;
 
     /// Deletes all of an owner's records.
-    async fn forget(&self, owner: Digest) -> Result<()>;
+    async fn forget(&self, owner: ChainHash) -> Result<()>;
 
     /// Frees expired records, then the least recently used until at most `max_bytes` remain.
     async fn sweep(&self, max_bytes: u64) -> Result<()>;

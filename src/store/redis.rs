@@ -18,7 +18,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
 
 use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
-use crate::history::{Chain, Digest};
+use crate::history::{Chain, ChainHash};
 
 const PREFIX: &str = "plimsoll:1";
 const PATIENCE: Duration = Duration::from_millis(1_500);
@@ -73,7 +73,7 @@ impl Redis {
         commands.query_async(&mut fresh).await.map_err(failed)
     }
 
-    async fn members(&self, owner: Digest, kind: &str, most: isize) -> Result<Vec<String>> {
+    async fn members(&self, owner: ChainHash, kind: &str, most: isize) -> Result<Vec<String>> {
         let (members,) = self.run(pipe().zrevrange(key("slots", &format!("{owner}:{kind}")), 0, most)).await?;
         Ok(members)
     }
@@ -103,7 +103,7 @@ impl Redis {
 
 #[async_trait]
 impl Store for Redis {
-    async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
+    async fn find(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
         let shelf = format!("{owner}:{kind}");
         let (steps,): (Vec<usize>,) = self.run(pipe().zrevrangebyscore(key("steps", &shelf), chain.steps(), 0)).await?;
         let mut ranges = pipe();
@@ -145,7 +145,7 @@ impl Store for Redis {
         self.remove([name(slot)]).await
     }
 
-    async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
         let members = self.members(owner, &kind.to_string(), MAX_LISTED as isize - 1).await?;
         let slots: Vec<Slot> = members.iter().filter_map(|member| slot(owner, kind, member)).collect();
         let mut commands = pipe();
@@ -154,7 +154,7 @@ impl Store for Redis {
         Ok(slots.into_iter().zip(values).filter_map(|(slot, value)| Some((slot, body(value?)))).collect())
     }
 
-    async fn owners(&self, prefix: &str) -> Result<Vec<Digest>> {
+    async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>> {
         let (mut found, now) = (Vec::new(), epoch_ms(Duration::ZERO));
         for page in 0.. {
             let mut commands = pipe();
@@ -162,7 +162,7 @@ impl Store for Redis {
             let (owners,): (Vec<String>,) = self.run(&commands).await?;
             let last = owners.len() < PAGE as usize;
             found.extend(
-                owners.into_iter().filter(|id| id.starts_with(prefix)).filter_map(|id| Digest::try_from(id).ok()),
+                owners.into_iter().filter(|id| id.starts_with(prefix)).filter_map(|id| ChainHash::try_from(id).ok()),
             );
             if last || found.len() >= MAX_LISTED {
                 break;
@@ -172,7 +172,7 @@ impl Store for Redis {
         Ok(found)
     }
 
-    async fn forget(&self, owner: Digest) -> Result<()> {
+    async fn forget(&self, owner: ChainHash) -> Result<()> {
         let (kinds,): (Vec<String>,) = self.run(pipe().smembers(key("kinds", &owner.to_string()))).await?;
         let mut indexes = pipe();
         for kind in kinds {
@@ -233,7 +233,7 @@ fn member(slot: Slot) -> String {
     format!("{:010}:{}:{:010}", slot.step, slot.key, slot.generation)
 }
 
-fn slot(owner: Digest, kind: Kind, member: &str) -> Option<Slot> {
+fn slot(owner: ChainHash, kind: Kind, member: &str) -> Option<Slot> {
     let [step, key, generation] = member.split(':').collect::<Vec<_>>()[..] else { return None };
     Some(Slot {
         owner,

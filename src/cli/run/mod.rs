@@ -25,8 +25,8 @@ use self::routing::Routing;
 use super::logging;
 use super::shared::{Settings, bind, data_dir, open_store};
 use super::terminal::{grouped, inert};
-use crate::proxy::journal::Totals;
 use crate::proxy::{Options, Proxy};
+use crate::telemetry::Totals;
 
 /// How long requests may go on after the agent has ended. Only processes that it left behind can have any.
 const DRAIN: Duration = Duration::from_secs(1);
@@ -68,8 +68,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let code = child.wait().await?;
     drop(stop);
     server.await.ok();
-    proxy.journal().flush().await;
-    let totals = proxy.journal().memory().totals;
+    proxy.telemetry().flush().await;
+    let totals = proxy.telemetry().recent().totals;
     say(&format!("{}; log: {}", account(&totals), log.path().display()));
     Ok(code)
 }

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use tracing::info;
 
 use super::files::Doubt;
-use crate::config::{Config, DEFAULT_UPSTREAM, Upstream};
-use crate::proxy::{Routes, Site};
+use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig};
+use crate::upstream::{Routes, Upstream};
 
 /// Where an agent would send one provider's requests.
 pub(super) enum Origin {
@@ -33,7 +33,8 @@ pub(super) struct Routing {
 
 impl Routing {
     pub(super) fn new(config: Config, address: SocketAddr) -> Self {
-        let forced = config.upstreams.get(DEFAULT_UPSTREAM).map(|upstream| Site::new(DEFAULT_UPSTREAM, upstream).url);
+        let forced =
+            config.upstreams.get(DEFAULT_UPSTREAM).map(|upstream| Upstream::new(DEFAULT_UPSTREAM, upstream).url);
         Self { config, address, forced, left_alone: Vec::new() }
     }
 
@@ -70,7 +71,7 @@ impl Routing {
 
     fn forced_route(&mut self, url: &str, version: &str) -> Result<String, Doubt> {
         let (root, own_version) = split_version(url);
-        let upstream = Upstream::parse(root)?;
+        let upstream = UpstreamConfig::parse(root)?;
         let ending = match own_version {
             _ if version.is_empty() => "",
             "" if is_versioned(upstream.url.path()) => "",
@@ -83,17 +84,19 @@ impl Routing {
 
     fn built_in_route(&mut self, name: &str, version: &str) -> Result<String, Doubt> {
         let routes = Routes::new(&self.config);
-        let site = routes.named(name).ok_or("it has no upstream")?;
-        self.keep(name, &site.url)?;
-        Ok(format!("/{name}{}", if is_versioned(&site.path) { "" } else { version }))
+        let upstream = routes.named(name).ok_or("it has no upstream")?;
+        self.keep(name, &upstream.url)?;
+        Ok(format!("/{name}{}", if is_versioned(&upstream.path) { "" } else { version }))
     }
 
     /// An upstream that already leads there lends its name, so that its model entries apply.
     fn own_route(&mut self, provider: &str, url: &str) -> Result<String, Doubt> {
-        let url = Site::new(provider, &Upstream::parse(url)?).url;
+        let url = Upstream::new(provider, &UpstreamConfig::parse(url)?).url;
         let (root, version) = split_version(&url);
         let routes = Routes::new(&self.config);
-        let known = |url: &str| routes.served().find(|(_, site)| site.url == url).map(|(_, site)| site.name.clone());
+        let known = |url: &str| {
+            routes.served().find(|(_, upstream)| upstream.url == url).map(|(_, upstream)| upstream.name.clone())
+        };
         if let Some(name) = known(&url) {
             return self.keep(&name, &url).map(|()| format!("/{name}"));
         }
@@ -118,7 +121,7 @@ impl Routing {
     }
 
     fn keep(&mut self, name: &str, url: &str) -> Result<(), Doubt> {
-        self.config.upstreams.insert(name.to_owned(), Upstream::parse(url)?);
+        self.config.upstreams.insert(name.to_owned(), UpstreamConfig::parse(url)?);
         Ok(())
     }
 }

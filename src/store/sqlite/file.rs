@@ -7,14 +7,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
 
-use super::shelves::Shelves;
 use crate::store::{Result, StoreError};
 
 const FILE: &str = "plimsoll.db";
 /// Kept in `PRAGMA user_version`.
 const FORMAT: u32 = 1;
 /// How long to wait for another process's lock.
-pub(super) const BUSY: Duration = Duration::from_millis(500);
+const BUSY: Duration = Duration::from_millis(500);
 
 const SCHEMA: &str = "
     PRAGMA auto_vacuum = INCREMENTAL;
@@ -36,16 +35,10 @@ pub(super) enum Access {
 
 pub(super) struct Database {
     folder: PathBuf,
-    reader: Mutex<Option<Open>>,
-    writer: Mutex<Option<Open>>,
+    reader: Mutex<Option<Connection>>,
+    writer: Mutex<Option<Connection>>,
     /// Held while the file is created or set aside.
     opening: Mutex<()>,
-}
-
-/// A connection, and what has been read through it.
-pub(super) struct Open {
-    pub(super) db: Connection,
-    pub(super) shelves: Shelves,
 }
 
 enum Failure {
@@ -67,7 +60,7 @@ impl Database {
         Self { folder: folder.to_owned(), reader: Mutex::new(None), writer: Mutex::new(None), opening: Mutex::new(()) }
     }
 
-    pub(super) fn run<T>(&self, access: Access, work: impl Fn(&mut Open) -> rusqlite::Result<T>) -> Result<T> {
+    pub(super) fn run<T>(&self, access: Access, work: impl Fn(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         let outcome = match self.attempt(access, &work) {
             Err(Failure::Damaged(_)) => self.set_aside().and_then(|()| self.attempt(access, &work)),
             outcome => outcome,
@@ -77,15 +70,10 @@ impl Database {
         })
     }
 
-    /// Uses the reading connection on this thread, if it is open and free.
-    pub(super) fn glance<T>(&self, look: impl FnOnce(&mut Open) -> Option<T>) -> Option<T> {
-        look(self.reader.try_lock()?.as_mut()?)
-    }
-
     fn attempt<T>(
         &self,
         access: Access,
-        work: impl Fn(&mut Open) -> rusqlite::Result<T>,
+        work: impl Fn(&mut Connection) -> rusqlite::Result<T>,
     ) -> std::result::Result<T, Failure> {
         let mut held = match access {
             Access::Read => self.reader.lock(),
@@ -93,7 +81,7 @@ impl Database {
         };
         let mut connection = match held.take() {
             Some(connection) => connection,
-            None => Open { db: self.open()?, shelves: Shelves::default() },
+            None => self.open()?,
         };
         // After a failure the connection is dropped, because the file may have been replaced.
         let result = work(&mut connection)?;

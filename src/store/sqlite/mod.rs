@@ -1,7 +1,6 @@
 //! The default store: one SQLite file, which several processes may share.
 
 mod file;
-mod shelves;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,9 +9,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
 
-use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
-use crate::history::{Chain, Digest};
-use file::{Access, Database, Open};
+use super::{Kind, Lookup, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use crate::history::{Chain, ChainHash};
+use file::{Access, Database};
 
 const AT_SLOT: &str = "owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND generation = ?5";
 
@@ -27,7 +26,7 @@ impl Sqlite {
     async fn run<T: Send + 'static>(
         &self,
         access: Access,
-        work: impl Fn(&mut Open) -> rusqlite::Result<T> + Send + 'static,
+        work: impl Fn(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let database = Arc::clone(&self.0);
         let done = tokio::task::spawn_blocking(move || database.run(access, work)).await;
@@ -37,27 +36,27 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn find(&self, owner: Digest, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
+    async fn find(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
         let chain = chain.clone();
-        self.run(Access::Read, move |Open { db, shelves }| {
-            if kind == Kind::Checkpoint {
-                shelves.stock(db, owner)?;
-            }
-            find(db, owner, kind, &chain)
+        self.run(Access::Read, move |db| find(db, owner, kind, &chain)).await
+    }
+
+    /// One hop to the blocking pool and one transaction answer both.
+    async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
+        let chain = chain.clone();
+        self.run(Access::Read, move |db| {
+            let transaction = db.transaction()?;
+            Ok((find(&transaction, owner, Kind::Checkpoint, &chain)?, list(&transaction, owner, Kind::Order)?))
         })
         .await
     }
 
-    fn glance(&self, owner: Digest, chain: &Chain) -> Option<Option<(Slot, i64)>> {
-        self.0.glance(|Open { db, shelves }| Some(shelves.current(db, owner)?.find(|(slot, _)| slot.matches(chain))))
-    }
-
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>> {
-        self.run(Access::Read, move |Open { db, .. }| get(db, slot)).await
+        self.run(Access::Read, move |db| get(db, slot)).await
     }
 
     async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
-        self.run(Access::Write, move |Open { db, .. }| {
+        self.run(Access::Write, move |db| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if let Some(first) = get(&transaction, slot)? {
                 return Ok(Some(first));
@@ -69,12 +68,12 @@ impl Store for Sqlite {
     }
 
     async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()> {
-        self.run(Access::Write, move |Open { db, .. }| put(db, slot, &body, lifetime)).await
+        self.run(Access::Write, move |db| put(db, slot, &body, lifetime)).await
     }
 
     async fn touch(&self, slot: Slot, lifetime: Duration) -> Result<()> {
         let sql = format!("UPDATE records SET used = ?6, expires = ?7 WHERE {AT_SLOT} AND expires > ?6");
-        self.run(Access::Write, move |Open { db, .. }| {
+        self.run(Access::Write, move |db| {
             let (owner, kind, step, key, generation) = address(slot);
             execute(db, &sql, params![owner, kind, step, key, generation, now(), epoch_ms(lifetime)])
         })
@@ -82,42 +81,30 @@ impl Store for Sqlite {
     }
 
     async fn delete(&self, slot: Slot) -> Result<()> {
-        self.run(Access::Write, move |Open { db, .. }| {
-            execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot))
-        })
-        .await
+        self.run(Access::Write, move |db| execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot)))
+            .await
     }
 
-    async fn list(&self, owner: Digest, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
-        self.run(Access::Read, move |Open { db, .. }| {
-            let mut query = db.prepare_cached(
-                "SELECT step, key, generation, body FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
-                 ORDER BY step DESC, generation DESC",
-            )?;
-            let rows = query.query_map(params![owner.to_string(), kind.to_string(), now()], |row| {
-                Ok(slot(row, owner, kind)?.zip(row.get(3)?))
-            })?;
-            rows.take(MAX_LISTED).filter_map(|row| row.transpose()).collect()
-        })
-        .await
+    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
+        self.run(Access::Read, move |db| list(db, owner, kind)).await
     }
 
-    async fn owners(&self, prefix: &str) -> Result<Vec<Digest>> {
+    async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>> {
         let prefix = prefix.to_owned();
-        self.run(Access::Read, move |Open { db, .. }| {
+        self.run(Access::Read, move |db| {
             let mut query = db.prepare_cached(
                 "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind = ?2 AND expires > ?3
                  GROUP BY owner ORDER BY max(used) DESC LIMIT ?4",
             )?;
             let arguments = params![prefix, Kind::Checkpoint.to_string(), now(), MAX_LISTED as i64];
-            let rows = query.query_map(arguments, |row| Ok(Digest::try_from(row.get::<_, String>(0)?).ok()))?;
+            let rows = query.query_map(arguments, |row| Ok(ChainHash::try_from(row.get::<_, String>(0)?).ok()))?;
             rows.filter_map(|row| row.transpose()).collect()
         })
         .await
     }
 
-    async fn forget(&self, owner: Digest) -> Result<()> {
-        self.run(Access::Write, move |Open { db, .. }| {
+    async fn forget(&self, owner: ChainHash) -> Result<()> {
+        self.run(Access::Write, move |db| {
             execute(db, "DELETE FROM records WHERE owner = ?1", [owner.to_string()])?;
             // The log still holds the deleted text.
             db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -126,7 +113,7 @@ impl Store for Sqlite {
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
-        self.run(Access::Write, move |Open { db, .. }| {
+        self.run(Access::Write, move |db| {
             execute(db, "DELETE FROM records WHERE expires <= ?1", [now()])?;
             execute(
                 db,
@@ -143,7 +130,7 @@ impl Store for Sqlite {
 
 /// Many conversations may begin alike and so share an owner. Going from step to step keeps the work bounded by the
 /// length of this history, however many there are.
-fn find(db: &Connection, owner: Digest, kind: Kind, chain: &Chain) -> rusqlite::Result<Option<(Slot, i64)>> {
+fn find(db: &Connection, owner: ChainHash, kind: Kind, chain: &Chain) -> rusqlite::Result<Option<(Slot, i64)>> {
     let mut steps = db.prepare_cached("SELECT max(step) FROM records WHERE owner = ?1 AND kind = ?2 AND step < ?3")?;
     let mut best = db.prepare_cached(
         "SELECT generation, stamp FROM records WHERE owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND expires > ?5
@@ -162,10 +149,21 @@ fn find(db: &Connection, owner: Digest, kind: Kind, chain: &Chain) -> rusqlite::
     Ok(None)
 }
 
+fn list(db: &Connection, owner: ChainHash, kind: Kind) -> rusqlite::Result<Vec<(Slot, Vec<u8>)>> {
+    let mut query = db.prepare_cached(
+        "SELECT step, key, generation, body FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
+         ORDER BY step DESC, generation DESC",
+    )?;
+    let rows = query.query_map(params![owner.to_string(), kind.to_string(), now()], |row| {
+        Ok(slot(row, owner, kind)?.zip(row.get(3)?))
+    })?;
+    rows.take(MAX_LISTED).filter_map(|row| row.transpose()).collect()
+}
+
 /// Reads a row that begins with the step, the key and the generation.
-fn slot(row: &Row<'_>, owner: Digest, kind: Kind) -> rusqlite::Result<Option<Slot>> {
+fn slot(row: &Row<'_>, owner: ChainHash, kind: Kind) -> rusqlite::Result<Option<Slot>> {
     let (step, generation) = (row.get::<_, u32>(0)? as usize, row.get(2)?);
-    Ok(Digest::try_from(row.get::<_, String>(1)?).ok().map(|key| Slot { owner, kind, step, key, generation }))
+    Ok(ChainHash::try_from(row.get::<_, String>(1)?).ok().map(|key| Slot { owner, kind, step, key, generation }))
 }
 
 fn get(db: &Connection, slot: Slot) -> rusqlite::Result<Option<Vec<u8>>> {

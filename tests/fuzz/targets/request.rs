@@ -4,11 +4,11 @@
 use std::sync::{Arc, LazyLock};
 
 use plimsoll::budget::{Settings, Source, Window};
-use plimsoll::compact::{Gauge, Plan, Reason, Subject, View, Workbench};
+use plimsoll::compact::{SizeUnit, Plan, Reason, ParsedRequest, OutgoingHistory, Caches};
 use plimsoll::dialect::{Dialect, Endpoint};
 use plimsoll::history::Json;
 
-static BENCH: LazyLock<Arc<Workbench>> = LazyLock::new(Arc::default);
+static BENCH: LazyLock<Arc<Caches>> = LazyLock::new(Arc::default);
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     for dialect in Dialect::ALL {
@@ -19,10 +19,10 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         assert!(Json::parse(request.with_output_limit(body, 7).unwrap().as_bytes()).is_some());
         request.wire().can_continue(&request);
 
-        let subject = Subject::new(request, b"", "", Arc::clone(&BENCH));
+        let parsed = ParsedRequest::new(request, b"", "", Arc::clone(&BENCH));
         let budget = Settings::default().budget(Window::new(1 + body.len() as u64 / 3, Source::Config));
-        let checkpoint = Plan::new(&subject, None, budget, Gauge::Tokens(1.0)).insisting().adopt(None, Reason::Hard);
-        if let Some(rewritten) = View::of(&subject, checkpoint.as_ref()).body(&subject) {
+        let checkpoint = Plan::new(&parsed, None, budget, SizeUnit::Tokens(1.0)).insisting().adopt(None, Reason::Hard);
+        if let Some(rewritten) = OutgoingHistory::of(&parsed, checkpoint.as_ref()).body(&parsed) {
             assert!(Json::parse(&rewritten.concat()).is_some());
         }
     }

@@ -1,7 +1,7 @@
 //! Reads a server's description of its models in every known form.
 #![no_main]
 
-use plimsoll::budget::survey::{described, listed, llama_cpp, lm_studio, ollama};
+use plimsoll::budget::discovery::{described, listed, llama_cpp, lm_studio, ollama};
 use plimsoll::history::Json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -1,0 +1,53 @@
+//! One line for each step, written by code where there is no summary.
+
+use crate::compact::checkpoint::Checkpoint;
+use crate::compact::request::ParsedRequest;
+use crate::compact::text::one_line;
+use crate::history::{Message, Role, quote};
+
+const WORDS: usize = 160;
+const ARGUMENTS: usize = 120;
+const RESULT: usize = 60;
+
+/// The newest of the steps between the summary's end and `cut` that fit into `budget`, oldest first.
+pub(in crate::compact) fn write(
+    parsed: &ParsedRequest,
+    base: &Checkpoint,
+    cut: usize,
+    budget: u64,
+    price: &dyn Fn(&str) -> u64,
+) -> String {
+    let range = parsed.first_kept(base.summarized)..cut;
+    let mut lines = Vec::new();
+    let mut spent = 0;
+    for (index, message) in parsed.messages(range.clone(), &base.omitted).rev() {
+        let Some(line) = line(parsed, &message) else { continue };
+        spent += price(&line) + 1;
+        if spent > budget {
+            let earlier = parsed.chain.steps_before(index + 1) - parsed.chain.steps_before(range.start);
+            lines.push(format!("({earlier} earlier steps are left out)"));
+            break;
+        }
+        lines.push(line);
+    }
+    lines.reverse();
+    lines.join("\n")
+}
+
+fn line(parsed: &ParsedRequest, message: &Message<'_>) -> Option<String> {
+    let mut pieces = Vec::new();
+    for output in message.outputs() {
+        let outcome = if output.failed { "failed" } else { "output" };
+        pieces.push(format!("tool {outcome}: {}", quote(&one_line(&parsed.markers().own(&output.text), RESULT))));
+    }
+    let (speaker, words) = match message.role {
+        Role::Assistant => ("assistant", message.texts().collect::<Vec<_>>().join(" ")),
+        _ => ("user", parsed.users_words(message)),
+    };
+    if !words.trim().is_empty() {
+        pieces.push(format!("{speaker}: {}", one_line(&words, WORDS)));
+    }
+    let calls = message.calls().map(|call| one_line(&format!("called {} {}", call.name, call.arguments), ARGUMENTS));
+    pieces.extend(calls);
+    (!pieces.is_empty()).then(|| format!("- {}", pieces.join("; ")))
+}

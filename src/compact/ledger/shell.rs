@@ -1,0 +1,84 @@
+//! The files that a shell command plainly reads or changes. It is a reading of common commands, not a shell.
+
+use crate::compact::text::{Pattern, pattern};
+
+pub(super) fn files(script: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
+    static TOKEN: Pattern = pattern!(r#"(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\s;|&<>()"'])+|>&\d|>>?|<<?<?|[;|&()\n]"#);
+    let script = without_documents(script);
+    for command in TOKEN.all(&script).split(|token| matches!(*token, ";" | "|" | "&" | "(" | ")" | "\n")) {
+        let mut words = Vec::new();
+        let mut tokens = command.iter().copied();
+        while let Some(token) = tokens.next() {
+            match token {
+                ">" | ">>" => changed.extend(tokens.next().and_then(file)),
+                "<" => read.extend(tokens.next().and_then(file)),
+                "<<" | "<<<" => drop(tokens.next()),
+                _ if words.is_empty() && (token.contains('=') || matches!(token, "sudo" | "git" | "then" | "do")) => {}
+                _ => words.push(token),
+            }
+        }
+        let Some((program, arguments)) = words.split_first() else { continue };
+        let in_place = arguments.iter().any(|flag| ["-i", "-pi", "--in-place"].iter().any(|f| flag.starts_with(f)));
+        let mut operands = arguments.iter().filter(|word| !word.starts_with('-') && !matches!(**word, "''" | "\"\""));
+        match *program {
+            "rm" | "mv" | "touch" | "tee" => changed.extend(operands.filter_map(|word| file(word))),
+            "cp" => changed.extend(operands.rfind(|word| file(word).is_some()).and_then(|word| file(word))),
+            "sed" | "perl" => {
+                let files = operands.skip(1).filter_map(|word| file(word)).filter(|path| !is_substitution(path));
+                if in_place { changed.extend(files) } else { read.extend(files) }
+            }
+            "cat" | "head" | "tail" | "nl" | "less" | "bat" => read.extend(operands.filter_map(|word| file(word))),
+            _ => {}
+        }
+    }
+}
+
+/// The script without the bodies of its here-documents.
+fn without_documents(script: &str) -> String {
+    static OPENS: Pattern = pattern!(r#"<<-?\s*["']?([A-Za-z_]\w*)"#);
+    let mut closing: Option<&str> = None;
+    let outside = script.lines().filter(|line| match closing {
+        Some(word) => {
+            closing = closing.filter(|_| line.trim() != word);
+            false
+        }
+        None => {
+            closing = OPENS.all(line).pop();
+            true
+        }
+    });
+    outside.collect::<Vec<_>>().join("\n").replace("\\\n", " ")
+}
+
+fn file(word: &str) -> Option<String> {
+    let path = word.trim_matches(['"', '\'']);
+    let named = path.contains(char::is_alphabetic) && !path.starts_with("/dev/") && !path.contains(['$', '`', '{']);
+    named.then(|| path.to_owned())
+}
+
+fn is_substitution(word: &str) -> bool {
+    static SUBSTITUTION: Pattern = pattern!(r"^s[/|#,]|^/.*/[dp]$");
+    SUBSTITUTION.matches(word)
+}
+
+#[cfg(test)]
+mod tests {
+    fn files(script: &str) -> (String, String) {
+        let (mut changed, mut read) = (Vec::new(), Vec::new());
+        super::files(script, &mut changed, &mut read);
+        (changed.join(" "), read.join(" "))
+    }
+
+    #[test]
+    fn redirections_and_file_commands_are_changes() {
+        let script =
+            "cd x && make 2>/dev/null >&2; git mv a.c b.c; cp -r c.c d.c\nsed -i '' -e 's/a/b/' -e 's|c|d|' e.c";
+        assert_eq!(files(script).0, "a.c b.c d.c e.c");
+    }
+
+    #[test]
+    fn quoted_text_and_here_documents_are_not_commands() {
+        let script = "echo 'a > b.txt' && cat > 'my notes.md' <<'EOF'\nrm secret.txt\nEOF\nsed -n 1,9p c.rs";
+        assert_eq!(files(script), ("my notes.md".into(), "c.rs".into()));
+    }
+}

@@ -1,0 +1,102 @@
+//! What a user can do to a conversation. Each command becomes a checkpoint when the next request arrives.
+
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use crate::compact::checkpoint::{Checkpoint, Omission, Reason};
+use crate::compact::request::ParsedRequest;
+use crate::history::{Chain, ChainHash};
+
+/// A command as it is stored until it has been carried out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueuedCommand {
+    pub steer: Command,
+    /// It is meant only for histories whose chain has this key at this step.
+    pub branch: Option<(usize, ChainHash)>,
+}
+
+impl QueuedCommand {
+    pub fn applies_to(&self, chain: &Chain) -> bool {
+        self.branch.is_none_or(|(step, key)| chain.at(step) == Some(key))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Command {
+    /// Compact now.
+    Compact { instructions: String },
+    /// Put this text in place of everything between the opening and the current user message.
+    Replace { summary: String },
+    /// Change the summary of the checkpoint in force.
+    Edit { summary: String },
+    /// Take out one tool result, named by its call id, or as `#N` for the history's Nth result.
+    Omit { result: String },
+    /// Go back to this earlier checkpoint, or to the original history.
+    Undo { to: Option<Box<Checkpoint>> },
+    /// Start afresh, outranking whatever other replicas remember up to this generation.
+    Forget { generation: u32 },
+}
+
+impl Command {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Compact { .. } => Reason::Requested,
+            Self::Replace { .. } => Reason::Replaced,
+            Self::Edit { .. } => Reason::Edited,
+            Self::Omit { .. } => Reason::Omitted,
+            Self::Undo { .. } => Reason::Undone,
+            Self::Forget { .. } => Reason::Forgotten,
+        }
+    }
+}
+
+impl Plan<'_> {
+    /// The checkpoint that carries out a command which needs no summarizer. `None` if it has nothing to act on.
+    pub fn apply(&self, command: Command) -> Option<Checkpoint> {
+        let reason = command.reason();
+        let mut next = self.parsed.successor(self.parent, reason)?;
+        let Checkpoint { key, step, generation, stripped, requested, .. } = next;
+        let blank = Checkpoint { generation, stripped, requested, ..Checkpoint::after(None, key, step, reason) };
+        match command {
+            Command::Compact { .. } => return None,
+            Command::Replace { summary } => {
+                let cuts = crate::history::cuts(&self.parsed.request.items);
+                let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
+                next = Checkpoint { summary, first_kept, digest: String::new(), ledger: String::new(), ..next };
+                // The text is the user's own, so it is bound to no context.
+                next.task.take_if(|_| !self.parsed.chain.skips_first());
+                (next.summary_bytes, next.carried_request) = (None, None);
+                (next.summarized, next.ledger_from, next.rule_bytes) = (first_kept, first_kept, self.rule_bytes());
+            }
+            Command::Edit { summary } => {
+                self.parent.filter(|parent| parent.first_kept > 0)?;
+                (next.summary, next.summary_bytes) = (summary, None);
+                next.summarized = next.summarized.max(next.first_kept);
+            }
+            Command::Omit { result } => next.omitted.push(self.parsed.find_result(&result)?),
+            Command::Undo { to: Some(earlier) } => {
+                next = Checkpoint { key, step, generation, stripped, requested, reason, cost: blank.cost, ..*earlier };
+            }
+            Command::Undo { to: None } => next = blank,
+            Command::Forget { generation: last } => next = Checkpoint { generation: generation.max(last + 1), ..blank },
+        }
+        next.step = next.omitted.iter().map(|omission| omission.step).chain([next.step, next.first_kept]).max()?;
+        next.key = self.parsed.chain.at(next.step)?;
+        Some(next)
+    }
+}
+
+impl ParsedRequest {
+    /// `None` also for a result that must stay as it is.
+    fn find_result(&self, name: &str) -> Option<Omission> {
+        let mut results = (self.request.items.iter().enumerate())
+            .flat_map(|(index, item)| item.facts.answers.iter().enumerate().map(move |(nth, link)| (index, nth, link)));
+        let (index, result, _) = match name.strip_prefix('#').and_then(|number| number.parse::<usize>().ok()) {
+            Some(number) => results.nth(number.checked_sub(1)?),
+            None => results.rfind(|(_, _, link)| link.has_id(name)),
+        }?;
+        self.request.message(self.request.items.get(index)?).outputs().nth(result)?.body?;
+        Some(Omission { step: self.chain.steps_before(index + 1), result })
+    }
+}

@@ -1,0 +1,97 @@
+//! How a compaction shares out the window. The shares stand together here so that one can see that they add up.
+//!
+//! ```text
+//! window  = required + room + margin + reserve
+//! room    = landing + space for the turns before the next compaction
+//! landing = summary (20%) + ledger (30%) + carried rules + recent turns (the rest, and at least 20%)
+//! ```
+
+use crate::budget::{Budget, Share};
+
+/// A compacted request lands this far up to the first line, so that it can grow for a while.
+const LANDING: Share = Share::percent(70);
+/// It also leaves this much of the window under the hard line, as the next summary's head start.
+const HEAD_START: Share = Share::percent(30);
+/// But it never lands below this much of the room.
+const MIN_LANDING: Share = Share::percent(40);
+
+/// Of the landing.
+const SUMMARY: Share = Share::percent(20);
+const LEDGER: Share = Share::percent(30);
+const MIN_RECENT: Share = Share::percent(20);
+const _: () = assert!(SET_SUMMARY.of(100) + LEDGER.of(100) + MIN_RECENT.of(100) <= 100);
+/// The most of the landing for a summary whose length the user has set.
+const SET_SUMMARY: Share = Share::percent(50);
+/// The most of the way to the first line for recent turns whose size the user has set.
+const SET_RECENT: Share = Share::percent(90);
+
+/// Rules are carried within the smaller of these shares, of the window and of the room.
+const RULES: (Share, Share) = (Share::new(1, 8), Share::new(1, 4));
+/// A summary that came out longer than was asked is shown up to this much of the room.
+const LONGEST_SUMMARY: Share = Share::percent(30);
+
+/// With less room than this share of the hard line, keeping to that line would cost a summary on every turn.
+const CRAMPED: Share = Share::new(1, 6);
+/// The room then reaches into the reserve: the smaller of these shares, of what the window leaves and of the line.
+const RELIEF: (Share, Share) = (Share::new(2, 3), Share::new(1, 4));
+
+/// The last reply is kept together with the message that it answers if both take no more of the room than this.
+const LAST_EXCHANGE: Share = Share::percent(60);
+/// It is kept alone up to this. The user's next words are most likely about it.
+const LAST_REPLY: Share = Share::percent(90);
+/// Of what it leaves, summary and ledger take this much. The rest is for their tags and for counting errors.
+const BESIDE_LAST_REPLY: Share = Share::new(1, 2);
+
+/// Sizes, without the safety margin.
+#[derive(Clone, Copy)]
+pub(super) struct Shares {
+    /// What the checkpoint and the recent turns may take together.
+    pub room: u64,
+    pub summary: u64,
+    pub longest_summary: u64,
+    pub ledger: u64,
+    pub rules: u64,
+    /// About what the rules will really take.
+    pub carried: u64,
+    /// The most for recent turns.
+    pub recent: u64,
+}
+
+impl Shares {
+    /// `required` stays whatever happens, and `rules` would be carried if there were room for all of them.
+    pub fn new(budget: &Budget, required: u64, rules: u64, has_set_summary: bool) -> Self {
+        let window = budget.window.usable();
+        let above_required = |line: u64| line.saturating_sub(budget.margin).saturating_sub(required);
+        let is_cramped = above_required(budget.hard) < CRAMPED.of(budget.hard);
+        let relief = RELIEF.0.of(above_required(window)).min(RELIEF.1.of(budget.hard.max(required)));
+        let room = above_required(budget.hard).max(if is_cramped { relief } else { 0 });
+
+        let to_first_line = above_required(budget.first_line());
+        let landing =
+            LANDING.of(to_first_line).min(room.saturating_sub(HEAD_START.of(window))).max(MIN_LANDING.of(room));
+        let summary = budget.summary.min(if has_set_summary { SET_SUMMARY } else { SUMMARY }.of(landing));
+        let ledger = budget.ledger.min(LEDGER.of(landing));
+        let most_rules = RULES.0.of(window).min(RULES.1.of(room));
+        let carried = rules.min(most_rules);
+        let asked_for = if budget.keep_is_explicit { SET_RECENT.of(to_first_line) } else { 0 };
+        let recent = (landing.max(asked_for) - summary - ledger).saturating_sub(carried).max(MIN_RECENT.of(landing));
+        let longest_summary = summary.max(LONGEST_SUMMARY.of(room));
+        Self { room, summary, longest_summary, ledger, rules: most_rules, carried, recent }
+    }
+
+    pub fn holds_last_exchange(&self, size: u64) -> bool {
+        size + self.carried <= LAST_EXCHANGE.of(self.room)
+    }
+
+    pub fn holds_last_reply(&self, size: u64) -> bool {
+        size + self.carried <= LAST_REPLY.of(self.room)
+    }
+
+    /// The shares once recent turns of `size` must stay, apart from the newest user message.
+    pub fn keeping(self, size: u64) -> Self {
+        let left = BESIDE_LAST_REPLY.of(self.room.saturating_sub(size + self.carried));
+        let shrunk = |share: u64| share.min(share * left / (self.summary + self.ledger).max(1));
+        let (summary, ledger) = (shrunk(self.summary), shrunk(self.ledger));
+        Self { summary, ledger, longest_summary: self.longest_summary.min(left - ledger), ..self }
+    }
+}

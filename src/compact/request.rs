@@ -1,0 +1,182 @@
+//! The request that is being compacted, and the means to measure it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::caches::Caches;
+use super::checkpoint::{OMITTED, Omission};
+use crate::count::{Estimate, Preview, Profile};
+use crate::dialect::{Dialect, Request};
+use crate::history::{Chain, ChainHash, Item, Markers, Message, Part, Role};
+
+/// For sizes that are kept in bytes.
+pub(super) const BYTES_PER_TOKEN: u64 = 4;
+const OPEN_MODELS: [&str; 5] = ["deepseek", "kimi", "glm", "minimax", "qwen"];
+
+/// A request as the agent sent it.
+pub struct ParsedRequest {
+    pub request: Request,
+    pub chain: Chain,
+    pub profile: Profile,
+    /// The caches through which it was read.
+    pub bench: Arc<Caches>,
+}
+
+impl ParsedRequest {
+    /// The seed keeps this history apart from those of other scopes, upstreams and dialects.
+    pub fn new(request: Request, scope: &[u8], upstream: &str, caches: Arc<Caches>) -> Self {
+        let seed = ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.dialect.name().as_bytes()]);
+        let chain = Chain::new(seed, &request.items);
+        Self { profile: Profile::of(request.dialect, &request.model), request, chain, bench: caches }
+    }
+
+    pub fn estimate(&self, items: &[Item]) -> Estimate {
+        self.bench.counter.estimate(&self.profile, &self.request, items)
+    }
+
+    pub fn preview(&self, items: &[Item]) -> Option<Preview> {
+        self.bench.counter.preview(&self.profile, &self.request, items)
+    }
+
+    /// The index of the first item that is kept after `steps` steps are removed.
+    pub(super) fn first_kept(&self, steps: usize) -> usize {
+        self.chain.index_after(steps).max(self.request.opening())
+    }
+
+    /// The items in `range`, parsed, each with its index. The `omitted` results read as a note that says so.
+    pub(super) fn messages<'a>(
+        &'a self,
+        range: Range<usize>,
+        omitted: &'a [Omission],
+    ) -> impl DoubleEndedIterator<Item = (usize, Message<'a>)> {
+        let items = self.request.items.get(range.clone()).unwrap_or_default();
+        items.iter().zip(range).map(move |(item, index)| {
+            let mut message = self.request.message(item);
+            let outputs = message.parts.iter_mut().filter_map(|p| if let Part::Output(o) = p { Some(o) } else { None });
+            for (_, output) in outputs.enumerate().filter(|(result, _)| self.is_omitted(omitted, index, *result)) {
+                (output.text, output.media) = (OMITTED.into(), Vec::new());
+            }
+            (index, message)
+        })
+    }
+
+    pub(super) fn is_omitted(&self, omitted: &[Omission], index: usize, result: usize) -> bool {
+        omitted.iter().any(|omission| omission.result == result && self.chain.index_after(omission.step) == index + 1)
+    }
+
+    /// The index of the user message that is being worked on.
+    pub(super) fn current_request(&self) -> Option<usize> {
+        self.span_start(self.request.items.len())
+    }
+
+    /// The index of the newest words that the user has added since then, beside tool results.
+    pub(super) fn interjection(&self) -> Option<usize> {
+        let newest = self.request.items.iter().rposition(|item| !item.facts.label.is_empty())?;
+        (Some(newest) > self.current_request()).then_some(newest)
+    }
+
+    /// The index of the newest user message that did not come in the middle of a run of tool calls.
+    pub(super) fn task(&self) -> Option<usize> {
+        let items = &self.request.items;
+        let follows_an_answer = |index: &usize| {
+            let mut before = items.iter().take(*index).rev().map(Item::role);
+            before.find(|role| matches!(role, Role::Assistant | Role::Tool)) != Some(Role::Tool)
+        };
+        std::iter::successors(self.current_request(), |index| self.span_start(*index)).find(follows_an_answer)
+    }
+
+    /// The index of the last user message before `end`.
+    pub(super) fn span_start(&self, end: usize) -> Option<usize> {
+        self.request.items.get(..end)?.iter().rposition(|item| item.role() == Role::User && item.facts.is_step())
+    }
+
+    pub(super) fn markers(&self) -> &Markers {
+        self.bench.reader.markers()
+    }
+
+    /// What the user wrote in a message, without the blocks that the agent put around it.
+    pub fn users_words(&self, message: &Message<'_>) -> String {
+        if !matches!(message.role, Role::User | Role::Tool) {
+            return String::new();
+        }
+        let own: Vec<_> = message.texts().map(|text| self.markers().own(text)).filter(|own| !own.is_empty()).collect();
+        own.join("\n")
+    }
+
+    /// Whether signed thinking stops being valid when anything before it changes.
+    ///
+    /// That began with Claude 5, and is assumed of any model in Anthropic's dialect that is not known to be older
+    /// or open. Some of the open ones refuse a tool call whose thinking is missing.
+    pub(crate) fn binds_thinking(&self) -> bool {
+        let model = self.request.model.to_ascii_lowercase();
+        let version = model.split_once("claude").and_then(|(_, rest)| {
+            rest.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u32>().ok())
+        });
+        match self.request.dialect {
+            Dialect::Anthropic => {
+                version.map_or(!OPEN_MODELS.iter().any(|open| model.contains(open)), |major| major >= 5)
+            }
+            Dialect::Chat => version.is_some_and(|major| major >= 5),
+            _ => false,
+        }
+    }
+}
+
+/// The unit in which a plan measures things.
+#[derive(Clone, Copy, Debug)]
+pub enum SizeUnit {
+    /// Estimated tokens times this factor, which gives the request the size that the provider would report.
+    Tokens(f64),
+    /// Bytes over four, for a body that is too large however few tokens it has.
+    Bytes,
+}
+
+impl SizeUnit {
+    pub(super) fn text(self, parsed: &ParsedRequest, text: &str) -> u64 {
+        match self {
+            Self::Tokens(_) => self.scale(parsed.profile.text(text)),
+            Self::Bytes => text.len() as u64 / BYTES_PER_TOKEN,
+        }
+    }
+
+    /// The size of everything but the history, and of each of `items`.
+    pub(super) fn sizes(self, parsed: &ParsedRequest, items: &[Item], with_thinking: bool) -> (u64, Vec<u64>) {
+        match self {
+            Self::Tokens(_) => {
+                let estimate = parsed.estimate(items);
+                let each =
+                    estimate.items.iter().map(|size| size.total() - if with_thinking { 0 } else { size.thinking });
+                (self.scale(estimate.system + estimate.tools), each.map(|tokens| self.scale(tokens)).collect())
+            }
+            Self::Bytes => {
+                let history: usize = parsed.request.items.iter().map(|item| item.raw.len()).sum();
+                let frame = parsed.request.body.len().saturating_sub(history);
+                (
+                    frame as u64 / BYTES_PER_TOKEN,
+                    items.iter().map(|item| item.raw.len() as u64 / BYTES_PER_TOKEN).collect(),
+                )
+            }
+        }
+    }
+
+    /// The size of the request if its history were `items`.
+    pub fn total(self, parsed: &ParsedRequest, items: &[Item]) -> u64 {
+        let (frame, items) = self.sizes(parsed, items, true);
+        frame + items.iter().sum::<u64>()
+    }
+
+    /// The amount that [`Self::scale`] turns into `size`.
+    pub(super) fn unscale(self, size: u64) -> u64 {
+        match self {
+            Self::Tokens(factor) => (size as f64 / factor) as u64,
+            Self::Bytes => size,
+        }
+    }
+
+    pub(super) fn scale(self, tokens: u64) -> u64 {
+        match self {
+            Self::Tokens(factor) => (tokens as f64 * factor).round() as u64,
+            Self::Bytes => tokens,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Applies a checkpoint to a request. The same checkpoint and the same items always give the same bytes.
+
+mod rules;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::caches::Head;
+use super::checkpoint::{Checkpoint, OMITTED};
+use super::request::ParsedRequest;
+use super::text::clip_middle;
+use crate::dialect::{ACKNOWLEDGEMENT, WorkLimit};
+use crate::history::{Item, Json, Output, Role, array};
+
+/// The history that the provider gets.
+#[derive(Clone)]
+pub struct OutgoingHistory {
+    pub items: Arc<[Item]>,
+    /// What replaces the items before the index. `None` if the request goes out as it came.
+    rewrite: Option<(Arc<Head>, usize)>,
+}
+
+impl OutgoingHistory {
+    /// The request under `checkpoint`.
+    pub fn of(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>) -> Self {
+        Self::within(parsed, checkpoint, WorkLimit::None).unwrap_or_else(|| Self::original(parsed))
+    }
+
+    /// A head is spelled once and then remembered. Spelling it is more work than any limit allows.
+    pub(crate) fn within(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>, limit: WorkLimit) -> Option<Self> {
+        let Some(checkpoint) = checkpoint else { return Some(Self::original(parsed)) };
+        let tail = untouched_from(parsed, checkpoint);
+        let (heads, key) = (&parsed.bench.heads, head_key(parsed, checkpoint, tail));
+        let head = match limit {
+            WorkLimit::Bytes(_) => Some(heads.get(&key)?),
+            WorkLimit::None => heads.get_or_insert_with(&key, || Head::new(parsed, checkpoint, tail)).ok(),
+        };
+        Some(Self::joined(parsed, head, tail))
+    }
+
+    /// The request under a checkpoint that may never be stored.
+    pub(super) fn trial(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> Self {
+        let tail = untouched_from(parsed, checkpoint);
+        Self::joined(parsed, Head::new(parsed, checkpoint, tail).ok(), tail)
+    }
+
+    fn original(parsed: &ParsedRequest) -> Self {
+        Self { items: Arc::clone(&parsed.request.items), rewrite: None }
+    }
+
+    fn joined(parsed: &ParsedRequest, head: Option<Arc<Head>>, tail: usize) -> Self {
+        let Some(head) = head.filter(|head| !head.items.is_empty()) else { return Self::original(parsed) };
+        let items = head.items.iter().chain(parsed.request.items.iter().skip(tail)).cloned().collect();
+        Self { items, rewrite: Some((head, tail)) }
+    }
+
+    /// The body to send, in pieces. `None` if it is the agent's own.
+    pub fn body(&self, parsed: &ParsedRequest) -> Option<Vec<Bytes>> {
+        self.rewrite.as_ref().map(|(head, tail)| parsed.request.splice(head.bytes.clone(), *tail))
+    }
+}
+
+/// A hash of all that a head depends on.
+fn head_key(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> u128 {
+    let mut hasher = Xxh3::new();
+    hasher.update(checkpoint.key.as_bytes());
+    // Two rivals for one generation differ in their content.
+    for text in [&*checkpoint.shown_summary(), &checkpoint.digest, &checkpoint.ledger] {
+        hasher.update(text.as_bytes());
+    }
+    let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
+    let clips = clips.chain(checkpoint.omitted.iter().flat_map(|omission| [omission.step, omission.result]));
+    for number in
+        [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes, checkpoint.carried_request.unwrap_or(0)]
+            .into_iter()
+            .chain(clips)
+    {
+        hasher.update(&number.to_le_bytes());
+    }
+    parsed.request.items.iter().take(tail).for_each(|item| hasher.update(&item.facts.fingerprint.to_le_bytes()));
+    hasher.digest128()
+}
+
+impl Head {
+    fn new(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> Result<Arc<Self>, crate::dialect::Unread> {
+        let (mut spelled, kept) = if checkpoint.first_kept == 0 { (Vec::new(), 0) } else { seam(parsed, checkpoint) };
+        let strip_until = strip_until(parsed, checkpoint);
+        let wire = parsed.request.wire();
+        let mut after_system = spelled
+            .last()
+            .and_then(|last| Json::parse(last.as_bytes()))
+            .is_some_and(|last| wire.message(last).role == Role::System);
+        for (index, item) in parsed.request.items.iter().enumerate().take(tail).skip(kept) {
+            spelled.extend(match item.role() {
+                Role::Tool => Some(shortened(parsed, checkpoint, index, item.json())),
+                // A system item must be followed by an assistant item, so there an emptied one stays.
+                Role::Assistant if index < strip_until => (wire.without_thinking(item.json()))
+                    .or_else(|| after_system.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT))),
+                _ => Some(item.json().raw().to_owned()),
+            });
+            after_system = item.role() == Role::System;
+        }
+        let listed = Bytes::from(array(spelled).into_boxed_str().into_boxed_bytes());
+        let items = parsed.bench.reader.items(parsed.request.dialect, &listed)?;
+        Ok(Arc::new(Self { bytes: listed.slice(1..listed.len() - 1), items }))
+    }
+}
+
+/// Everything up to the first kept assistant item, and that item's index.
+fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize) {
+    let (wire, items) = (parsed.request.wire(), &parsed.request.items);
+    let cut = parsed.first_kept(checkpoint.first_kept);
+    let carried = rules::carried(parsed, checkpoint);
+    let opening = items.get(..parsed.request.opening()).unwrap_or_default();
+    let leading = items.get(cut..seam_end(parsed, cut)).unwrap_or_default();
+
+    // A provider ignores what precedes its own compaction, so the checkpoint must come after any.
+    let joins = (opening.iter().rposition(|item| item.role() != Role::System || item.facts.compacts))
+        .filter(|last| carried.compaction.is_none() && opening.get(*last).is_some_and(|i| i.role() == Role::User));
+    let (before, joined) = opening.split_at(joins.unwrap_or(opening.len()));
+    let mut spelled: Vec<String> = before.iter().map(|item| item.json().raw().to_owned()).collect();
+    spelled.extend(carried.compaction.map(|item| wire.compaction_only(item.json())));
+
+    let record = wire.say(Role::User, &checkpoint.text(&carried.blocks));
+    let request = checkpoint.carried_request.and_then(|step| items.get(parsed.chain.index_after(step).checked_sub(1)?));
+    let users: Vec<Json<'_>> = (in_role(joined, Role::User))
+        .chain(Json::parse(record.as_bytes()))
+        .chain(request.map(Item::json))
+        .chain(in_role(leading, Role::User))
+        .collect();
+    let system: Vec<Json<'_>> = (in_role(joined, Role::System))
+        .chain(carried.items.iter().map(|item| item.json()))
+        .chain(in_role(leading, Role::System))
+        .collect();
+    spelled.extend(wire.arrange(wire.merge(&users), &system));
+    (spelled, cut + leading.len())
+}
+
+fn in_role(items: &[Item], role: Role) -> impl Iterator<Item = Json<'_>> {
+    items.iter().filter(move |item| item.role() == role).map(Item::json)
+}
+
+/// The end of the user and system items that lead the kept range.
+fn seam_end(parsed: &ParsedRequest, cut: usize) -> usize {
+    let leads = |item: &&Item| matches!(item.role(), Role::User | Role::System);
+    cut + parsed.request.items.iter().skip(cut).take_while(leads).count()
+}
+
+/// Thinking is stripped up to the first reply after adoption that has an identity.
+fn strip_until(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
+    if checkpoint.stripped == 0 {
+        return 0;
+    }
+    let start = parsed.chain.index_after(checkpoint.stripped);
+    let later = parsed.request.items.iter().enumerate().skip(start);
+    let bare = later.take_while(|(_, item)| item.role() != Role::Assistant || !item.facts.is_step());
+    bare.filter(|(_, item)| item.role() == Role::Assistant).last().map_or(start, |(index, _)| index + 1)
+}
+
+/// From this index on, the checkpoint changes nothing.
+fn untouched_from(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
+    let seam = if checkpoint.first_kept == 0 { 0 } else { seam_end(parsed, parsed.first_kept(checkpoint.first_kept)) };
+    let edited = checkpoint.clips.iter().map(|clip| clip.step).chain(checkpoint.omitted.iter().map(|o| o.step));
+    edited.map(|step| parsed.chain.index_after(step)).chain([seam, strip_until(parsed, checkpoint)]).max().unwrap_or(0)
+}
+
+/// An item with its results clipped or omitted, as far as the checkpoint says so.
+fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: usize, item: Json<'_>) -> String {
+    let clip = checkpoint.clips.iter().find(|clip| parsed.chain.index_after(clip.step) == index + 1);
+    if clip.is_none() && checkpoint.omitted.is_empty() {
+        return item.raw().to_owned();
+    }
+    let clipped = |output: &Output<'_>| {
+        let media: usize = output.media.iter().map(|media| media.source.len()).sum();
+        let bytes = clip.map(|clip| clip.bytes).filter(|bytes| output.text.len().max(media) > *bytes)?;
+        let notes: String = output.media.iter().map(|m| format!("\n{} omitted", m.kind.placeholder())).collect();
+        Some(clip_middle(&output.text, bytes).into_owned() + &notes)
+    };
+    let wire = parsed.request.wire();
+    let mut edits = Vec::new();
+    for (result, output) in wire.message(item).outputs().enumerate() {
+        let omitted = parsed.is_omitted(&checkpoint.omitted, index, result);
+        if let Some((body, text)) = output.body.zip(if omitted { Some(OMITTED.to_owned()) } else { clipped(output) }) {
+            edits.push((body, wire.clipped(body, &text)));
+            edits.extend(output.attached.map(|media| (media, "[]".to_owned())));
+        }
+    }
+    edits.sort_by_key(|(old, _)| old.raw().as_ptr());
+    item.replacing(edits)
+}

@@ -1,0 +1,96 @@
+//! Divides a transcript into prompts that each fit the summarizer's window.
+
+use std::collections::VecDeque;
+
+use super::job::SummaryJob;
+use super::transcript::{self, Entry};
+use crate::budget::Share;
+use crate::compact::text::section;
+use crate::history::Role;
+
+/// The most chunks for one summary. Of a longer range, the oldest part is left to the ledger.
+pub(super) const MAX_CHUNKS: u64 = 32;
+/// About how much of the window a chunk takes, beside the previous summary and the reply.
+const USUAL_CHUNK: Share = Share::new(1, 2);
+/// One huge item counts as no more than so many windows, so that it does not push out all that came before it.
+const MAX_ITEM_WINDOWS: u64 = 4;
+/// Bytes do not translate to tokens exactly, so a piece of an item aims at this share of the room.
+const PIECE: Share = Share::percent(90);
+/// A piece of fewer bytes is not worth its label.
+const MIN_PIECE: usize = 32;
+
+/// What is yet to be summarized, oldest first.
+#[derive(Default)]
+pub(super) struct Chunks {
+    entries: VecDeque<Entry>,
+    /// The entries in the chunk that is under way.
+    taken: usize,
+}
+
+impl Chunks {
+    pub fn new(job: &SummaryJob, window: u64, count: &dyn Fn(&str) -> u64) -> Self {
+        let chain = &job.subject.chain;
+        let range = chain.index_after(job.from)..chain.index_after(job.to);
+        let (mut chunks, mut room) = (Self::default(), USUAL_CHUNK.of(MAX_CHUNKS * window));
+        for entry in transcript::entries(&job.subject, range, &job.omitted).into_iter().rev() {
+            room = room.saturating_sub(count(&entry.text).min(window * MAX_ITEM_WINDOWS));
+            chunks.entries.push_front(entry);
+            if room == 0 {
+                break;
+            }
+        }
+        chunks
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Makes the next chunk of as many entries as fit into `room`.
+    pub fn take(&mut self, room: u64, count: &dyn Fn(&str) -> u64) {
+        let mut tokens = 0;
+        self.taken = 0;
+        while let Some(entry) = self.entries.get(self.taken) {
+            let size = count(&entry.text) + 1;
+            if tokens + size <= room {
+                (self.taken, tokens) = (self.taken + 1, tokens + size);
+            } else if self.taken > 0 || !self.split_first(room, size) {
+                break;
+            }
+        }
+        self.taken = self.taken.max(1);
+    }
+
+    /// The chunk that is under way, and whether it ends inside a turn.
+    pub fn text(&self, job: &SummaryJob) -> (String, bool) {
+        let parsed = &job.subject;
+        let end = parsed.chain.index_after(job.to);
+        // The span that the cut divides is set apart, because the kept items make no sense without it.
+        let goes_on = parsed.request.items.iter().skip(end).find(|item| item.facts.is_step());
+        let divided = goes_on.is_some_and(|item| item.role() != Role::User);
+        let span_start = parsed.span_start(end).filter(|_| divided).unwrap_or(end);
+        let (history, span): (Vec<&Entry>, Vec<&Entry>) =
+            self.entries.iter().take(self.taken).partition(|entry| entry.index < span_start);
+        let join = |entries: &[&Entry]| entries.iter().map(|entry| &*entry.text).collect::<Vec<_>>().join("\n\n");
+        let unfinished = section("unfinished-turn", "The beginning of a turn that is still going on:", &join(&span));
+        (section("conversation", "", &join(&history)) + &unfinished, !span.is_empty())
+    }
+
+    /// Drops the chunk that is under way. Returns the index of the first item that is left.
+    pub fn advance(&mut self) -> Option<usize> {
+        self.entries.drain(..std::mem::take(&mut self.taken).min(self.entries.len()));
+        self.entries.front().map(|next| next.index)
+    }
+
+    /// Divides a first entry that is too large for one chunk. Each division shortens it, so there is an end to them.
+    fn split_first(&mut self, room: u64, size: u64) -> bool {
+        let Some(first) = self.entries.front_mut() else { return false };
+        let at = first.text.floor_char_boundary(PIECE.of(first.text.len() as u64 * room / size) as usize);
+        if at < MIN_PIECE {
+            return false;
+        }
+        let rest = Entry { index: first.index, text: format!("[Continued]: {}", first.text.split_off(at)) };
+        self.entries.insert(1, rest);
+        true
+    }
+}

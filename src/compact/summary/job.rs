@@ -1,0 +1,196 @@
+//! One summary that is to be written: what it reads, and the key under which it is shared.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::brief::{Abilities, Brief};
+use super::prompt::Wording;
+use crate::budget::Budget;
+use crate::compact::checkpoint::{Checkpoint, Draft, Omission};
+use crate::compact::context::draft_epoch;
+use crate::compact::plan::Plan;
+use crate::compact::request::{ParsedRequest, SizeUnit};
+use crate::compact::rewrite::OutgoingHistory;
+use crate::history::{ChainHash, Item, Role, before_last_reply};
+
+/// Below this many tokens, a summary is not worth a call.
+pub(crate) const MIN_SUMMARY: u64 = 24;
+
+/// How a summary may be written.
+#[derive(Clone, Debug, Default)]
+pub struct SummaryOptions {
+    /// It may be asked for by continuing the conversation.
+    pub continuation: bool,
+    /// A continuation is sent wherever one is possible, and no transcript after it.
+    pub continuation_only: bool,
+    /// What the user wants of the summary.
+    pub instructions: String,
+    /// It is for a branch that is being left, and so ends after Next Steps.
+    pub branch: bool,
+    /// Drafts are shared only within an epoch.
+    pub epoch: u32,
+}
+
+pub struct SummaryJob {
+    /// The request whose history is summarized.
+    pub subject: Arc<ParsedRequest>,
+    /// The chain through everything that the summarizer reads, which is `step` steps.
+    pub key: ChainHash,
+    pub step: usize,
+    pub epoch: u32,
+    /// The steps that the previous summary covers.
+    pub from: usize,
+    pub budget: Budget,
+    pub(super) previous: String,
+    pub(super) omitted: Vec<Omission>,
+    /// The steps that a transcript covers.
+    pub to: usize,
+    pub(super) unit: SizeUnit,
+    /// The room for the summary.
+    pub(super) tokens: u64,
+    /// The size of what the summary replaces.
+    pub(super) replaces: u64,
+    pub(super) options: SummaryOptions,
+    pub(super) continuation: Option<Continuation>,
+    /// The continuation is the second choice, for a login that refuses a bare request.
+    pub(super) transcript_first: bool,
+}
+
+/// A request that can be sent again with an instruction at its end.
+pub(super) struct Continuation {
+    pub items: Arc<[Item]>,
+    /// How many of the items are sent, and the steps of the history that they stand for.
+    pub length: usize,
+    pub steps: usize,
+    /// What the window leaves for the reply.
+    pub room: u64,
+}
+
+impl SummaryJob {
+    /// The summary that `plan` needs, beyond the newest one at hand. `None` if there is nothing to add to that.
+    ///
+    /// `outgoing` is what goes out now. If the request is `waiting`, that has not been sent, and so is not cached.
+    pub fn new(
+        parsed: &Arc<ParsedRequest>,
+        plan: &Plan<'_>,
+        outgoing: &OutgoingHistory,
+        draft: Option<&Draft>,
+        options: SummaryOptions,
+        waiting: bool,
+    ) -> Option<Self> {
+        let chain = &parsed.chain;
+        // A new epoch brings new instructions, so its summary reads again what the last one read of the kept items.
+        let read = |parent: &Checkpoint| {
+            parent.summarized.min(if parent.epoch == options.epoch { usize::MAX } else { parent.first_kept })
+        };
+        let parent = plan.parent.map(|parent| (&parent.summary, read(parent)));
+        let (previous, from) = draft.map(|draft| (&draft.summary, draft.summarized)).or(parent).unzip();
+        let (previous, from) = (previous.cloned().unwrap_or_default(), from.unwrap_or(0));
+
+        // A last step that is too large to keep will be cut by the request that adopts this.
+        let cut = plan.cut();
+        let to = if !waiting && plan.tail(cut) > plan.keep_limit() { chain.steps() } else { plan.steps_removed(cut) };
+        if to <= from || plan.summary() < MIN_SUMMARY {
+            return None;
+        }
+        // One tight squeeze must not shrink the summary for good.
+        let had = plan.unit.text(parsed, &previous);
+        let mut job = Self {
+            subject: Arc::clone(parsed),
+            key: chain.at(to)?,
+            step: to,
+            epoch: draft_epoch(options.epoch, plan.context),
+            from,
+            budget: plan.budget,
+            to,
+            unit: plan.unit,
+            tokens: plan.summary().max(had.min(plan.budget.summary)),
+            replaces: had + plan.size_of_steps(from, to),
+            previous,
+            omitted: plan.parent.map(|parent| parent.omitted.clone()).unwrap_or_default(),
+            options,
+            continuation: None,
+            transcript_first: false,
+        };
+        if job.options.continuation {
+            // A continuation reads a digest's lines, and not the items behind them.
+            let reads_originals = draft.is_none() && !plan.parent.is_some_and(|parent| parent.is_digest());
+            // A history that was over the hard line a turn ago was never sent, so nothing of it is cached.
+            let earlier = outgoing.items.get(..before_last_reply(&outgoing.items)).unwrap_or_default();
+            let is_cold = waiting && plan.unit.total(parsed, earlier) > plan.budget.hard;
+            job.transcript_first = (is_cold || !reads_originals) && !job.options.continuation_only;
+            job.continuation = job.continuation(outgoing, waiting, plan.context);
+        }
+        if let Some(Continuation { steps, .. }) = job.continuation {
+            (job.key, job.step) = (chain.at(steps)?, steps);
+        }
+        Some(job)
+    }
+
+    /// A summary of a history from its item `from` to its end, for a reader and not for a checkpoint.
+    pub fn whole(parsed: Arc<ParsedRequest>, from: usize, budget: Budget, options: SummaryOptions) -> Option<Self> {
+        let (from, to) = (parsed.chain.steps_before(from), parsed.chain.steps());
+        Some(Self {
+            key: parsed.chain.at(to).filter(|_| to > from)?,
+            step: to,
+            epoch: options.epoch,
+            from,
+            budget,
+            previous: String::new(),
+            omitted: Vec::new(),
+            to,
+            unit: SizeUnit::Tokens(1.0),
+            tokens: budget.summary,
+            replaces: u64::MAX,
+            options,
+            continuation: None,
+            transcript_first: false,
+            subject: parsed,
+        })
+    }
+
+    /// How long the job will take, if the summarizer's speed is known.
+    pub(crate) fn duration(&self, abilities: &Abilities) -> Option<Duration> {
+        let brief = Brief::new(self.tokens, abilities);
+        let is_cached = self.continuation.is_some() && !self.transcript_first;
+        Some(brief.duration(if is_cached { self.instruction_size(&brief) } else { self.replaces }, abilities.speed?))
+    }
+
+    pub(super) fn wording(&self) -> Wording<'_> {
+        Wording { instructions: &self.options.instructions, is_for_branch: self.options.branch }
+    }
+
+    /// The size of a text, in the job's unit.
+    pub(super) fn size(&self, text: &str) -> u64 {
+        self.unit.text(&self.subject, text)
+    }
+
+    fn instruction_size(&self, brief: &Brief) -> u64 {
+        self.size(&self.wording().after_conversation(brief))
+    }
+
+    fn continuation(
+        &self,
+        outgoing: &OutgoingHistory,
+        waiting: bool,
+        context: Option<ChainHash>,
+    ) -> Option<Continuation> {
+        let ParsedRequest { request, chain, .. } = &*self.subject;
+        if !request.wire().can_continue(request) {
+            return None;
+        }
+        let instruction = self.instruction_size(&Brief::new(self.tokens, &Abilities::default()));
+        let window = self.budget.window.usable().saturating_sub(self.budget.margin + instruction);
+        let last_sent = (before_last_reply(&outgoing.items), chain.steps_before(before_last_reply(&request.items)));
+        let mut candidates = waiting.then_some(last_sent).into_iter().chain([(outgoing.items.len(), chain.steps())]);
+        candidates.find_map(|(length, steps)| {
+            let sent = outgoing.items.get(..length)?;
+            let room = window.saturating_sub(self.unit.total(&self.subject, sent));
+            let is_possible = sent.last()?.role() != Role::Assistant
+                && steps >= self.to
+                && room >= self.tokens
+                && self.subject.is_set_apart(steps, context);
+            is_possible.then(|| Continuation { items: Arc::clone(&outgoing.items), length, steps, room })
+        })
+    }
+}

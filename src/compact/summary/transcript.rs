@@ -1,0 +1,106 @@
+//! A range of the history as labelled text. It holds nothing that identity leaves out, apart from tool results.
+
+use std::ops::Range;
+
+use crate::compact::checkpoint::Omission;
+use crate::compact::request::ParsedRequest;
+use crate::compact::text::{Pattern, defuse, first_characters, pattern};
+use crate::history::{Item, Message, Part, Role};
+
+const RESULT_CHARACTERS: usize = 2_000;
+const ARGUMENT_CHARACTERS: usize = 4_000;
+/// A reply is held against so many bytes of its source: the first message, and the newest.
+const MAX_SOURCE: usize = 2 << 20;
+
+/// What a reply is held against, to see whether it is a summary.
+#[derive(Default)]
+pub(super) struct Source {
+    pub(super) text: String,
+    /// The part that the user and the assistant said, newest first.
+    pub(super) speech: String,
+}
+
+impl Source {
+    pub(super) fn of(parsed: &ParsedRequest, items: &[Item]) -> Self {
+        let mut source = Self::default();
+        let mut steps = items.iter().filter(|item| item.facts.is_step());
+        // The first message may hold a checkpoint, which is in English whatever the conversation's language.
+        if let Some(first) = steps.next() {
+            source.add(&parsed.request.message(first));
+        }
+        for message in steps.rev().map(|item| parsed.request.message(item)) {
+            source.add(&message);
+            source.speech.extend(message.texts().flat_map(|text| [text, "\n"]));
+            if source.text.len() >= MAX_SOURCE {
+                break;
+            }
+        }
+        if source.speech.trim().is_empty() {
+            source.speech.clone_from(&source.text);
+        }
+        source
+    }
+
+    fn add(&mut self, message: &Message<'_>) {
+        // A line break in a call's arguments is escaped, and would run into the word after it.
+        let calls = message.calls().map(|call| format!("{} {}\n", call.name, call.arguments.replace(r"\n", " ")));
+        self.text.extend(calls);
+        let texts = message.texts().chain(message.outputs().map(|output| &*output.text));
+        self.text.extend(texts.flat_map(|text| [text, "\n"]));
+    }
+}
+
+/// One item of the transcript, or a piece of a long one.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) index: usize,
+    pub(super) text: String,
+}
+
+pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Omission]) -> Vec<Entry> {
+    let entries = parsed.messages(range, omitted).map(|(index, m)| Entry { index, text: text(parsed, &m) });
+    entries.filter(|entry| !entry.text.is_empty()).collect()
+}
+
+fn text(parsed: &ParsedRequest, message: &Message<'_>) -> String {
+    let mut lines = Vec::new();
+    for output in message.outputs() {
+        let media: String = output.media.iter().map(|media| media.kind.placeholder()).collect();
+        let text = shortened(&parsed.markers().own(&output.text), RESULT_CHARACTERS);
+        lines.push(format!("[Tool result]: {text}{media}"));
+    }
+    let (label, mut words) = match message.role {
+        Role::System => return String::new(),
+        Role::Assistant => ("Assistant", message.texts().collect::<Vec<_>>().join("\n")),
+        Role::User | Role::Tool => ("User", parsed.users_words(message)),
+    };
+    for part in &message.parts {
+        match part {
+            Part::Media(media) => words.push_str(media.kind.placeholder()),
+            Part::Other(json) => words.push_str(&shortened(&json.canonical(), RESULT_CHARACTERS)),
+            _ => {}
+        }
+    }
+    if !words.trim().is_empty() {
+        lines.push(format!("[{label}]: {}", inert(&words)));
+    }
+    let calls: Vec<String> = message
+        .calls()
+        .map(|call| format!("{}({})", call.name, shortened(&call.arguments, ARGUMENT_CHARACTERS)))
+        .collect();
+    if !calls.is_empty() {
+        lines.push(format!("[Assistant tool calls]: {}", calls.join("; ")));
+    }
+    lines.join("\n")
+}
+
+fn shortened(text: &str, characters: usize) -> String {
+    let (start, cut) = first_characters(text, characters);
+    inert(start) + if cut { " [... truncated]" } else { "" }
+}
+
+/// Keeps text from posing as another speaker.
+fn inert(text: &str) -> String {
+    static LABEL: Pattern = pattern!(r"(?i)\[((?:User|Assistant|Assistant tool calls|Tool result))\]:");
+    LABEL.replace(&defuse(text), "($1):").into_owned()
+}

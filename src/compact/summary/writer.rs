@@ -1,0 +1,317 @@
+//! Writes one summary: says which call to make next, and takes in each outcome.
+
+use bytes::Bytes;
+
+use super::brief::{Abilities, Brief, Form};
+use super::call::{Calls, SummaryModel};
+use super::chunks::{Chunks, MAX_CHUNKS};
+use super::job::SummaryJob;
+use super::judge::{self, Given, Rejection};
+use super::prompt::{LAST_SECTION, SYSTEM};
+use super::quotes::Quotes;
+use super::transcript::Source;
+use crate::budget::Share;
+use crate::compact::checkpoint::{Cost, Draft};
+use crate::compact::text::{TokenBudget, clip_middle, defuse, section};
+use crate::count::Profile;
+use crate::dialect::{Reply, Stop};
+
+/// How often a call is tried again in another form.
+const MAX_RETRIES: u32 = 3;
+/// Chunks may turn out smaller than planned, and some calls are retries.
+const MAX_CALLS: u64 = 2 * MAX_CHUNKS;
+/// A call aims at this much of the summarizer's window, because its count is only an estimate.
+const FILL: Share = Share::percent(90);
+/// The most of that window that the previous summary takes.
+const PREVIOUS: Share = Share::new(1, 4);
+/// With less of it left for the conversation, calls would make no headway.
+const MIN_CHUNK: Share = Share::new(1, 16);
+/// After an overflow that states no limit, the window is taken to be this much of the refused call.
+const AFTER_OVERFLOW: Share = Share::new(3, 4);
+/// A stated limit below this much of the refused call is not believed.
+const MIN_STATED_LIMIT: Share = Share::new(1, 32);
+
+/// What the last call brought.
+pub enum CallOutcome {
+    Reply(Reply),
+    /// The call was too large, perhaps for a limit that the error stated.
+    Overflow(Option<u64>),
+    /// The provider found the call invalid.
+    Refused(String),
+    /// The credential was not accepted for this call, or not just now.
+    Denied(String),
+    /// An error that another call would not mend.
+    Failed(String),
+}
+
+pub enum NextCall {
+    /// Send this to where the agent's request goes.
+    Continue(Vec<Bytes>),
+    /// Send this to the summarizer.
+    Ask(Bytes),
+    Done(Draft),
+    Failed(String),
+}
+
+pub struct SummaryWriter {
+    job: SummaryJob,
+    calls: Calls,
+    profile: Profile,
+    brief: Brief,
+    /// The call that is under way.
+    sent: Sent,
+    has_continued: bool,
+    chunks: Chunks,
+    /// The sentences on offer, while the form is [`Form::Quotes`].
+    quotes: Option<Quotes>,
+    /// The summary so far.
+    draft: Draft,
+    retries: u32,
+    rejections: Vec<Rejection>,
+}
+
+#[derive(Default)]
+struct Sent {
+    /// The steps in it, if it is a continuation.
+    continued: Option<usize>,
+    instruction: String,
+    source: Source,
+    input_tokens: u64,
+}
+
+impl SummaryWriter {
+    pub fn new(job: SummaryJob, model: SummaryModel) -> Self {
+        Self {
+            profile: Profile::of(model.dialect, &model.model),
+            draft: Draft { summary: job.previous.clone(), summarized: job.from, cost: Cost::default() },
+            brief: Brief::new(job.tokens, &Abilities::default()),
+            calls: Calls::new(model, &job.subject.request),
+            job,
+            sent: Sent::default(),
+            has_continued: false,
+            chunks: Chunks::default(),
+            quotes: None,
+            retries: 0,
+            rejections: Vec::new(),
+        }
+    }
+
+    /// Asks only for what this summarizer can give. `has_set_length` if the user has chosen the summary's length.
+    pub(crate) fn fitted_to(mut self, abilities: Abilities, has_set_length: bool) -> Self {
+        (self.brief, self.calls.abilities) = (Brief::new(self.job.tokens, &abilities), abilities);
+        if has_set_length {
+            self.calls.limit_continuations();
+        }
+        self
+    }
+
+    pub fn start(&mut self) -> NextCall {
+        let continuation = if self.job.transcript_first { None } else { self.continuation() };
+        continuation.unwrap_or_else(|| self.start_transcript())
+    }
+
+    pub fn answered(&mut self, outcome: CallOutcome) -> NextCall {
+        let was_continuation = self.sent.continued.is_some();
+        let may_retry = !was_continuation && self.retries < MAX_RETRIES;
+        let problem = match outcome {
+            CallOutcome::Reply(reply) => match self.accept(&reply) {
+                Ok(()) if self.chunks.is_empty() => return NextCall::Done(self.draft.clone()),
+                Ok(()) => return self.ask(),
+                Err(rejection) => match self.after_rejection(rejection, &reply) {
+                    Some(next) => return next,
+                    None => rejection.to_string(),
+                },
+            },
+            CallOutcome::Overflow(stated) if may_retry => {
+                let believable = MIN_STATED_LIMIT.of(self.sent.input_tokens)..self.calls.model.window;
+                let stated = stated.filter(|limit| believable.contains(limit));
+                self.calls.model.window = stated.unwrap_or(AFTER_OVERFLOW.of(self.sent.input_tokens));
+                return self.retry();
+            }
+            CallOutcome::Refused(_) if may_retry && self.calls.adapt_to_refusal(&self.brief) => return self.retry(),
+            CallOutcome::Refused(problem) | CallOutcome::Denied(problem) if !was_continuation => {
+                let continuation = if self.has_continued { None } else { self.continuation() };
+                return continuation.unwrap_or_else(|| self.give_up(problem));
+            }
+            CallOutcome::Overflow(_) => "the summarizer's window is too small".to_owned(),
+            CallOutcome::Refused(problem) => problem,
+            CallOutcome::Denied(problem) | CallOutcome::Failed(problem) => return self.give_up(problem),
+        };
+        if was_continuation && !self.job.options.continuation_only && !self.job.transcript_first {
+            self.start_transcript()
+        } else {
+            self.give_up(problem)
+        }
+    }
+
+    /// What the calls so far have used.
+    pub fn cost(&self) -> Cost {
+        self.draft.cost
+    }
+
+    /// What the calls have used if the one under way ends here, with `partial` as all that came of it.
+    pub(crate) fn cost_if_cancelled(&self, partial: &Reply) -> Cost {
+        let written = self.count(partial.text.as_deref().unwrap_or_default());
+        let input_tokens = partial.input_tokens.or(Some(self.sent.input_tokens));
+        let mut cost = self.draft.cost;
+        cost.add(&Reply { input_tokens, output_tokens: partial.output_tokens.max(written), ..partial.clone() });
+        cost
+    }
+
+    /// The replies that were turned down since the last call.
+    pub(crate) fn take_rejections(&mut self) -> Vec<Rejection> {
+        std::mem::take(&mut self.rejections)
+    }
+
+    /// The chunks that are done are still worth having.
+    pub(crate) fn so_far(&self) -> Option<Draft> {
+        (self.draft.summarized > self.job.from).then(|| self.draft.clone())
+    }
+
+    fn give_up(&self, problem: String) -> NextCall {
+        self.so_far().map_or(NextCall::Failed(problem), NextCall::Done)
+    }
+
+    fn accept(&mut self, reply: &Reply) -> Result<(), Rejection> {
+        self.draft.cost.add(reply);
+        let (text, size) = (judge::text_of(reply)?, |text: &str| self.job.size(text));
+        let summary = match self.quotes.as_ref().filter(|_| text.starts_with('{')) {
+            Some(quotes) => {
+                let room = TokenBudget { left: self.job.tokens, price: &size };
+                quotes.summary(text, &self.draft.summary, room).ok_or(Rejection::Unrelated)?
+            }
+            // Where a server ignores the schema, the model's prose is held to the usual test.
+            None => {
+                let Sent { source, instruction, .. } = &self.sent;
+                let (instruction, previous) = (&format!("{SYSTEM}\n{instruction}"), &self.draft.summary);
+                let wants_list = self.brief.form == Form::List;
+                let given = Given { source: &source.text, speech: &source.speech, previous, instruction, wants_list };
+                judge::summary_in(reply, &given)?.to_owned()
+            }
+        };
+        if size(&summary) >= self.job.replaces {
+            return Err(Rejection::TooLong);
+        }
+        let reached = self.chunks.advance().map(|next| self.job.subject.chain.steps_before(next));
+        self.draft.summarized = self.sent.continued.or(reached).unwrap_or(self.job.to);
+        let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.options.branch);
+        self.draft.summary = ended.map_or(&*summary, |(summary, _)| summary.trim_end()).to_owned();
+        Ok(())
+    }
+
+    /// Another way of asking, if the reply points to one.
+    fn after_rejection(&mut self, rejection: Rejection, reply: &Reply) -> Option<NextCall> {
+        self.rejections.push(rejection);
+        let only_thought = (reply.has_output || reply.stop == Some(Stop::Length)) && judge::text_of(reply) == Ok("");
+        if only_thought && self.calls.make_room_for_thinking() {
+            return if self.sent.continued.is_some() { self.continuation() } else { Some(self.ask()) };
+        }
+        let can_quote = self.calls.abilities.is_self_hosted && self.calls.model.dialect.takes_schema();
+        if !can_quote || self.sent.continued.is_some() || self.brief.form == Form::Quotes {
+            return None;
+        }
+        self.brief.form = Form::Quotes;
+        self.offer_quotes(self.job.to);
+        self.quotes.is_some().then(|| self.start_transcript())
+    }
+
+    /// Shortlists the sentences through step `to`, if quotes are wanted. With nothing to quote, prose has to do.
+    fn offer_quotes(&mut self, to: usize) {
+        if self.brief.form == Form::Quotes {
+            self.quotes = Quotes::new(&self.job.subject, self.draft.summarized, to, self.brief.lines());
+        }
+        if self.quotes.is_none() {
+            self.brief = self.brief.as_prose();
+        }
+    }
+
+    fn retry(&mut self) -> NextCall {
+        self.retries += 1;
+        self.ask()
+    }
+
+    fn continuation(&mut self) -> Option<NextCall> {
+        if self.brief.form == Form::Quotes && !self.job.subject.request.dialect.takes_schema() {
+            return None;
+        }
+        self.offer_quotes(self.job.continuation.as_ref()?.steps);
+        let continuation = self.job.continuation.as_ref()?;
+        let (limit, brief) = self.calls.continuation_limit(self.asked_for(), continuation.room);
+        let instruction = self.job.wording().after_conversation(&brief);
+        let schema = self.quotes.as_ref().map(Quotes::schema);
+        let body = self.calls.continuation(&self.job, continuation, &instruction, (limit, schema.as_deref()))?;
+        let items = continuation.items.get(..continuation.length)?;
+        self.sent = Sent {
+            continued: Some(continuation.steps),
+            source: Source::of(&self.job.subject, items),
+            input_tokens: self.job.unit.total(&self.job.subject, items) + self.count(&instruction),
+            instruction,
+        };
+        (self.has_continued, self.chunks) = (true, Chunks::default());
+        Some(NextCall::Continue(body))
+    }
+
+    fn start_transcript(&mut self) -> NextCall {
+        self.offer_quotes(self.job.to);
+        self.chunks = match self.quotes {
+            Some(_) => Chunks::default(),
+            None => Chunks::new(&self.job, self.calls.model.window, &|text| self.count(text)),
+        };
+        self.ask()
+    }
+
+    /// The brief, with room for the longest quotes on offer.
+    fn asked_for(&self) -> Brief {
+        let longest = self.quotes.as_ref().map(|quotes| quotes.longest_answer(&|text| self.count(text)));
+        Brief { tokens: longest.unwrap_or(self.brief.tokens), ..self.brief }
+    }
+
+    /// Makes the next call that stands alone.
+    fn ask(&mut self) -> NextCall {
+        if u64::from(self.draft.cost.calls) >= MAX_CALLS {
+            return self.give_up("the range needs too many chunks".to_owned());
+        }
+        let output_limit = self.calls.output_limit(&self.asked_for());
+        let brief = self.brief.within(output_limit);
+        let asked = match &self.quotes {
+            Some(quotes) => {
+                Some((section("conversation", "", &defuse(&quotes.excerpt())), self.job.wording().requirements(&brief)))
+            }
+            None => self.next_chunk(&brief, output_limit),
+        };
+        let Some((material, instruction)) = asked else {
+            return self.give_up("the summarizer's window has no room for the conversation".to_owned());
+        };
+        let (prompt, schema) = (material + &instruction, self.quotes.as_ref().map(Quotes::schema));
+        let parsed = &self.job.subject;
+        let read = parsed.request.items.get(..parsed.chain.index_after(self.job.to)).unwrap_or_default();
+        let (source, input_tokens) = (Source::of(parsed, read), self.count(SYSTEM) + self.count(&prompt));
+        self.sent = Sent { continued: None, instruction, source, input_tokens };
+        NextCall::Ask(self.calls.standalone(&self.job, &prompt, output_limit, schema.as_deref()))
+    }
+
+    /// The summary so far with as many entries as fit, and the instruction to update it.
+    fn next_chunk(&mut self, brief: &Brief, output_limit: u64) -> Option<(String, String)> {
+        let (window, summary) = (self.calls.model.window, &self.draft.summary);
+        let summary_bytes = summary.len() as u64 * PREVIOUS.of(window) / self.count(summary).max(1);
+        let previous = section("previous-summary", "", &defuse(&clip_middle(summary, summary_bytes as usize)));
+        let updates = !previous.is_empty();
+        let framing = [SYSTEM, &previous, &self.job.wording().after_transcript(brief, updates, true)];
+        let room =
+            FILL.of(window).saturating_sub(output_limit + framing.map(|text| self.count(text)).iter().sum::<u64>());
+        if room < MIN_CHUNK.of(window) || self.chunks.is_empty() {
+            return None;
+        }
+        let mut chunks = std::mem::take(&mut self.chunks);
+        chunks.take(room, &|text| self.count(text));
+        let (text, is_unfinished) = chunks.text(&self.job);
+        self.chunks = chunks;
+        Some((previous + &text, self.job.wording().after_transcript(brief, updates, is_unfinished)))
+    }
+
+    /// A text's size in the summarizer's tokens.
+    fn count(&self, text: &str) -> u64 {
+        let tokens = self.profile.text(text);
+        if self.calls.model.beside_agent { self.job.unit.scale(tokens) } else { tokens }
+    }
+}

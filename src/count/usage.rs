@@ -1,0 +1,242 @@
+//! Corrects estimates with reported usage: anchors for prefixes that were measured, a ratio for all else.
+
+use std::ops::RangeInclusive;
+
+use quick_cache::sync::Cache;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Estimate;
+use crate::dialect::Reply;
+use crate::history::{Item, Role, Size};
+
+const REMEMBERED_ANCHORS: usize = 100_000;
+const REMEMBERED_MODELS: usize = 4_096;
+/// The built-in prior weighs as much as this many measured tokens.
+const PRIOR_WEIGHT: f64 = 400.0;
+/// Older measurements fade once the ratio rests on this many tokens.
+const MAX_WEIGHT: f64 = 100_000.0;
+/// Growth by so many tokens must show in the usage.
+const CLEAR_GROWTH: f64 = 200.0;
+/// No tokenizer is further from the estimate than this.
+const PLAUSIBLE: RangeInclusive<f64> = 0.35..=3.0;
+/// Growth by less than this share of the estimate is no growth.
+const STANDING_STILL: f64 = *PLAUSIBLE.start() / 2.0;
+/// Usage below this share of the last usage of the same history does not measure it.
+const MIN_OF_ANCHOR: f64 = 0.7;
+/// On a server that truncates, a request from the first share of the window on may have been cut, so its usage must
+/// reach the second share of the count.
+const NEAR_TRUNCATION: (f64, f64) = (0.9, 0.95);
+/// Usage falls short if it misses this share of what was only estimated, and some tokens of framing.
+const SHORTFALL: (f64, f64) = (0.25, 16.0);
+/// The tokens that a small vocabulary spends beyond the estimate on a character of two bytes, and on a longer one.
+/// SmolLM2 spends 0.4 on a Russian letter.
+const SURCHARGE: (f64, f64) = (0.6, 1.5);
+/// A vocabulary that has other scripts starts at this share of the surcharge.
+const MULTILINGUAL: f64 = 0.15;
+/// A surcharge from this size on, in tokens and as a share of the new text, is learned in place of the ratio.
+const CLEAR_SURCHARGE: (f64, f64) = (20.0, 0.1);
+/// How far one reply moves the surcharge down. It moves up all the way, because a count that is too low loses text.
+const SURCHARGE_STEP: f64 = 0.75;
+
+/// Whose usage it is.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    /// A hash of the upstream and the model. They share a ratio.
+    pub model: u64,
+    /// A hash of the scope and the dialect. Anchors are not shared beyond them.
+    pub scope: u64,
+}
+
+/// The count of one outgoing request, without the safety margin.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Projection {
+    pub tokens: u64,
+    /// The usage reported for the longest known prefix, or zero.
+    pub anchor: u64,
+    /// What the items add to the anchor. Like the next two it can be negative, when a part has shrunk.
+    pub new_items: i64,
+    pub system: i64,
+    pub tools: i64,
+    #[serde(skip)]
+    parts: Parts,
+    /// The estimate of the anchored request.
+    #[serde(skip)]
+    anchored: Parts,
+    #[serde(skip)]
+    key: u64,
+    /// The part of the count that only covers the doubt about other scripts.
+    #[serde(skip)]
+    surcharge: u64,
+}
+
+impl Projection {
+    /// The whole request before calibration.
+    pub fn estimate(&self) -> u64 {
+        self.parts.text() + self.parts.media
+    }
+
+    /// Whether the server read clearly less than was sent.
+    pub(crate) fn exceeds(&self, reported: u64) -> bool {
+        let estimated = self.least().abs_diff(self.anchor) as f64;
+        (reported as f64) < self.least() as f64 - estimated * SHORTFALL.0 - SHORTFALL.1
+    }
+
+    /// The count without its surcharge.
+    pub(crate) fn least(&self) -> u64 {
+        self.tokens.saturating_sub(self.surcharge)
+    }
+}
+
+/// Reported and estimated tokens of the same text.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    pub reported: f64,
+    pub estimated: f64,
+}
+
+impl Default for Calibration {
+    fn default() -> Self {
+        Self { reported: PRIOR_WEIGHT, estimated: PRIOR_WEIGHT }
+    }
+}
+
+impl Calibration {
+    pub fn ratio(&self) -> f64 {
+        Some(self.reported / self.estimated).filter(|ratio| PLAUSIBLE.contains(ratio)).unwrap_or(1.0)
+    }
+
+    fn with(self, reported: f64, estimated: f64) -> Self {
+        let fade = (MAX_WEIGHT / (self.estimated + estimated)).min(1.0);
+        Self { reported: (self.reported + reported) * fade, estimated: (self.estimated + estimated) * fade }
+    }
+}
+
+pub struct UsageTracker {
+    anchors: Cache<u64, (u64, Parts)>,
+    calibrations: Cache<u64, Calibration>,
+    /// For models that must not be undercounted, the share of [`SURCHARGE`] that applies.
+    surcharges: Cache<u64, f64>,
+}
+
+impl Default for UsageTracker {
+    fn default() -> Self {
+        Self {
+            anchors: Cache::new(REMEMBERED_ANCHORS),
+            calibrations: Cache::new(REMEMBERED_MODELS),
+            surcharges: Cache::new(REMEMBERED_MODELS),
+        }
+    }
+}
+
+impl UsageTracker {
+    /// Counts the request whose history is `items` and whose estimate is `estimate`.
+    pub fn project(&self, route: Route, items: &[Item], estimate: &Estimate) -> Projection {
+        // Leading system items are the system prompt, which may change without losing the anchor.
+        let prompt = items.iter().take_while(|item| item.role() == Role::System).count();
+        let system = estimate.system + estimate.items.iter().take(prompt).map(Size::total).sum::<u64>();
+        let media = estimate.items.iter().skip(prompt).map(|size| size.media).sum();
+        let text = estimate.total() - system - estimate.tools - media;
+        let share = self.surcharges.get(&route.model);
+        let non_ascii =
+            |item: &Item| item.facts.non_ascii.0 as f64 * SURCHARGE.0 + item.facts.non_ascii.1 as f64 * SURCHARGE.1;
+        let other_scripts = share.map_or(0.0, |_| items.iter().map(non_ascii).sum()) as u64;
+        let parts = Parts { system, tools: estimate.tools, items: text, media, other_scripts };
+
+        let mut key = route.model ^ route.scope;
+        let mut prefixes = Vec::with_capacity(items.len());
+        for item in items.iter().skip(prompt) {
+            key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
+            // What was measured before the provider compacted it says nothing of what is left.
+            if item.facts.compacts {
+                prefixes.clear();
+            }
+            prefixes.push(key);
+        }
+        let (anchor, then) = prefixes.iter().rev().find_map(|key| self.anchors.get(key)).unwrap_or_default();
+
+        let ratio = self.calibration(route.model).unwrap_or_default().ratio();
+        let added = |now: u64, then: u64| ((now as f64 - then as f64) * ratio).round() as i64;
+        // The ratio describes a tokenizer, so it does not apply to media.
+        let new_items = added(parts.items, then.items).saturating_add(parts.media as i64 - then.media as i64);
+        let surcharge = (other_scripts.saturating_sub(then.other_scripts) as f64 * share.unwrap_or(0.0)) as u64;
+        let new_items = new_items.saturating_add_unsigned(surcharge);
+        let (system, tools) = (added(parts.system, then.system), added(parts.tools, then.tools));
+        let tokens = anchor.saturating_add_signed(new_items.saturating_add(system).saturating_add(tools)).max(1);
+        Projection { tokens, anchor, new_items, system, tools, parts, anchored: then, key, surcharge }
+    }
+
+    /// Learns from the reply to a projected request. Returns the usage, if it is a measure of that request.
+    ///
+    /// `truncates_at` is the window of a server that drops history without saying so.
+    pub fn record(&self, route: Route, sent: &Projection, reply: &Reply, truncates_at: Option<u64>) -> Option<u64> {
+        let reported = reply.input_tokens.filter(|tokens| !reply.altered && u32::try_from(*tokens).is_ok())?;
+        // The price of media that cannot be seen is a guess, which must not discredit a true figure.
+        let text = sent.parts.text();
+        let floor = match truncates_at {
+            Some(window) if sent.least() as f64 >= window as f64 * NEAR_TRUNCATION.0 => {
+                sent.least() as f64 * NEAR_TRUNCATION.1
+            }
+            _ => (text as f64 * PLAUSIBLE.start()).max(sent.anchor.min(text) as f64 * MIN_OF_ANCHOR),
+        };
+        let grew = reported as f64 - sent.anchor as f64;
+        let expected = text as f64 - sent.anchored.text() as f64;
+        // Usage that stands still while the request grows is the size that the provider trims to.
+        let stands_still = expected >= CLEAR_GROWTH && grew.abs() < expected * STANDING_STILL;
+        if reported == 0 || (reported as f64) < floor || stands_still {
+            return None;
+        }
+        self.anchors.insert(sent.key, (reported, sent.parts));
+        if expected > 0.0 && sent.parts.media == sent.anchored.media {
+            let other_scripts = sent.parts.other_scripts.saturating_sub(sent.anchored.other_scripts) as f64;
+            self.learn(route.model, grew, expected, other_scripts);
+        }
+        Some(reported)
+    }
+
+    /// From now on, text in other scripts counts high for this model until its usage shows otherwise.
+    ///
+    /// A tokenizer made for English spends up to three times the estimate on such text. One ratio cannot cover both.
+    pub(crate) fn count_safely(&self, model: u64, is_multilingual: bool) {
+        self.surcharges
+            .get_or_insert_with(&model, || Ok::<_, ()>(if is_multilingual { MULTILINGUAL } else { 1.0 }))
+            .ok();
+    }
+
+    /// Takes in that new text grew the usage by `grew`, where `expected` and a full surcharge of `other_scripts` were estimated.
+    fn learn(&self, model: u64, grew: f64, expected: f64, other_scripts: f64) {
+        let calibration = self.calibration(model).unwrap_or_default();
+        if other_scripts >= CLEAR_SURCHARGE.0.max(expected * CLEAR_SURCHARGE.1) {
+            let seen = ((grew - expected * calibration.ratio()) / other_scripts).clamp(0.0, *PLAUSIBLE.end());
+            let known = self.surcharges.get(&model).unwrap_or(seen);
+            self.surcharges.insert(model, seen.max(known + (seen - known) * SURCHARGE_STEP));
+        } else if PLAUSIBLE.contains(&(grew / expected)) {
+            self.calibrate(model, calibration.with(grew, expected));
+        }
+    }
+
+    pub fn calibration(&self, model: u64) -> Option<Calibration> {
+        self.calibrations.get(&model)
+    }
+
+    pub fn calibrate(&self, model: u64, calibration: Calibration) {
+        self.calibrations.insert(model, calibration);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Parts {
+    system: u64,
+    tools: u64,
+    /// The items without their media.
+    items: u64,
+    media: u64,
+    /// The full surcharge on all items.
+    other_scripts: u64,
+}
+
+impl Parts {
+    fn text(self) -> u64 {
+        self.system + self.tools + self.items
+    }
+}

@@ -1,0 +1,70 @@
+//! What is known of a request before its exchange begins.
+
+use std::collections::VecDeque;
+
+use crate::budget::{Budget, Settings, Window};
+use crate::compact::{Command, SummaryOptions};
+use crate::count::Route;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RequestPolicy {
+    pub settings: Settings,
+    pub window: Option<Window>,
+    /// Compaction and recovery happen unasked.
+    pub enabled: bool,
+    /// Only report what would be done.
+    pub observe: bool,
+    /// False if digests stand in for all summaries.
+    pub summarizes: bool,
+    /// The summary's length, if it is not to follow from the window.
+    pub summary_tokens: Option<u64>,
+    pub summary_options: SummaryOptions,
+    pub route: Route,
+    /// The user asked for a compaction, with these instructions.
+    pub compact_now: Option<String>,
+    /// What the user wants done to this conversation, oldest first.
+    pub commands: VecDeque<Command>,
+    /// The last reply in this conversation ran into the window.
+    pub ran_short: bool,
+    /// The largest request that this model accepted within the hour.
+    pub largest_accepted: u64,
+    /// The server drops history that does not fit, without saying so.
+    pub truncates: bool,
+    /// The system prompt or the tools have changed in the course of this conversation.
+    pub(crate) context_varies: bool,
+    /// The step and generation of a longer checkpoint that does not apply, because it was made for a smaller window.
+    pub(crate) passed_over: Option<(usize, u32)>,
+}
+
+impl RequestPolicy {
+    /// For a request that is managed as usual, and of whose conversation and server nothing else is known.
+    pub fn new(settings: Settings, window: Option<Window>) -> Self {
+        Self {
+            settings,
+            window,
+            enabled: true,
+            observe: false,
+            summarizes: true,
+            summary_tokens: None,
+            summary_options: SummaryOptions::default(),
+            route: Route { model: 0, scope: 0 },
+            compact_now: None,
+            commands: VecDeque::new(),
+            ran_short: false,
+            largest_accepted: 0,
+            truncates: false,
+            context_varies: false,
+            passed_over: None,
+        }
+    }
+
+    /// A digest needs no head start, so without summaries there is a proactive line only where the user has set one.
+    pub(crate) fn budget(&self, window: Window) -> Budget {
+        let budget = self.settings.budget(window);
+        Budget {
+            proactive: budget.proactive.filter(|_| self.summarizes || self.settings.threshold.is_some()),
+            ..budget
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What fills the window, for people to look at. It is made from remembered facts, without parsing anything.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::Exchange;
+use crate::history::{ChainHash, Item, Link, Role};
+
+const LARGEST: usize = 8;
+/// How many items before a result its call is looked for.
+const REACH: usize = 64;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct WindowSnapshot {
+    /// The first words of the first user message.
+    pub title: String,
+    pub fill: TokensByPart,
+    pub largest_results: Vec<LargeResult>,
+    /// The step of the last reply, and the chain through it.
+    #[serde(skip)]
+    pub branch: Option<(usize, ChainHash)>,
+    /// The key and generation of the checkpoint in force.
+    pub checkpoint: Option<(ChainHash, u32)>,
+}
+
+/// The tokens of the outgoing request by part.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct TokensByPart {
+    pub system: u64,
+    pub tools: u64,
+    pub checkpoint: u64,
+    pub user: u64,
+    pub assistant: u64,
+    pub results: u64,
+    pub media: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LargeResult {
+    /// How a command to omit it names it.
+    pub name: String,
+    /// The tool's name and the start of its arguments.
+    pub call: String,
+    pub tokens: u64,
+}
+
+impl Exchange {
+    pub fn snapshot(&self) -> WindowSnapshot {
+        let (parsed, items) = (&self.parsed, &self.outgoing.items);
+        let estimate = parsed.estimate(items);
+        let scaled = |tokens: u64| (tokens as f64 * self.tokens() as f64 / estimate.total().max(1) as f64) as u64;
+        let mut fill = TokensByPart { system: estimate.system, tools: estimate.tools, ..TokensByPart::default() };
+        let mut results = Vec::new();
+        for (index, (item, size)) in items.iter().zip(&estimate.items).enumerate() {
+            fill.media += size.media;
+            *match item.role() {
+                Role::System => &mut fill.system,
+                Role::User => &mut fill.user,
+                Role::Assistant => &mut fill.assistant,
+                Role::Tool => &mut fill.results,
+            } += size.text + size.thinking;
+            let bytes = item.facts.answers.iter().map(|link| link.bytes as u64 + 1).sum::<u64>();
+            for (nth, link) in item.facts.answers.iter().enumerate() {
+                results.push((size.total() * (link.bytes as u64 + 1) / bytes, results.len(), index, nth, link));
+            }
+        }
+        // The checkpoint shares its message with the user's own words.
+        let seam = items.iter().zip(&estimate.items).take_while(|(item, _)| item.role() != Role::Assistant);
+        let seam = seam.filter(|(item, _)| item.role() == Role::User).last();
+        if let Some((checkpoint, (item, size))) = self.checkpoint().filter(|c| c.first_kept > 0).zip(seam) {
+            let bytes =
+                (checkpoint.summary.len() + checkpoint.digest.len() + checkpoint.ledger.len()).min(item.raw.len());
+            fill.checkpoint = size.text * bytes as u64 / item.raw.len().max(1) as u64;
+            fill.user -= fill.checkpoint;
+        }
+
+        let answers = parsed.request.items.iter().flat_map(|item| &item.facts.answers);
+        let answered: Vec<u64> = answers.map(|link| link.call).collect();
+        let removed_results = answered.len().saturating_sub(results.len());
+        if results.len() > LARGEST {
+            results.select_nth_unstable_by_key(LARGEST, |(tokens, ..)| Reverse(*tokens));
+            results.truncate(LARGEST);
+        }
+        results.sort_by_key(|(tokens, ..)| Reverse(*tokens));
+        let has_own_id = |link: &Link| link.is_named() && answered.iter().filter(|id| **id == link.call).count() == 1;
+        let largest_results = results.into_iter().map(|(tokens, place, index, nth, link)| LargeResult {
+            name: if has_own_id(link) { link.label.to_string() } else { format!("#{}", removed_results + place + 1) },
+            call: call_of(items, index, nth, link).map(|call| call.label.to_string()).unwrap_or_default(),
+            tokens: scaled(tokens),
+        });
+
+        let TokensByPart { system, tools, checkpoint, user, assistant, results, media } = fill;
+        let [system, tools, checkpoint, user, assistant, results, media] =
+            [system, tools, checkpoint, user, assistant, results, media].map(scaled);
+        let mut labels = parsed.request.items.iter().map(|item| &*item.facts.label);
+        let last_reply = parsed.chain.last_reply();
+        WindowSnapshot {
+            title: labels.find(|label| !label.is_empty()).unwrap_or_default().to_owned(),
+            fill: TokensByPart { system, tools, checkpoint, user, assistant, results, media },
+            largest_results: largest_results.collect(),
+            branch: parsed.chain.at(last_reply).map(|key| (last_reply, key)),
+            checkpoint: self.checkpoint().map(|checkpoint| (checkpoint.key, checkpoint.generation)),
+        }
+    }
+}
+
+/// The call that a result answers: by its id, or without ids by its position.
+fn call_of<'a>(items: &'a [Item], index: usize, nth: usize, result: &Link) -> Option<&'a Link> {
+    let mut earlier_results = nth;
+    items.get(..=index)?.iter().rev().take(REACH).enumerate().find_map(|(back, item)| {
+        earlier_results += if back > 0 { item.facts.answers.len() } else { 0 };
+        let by_id = item.facts.calls.iter().find(|call| call.call == result.call && !result.label.is_empty());
+        by_id.or(item.facts.calls.get(earlier_results).filter(|_| result.label.is_empty()))
+    })
+}

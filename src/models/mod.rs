@@ -1,0 +1,144 @@
+//! What is known of each model on each upstream: its window, its server, its tokenizer and its speed.
+
+mod calibrations;
+mod model;
+mod probes;
+mod servers;
+mod speeds;
+mod windows;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::budget::discovery::Server;
+use crate::budget::{Source, Window};
+use crate::compact::Abilities;
+use crate::count::UsageTracker;
+use crate::dialect::Reply;
+use crate::exchange::{Observation, SentRequest};
+use crate::history::ChainHash;
+use crate::store::Repository;
+use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::upstream::Pace;
+use calibrations::Calibrations;
+pub(crate) use model::Model;
+pub(crate) use probes::DISCOVERY_TIME;
+pub(crate) use servers::Servers;
+use speeds::Speeds;
+use tokio::time::Instant;
+use windows::Windows;
+
+pub(crate) struct Models {
+    pub usage: Arc<UsageTracker>,
+    pub windows: Windows,
+    pub speeds: Speeds,
+    pub servers: Servers,
+    calibrations: Calibrations,
+    telemetry: Arc<Telemetry>,
+}
+
+/// A successful reply, and the request that it answers.
+pub(crate) struct Answered {
+    pub model: Model,
+    pub context: EventContext,
+    /// The steps of the history.
+    pub steps: usize,
+    pub sent: SentRequest,
+    pub reply: Reply,
+    pub pace: Pace,
+}
+
+impl Models {
+    /// Calibrations are read from `repository`, and written to it unless `is_read_only`.
+    pub fn new(repository: Arc<Repository>, telemetry: Arc<Telemetry>, is_read_only: bool) -> Self {
+        let usage = Arc::<UsageTracker>::default();
+        Self {
+            calibrations: Calibrations::new(Arc::clone(&usage), repository, is_read_only),
+            usage,
+            windows: Windows::default(),
+            speeds: Speeds::default(),
+            servers: Servers::default(),
+            telemetry,
+        }
+    }
+
+    /// The window from the first source that knows it, and the kind of server. It readies the model's count too.
+    pub async fn resolve(
+        &self,
+        model: &Model,
+        conversation: Option<ChainHash>,
+        deadline: Instant,
+    ) -> (Option<Window>, Server) {
+        let (description, ()) = tokio::join!(self.servers.describe(model, deadline), self.calibrations.load(model.key));
+        if description.info.server == Server::Ollama {
+            self.usage.count_safely(model.key.number(), description.card.is_multilingual);
+        }
+        (self.windows.resolve(model, conversation, &description), description.info.server)
+    }
+
+    /// What a summary by this model can be asked for, as far as is known by now.
+    pub fn abilities(&self, model: ChainHash, max_wait: Duration) -> Abilities {
+        let description = self.servers.last(model);
+        let server = description.info.server;
+        Abilities {
+            is_self_hosted: server.is_self_hosted(),
+            parameters: description.card.parameters,
+            // Elsewhere a summary runs beside the requests, so it need not be short to be in time.
+            speed: self.speeds.of(model).filter(|_| server.shares_cache()),
+            max_wait,
+        }
+    }
+
+    /// If usage falls short of the count, asks the server again. Returns its window if that cut the request.
+    pub async fn truncated_to(&self, model: &Model, sent: &SentRequest, reply: &Reply) -> Option<u64> {
+        if !self.may_be_truncated(model, sent, reply) {
+            return None;
+        }
+        self.servers.loaded_window(model).await.filter(|window| sent.exceeds(*window))
+    }
+
+    /// Learns from a reply. Usage that may be that of a truncated request waits for the server's word.
+    pub fn learn(self: &Arc<Self>, answered: Answered) {
+        let Answered { model, sent, reply, pace, .. } = &answered;
+        self.speeds.note(model.key, sent.tokens().1, reply.output_tokens, *pace);
+        if !self.may_be_truncated(model, sent, reply) {
+            return self.learn_from_usage(&answered);
+        }
+        self.servers.doubt(model.key);
+        let models = Arc::clone(self);
+        tokio::spawn(async move {
+            let Answered { model, context, sent, reply, .. } = &answered;
+            match models.truncated_to(model, sent, reply).await {
+                Some(window) => models.report_truncation(context, sent, reply, window),
+                None => models.learn_from_usage(&answered),
+            }
+        });
+    }
+
+    pub fn report_truncation(&self, context: &EventContext, sent: &SentRequest, reply: &Reply, window: u64) {
+        self.telemetry.record_truncation(context, sent.tokens().0, reply.input_tokens.unwrap_or(0), window);
+        self.telemetry.record(context, Event::WindowLearned { tokens: window, source: Source::Server }, None);
+    }
+
+    fn may_be_truncated(&self, model: &Model, sent: &SentRequest, reply: &Reply) -> bool {
+        sent.fell_short(reply) && self.servers.last(model.key).info.server == Server::Ollama
+    }
+
+    fn learn_from_usage(&self, Answered { model, context, steps, sent, reply, .. }: &Answered) {
+        let measured = sent.record(reply);
+        self.calibrations.save(model.key);
+        let window = sent.budget().map(|budget| budget.window);
+        let accepted = sent.accepted(measured, reply);
+        let raised = accepted.and_then(|tokens| self.windows.note_accepted(model.key, tokens, sent.tokens().0, window));
+        let observation = sent.observation(measured);
+        observation.into_iter().for_each(|seen| self.windows.learn(model.key, context.conversation, seen));
+        let learned = observation.or(raised.map(Observation::Limit)).map(|observation| match observation {
+            Observation::Limit(tokens) => Event::WindowLearned { tokens, source: Source::Learned },
+            Observation::Guess(tokens) => Event::WindowLearned { tokens, source: Source::Guess },
+        });
+        learned.into_iter().for_each(|event| self.telemetry.record(context, event, None));
+        if let Some(conversation) = context.conversation.filter(|_| sent.ran_short(reply)) {
+            self.windows.note_ran_short(conversation, *steps);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! HTTP that knows no models: bodies, the listener, header rules and the errors that Plimsoll answers itself.
+
+mod body;
+mod buffer;
+mod error;
+pub(crate) mod headers;
+mod listener;
+
+pub use body::{Body, whole};
+pub(crate) use body::{BoxError, OnSent, pieces};
+pub(crate) use buffer::Buffered;
+pub(crate) use error::ProxyError;
+pub use headers::{authority, is_loopback};
+pub use listener::listen;

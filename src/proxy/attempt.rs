@@ -1,0 +1,108 @@
+//! One request as it was sent upstream: the headers that tell of it, and what is learned and recorded from its reply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue};
+
+use super::prepare::ManagedRequest;
+use crate::dialect::{Purpose, Reply};
+use crate::exchange::{Exchange, SentRequest, WindowSnapshot};
+use crate::models::{Answered, Models};
+use crate::net::headers;
+use crate::telemetry::{Event, RequestAction, RequestRecord, Telemetry};
+use crate::upstream::{HeldResponse, OnUsage};
+
+/// It stays with its reply, which may be relayed after later attempts have failed.
+pub(super) struct Attempt {
+    pub sent: SentRequest,
+    action: RequestAction,
+    tokens_removed: u64,
+    snapshot: Option<WindowSnapshot>,
+}
+
+/// What all of a request's attempts came to.
+#[derive(Clone, Copy)]
+pub(super) struct Totals {
+    pub attempts: u32,
+    /// The time spent waiting for a summary.
+    pub waited: Duration,
+}
+
+impl Attempt {
+    /// The request that `exchange` has just had sent.
+    pub fn of(exchange: &Exchange, snapshot: Option<WindowSnapshot>) -> Self {
+        let action = match exchange.checkpoint() {
+            Some(_) if exchange.compacted() => RequestAction::Compact,
+            Some(_) => RequestAction::Reuse,
+            None => RequestAction::Pass,
+        };
+        let tokens_removed = exchange.checkpoint().map_or(0, |checkpoint| checkpoint.tokens_removed);
+        Self { sent: exchange.sent_request(), action, tokens_removed, snapshot }
+    }
+
+    pub fn headers(&self, request: &ManagedRequest, attempts: u32) -> HeaderMap {
+        let all = [
+            (headers::ACTION, Some(HeaderValue::from_static(self.action.name()))),
+            (headers::TOKENS, Some(self.sent.tokens().0.into())),
+            (headers::WINDOW, self.sent.budget().map(|budget| budget.window.tokens.into())),
+            (headers::ATTEMPTS, Some(attempts.into())),
+            (headers::CONVERSATION, request.context.conversation.and_then(|id| id.short().try_into().ok())),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    /// Puts Plimsoll's headers on the reply, and returns what to call once its usage is known.
+    pub fn finish(
+        self,
+        response: &mut HeldResponse,
+        request: ManagedRequest,
+        totals: Totals,
+        (models, telemetry): (Arc<Models>, Arc<Telemetry>),
+    ) -> OnUsage {
+        // Another Plimsoll upstream may have set them.
+        for name in [headers::WINDOW, headers::CONVERSATION] {
+            response.head.headers.remove(name);
+        }
+        response.head.headers.extend(self.headers(&request, totals.attempts));
+
+        let (purpose, steps) = (request.parsed.request.purpose, request.parsed.chain.steps());
+        let record = self.record(response.status().as_u16(), purpose, totals);
+        let (Self { sent, snapshot, .. }, arrived) = (self, request.incoming.arrived);
+        let ManagedRequest { model, context, .. } = request;
+        let snapshot = snapshot.filter(|_| record.generates && context.conversation.is_some());
+        let measures = purpose == Purpose::Generate && response.status().is_success();
+        Box::new(move |reply: &Reply, pace| {
+            if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
+                models.learn(Answered { model, context: context.clone(), steps, sent, reply: reply.clone(), pace });
+            }
+            let (tokens_reported, tokens_cached) = (reply.input_tokens, reply.cached_tokens);
+            let ms = arrived.elapsed().as_millis() as u64;
+            telemetry.record(
+                &context,
+                Event::Request(RequestRecord { tokens_reported, tokens_cached, ms, ..record }),
+                snapshot,
+            );
+        })
+    }
+
+    fn record(&self, status: u16, purpose: Purpose, totals: Totals) -> RequestRecord {
+        let (budget, (tokens, _)) = (self.sent.budget(), self.sent.tokens());
+        RequestRecord {
+            status,
+            action: self.action,
+            attempts: totals.attempts,
+            generates: purpose != Purpose::Count,
+            tokens_received: tokens + self.tokens_removed,
+            tokens_sent: tokens,
+            tokens_reported: None,
+            tokens_cached: 0,
+            window: budget.map(|budget| budget.window.tokens),
+            window_source: budget.map(|budget| budget.window.source),
+            proactive_line: budget.and_then(|budget| budget.proactive),
+            hard_line: budget.map(|budget| budget.hard),
+            waited_ms: totals.waited.as_micros().div_ceil(1000) as u64,
+            ms: 0,
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Drives one exchange: does what it asks for, and tells it what came of that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
+
+use super::attempt::{Attempt, Totals};
+use super::prepare::{FAILED, ManagedRequest};
+use crate::blocking::{self, on_blocking_pool};
+use crate::budget::Window;
+use crate::compact::StoredCheckpoint;
+use crate::dialect::settings::asking_for_usage;
+use crate::dialect::{Purpose, Stop, WorkLimit};
+use crate::exchange::{Action, Event, Exchange, SummaryRequest, WindowSnapshot};
+use crate::models::Models;
+use crate::net::{OnSent, ProxyError, headers};
+use crate::recover::{Class, Diagnosis};
+use crate::store::Repository;
+use crate::summarizer::Summarizer;
+use crate::telemetry::{self, Telemetry};
+use crate::upstream::{HeldResponse, OnUsage};
+
+/// The longest that a reply's opening events are held. An overflow shows well before a model starts to think.
+const HOLD: Duration = Duration::from_secs(10);
+/// An error that follows the opening events at once is still caught when the deadline has passed.
+const MIN_HOLD: Duration = Duration::from_millis(100);
+/// The time for reading the body of an error, however late it is.
+const ERROR_HOLD: Duration = Duration::from_secs(2);
+/// llama.cpp looks once a second whether a client has left, and only then frees its slot.
+const SLOT_RELEASE: Duration = Duration::from_millis(1_500);
+
+pub(super) enum Unmanaged {
+    /// The request should pass through as it is, for this reason.
+    Unread(String),
+    /// The upstream failed. The headers say what Plimsoll had done by then.
+    Failed(ProxyError, HeaderMap),
+}
+
+/// What the exchange is told next.
+enum Input {
+    Event(Event),
+    /// The server has cut the request, and has this window.
+    Truncated(Window),
+    /// The server failed while it was letting go of a summary.
+    Collision,
+}
+
+pub(super) struct Driver {
+    repository: Arc<Repository>,
+    models: Arc<Models>,
+    summarizer: Arc<Summarizer>,
+    telemetry: Arc<Telemetry>,
+}
+
+impl Driver {
+    pub fn new(
+        repository: Arc<Repository>,
+        models: Arc<Models>,
+        summarizer: Arc<Summarizer>,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
+        Self { repository, models, summarizer, telemetry }
+    }
+
+    /// The reply for the agent, and what to call when its usage is known. The exchange bounds the loop.
+    pub async fn run(
+        &self,
+        mut request: ManagedRequest,
+        mut exchange: Exchange,
+    ) -> Result<(HeldResponse, OnUsage), Unmanaged> {
+        let (parsed, target) = (Arc::clone(&request.parsed), Arc::clone(&request.incoming.target));
+        let (mut input, mut waited) = (Input::Event(Event::Start), Duration::ZERO);
+        let mut held: Option<(HeldResponse, Attempt)> = None;
+        // A summary that was not worth waiting for. It starts once the request has been accepted.
+        let mut postponed: Option<SummaryRequest> = None;
+        let (mut response, attempt) = loop {
+            let action;
+            (action, exchange) = step(exchange, input).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
+            for decision in exchange.take_decisions() {
+                self.telemetry.record(&request.context, telemetry::Event::Note(decision), None);
+            }
+            input = Input::Event(match action {
+                Action::FindDraft { epoch, beyond } => {
+                    match self.repository.draft(&parsed.chain, epoch, beyond).await {
+                        None if self.summarizer.is_at_work(&parsed.chain, epoch, beyond) => Event::DraftPending,
+                        found => Event::Draft(found),
+                    }
+                }
+                Action::Summarize(summary) if self.summarizer.would_be_late(&summary, &target, request.deadline) => {
+                    postponed = Some(summary);
+                    Event::Draft(None)
+                }
+                Action::Summarize(summary) => {
+                    let (draft, time) =
+                        self.summarizer.wait_for(summary, &target, &request.context, request.deadline).await;
+                    waited += time;
+                    Event::Draft(draft)
+                }
+                Action::Store(checkpoint) => {
+                    let window = exchange.budget().map(|budget| budget.window.usable());
+                    let next =
+                        StoredCheckpoint::new(checkpoint, request.checkpoint.as_deref(), request.model.key, window);
+                    let (stored, ours) = self.repository.add(&parsed.chain, next).await;
+                    Event::Stored { checkpoint: Arc::clone(&request.checkpoint.insert(stored).checkpoint), ours }
+                }
+                Action::AskToRetry => Event::MayRetry(target.setup.rates.retries.check_key(&target.rate_key).is_ok()),
+                Action::Relay => break held.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
+                Action::Send { body, then } => {
+                    let (sent, attempt) = self.attempt(&mut request, &mut exchange, body).await;
+                    let (mut response, displaced_summary) = match sent {
+                        Ok(sent) => sent,
+                        Err(error) => {
+                            break held.ok_or_else(|| {
+                                Unmanaged::Failed(error, attempt.headers(&request, exchange.attempts()))
+                            })?;
+                        }
+                    };
+                    let trouble = match exchange.recovers() {
+                        true => self.watch(&request, &mut response, &attempt, displaced_summary).await,
+                        false => None,
+                    };
+                    let Some(trouble) = trouble else {
+                        if let Some(summary) = then.or(postponed).filter(|_| response.status().is_success()) {
+                            self.summarizer.start(summary, &target, &request.context).await;
+                        }
+                        break (response, attempt);
+                    };
+                    response.release_guards();
+                    // A reply that was only cut short is worth more to the agent than a later error.
+                    held = held
+                        .filter(|(earlier, _)| is_answer(earlier) && !is_answer(&response))
+                        .or(Some((response, attempt)));
+                    input = trouble;
+                    continue;
+                }
+            });
+        };
+        let totals = Totals { attempts: exchange.attempts(), waited };
+        let on_usage =
+            attempt.finish(&mut response, request, totals, (Arc::clone(&self.models), Arc::clone(&self.telemetry)));
+        Ok((response, on_usage))
+    }
+
+    /// Sends the request. Once it is on its way, and while the provider answers, finishes its count.
+    async fn attempt(
+        &self,
+        request: &mut ManagedRequest,
+        exchange: &mut Exchange,
+        body: Option<Vec<Bytes>>,
+    ) -> (Result<(HeldResponse, bool), ProxyError>, Attempt) {
+        for command in std::mem::take(&mut request.commands) {
+            self.repository.mark_done(command).await;
+        }
+        let ((on_sent, is_sent), (on_answer, is_answered)) = (oneshot::channel(), oneshot::channel::<()>());
+        let (is_retry, body_bytes) = (exchange.attempts() > 1, request.parsed.request.body.len());
+        let send = async {
+            let _on_answer = on_answer;
+            self.send(request, body, is_retry, on_sent).await
+        };
+        let count = async {
+            // A provider may answer before it has read the whole body.
+            futures_util::future::select(is_sent, is_answered).await;
+            finish_count(exchange, body_bytes).await
+        };
+        let (sent, snapshot) = tokio::join!(send, count);
+        (sent, Attempt::of(exchange, snapshot))
+    }
+
+    /// The head of the reply, and whether a summary had to give way for it.
+    async fn send(
+        &self,
+        request: &ManagedRequest,
+        body: Option<Vec<Bytes>>,
+        is_retry: bool,
+        on_sent: OnSent,
+    ) -> Result<(HeldResponse, bool), ProxyError> {
+        let ManagedRequest { incoming, model, .. } = request;
+        let with_usage = request
+            .asks_for_usage
+            .then(|| {
+                asking_for_usage(&body.as_ref().map_or_else(|| incoming.readable.to_vec(), |pieces| pieces.concat()))
+            })
+            .flatten();
+        let hides_usage = with_usage.is_some();
+        let body = with_usage.map(|body| vec![body.into()]).or(body);
+        let mut headers = incoming.target.headers.clone();
+        if body.is_some() {
+            headers::for_new_body(&mut headers);
+        }
+        if is_retry {
+            headers::for_new_attempt(&mut headers);
+        }
+        let takes_turn = request.parsed.request.purpose != Purpose::Count;
+        let mut turn = if takes_turn { self.summarizer.make_way(model).await } else { None };
+        let body = body.unwrap_or_else(|| vec![incoming.sent.clone()]);
+        let mut response = incoming.target.post(incoming.target.uri.clone(), headers, body, Some(on_sent)).await?;
+        if takes_turn && turn.is_none() && headers::text(&response.head.headers, http::header::SERVER) == "llama.cpp" {
+            self.models.servers.note_llama_cpp(model.key);
+            turn = self.summarizer.make_way(model).await;
+        }
+        let displaced_summary = turn.as_ref().is_some_and(|turn| turn.displaced_summary);
+        turn.into_iter().for_each(|turn| response.guard(turn));
+        Ok((if hides_usage { response.hiding_usage() } else { response }, displaced_summary))
+    }
+
+    /// Holds the reply until it is plain whether it should go to the agent. If not, says what is wrong with it.
+    async fn watch(
+        &self,
+        request: &ManagedRequest,
+        response: &mut HeldResponse,
+        attempt: &Attempt,
+        displaced_summary: bool,
+    ) -> Option<Input> {
+        let refused = response.status().is_client_error() || response.status().is_server_error();
+        if !refused && response.reply().is_none() {
+            return None;
+        }
+        let (now, least) = (Instant::now(), if refused { ERROR_HOLD } else { MIN_HOLD });
+        let latest = if response.is_stream() { request.deadline.min(now + HOLD) } else { request.deadline };
+        response.hold(latest.max(now + least)).await;
+        let Some(reply) = response.reply().filter(|reply| reply.error.is_none()) else {
+            let diagnosis = request.incoming.target.diagnose(response);
+            if displaced_summary && diagnosis.class == Class::Other && !response.status().is_client_error() {
+                sleep(SLOT_RELEASE).await;
+                return Some(Input::Collision);
+            }
+            return Some(Input::Event(Event::Refused(diagnosis)));
+        };
+        if reply.stop == Some(Stop::WindowFull) && !reply.has_output {
+            let (class, limit, input_tokens) = (Class::Overflow, None, None);
+            return Some(Input::Event(Event::Refused(Diagnosis {
+                class,
+                limit,
+                input_tokens,
+                input_is_lower_bound: false,
+                fault: None,
+            })));
+        }
+        let (reply, believed) = (reply.clone(), attempt.sent.budget().map(|budget| budget.window.usable()));
+        if let Some(tokens) = self.models.truncated_to(&request.model, &attempt.sent, &reply).await {
+            let (window, _) = self.models.resolve(&request.model, request.context.conversation, request.deadline).await;
+            if let Some(window) = window.filter(|window| Some(window.usable()) < believed) {
+                self.models.report_truncation(&request.context, &attempt.sent, &reply, tokens);
+                return Some(Input::Truncated(window));
+            }
+        }
+        attempt.sent.ran_short(&reply).then_some(Input::Event(Event::RanShort))
+    }
+}
+
+/// Only a start with nothing to decide is light work. `None` if the step panics.
+async fn step(mut exchange: Exchange, input: Input) -> Option<(Action, Exchange)> {
+    let is_light = matches!(input, Input::Event(Event::Start)) && !exchange.has_work();
+    let step = move || {
+        let action = match input {
+            Input::Event(event) => exchange.step(event),
+            Input::Truncated(window) => exchange.on_truncated(window),
+            Input::Collision => exchange.on_collision(),
+        };
+        (action, exchange)
+    };
+    if is_light { Some(step()) } else { on_blocking_pool(step).await }
+}
+
+/// Counts what was left for later, and looks at what fills the window.
+async fn finish_count(exchange: &mut Exchange, body_bytes: usize) -> Option<WindowSnapshot> {
+    let uncounted = exchange.clone();
+    let count = move |limit: WorkLimit| {
+        let mut counted = Some(&uncounted).filter(|exchange| exchange.uncounted() <= limit.bytes())?.clone();
+        counted.count();
+        Some((counted.snapshot(), counted))
+    };
+    let snapshot;
+    (snapshot, *exchange) = blocking::run(body_bytes, count).await?;
+    Some(snapshot)
+}
+
+fn is_answer(response: &HeldResponse) -> bool {
+    response.reply().is_some_and(|reply| reply.has_output && reply.error.is_none())
+}

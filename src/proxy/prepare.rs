@@ -1,0 +1,161 @@
+//! From a request's bytes to an exchange that is ready to start: reads it, and gathers all that is known about it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::contexts::Contexts;
+use super::misses::Misses;
+use crate::blocking;
+use crate::budget::discovery::Server;
+use crate::compact::{ParsedRequest, StoredCheckpoint, SummaryOptions};
+use crate::config::Mode;
+use crate::count::Route;
+use crate::dialect::{Dialect, Purpose, WorkLimit};
+use crate::exchange::{Decision, Exchange, RequestPolicy};
+use crate::history::ChainHash;
+use crate::models::{Model, Models};
+use crate::store::{Repository, Slot};
+use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::upstream::Target;
+
+/// A model's name is cut to this length in logs.
+const MAX_NAME: usize = 120;
+/// Why a request passes through when Plimsoll's own code has failed on it.
+pub(super) const FAILED: &str = "reading it failed";
+
+/// A request that has arrived whole.
+pub(super) struct IncomingRequest {
+    pub target: Arc<Target>,
+    pub scope: ChainHash,
+    /// The body as the agent sent it.
+    pub sent: Bytes,
+    /// The same without its content encoding.
+    pub readable: Bytes,
+    /// The instructions in `x-plimsoll-compact`.
+    pub compact_now: Option<String>,
+    pub arrived: Instant,
+}
+
+/// A request that Plimsoll manages.
+pub(super) struct ManagedRequest {
+    pub incoming: IncomingRequest,
+    pub parsed: Arc<ParsedRequest>,
+    pub model: Model,
+    pub context: EventContext,
+    /// The end of all of Plimsoll's own waiting.
+    pub deadline: Instant,
+    /// The checkpoint in force.
+    pub checkpoint: Option<Arc<StoredCheckpoint>>,
+    /// The stored commands that this request carries out.
+    pub commands: Vec<Slot>,
+    /// The server could truncate unseen, so it is asked for the usage that the agent does not want.
+    pub asks_for_usage: bool,
+}
+
+pub(super) struct Preparer {
+    repository: Arc<Repository>,
+    models: Arc<Models>,
+    telemetry: Arc<Telemetry>,
+    observe: bool,
+    misses: Misses,
+    contexts: Contexts,
+}
+
+impl Preparer {
+    pub fn new(repository: Arc<Repository>, models: Arc<Models>, telemetry: Arc<Telemetry>, observe: bool) -> Self {
+        Self { repository, models, telemetry, observe, misses: Misses::default(), contexts: Contexts::default() }
+    }
+
+    /// The error is the reason why the request should pass through as it is.
+    pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), String> {
+        let parsed = Arc::new(read(&incoming).await?);
+        let (target, ParsedRequest { request, chain, .. }) = (&incoming.target, &*parsed);
+        let (settings, conversation) =
+            (target.setup.config.settings(&target.upstream.name, &request.model), chain.conversation());
+        let name = request.model.chars().take(MAX_NAME).collect();
+        let context = EventContext { upstream: target.upstream.name.clone(), model: name, conversation };
+        let deadline = incoming.arrived + settings.max_wait();
+        let model = Model::called(target, &request.model, Some(request));
+
+        let ((window, server), (best, mut commands)) =
+            tokio::join!(self.models.resolve(&model, conversation, deadline), async {
+                if self.observe { Default::default() } else { self.repository.look_up(chain).await }
+            });
+        if window.is_none() && self.models.windows.first_unknown(model.key) {
+            self.telemetry.record(&context, Event::WindowUnknown, None);
+        }
+        if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
+            self.telemetry.record(&context, Event::Note(Decision::CheckpointMissed { step, item }), None);
+        }
+        let checkpoint = match (&best, conversation.zip(window)) {
+            (Some(best), Some((id, window))) => {
+                self.repository.for_model(id, best, model.key, &settings.budget(window)).await
+            }
+            _ => best.clone(),
+        };
+        let passed_over = best.filter(|best| checkpoint.as_ref().is_none_or(|chosen| !Arc::ptr_eq(chosen, best)));
+
+        commands.retain(|_| request.purpose != Purpose::Count);
+        let (slots, commands) = commands.into_iter().unzip();
+        let policy = RequestPolicy {
+            compact_now: incoming.compact_now.clone(),
+            commands,
+            passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
+            truncates: request.dialect == Dialect::Ollama || server == Server::Ollama,
+            ..self.policy(&parsed, &model, RequestPolicy::new(settings, window))
+        };
+        let asks_for_usage =
+            server == Server::Ollama && policy.enabled && !self.observe && request.streams_without_usage();
+        let (shared, usage) = (Arc::clone(&parsed), Arc::clone(&self.models.usage));
+        let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
+        let prepare = move |limit| Exchange::prepare(&shared, in_force.as_ref(), &policy, &usage, limit);
+        let exchange = blocking::run(request.body.len(), prepare).await.ok_or(FAILED)?;
+        Ok((
+            ManagedRequest { incoming, parsed, model, context, deadline, checkpoint, commands: slots, asks_for_usage },
+            exchange,
+        ))
+    }
+
+    /// `usual`, with what the config says and what this process has learned.
+    fn policy(&self, parsed: &ParsedRequest, model: &Model, usual: RequestPolicy) -> RequestPolicy {
+        let (ParsedRequest { request, chain, .. }, config) = (parsed, &model.target.setup.config);
+        let summarizer = &config.summarizer;
+        let is_own =
+            |(upstream, name): &(String, String)| *upstream == model.target.upstream.name && *name == model.name;
+        let continuation = summarizer.mode != Mode::Transcript
+            && summarizer.model.as_ref().is_none_or(is_own)
+            && request.purpose == Purpose::Generate;
+        let ran_short = |id| request.purpose != Purpose::Count && self.models.windows.take_ran_short(id, chain.steps());
+        RequestPolicy {
+            enabled: config.enabled,
+            observe: self.observe,
+            summarizes: config.summarizes,
+            summary_tokens: config.summary_tokens,
+            summary_options: SummaryOptions {
+                continuation,
+                continuation_only: summarizer.mode == Mode::Continuation,
+                instructions: summarizer.instructions.clone().unwrap_or_default(),
+                ..SummaryOptions::default()
+            },
+            route: Route { model: model.key.number(), scope: chain.at(0).map_or(0, |seed| seed.number()) },
+            ran_short: chain.conversation().is_some_and(ran_short),
+            largest_accepted: self.models.windows.largest_accepted(model.key),
+            context_varies: continuation && self.contexts.varies(parsed),
+            ..usual
+        }
+    }
+}
+
+async fn read(incoming: &IncomingRequest) -> Result<ParsedRequest, String> {
+    let (target, body, scope) = (Arc::clone(&incoming.target), incoming.readable.clone(), incoming.scope);
+    let read = move |limit| {
+        let caches = &target.setup.caches;
+        let request = caches.reader.read_within(&target.endpoint, body.clone(), limit);
+        let parsed = request
+            .map(|request| ParsedRequest::new(request, scope.as_bytes(), &target.upstream.url, Arc::clone(caches)));
+        Some(parsed).filter(|parsed| parsed.is_ok() || limit == WorkLimit::None)
+    };
+    blocking::run(incoming.readable.len(), read).await.ok_or(FAILED)?.map_err(|unread| unread.to_string())
+}

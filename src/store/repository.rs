@@ -1,0 +1,426 @@
+//! Typed access to a store, which fails open: whatever the store does, a request gets an answer in bounded time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::recent::{Cached, Recent};
+use super::{Kind, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use crate::budget::Budget;
+use crate::compact::{Checkpoint, Command, Draft, QueuedCommand, StoredCheckpoint, SummaryJob};
+use crate::count::Calibration;
+use crate::history::{Chain, ChainHash};
+
+/// The longest that one call to the store may take.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// After a call has failed slowly, the store is left alone for this long.
+const REST: Duration = Duration::from_secs(5);
+/// A call that fails after this long has failed slowly.
+const SLOW_FAILURE: Duration = Duration::from_millis(200);
+/// A record is renewed so many times within its lifetime, so that one late renewal does not lose it.
+const RENEWALS: u32 = 4;
+/// Of a conversation that has changed models more often, the older checkpoints are not looked at.
+const MAX_MODEL_SWITCHES: usize = 8;
+/// Uses of a record are reported to the store at least this often.
+const RENEWAL: Duration = Duration::from_secs(60);
+/// A lease that is not renewed passes to another process after this long.
+const LEASE: Duration = Duration::from_secs(6);
+/// The most commands that wait for one conversation.
+const MAX_COMMANDS: usize = 32;
+const REMEMBERED_COMMANDS: usize = 1_024;
+
+pub struct Repository {
+    store: Arc<dyn Store>,
+    retention: Duration,
+    checkpoints: Recent<StoredCheckpoint>,
+    drafts: Recent<Draft>,
+    /// Commands that have been carried out.
+    done: Cache<Slot, ()>,
+    reads_rest_until: Mutex<Option<Instant>>,
+    writes_rest_until: Mutex<Option<Instant>>,
+    health: Mutex<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    last_failure: Option<Instant>,
+    failures: u64,
+}
+
+impl Repository {
+    pub fn new(store: Arc<dyn Store>, retention: Duration) -> Self {
+        Self {
+            store,
+            retention,
+            checkpoints: Recent::default(),
+            drafts: Recent::default(),
+            done: Cache::new(REMEMBERED_COMMANDS),
+            reads_rest_until: Mutex::default(),
+            writes_rest_until: Mutex::default(),
+            health: Mutex::default(),
+        }
+    }
+
+    /// The checkpoint that applies to this history, and the commands that wait for it, oldest first.
+    pub async fn checkpoint_and_commands(&self, chain: &Chain) -> (Option<Arc<Checkpoint>>, Vec<(Slot, Command)>) {
+        let (stored, commands) = self.look_up(chain).await;
+        (stored.map(|stored| Arc::clone(&stored.checkpoint)), commands)
+    }
+
+    pub(crate) async fn look_up(&self, chain: &Chain) -> (Option<Arc<StoredCheckpoint>>, Vec<(Slot, Command)>) {
+        let Some(conversation) = chain.conversation() else { return Default::default() };
+        let (stored, records) = match self.read(self.store.checkpoint_and_commands(conversation, chain)).await {
+            Ok((stored, records)) => (Ok(stored), records),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        let commands = self.waiting(&records).into_iter().filter(|(_, queued)| queued.applies_to(chain));
+        let commands = commands.map(|(slot, queued)| (slot, queued.steer)).collect();
+        (self.reconcile(&self.checkpoints, Kind::Checkpoint, chain, stored).await, commands)
+    }
+
+    /// The checkpoint for `model` where `best` matches: that one, or what came before it if the window allows.
+    pub(crate) async fn for_model(
+        &self,
+        owner: ChainHash,
+        best: &Arc<StoredCheckpoint>,
+        model: ChainHash,
+        budget: &Budget,
+    ) -> Option<Arc<StoredCheckpoint>> {
+        let mut chosen = Arc::clone(best);
+        for _ in 0..MAX_MODEL_SWITCHES {
+            match chosen.larger_alternative(model, budget) {
+                Some(None) if best.would_have_fitted(None, budget) => return None,
+                Some(Some((step, key, generation))) => {
+                    let ancestor =
+                        self.checkpoint_at(Slot { owner, kind: Kind::Checkpoint, step, key, generation }).await;
+                    let Some(ancestor) = ancestor.filter(|it| best.would_have_fitted(Some(it), budget)) else { break };
+                    chosen = ancestor;
+                }
+                _ => break,
+            }
+        }
+        Some(chosen)
+    }
+
+    /// Stores a checkpoint. Returns the one that holds its slot, and whether that is this one and not an earlier writer's.
+    pub async fn add_checkpoint(&self, chain: &Chain, checkpoint: Checkpoint) -> (Arc<Checkpoint>, bool) {
+        let (stored, is_ours) = self.add(chain, StoredCheckpoint::for_all(checkpoint)).await;
+        (Arc::clone(&stored.checkpoint), is_ours)
+    }
+
+    pub(crate) async fn add(&self, chain: &Chain, stored: StoredCheckpoint) -> (Arc<StoredCheckpoint>, bool) {
+        let Checkpoint { step, key, generation, .. } = *stored.checkpoint;
+        let slot = Slot { owner: chain.conversation().unwrap_or(key), kind: Kind::Checkpoint, step, key, generation };
+        self.insert(&self.checkpoints, slot, Arc::new(stored)).await
+    }
+
+    /// The commands that wait for a conversation's next request, oldest first.
+    pub async fn commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, QueuedCommand)>> {
+        Ok(self.waiting(&self.read(self.store.list(conversation, Kind::Order)).await?))
+    }
+
+    pub async fn add_command(&self, conversation: ChainHash, command: &QueuedCommand) -> Result<()> {
+        let waiting = self.commands(conversation).await?;
+        if waiting.len() >= MAX_COMMANDS {
+            return Err(StoreError(format!(
+                "{MAX_COMMANDS} commands are already waiting for the conversation's next request"
+            )));
+        }
+        let step = waiting.last().map_or(0, |(last, _)| last.step + 1);
+        // The random generation keeps two commands apart that are given at the same moment.
+        let slot =
+            Slot { owner: conversation, kind: Kind::Order, step, key: conversation, generation: fastrand::u32(..) };
+        self.write(self.store.put(slot, encode(command), self.retention)).await
+    }
+
+    /// Withdraws a command.
+    pub async fn withdraw(&self, command: Slot) -> Result<()> {
+        self.write(self.store.delete(command)).await
+    }
+
+    /// Removes a command that has been carried out. If the store refuses, this process still never repeats it.
+    pub async fn mark_done(&self, command: Slot) {
+        self.done.insert(command, ());
+        self.withdraw(command).await.ok();
+    }
+
+    /// The draft for this history, if it covers more than `beyond` steps.
+    pub async fn draft(&self, chain: &Chain, epoch: u32, beyond: usize) -> Option<Draft> {
+        let found = self.find(&self.drafts, Kind::Draft(epoch), chain).await;
+        found.filter(|draft| draft.summarized > beyond).map(Arc::unwrap_or_clone)
+    }
+
+    /// Stores a draft under the key of what its summarizer read, which is `read` steps.
+    pub async fn add_draft(&self, lease: &Lease, chain: &Chain, read: usize, draft: Draft) {
+        let Some(key) = chain.at(read) else { return };
+        if self.was_forgotten(lease.slot.owner, lease.taken.elapsed()).await {
+            return;
+        }
+        let slot = Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot };
+        let body = encode(&draft);
+        self.drafts.keep(cached(slot, &body, Arc::new(draft)));
+        self.write(self.store.put(slot, body, self.retention)).await.ok();
+    }
+
+    /// Claims the right to run `job`, unless another process is at work on this history.
+    /// Without a store to ask, every claim is granted.
+    pub async fn claim(&self, job: &SummaryJob) -> Option<Lease> {
+        let chain = &job.subject.chain;
+        let slot = Slot {
+            owner: chain.conversation()?,
+            kind: Kind::Lease(job.epoch),
+            step: job.step,
+            key: job.key,
+            generation: 0,
+        };
+        let is_rival = |other: &Slot| other.step > job.from && other.matches(chain);
+        let first = self.read(self.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
+        if first.is_some_and(|(other, _)| is_rival(&other)) {
+            return None;
+        }
+        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes(), taken: Instant::now() };
+        let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
+        if holder.is_ok_and(|first| first.is_some_and(|token| token != lease.token)) {
+            return None;
+        }
+        // Of two claims made at the same moment for one history, the shorter stands.
+        let all = self.read(self.store.list(slot.owner, slot.kind)).await.unwrap_or_default();
+        if all.iter().any(|(other, _)| is_rival(other) && other.step < slot.step) {
+            self.release(&lease).await;
+            return None;
+        }
+        Some(lease)
+    }
+
+    /// Keeps a lease alive for as long as it is polled, and takes it again if it has lapsed.
+    pub async fn hold(&self, lease: &Lease) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(LEASE / RENEWALS).await;
+            let renew = async {
+                let ours = self
+                    .store
+                    .insert(lease.slot, lease.token.into(), LEASE)
+                    .await?
+                    .is_none_or(|token| token == lease.token);
+                if ours { self.store.touch(lease.slot, LEASE).await } else { Ok(()) }
+            };
+            tokio::time::timeout(PATIENCE, renew).await.ok();
+        }
+    }
+
+    /// Lets go of a lease, unless it has passed to another process.
+    pub async fn release(&self, lease: &Lease) {
+        if self
+            .read(self.store.get(lease.slot))
+            .await
+            .is_ok_and(|holder| holder.is_some_and(|token| token == lease.token))
+        {
+            self.write(self.store.delete(lease.slot)).await.ok();
+        }
+    }
+
+    pub async fn calibration(&self, model: ChainHash) -> Option<Calibration> {
+        let body = self.read(self.store.get(only_slot(model, Kind::Calibration))).await.ok()??;
+        serde_json::from_slice(&body).ok()
+    }
+
+    pub async fn set_calibration(&self, model: ChainHash, calibration: Calibration) {
+        self.write(self.store.put(only_slot(model, Kind::Calibration), encode(&calibration), self.retention))
+            .await
+            .ok();
+    }
+
+    /// A conversation's checkpoints, newest first.
+    pub async fn checkpoints(&self, conversation: ChainHash) -> Result<Vec<Checkpoint>> {
+        let records = self.read(self.store.list(conversation, Kind::Checkpoint)).await?;
+        Ok(records.iter().filter_map(|(_, body)| serde_json::from_slice(body).ok()).collect())
+    }
+
+    /// The conversations that have checkpoints and whose id begins with `prefix`, last used first.
+    pub async fn conversations(&self, prefix: &str) -> Result<Vec<ChainHash>> {
+        self.read(self.store.owners(prefix)).await
+    }
+
+    pub async fn forget(&self, conversation: ChainHash) -> Result<()> {
+        self.checkpoints.forget(conversation);
+        self.drafts.forget(conversation);
+        self.write(self.store.forget(conversation)).await?;
+        let now = encode(&epoch_ms(Duration::ZERO));
+        self.write(self.store.put(only_slot(conversation, Kind::Forgotten), now, self.retention)).await
+    }
+
+    /// Frees what has expired, and what is over the size cap. It may take longer than other calls.
+    pub async fn sweep(&self, max_bytes: u64) {
+        self.store.sweep(max_bytes).await.inspect_err(|error| self.report(error)).ok();
+    }
+
+    /// The calls that have failed so far.
+    pub fn failures(&self) -> u64 {
+        self.health.lock().failures
+    }
+
+    /// The commands in `records` that have not been carried out, oldest first.
+    fn waiting(&self, records: &[(Slot, Vec<u8>)]) -> Vec<(Slot, QueuedCommand)> {
+        let records = records.iter().rev().filter(|(slot, _)| !self.done.contains_key(slot));
+        records.filter_map(|(slot, body)| Some((*slot, serde_json::from_slice(body).ok()?))).collect()
+    }
+
+    async fn checkpoint_at(&self, slot: Slot) -> Option<Arc<StoredCheckpoint>> {
+        if let Some(known) = self.checkpoints.get(slot).filter(|known| known.renewed.elapsed() < RENEWAL) {
+            return Some(known.value);
+        }
+        let loaded = self.load(slot).await?;
+        self.renew(&self.checkpoints, &loaded);
+        Some(loaded.value)
+    }
+
+    async fn find<T: Serialize + DeserializeOwned>(
+        &self,
+        recent: &Recent<T>,
+        kind: Kind,
+        chain: &Chain,
+    ) -> Option<Arc<T>> {
+        let stored = self.read(self.store.find(chain.conversation()?, kind, chain)).await;
+        self.reconcile(recent, kind, chain, stored).await
+    }
+
+    /// The better of what the store has and what this process remembers. Whichever lacks it is given it.
+    async fn reconcile<T: Serialize + DeserializeOwned>(
+        &self,
+        recent: &Recent<T>,
+        kind: Kind,
+        chain: &Chain,
+        stored: Result<Option<(Slot, i64)>>,
+    ) -> Option<Arc<T>> {
+        let owner = chain.conversation()?;
+        let mut known = recent.find(owner, kind, chain, self.retention);
+        let Ok(stored) = stored else { return known.map(|known| known.value) };
+        let is_missing = |known: &Cached<T>| stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank());
+        let missing_since = known.as_ref().filter(|known| is_missing(known)).map(|known| known.renewed);
+        if let Some(since) = missing_since
+            && self.was_forgotten(owner, since.elapsed()).await
+        {
+            self.checkpoints.forget(owner);
+            self.drafts.forget(owner);
+            known = None;
+        }
+        let found = match (known, stored) {
+            (None, None) => return None,
+            (Some(known), Some(stored)) if (known.slot, known.stamp) == stored => known,
+            // The store has lost it, or was away when it was written.
+            (Some(known), _) if is_missing(&known) => {
+                return Some(self.insert(recent, known.slot, known.value).await.0);
+            }
+            (known, stored) => {
+                let loaded = self.load(stored?.0).await;
+                let Some(loaded) = loaded else { return known.map(|known| known.value) };
+                self.renew(recent, &loaded);
+                return Some(loaded.value);
+            }
+        };
+        if found.renewed.elapsed() >= RENEWAL.min(self.retention / RENEWALS) {
+            self.renew(recent, &found);
+        }
+        Some(found.value)
+    }
+
+    /// Whether the user has had the conversation deleted within the last `age`, perhaps through another process.
+    async fn was_forgotten(&self, conversation: ChainHash, age: Duration) -> bool {
+        let record = self.read(self.store.get(only_slot(conversation, Kind::Forgotten))).await.ok().flatten();
+        let when = record.and_then(|record| serde_json::from_slice::<i64>(&record).ok());
+        when.is_some_and(|when| epoch_ms(Duration::ZERO).saturating_sub(when) <= age.as_millis() as i64 + 1)
+    }
+
+    async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Cached<T>> {
+        let body = self.read(self.store.get(slot)).await.ok()??;
+        let value = serde_json::from_slice(&body);
+        let value = value.inspect_err(|_| self.report(&StoreError(format!("a {} record cannot be read", slot.kind))));
+        Some(cached(slot, &body, Arc::new(value.ok()?)))
+    }
+
+    fn renew<T>(&self, recent: &Recent<T>, record: &Cached<T>) {
+        recent.keep(Cached { renewed: Instant::now(), ..record.clone() });
+        let (store, slot, retention) = (Arc::clone(&self.store), record.slot, self.retention);
+        tokio::spawn(async move { store.touch(slot, retention).await });
+    }
+
+    async fn insert<T: Serialize + DeserializeOwned>(
+        &self,
+        recent: &Recent<T>,
+        slot: Slot,
+        value: Arc<T>,
+    ) -> (Arc<T>, bool) {
+        let body = encode(&*value);
+        let ours = cached(slot, &body, value);
+        let first = match self.write(self.store.insert(slot, body, self.retention)).await {
+            Ok(first) => {
+                first.and_then(|first| Some(cached(slot, &first, Arc::new(serde_json::from_slice(&first).ok()?))))
+            }
+            Err(_) => recent.get(slot).map(|first| Cached { renewed: Instant::now(), ..first }),
+        };
+        let (won, winner) = (first.is_none(), first.unwrap_or(ours));
+        recent.keep(winner.clone());
+        (winner.value, won)
+    }
+
+    async fn read<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call(&self.reads_rest_until, call).await
+    }
+
+    /// Writes rest on their own, because a database that is locked or full can still be read.
+    async fn write<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call(&self.writes_rest_until, call).await
+    }
+
+    async fn call<T>(&self, rest: &Mutex<Option<Instant>>, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = Instant::now();
+        if rest.lock().is_some_and(|until| started < until) {
+            return Err(StoreError("the store is not answering".into()));
+        }
+        let outcome = tokio::time::timeout(PATIENCE, call).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StoreError("the store did not answer in time".into())));
+        if let Err(error) = &outcome {
+            self.report(error);
+            // A store that fails at once costs nothing to ask again.
+            if started.elapsed() > SLOW_FAILURE {
+                *rest.lock() = Some(Instant::now() + REST);
+            }
+        }
+        outcome
+    }
+
+    /// Says so once for each spell of failures.
+    fn report(&self, error: &StoreError) {
+        let mut health = self.health.lock();
+        health.failures += 1;
+        if health.last_failure.replace(Instant::now()).is_none_or(|last| last.elapsed() > RENEWAL) {
+            tracing::warn!(%error, "the store failed; checkpoints are kept in memory until it is back");
+        }
+    }
+}
+
+/// The right to write one summary.
+#[derive(Clone, Copy)]
+pub struct Lease {
+    slot: Slot,
+    epoch: u32,
+    token: [u8; 16],
+    taken: Instant,
+}
+
+fn cached<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Cached<T> {
+    Cached { slot, stamp: stamp(body), bytes: body.len(), value, renewed: Instant::now() }
+}
+
+/// The slot of a kind of which an owner has one record.
+fn only_slot(owner: ChainHash, kind: Kind) -> Slot {
+    Slot { owner, kind, step: 0, key: owner, generation: 0 }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}

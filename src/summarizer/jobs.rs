@@ -1,0 +1,186 @@
+//! The summary jobs under way in this process, and the conversations whose last one failed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::compact::{Draft, Reason};
+use crate::exchange::SummaryRequest;
+use crate::history::{Chain, ChainHash};
+use crate::store::Lease;
+
+/// Each holds one request's body. Beyond this, digests stand in.
+const MAX_JOBS: usize = 256;
+/// After a failure, the next job waits for this long or for this many more steps. Both double with each failure.
+const BACK_OFF: (Duration, usize) = (Duration::from_secs(15), 8);
+const MAX_DOUBLINGS: u32 = 5;
+const REMEMBERED_FAILURES: usize = 4_096;
+
+pub(super) struct Jobs {
+    running: Mutex<Vec<Arc<Running>>>,
+    /// By conversation.
+    failures: Cache<ChainHash, Failures>,
+    waiting: AtomicUsize,
+}
+
+pub(super) struct Running {
+    key: ChainHash,
+    step: usize,
+    epoch: u32,
+    pub progress: watch::Sender<Progress>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Progress {
+    /// The store has been asked for the lease.
+    pub announced: bool,
+    pub lease: Option<Lease>,
+    /// When its first call began, and the call that is under way.
+    pub began: Option<Instant>,
+    pub call_began: Option<Instant>,
+    /// A request waits for it.
+    pub awaited: bool,
+    /// A request has waited for it in vain, so no other will.
+    pub overdue: bool,
+    /// It has given way to a request, and is about to end.
+    pub displaced: bool,
+    pub ended: bool,
+    pub draft: Option<Draft>,
+}
+
+/// What becomes of a request for a summary.
+pub(super) enum Admission {
+    Joined(Arc<Running>),
+    /// The caller has to run it.
+    New(Registration),
+    Declined,
+}
+
+/// A job's entry among the running ones, which ends however the job does.
+pub(super) struct Registration {
+    pub jobs: Arc<Jobs>,
+    pub running: Arc<Running>,
+}
+
+#[derive(Clone, Copy)]
+struct Failures {
+    count: u32,
+    at: Instant,
+    steps: usize,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self { running: Mutex::default(), failures: Cache::new(REMEMBERED_FAILURES), waiting: AtomicUsize::new(0) }
+    }
+}
+
+impl Jobs {
+    pub fn admit(self: &Arc<Self>, SummaryRequest { job, reason, .. }: &SummaryRequest) -> Admission {
+        let chain = &job.subject.chain;
+        let mut all = self.running.lock();
+        let (overdue, timely): (Vec<_>, Vec<_>) =
+            (all.iter().filter(|running| running.serves(chain, job.epoch, job.from)))
+                .partition(|running| running.progress.borrow().overdue);
+        if let Some(running) = timely.last() {
+            return Admission::Joined(Arc::clone(running));
+        }
+        let stalled = !overdue.is_empty();
+        let backing_off = *reason != Reason::Requested && self.backs_off(chain);
+        if backing_off
+            || all.len() >= MAX_JOBS
+            || stalled && (*reason == Reason::Repair || overdue.iter().any(|r| r.key == job.key))
+        {
+            return Admission::Declined;
+        }
+        // Behind a job that hangs, the next one counts as late from the start.
+        let progress = watch::Sender::new(Progress { overdue: stalled, ..Progress::default() });
+        if stalled {
+            self.note_failure(chain);
+        }
+        let running = Arc::new(Running { key: job.key, step: job.step, epoch: job.epoch, progress });
+        all.push(Arc::clone(&running));
+        Admission::New(Registration { jobs: Arc::clone(self), running })
+    }
+
+    /// The jobs under way, and the requests that wait for one.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.running.lock().len(), self.waiting.load(Ordering::Relaxed))
+    }
+
+    /// The newest job that is at work on this history.
+    pub fn serving(&self, chain: &Chain, epoch: u32, beyond: usize) -> Option<Arc<Running>> {
+        self.running.lock().iter().rfind(|running| running.serves(chain, epoch, beyond)).cloned()
+    }
+
+    pub fn leases(&self) -> Vec<Lease> {
+        self.running.lock().iter().filter_map(|job| job.progress.borrow().lease).collect()
+    }
+
+    /// Waits for a job to end. False if the deadline came first.
+    pub async fn wait(&self, running: &Running, chain: &Chain, deadline: Instant) -> bool {
+        let _waiting = Waiting::among(&self.waiting);
+        running.progress.send_modify(|progress| progress.awaited = true);
+        let ended =
+            timeout_at(deadline, running.progress.subscribe().wait_for(|progress| progress.ended)).await.is_ok();
+        if !ended && running.progress.send_if_modified(|progress| !std::mem::replace(&mut progress.overdue, true)) {
+            self.note_failure(chain);
+        }
+        ended
+    }
+
+    pub fn note_failure(&self, chain: &Chain) {
+        let Some(conversation) = chain.conversation() else { return };
+        let count = self.failures.get(&conversation).map_or(1, |failures| failures.count.saturating_add(1));
+        self.failures.insert(conversation, Failures { count, at: Instant::now(), steps: chain.steps() });
+    }
+
+    pub fn note_success(&self, chain: &Chain) {
+        chain.conversation().and_then(|conversation| self.failures.remove(&conversation));
+    }
+
+    fn backs_off(&self, chain: &Chain) -> bool {
+        chain.conversation().and_then(|conversation| self.failures.get(&conversation)).is_some_and(|failures| {
+            let doublings = (failures.count - 1).min(MAX_DOUBLINGS);
+            failures.at.elapsed() < BACK_OFF.0 * (1 << doublings)
+                && chain.steps().abs_diff(failures.steps) < BACK_OFF.1 << doublings
+        })
+    }
+}
+
+impl Running {
+    fn serves(&self, chain: &Chain, epoch: u32, beyond: usize) -> bool {
+        self.epoch == epoch
+            && self.step > beyond
+            && chain.at(self.step) == Some(self.key)
+            && !self.progress.borrow().displaced
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.jobs.running.lock().retain(|running| !Arc::ptr_eq(running, &self.running));
+        self.running.progress.send_modify(|progress| (progress.announced, progress.ended) = (true, true));
+    }
+}
+
+/// Counts a waiting request, also if its agent hangs up.
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl<'a> Waiting<'a> {
+    fn among(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

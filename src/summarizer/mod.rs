@@ -1,0 +1,143 @@
+//! Summary jobs: one for each compaction, across requests and processes. A job outlives the request that began it.
+
+mod calls;
+mod choice;
+mod gate;
+mod jobs;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use crate::budget::Share;
+use crate::compact::{Draft, Reason, SummaryJob};
+use crate::exchange::SummaryRequest;
+use crate::history::Chain;
+use crate::models::{Model, Models};
+use crate::store::Repository;
+use crate::telemetry::{EventContext, Telemetry};
+use crate::upstream::Target;
+use calls::Caller;
+use choice::Choice;
+pub(crate) use gate::RequestTurn;
+use gate::SummaryGate;
+use jobs::{Admission, Jobs, Running};
+use worker::Worker;
+
+/// A reply waits this long for its job's lease, so that the next request finds the lease on any replica.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(250);
+/// A call that has taken this much of `max_wait` when a request gives up on it shows that the summarizer is too slow.
+const MOST_OF_THE_WAIT: Share = Share::new(1, 2);
+
+pub(crate) struct Summarizer {
+    jobs: Arc<Jobs>,
+    gate: Arc<SummaryGate>,
+    repository: Arc<Repository>,
+    models: Arc<Models>,
+    telemetry: Arc<Telemetry>,
+}
+
+impl Summarizer {
+    pub fn new(repository: Arc<Repository>, models: Arc<Models>, telemetry: Arc<Telemetry>) -> Self {
+        Self { jobs: Arc::default(), gate: Arc::default(), repository, models, telemetry }
+    }
+
+    /// Starts the job in the background, unless one is at work on this history.
+    pub async fn start(&self, request: SummaryRequest, agent: &Arc<Target>, context: &EventContext) {
+        if let Some(running) = self.join_or_start(request, agent, context) {
+            timeout(CLAIM_PATIENCE, running.progress.subscribe().wait_for(|progress| progress.announced)).await.ok();
+        }
+    }
+
+    /// Whether the summary is known to come after the deadline. One that the user has asked for is always awaited.
+    pub fn would_be_late(
+        &self,
+        SummaryRequest { job, reason, .. }: &SummaryRequest,
+        agent: &Arc<Target>,
+        deadline: Instant,
+    ) -> bool {
+        let choice = Choice::new(agent, &job.subject.request).ok().filter(|_| *reason != Reason::Requested);
+        choice.is_some_and(|Choice { model, max_wait, .. }| {
+            let running = self.jobs.serving(&job.subject.chain, job.epoch, job.from);
+            let began = running.and_then(|running| running.progress.borrow().began).unwrap_or_else(Instant::now);
+            let duration = job.duration(&self.models.abilities(model.key, max_wait));
+            self.models.speeds.is_too_slow(model.key) || duration.is_some_and(|duration| duration > deadline - began)
+        })
+    }
+
+    /// Joins or starts the job, and waits for its draft until the deadline. Also returns the time waited.
+    pub async fn wait_for(
+        &self,
+        request: SummaryRequest,
+        agent: &Arc<Target>,
+        context: &EventContext,
+        deadline: Instant,
+    ) -> (Option<Draft>, Duration) {
+        let (parsed, started) = (Arc::clone(&request.job.subject), Instant::now());
+        let Some(running) = self.join_or_start(request, agent, context) else { return (None, Duration::ZERO) };
+        let ended = self.jobs.wait(&running, &parsed.chain, deadline).await;
+        let progress = running.progress.borrow();
+        let call = progress.call_began.filter(|_| !ended).zip(Choice::new(agent, &parsed.request).ok());
+        if let Some((began, Choice { model, max_wait, .. })) = call
+            && began.elapsed().as_millis() as u64 >= MOST_OF_THE_WAIT.of(max_wait.as_millis() as u64)
+        {
+            self.models.speeds.note_summary(model.key, true);
+        }
+        (progress.draft.clone(), started.elapsed())
+    }
+
+    /// Writes a summary that no checkpoint needs, and so is neither shared nor stored.
+    pub async fn write(&self, job: SummaryJob, agent: &Arc<Target>) -> Result<Draft, String> {
+        let Self { models, gate, telemetry, .. } = self;
+        let (context, progress) = (&EventContext::default(), &tokio::sync::watch::Sender::default());
+        Caller { models, gate, telemetry, agent, context, progress }.write(job).await.draft
+    }
+
+    /// Clears the server for a request, where that takes turns with summaries.
+    pub async fn make_way(&self, model: &Model) -> Option<RequestTurn> {
+        self.gate.for_request(model, &self.models.servers).await
+    }
+
+    pub fn is_at_work(&self, chain: &Chain, epoch: u32, beyond: usize) -> bool {
+        self.jobs.serving(chain, epoch, beyond).is_some()
+    }
+
+    /// The jobs under way, and the requests that wait for one.
+    pub fn counts(&self) -> (usize, usize) {
+        self.jobs.counts()
+    }
+
+    /// Gives up the leases of a process that is stopping, so that another can take over at once.
+    pub async fn abandon(&self) {
+        futures_util::future::join_all(self.jobs.leases().iter().map(|lease| self.repository.release(lease))).await;
+    }
+
+    /// The job to wait for, if there is one worth waiting for.
+    fn join_or_start(
+        &self,
+        request: SummaryRequest,
+        agent: &Arc<Target>,
+        context: &EventContext,
+    ) -> Option<Arc<Running>> {
+        let registration = match self.jobs.admit(&request) {
+            Admission::Joined(running) => return Some(running),
+            Admission::Declined => return None,
+            Admission::New(registration) => registration,
+        };
+        let running = Arc::clone(&registration.running);
+        let is_timely = !running.progress.borrow().overdue;
+        let worker = Worker {
+            registration,
+            repository: Arc::clone(&self.repository),
+            models: Arc::clone(&self.models),
+            gate: Arc::clone(&self.gate),
+            telemetry: Arc::clone(&self.telemetry),
+            agent: Arc::clone(agent),
+            context: context.clone(),
+        };
+        tokio::spawn(worker.run(request));
+        is_timely.then_some(running)
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs one job: takes another process's draft, or writes it under a lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::calls::{Caller, Written};
+use super::gate::SummaryGate;
+use super::jobs::Registration;
+use crate::compact::{Draft, SummaryJob};
+use crate::exchange::{Decision, SummaryRequest};
+use crate::models::Models;
+use crate::store::{Lease, Repository};
+use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::upstream::Target;
+
+const MAX_DURATION: Duration = Duration::from_secs(30 * 60);
+/// How often a job looks whether another process has finished the summary.
+const POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Worker {
+    pub registration: Registration,
+    pub repository: Arc<Repository>,
+    pub models: Arc<Models>,
+    pub gate: Arc<SummaryGate>,
+    pub telemetry: Arc<Telemetry>,
+    pub agent: Arc<Target>,
+    pub context: EventContext,
+}
+
+impl Worker {
+    pub async fn run(self, request: SummaryRequest) {
+        let draft = timeout(MAX_DURATION, self.obtain(request)).await.ok().flatten();
+        self.registration.running.progress.send_modify(|progress| progress.draft = draft);
+    }
+
+    async fn obtain(&self, request: SummaryRequest) -> Option<Draft> {
+        let SummaryJob { subject: parsed, epoch, from, .. } = &request.job;
+        let (parsed, epoch, from) = (Arc::clone(parsed), *epoch, *from);
+        loop {
+            let lease = self.repository.claim(&request.job).await;
+            self.registration
+                .running
+                .progress
+                .send_modify(|progress| (progress.announced, progress.lease) = (true, lease));
+            // A holder stores its draft before it lets go of the lease, so the draft is looked for after the claim.
+            let finished = self.repository.draft(&parsed.chain, epoch, from).await;
+            let Some(lease) = lease else {
+                if finished.is_some() {
+                    return finished;
+                }
+                sleep(POLL).await;
+                continue;
+            };
+            let draft = match finished {
+                Some(draft) => Some(draft),
+                None => self.write(request, &lease).await,
+            };
+            self.repository.release(&lease).await;
+            return draft;
+        }
+    }
+
+    async fn write(&self, SummaryRequest { job, reason, load }: SummaryRequest, lease: &Lease) -> Option<Draft> {
+        let Self { registration: Registration { jobs, running }, repository, models, gate, telemetry, agent, context } =
+            self;
+        let (parsed, transcribed, started) = (Arc::clone(&job.subject), job.to, Instant::now());
+        let record = |event| telemetry.record(context, event, None);
+        record(Event::Note(Decision::CompactionStarted { reason, load }));
+        let caller = Caller { models, gate, telemetry, agent, context, progress: &running.progress };
+        let Written { draft, cost } = tokio::select! {
+            written = caller.write(job) => written,
+            never = repository.hold(lease) => match never {},
+        };
+        if let Ok(draft) = &draft {
+            repository.add_draft(lease, &parsed.chain, draft.summarized.max(transcribed), draft.clone()).await;
+        }
+        record(Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 });
+        match draft {
+            Ok(draft) => {
+                jobs.note_success(&parsed.chain);
+                Some(draft)
+            }
+            Err(problem) => {
+                // Giving way is no fault of the summarizer, so the next pause may be used at once.
+                if !running.progress.borrow().displaced {
+                    jobs.note_failure(&parsed.chain);
+                }
+                record(Event::Note(Decision::CompactionFailed { reason, load, problem }));
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! One event. It holds no text of a conversation and no credential, so it can be logged whole.
+
+use serde::Serialize;
+
+use crate::budget::Source;
+use crate::compact::Cost;
+use crate::exchange::Decision;
+use crate::history::ChainHash;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct EventRecord {
+    /// Counts up from 1 in each process.
+    pub sequence: u64,
+    /// Milliseconds since 1970.
+    pub time_ms: u64,
+    #[serde(flatten)]
+    pub about: EventContext,
+    #[serde(flatten)]
+    pub what: Event,
+}
+
+/// Whose event it is. Each part is empty where it is not known.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct EventContext {
+    pub upstream: String,
+    pub model: String,
+    #[serde(serialize_with = "short")]
+    pub conversation: Option<ChainHash>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// A request that was read.
+    Request(RequestRecord),
+    /// A request that passed through unread.
+    Bypass {
+        status: u16,
+        reason: String,
+    },
+    /// A request that Plimsoll answered itself.
+    Refused {
+        status: u16,
+        reason: String,
+    },
+    /// A summary job has ended, with or without a summary.
+    SummaryEnded {
+        cost: Cost,
+        ms: u64,
+    },
+    /// Said once for each model.
+    WindowUnknown,
+    WindowLearned {
+        tokens: u64,
+        source: Source,
+    },
+    #[serde(untagged)]
+    Note(Decision),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestAction {
+    Pass,
+    Reuse,
+    Compact,
+    Bypass,
+}
+
+impl RequestAction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Reuse => "reuse",
+            Self::Compact => "compact",
+            Self::Bypass => "bypass",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RequestRecord {
+    pub status: u16,
+    pub action: RequestAction,
+    pub attempts: u32,
+    /// It asked for a reply, and not only for a count.
+    pub generates: bool,
+    /// What the request would have had without any checkpoint.
+    pub tokens_received: u64,
+    pub tokens_sent: u64,
+    /// The provider's own count of the input.
+    pub tokens_reported: Option<u64>,
+    pub tokens_cached: u64,
+    pub window: Option<u64>,
+    pub window_source: Option<Source>,
+    pub proactive_line: Option<u64>,
+    pub hard_line: Option<u64>,
+    /// The time spent waiting for a summary.
+    pub waited_ms: u64,
+    /// From the request's arrival until the reply's usage was known.
+    pub ms: u64,
+}
+
+fn short<S: serde::Serializer>(conversation: &Option<ChainHash>, serializer: S) -> Result<S::Ok, S::Error> {
+    conversation.map(|id| id.short()).serialize(serializer)
+}

@@ -1,0 +1,13 @@
+//! The provider's side: routes, connections, and responses on their way to the agent.
+
+mod client;
+mod response;
+mod routes;
+mod setup;
+mod target;
+mod usage_filter;
+
+pub(crate) use response::{HeldResponse, OnUsage, Pace};
+pub use routes::{Routes, Upstream};
+pub(crate) use setup::Setup;
+pub(crate) use target::Target;

@@ -1,0 +1,103 @@
+//! Where a request goes, and with which credentials. It lives in memory only, as long as the request or its job.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use tokio::time::Instant;
+
+use super::response::HeldResponse;
+use super::routes::Upstream;
+use super::setup::Setup;
+use crate::dialect::{Dialect, Endpoint};
+use crate::history::ChainHash;
+use crate::net::{OnSent, ProxyError, headers, pieces};
+use crate::recover::Diagnosis;
+
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) uri: Uri,
+    /// The agent's headers, as the upstream gets them.
+    pub(crate) headers: HeaderMap,
+    /// Names the upstream and the scope, for rate limits.
+    pub(crate) rate_key: ChainHash,
+    pub(crate) may_be_from_a_page: bool,
+}
+
+impl Target {
+    /// Reaches `upstream` with `key`, or with no credential. Nothing of an agent's goes there.
+    pub(crate) fn own(
+        setup: &Arc<Setup>,
+        upstream: &Arc<Upstream>,
+        dialect: Dialect,
+        key: Option<&str>,
+    ) -> Result<Self, ProxyError> {
+        let mut headers = HeaderMap::new();
+        if dialect == Dialect::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        let credential = key.map(|key| match dialect {
+            Dialect::Anthropic => ("x-api-key", key.to_owned()),
+            Dialect::Gemini => ("x-goog-api-key", key.to_owned()),
+            _ => ("authorization", format!("Bearer {key}")),
+        });
+        if let Some((name, Ok(mut value))) = credential.map(|(name, value)| (name, HeaderValue::try_from(value))) {
+            value.set_sensitive(true);
+            headers.insert(HeaderName::from_static(name), value);
+        }
+        let endpoint = Endpoint::usual(dialect, &upstream.path);
+        Ok(Self {
+            upstream: Arc::clone(upstream),
+            uri: upstream.uri(&endpoint.base, None)?,
+            endpoint,
+            headers,
+            setup: Arc::clone(setup),
+            rate_key: ChainHash::of(&[upstream.url.as_bytes()]),
+            may_be_from_a_page: false,
+        })
+    }
+
+    pub(crate) async fn post(
+        &self,
+        uri: Uri,
+        headers: HeaderMap,
+        body: Vec<Bytes>,
+        on_sent: Option<OnSent>,
+    ) -> Result<HeldResponse, ProxyError> {
+        let asked = Instant::now();
+        let response =
+            self.setup.client.send(&self.upstream, (Method::POST, uri), headers, pieces(body, on_sent)).await?;
+        Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout)
+            .asked_at(asked))
+    }
+
+    /// Classifies an error that is being held, whether it came as a status or inside a reply.
+    pub(crate) fn diagnose(&self, response: &HeldResponse) -> Diagnosis {
+        let Setup { config, buffered, .. } = &*self.setup;
+        let body =
+            response.reply().and_then(|reply| reply.error.clone()).map_or_else(|| response.held(), String::into_bytes);
+        let decoded = buffered.decode(headers::text(&response.head.headers, CONTENT_ENCODING), &body, &config.limits);
+        config.classifier.classify(response.status().as_u16(), decoded.ok().flatten().as_deref().unwrap_or(&body))
+    }
+
+    /// The headers for a request of Plimsoll's own.
+    pub(crate) fn own_headers(&self) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        headers::for_new_body(&mut headers);
+        headers::for_new_attempt(&mut headers);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        headers
+    }
+
+    /// The agent's query, which may hold a key or an API version, without its wish for a stream.
+    pub(crate) fn own_query(&self) -> Option<String> {
+        let kept: Vec<&str> = self.uri.query()?.split('&').filter(|pair| !pair.starts_with("alt=")).collect();
+        (!kept.is_empty()).then(|| kept.join("&"))
+    }
+}

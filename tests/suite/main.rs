@@ -1,0 +1,19 @@
+//! All tests that reach the product from outside. They are one binary, because linking many takes minutes.
+#![cfg(test)]
+
+mod admin;
+mod agents;
+mod config;
+mod counting;
+mod dashboard;
+mod decisions;
+mod errors;
+mod habits;
+mod kit;
+mod layout;
+mod models;
+mod proxy;
+mod run;
+mod simulator;
+mod soak;
+mod store;

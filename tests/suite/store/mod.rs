@@ -1,0 +1,7 @@
+//! The stores: one suite for both, and what happens when they fail.
+
+mod faults;
+mod formats;
+mod redis_server;
+mod replicas;
+mod suite;

@@ -1,0 +1,165 @@
+//! What every store promises.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use plimsoll::compact::ParsedRequest;
+use plimsoll::dialect::{Endpoint, Reader};
+use plimsoll::history::Chain;
+use plimsoll::store::{Kind, Redis, Slot, Sqlite, Store, stamp};
+
+use super::redis_server::RedisServer;
+use crate::kit::*;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Runs `check` on SQLite, and on Redis with TLS and a password.
+async fn on_both(check: impl AsyncFn(&dyn Store)) {
+    check(&Sqlite::new(tempfile::tempdir().unwrap().path())).await;
+    if let Some(server) = RedisServer::start(true).await {
+        check(&Redis::new(&server.url(), Some(&server.folder.path().join("cert.pem"))).unwrap()).await;
+    }
+}
+
+/// A chat in which each letter is one message.
+fn chain(letters: &str) -> Chain {
+    let roles = ["user", "assistant"].into_iter().cycle();
+    let messages: Vec<Value> =
+        letters.chars().zip(roles).map(|(text, role)| json!({"role": role, "content": text})).collect();
+    let body = json!({"messages": messages}).to_string();
+    let request = Reader::default().read(&Endpoint::of("/chat/completions").unwrap(), body.into()).unwrap();
+    ParsedRequest::new(request, b"", "", Default::default()).chain
+}
+
+fn slot(letters: &str, generation: u32) -> Slot {
+    let (chain, step) = (chain(letters), letters.len());
+    Slot {
+        owner: chain.conversation().unwrap(),
+        kind: Kind::Checkpoint,
+        step,
+        key: chain.at(step).unwrap(),
+        generation,
+    }
+}
+
+async fn find(store: &dyn Store, letters: &str) -> Option<Slot> {
+    let chain = chain(letters);
+    store.find(chain.conversation().unwrap(), Kind::Checkpoint, &chain).await.unwrap().map(|(slot, _)| slot)
+}
+
+#[tokio::test]
+async fn the_longest_match_with_the_highest_generation_is_found() {
+    on_both(async |store| {
+        for slot in [slot("abcd", 9), slot("abcd", 10), slot("abcdefghij", 2), slot("abcdXY", 30)] {
+            store.put(slot, b"body".into(), DAY).await.unwrap();
+        }
+        store.put(Slot { kind: Kind::Draft(0), ..slot("abcdef", 1) }, b"draft".into(), DAY).await.unwrap();
+        assert_eq!(find(store, "abc").await, None);
+        assert_eq!(find(store, "abcdefg").await, Some(slot("abcd", 10)));
+        assert_eq!(find(store, "abcdefghijk").await, Some(slot("abcdefghij", 2)));
+        let owner = slot("ab", 0).owner;
+        assert_eq!(store.find(owner, Kind::Checkpoint, &chain("abcd")).await.unwrap().unwrap().1, stamp(b"body"));
+        let ranks: Vec<_> =
+            store.list(owner, Kind::Checkpoint).await.unwrap().iter().map(|(slot, _)| slot.rank()).collect();
+        assert_eq!(ranks, [(10, 2), (6, 30), (4, 10), (4, 9)]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_another_process_writes_to_the_database_is_seen_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let [ours, theirs] = [(); 2].map(|()| Sqlite::new(folder.path()));
+    // Enough records to outgrow what is kept in memory.
+    for generation in 0..150 {
+        let (written, before) = (slot("abcd", generation), find(&ours, "abcde").await);
+        let order = Slot { kind: Kind::Order, ..written };
+        assert_eq!((find(&ours, "abcde").await, ours.list(order.owner, order.kind).await.unwrap()), (before, vec![]));
+        for slot in [written, order] {
+            theirs.put(slot, Vec::new(), DAY).await.unwrap();
+        }
+        assert_eq!(ours.list(order.owner, order.kind).await.unwrap().len(), 1);
+        assert_eq!(find(&ours, "abcde").await, Some(written));
+        theirs.delete(order).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_first_writer_wins() {
+    on_both(async |store| {
+        let slot = slot("abcd", 1);
+        let outcomes = join_all((0..16).map(|writer| store.insert(slot, vec![writer], DAY))).await;
+        let outcomes: Vec<_> = outcomes.into_iter().map(Result::unwrap).collect();
+        let winner = vec![outcomes.iter().position(Option::is_none).unwrap() as u8];
+        assert_eq!(outcomes.iter().flatten().filter(|first| **first == winner).count(), 15);
+        assert_eq!(store.get(slot).await.unwrap(), Some(winner));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_record_expires_unless_it_is_used_and_its_slot_is_then_free() {
+    on_both(async |store| {
+        let (unused, used, brief) = (slot("abcdef", 1), slot("abcd", 1), Duration::from_secs(2));
+        store.put(used, b"used".into(), brief).await.unwrap();
+        store.touch(used, DAY).await.unwrap();
+        store.put(unused, b"unused".into(), brief).await.unwrap();
+        soon(async {
+            while store.get(unused).await.unwrap().is_some() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        })
+        .await;
+        assert_eq!(find(store, "abcdefg").await, Some(used));
+        assert_eq!(store.insert(unused, b"again".into(), DAY).await.unwrap(), None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn over_the_size_cap_the_least_recently_used_go() {
+    on_both(async |store| {
+        let slots = ["ab", "cd", "ef", "gh"].map(|letters| slot(letters, 1));
+        for slot in slots.into_iter().chain([slots[0]]) {
+            store.insert(slot, vec![0; 1_000], DAY).await.unwrap();
+            store.touch(slot, DAY).await.unwrap();
+            // Uses are told apart by the millisecond.
+            tokio::time::sleep(Duration::from_millis(3)).await;
+        }
+        store.sweep(2_500).await.unwrap();
+        let kept = join_all(slots.map(|slot| store.get(slot))).await;
+        assert_eq!(
+            kept.into_iter().map(|record| record.unwrap().is_some()).collect::<Vec<_>>(),
+            [true, false, false, true]
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_conversation_is_found_by_a_prefix_of_its_id_and_can_be_forgotten() {
+    on_both(async |store| {
+        let (ours, draft, other) = (slot("abcd", 1), Slot { kind: Kind::Draft(3), ..slot("abcd", 0) }, slot("xyz", 1));
+        for slot in [ours, draft, other] {
+            store.put(slot, b"body".into(), DAY).await.unwrap();
+        }
+        assert_eq!(store.owners(&ours.owner.short()).await.unwrap(), [ours.owner]);
+        store.forget(ours.owner).await.unwrap();
+        assert_eq!((store.get(ours).await.unwrap(), store.get(draft).await.unwrap()), (None, None));
+        assert_eq!(store.owners("").await.unwrap(), [other.owner]);
+        store.delete(other).await.unwrap();
+        assert_eq!(find(store, "xyz").await, None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_wrong_password_or_an_unknown_certificate_is_an_error_that_keeps_the_password_to_itself() {
+    let Some(server) = RedisServer::start(true).await else { return };
+    let trusted = server.folder.path().join("cert.pem");
+    for store in
+        [Redis::new(&server.url(), None), Redis::new(&server.url().replace("made-up", "made-up-wrong"), Some(&trusted))]
+    {
+        assert!(!store.unwrap().get(slot("ab", 1)).await.unwrap_err().to_string().contains("made-up"));
+    }
+}

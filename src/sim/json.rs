@@ -13,20 +13,20 @@ fn without_lone_surrogates(bytes: &[u8]) -> Vec<u8> {
         let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
     };
-    let mut mended = bytes.to_vec();
+    let mut repaired = bytes.to_vec();
     let mut at = 0;
     while at < bytes.len() {
         at += match escape(at) {
             Some(0xD800..=0xDBFF) if matches!(escape(at + 6), Some(0xDC00..=0xDFFF)) => 12,
             Some(0xD800..=0xDFFF) => {
-                mended[at..at + 6].copy_from_slice(b"\\ufffd");
+                repaired[at..at + 6].copy_from_slice(b"\\ufffd");
                 6
             }
             _ if bytes[at] == b'\\' => 2,
             _ => 1,
         };
     }
-    mended
+    repaired
 }
 
 /// Accessors that read a missing or mistyped value as empty.

@@ -76,7 +76,8 @@ impl Reply {
     }
 
     pub(super) fn tokens(&self) -> u64 {
-        let calls: u64 = self.calls.iter().map(|call| 4 + count_text(&call.input.arguments().to_string())).sum();
+        let calls: u64 =
+            self.calls.iter().map(|call| CALL_FRAMING_TOKENS + count_text(&call.input.arguments().to_string())).sum();
         calls + count_text(&self.text) + self.thinking.as_deref().map_or(0, count_text)
     }
 }
@@ -90,3 +91,6 @@ impl Input {
         }
     }
 }
+
+/// What a call costs beyond its arguments: the tool's name and the delimiters.
+const CALL_FRAMING_TOKENS: u64 = 4;

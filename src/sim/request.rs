@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::api::{Api, Endpoint, Route};
+use super::invalid::Invalid;
 use super::json::{self, Lenient, blocks, link};
 use super::tokens::{count_content, count_data};
-use super::validate::Invalid;
 
 /// A parsed request, as given to the closure that writes replies.
 #[derive(Debug)]

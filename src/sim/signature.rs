@@ -3,9 +3,9 @@
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::invalid::Invalid;
 use super::json::{Lenient, blocks, link};
 use super::request::Request;
-use super::validate::Invalid;
 
 /// What precedes a thinking block.
 #[derive(Clone, Copy, Default)]
@@ -75,8 +75,10 @@ fn signature_of(block: &Value) -> &str {
 
 fn decode(signature: &str) -> Option<(u64, Context)> {
     let digits = signature.strip_prefix(MARK)?;
-    let word = |index: usize| u64::from_str_radix(digits.get(index * 16..(index + 1) * 16)?, 16).ok();
+    let word = |index: usize| u64::from_str_radix(digits.get(index * WORD_DIGITS..(index + 1) * WORD_DIGITS)?, 16).ok();
     Some((word(0)?, Context { prefix: word(1)?, previous: word(2)?, depth: word(3)? }))
 }
 
 const MARK: &str = "EsIM";
+/// The hexadecimal digits of a `u64`.
+const WORD_DIGITS: usize = 16;

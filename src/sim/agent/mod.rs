@@ -97,7 +97,7 @@ pub fn render(conversation: &Conversation, api: Api, turns: usize, style: &Style
     let writer = Writer { api, conversation, style };
     let mut history = Vec::new();
     for _ in 0..turns.min(conversation.turns.len().saturating_sub(1)) {
-        history.push(writer.turn(history.len(), imagined_thinking(&writer, &history).as_ref()));
+        history.push(writer.turn(history.len(), simulated_thinking(&writer, &history).as_ref()));
     }
     writer.body(&history)
 }
@@ -195,7 +195,7 @@ impl Agent {
     /// Plays `turns` turns without sending them, as if a provider had answered each directly.
     pub fn skip(&mut self, turns: usize) {
         for _ in 0..turns.min(self.conversation.turns.len().saturating_sub(self.turn())) {
-            self.push(imagined_thinking(&self.writer(), &self.history));
+            self.push(simulated_thinking(&self.writer(), &self.history));
         }
     }
 
@@ -237,7 +237,7 @@ impl Agent {
 }
 
 /// The thinking that a provider would return for the next request.
-fn imagined_thinking(writer: &Writer<'_>, history: &[Bytes]) -> Option<Value> {
+fn simulated_thinking(writer: &Writer<'_>, history: &[Bytes]) -> Option<Value> {
     if !writer.style.thinking {
         return None;
     }

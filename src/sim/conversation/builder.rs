@@ -27,13 +27,13 @@ impl Builder {
         if self.conversation.turns.is_empty() {
             append(&mut self.conversation.system, text);
         } else {
-            self.aside(text);
+            self.injected(text);
         }
     }
 
     pub fn user(&mut self, text: &str) {
         if text.trim_start().starts_with("<system-reminder>") {
-            self.aside(text);
+            self.injected(text);
         } else if !text.trim().is_empty() {
             self.user.push(text.to_owned());
         }
@@ -107,7 +107,7 @@ impl Builder {
     }
 
     /// Text that the agent injected. After a tool result it joins that result, so that it costs no turn.
-    fn aside(&mut self, text: &str) {
+    fn injected(&mut self, text: &str) {
         match self.conversation.turns.last_mut().and_then(|turn| turn.calls.last_mut()) {
             Some(step) if self.user.is_empty() && self.open.is_empty() => append(&mut step.result, text),
             _ if text.trim().is_empty() => {}

@@ -28,11 +28,11 @@ impl Default for Shape {
 impl Conversation {
     /// A plausible coding task. The same seed and shape give the same conversation.
     pub fn generate(seed: u64, shape: &Shape) -> Self {
-        let mut author = Author { rng: Rng::with_seed(seed), shape };
+        let mut generator = Generator { rng: Rng::with_seed(seed), shape };
         let mut turns: Vec<Turn> = Vec::new();
         for index in 0..shape.turns {
             let user_speaks = turns.last().is_none_or(|turn| turn.calls.is_empty());
-            turns.push(author.turn(index, user_speaks));
+            turns.push(generator.turn(index, user_speaks));
         }
         let tools = vec![
             tool("read", "Read a file.", &["path"]),
@@ -50,21 +50,21 @@ fn tool(name: &str, description: &str, arguments: &[&str]) -> Tool {
     Tool { name: name.into(), description: description.into(), parameters }
 }
 
-struct Author<'a> {
+struct Generator<'a> {
     rng: Rng,
     shape: &'a Shape,
 }
 
-impl Author<'_> {
+impl Generator<'_> {
     fn turn(&mut self, index: usize, user_speaks: bool) -> Turn {
         let mut turn = Turn::default();
         let (name, path) = (self.identifier(), self.path());
         if user_speaks {
             let rule = if index == 0 || self.rng.bool() { self.pick(&RULES) } else { "Tell me when it is done." };
-            let (wish, ticket) = (self.pick(&WISHES), 100 + index);
-            turn.user.push(format!("Ticket {ticket}: {wish} `{name}` in {path}. {rule}"));
+            let (task, ticket) = (self.pick(&TASKS), 100 + index);
+            turn.user.push(format!("Ticket {ticket}: {task} `{name}` in {path}. {rule}"));
         }
-        let reports = index + 1 == self.shape.turns || (!user_speaks && self.rng.u8(..7) == 0);
+        let reports = index + 1 == self.shape.turns || (!user_speaks && self.rng.u8(..TURNS_PER_REPORT) == 0);
         if reports || self.shape.max_calls == 0 {
             turn.text = format!("I changed `{name}` in {path}, and the tests pass.");
             return turn;
@@ -72,7 +72,8 @@ impl Author<'_> {
         if self.rng.bool() {
             turn.text = format!("Next I will check how `{name}` is used.");
         }
-        let calls = if self.rng.u8(..4) == 0 { self.rng.usize(1..=self.shape.max_calls) } else { 1 };
+        let calls =
+            if self.rng.u8(..TURNS_PER_PARALLEL_CALL) == 0 { self.rng.usize(1..=self.shape.max_calls) } else { 1 };
         turn.calls = (0..calls).map(|_| self.step()).collect();
         turn
     }
@@ -81,6 +82,7 @@ impl Author<'_> {
         let path = self.path();
         let (least, most) = (*self.shape.result_bytes.start(), *self.shape.result_bytes.end());
         let size = least + (most.saturating_sub(least) as f64 * self.rng.f64().powi(2)) as usize;
+        // Half of the calls read, because results are what fills a real window.
         let (name, arguments, result) = match self.rng.u8(..10) {
             0..5 => ("read", json!({"path": path}), self.code(size)),
             5..7 => {
@@ -111,7 +113,7 @@ impl Author<'_> {
         while output.len() < bytes {
             output += &format!("test {}::{} ... ok\n", self.pick(&NOUNS), self.identifier());
         }
-        if self.rng.u8(..4) == 0 {
+        if self.rng.u8(..RUNS_PER_FAILURE) == 0 {
             return output + &format!("error: assertion failed at {}:{}\nExit code 101", self.path(), self.rng.u8(1..));
         }
         output + "test result: ok."
@@ -130,10 +132,16 @@ impl Author<'_> {
     }
 }
 
+/// One turn in so many ends a run of calls, so that a window holds several of the user's messages.
+const TURNS_PER_REPORT: u8 = 7;
+/// One turn in so many may make several calls. Most real turns make one.
+const TURNS_PER_PARALLEL_CALL: u8 = 4;
+/// One test run in so many fails, so that even a short conversation has a failure to remember.
+const RUNS_PER_FAILURE: u8 = 4;
 const VERBS: [&str; 8] = ["parse", "merge", "render", "validate", "load", "refund", "export", "schedule"];
 const NOUNS: [&str; 10] =
     ["invoice", "account", "order", "payment", "customer", "discount", "currency", "shipment", "balance", "receipt"];
-const WISHES: [&str; 4] = ["fix the rounding in", "add tests for", "remove the duplication around", "speed up"];
+const TASKS: [&str; 4] = ["fix the rounding in", "add tests for", "remove the duplication around", "speed up"];
 const RULES: [&str; 6] = [
     "Never edit anything under migrations/.",
     "Do not add dependencies.",

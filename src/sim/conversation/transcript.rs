@@ -44,7 +44,7 @@ pub(super) fn pi<'a>(rows: &'a [Value], script: &mut Builder) -> (Api, Option<&'
 }
 
 pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a str> {
-    let spoken = |row: &&Value| {
+    let is_message = |row: &&Value| {
         matches!(row.str("type"), "user" | "assistant")
             && ["isSidechain", "isMeta", "isCompactSummary", "isApiErrorMessage"].iter().all(|flag| row[flag] != true)
             && row["message"]["model"] != "<synthetic>"
@@ -54,16 +54,16 @@ pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option
     let mut replies: HashMap<&str, Vec<&Value>> = HashMap::new();
     let mut results = HashMap::new();
     let mut seen = HashSet::new();
-    for row in rows.iter().filter(spoken).filter(|row| seen.insert(row.str("uuid"))) {
+    for row in rows.iter().filter(is_message).filter(|row| seen.insert(row.str("uuid"))) {
         if row["type"] == "assistant" {
             replies.entry(reply_id(row)).or_default().push(&row["message"]);
         }
         let content = row["message"]["content"].items().iter();
         results.extend(content.filter_map(|block| Some((block["tool_use_id"].as_str()?, &block["content"]))));
     }
-    let leaf = rows.iter().rfind(spoken)?;
+    let leaf = rows.iter().rfind(is_message)?;
     let mut model = None;
-    for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"]).into_iter().filter(spoken) {
+    for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"]).into_iter().filter(is_message) {
         if row["type"] == "user" {
             blocks(&row["message"]["content"]).iter().for_each(|block| script.user(&text_of(block)));
             continue;

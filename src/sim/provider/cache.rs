@@ -10,8 +10,8 @@ use crate::sim::json::link;
 /// Holds the last one to two million prefixes.
 #[derive(Default)]
 pub(super) struct Cache {
-    young: HashSet<u64>,
-    old: HashSet<u64>,
+    newer: HashSet<u64>,
+    older: HashSet<u64>,
     /// The chain of the last accepted request that was no summary call.
     previous: Option<u64>,
 }
@@ -30,7 +30,7 @@ impl Cache {
         for unit in &request.units {
             chain = link(chain, unit.hash);
             tokens += unit.tokens;
-            if self.young.contains(&chain) || self.old.contains(&chain) {
+            if self.newer.contains(&chain) || self.older.contains(&chain) {
                 lookup.cached = tokens;
             }
             lookup.extends |= self.previous == Some(chain);
@@ -40,10 +40,10 @@ impl Cache {
     }
 
     pub fn store(&mut self, lookup: &Lookup, summary: bool) {
-        if self.young.len() + lookup.prefixes.len() > GENERATION {
-            self.old = std::mem::take(&mut self.young);
+        if self.newer.len() + lookup.prefixes.len() > GENERATION {
+            self.older = std::mem::take(&mut self.newer);
         }
-        self.young.extend(lookup.prefixes.iter().take(GENERATION));
+        self.newer.extend(lookup.prefixes.iter().take(GENERATION));
         if !summary {
             self.previous = lookup.prefixes.last().copied();
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::State;
 use crate::sim::json::{self, Lenient};
-use crate::sim::wire::Wire;
+use crate::sim::wire::EncodedReply;
 
 /// Which server the provider imitates when asked for its window.
 ///
@@ -31,22 +31,24 @@ pub enum Reveal {
     Gemini,
 }
 
-pub(super) fn answer(state: &mut State, method: &Method, path: &str, body: &[u8]) -> Wire {
+pub(super) fn answer(state: &mut State, method: &Method, path: &str, body: &[u8]) -> EncodedReply {
     let found = match *method {
         Method::GET => get(state, path),
         Method::POST if state.options.reveal == Reveal::Ollama => post_to_ollama(state, path, body),
         _ => None,
     };
     match found {
-        Some(body) => Wire::json(200, &body),
-        None => Wire::json(404, &json!({"error": {"message": "Not found", "type": "not_found_error", "code": 404}})),
+        Some(body) => EncodedReply::json(200, &body),
+        None => {
+            EncodedReply::json(404, &json!({"error": {"message": "Not found", "type": "not_found_error", "code": 404}}))
+        }
     }
 }
 
 fn get(state: &State, path: &str) -> Option<Value> {
     let (window, model) = (state.options.window, &state.options.model);
-    let trained = window.saturating_mul(8);
-    let output = (window / 4).min(64_000);
+    let trained = window.saturating_mul(TRAINED_WINDOW_FACTOR);
+    let output = (window / OUTPUT_DIVISOR).min(MAX_OUTPUT);
     let list = |entry: Value| json!({"object": "list", "data": [entry]});
     Some(match (state.options.reveal, path) {
         (Reveal::LlamaCpp, "/props") => json!({"default_generation_settings": {"n_ctx": window}, "total_slots": 1}),
@@ -91,9 +93,16 @@ fn post_to_ollama(state: &mut State, path: &str, body: &[u8]) -> Option<Value> {
             Some(json!({"model": body["model"], "response": "", "done": true, "done_reason": "load"}))
         }
         "/api/show" => {
-            let trained = state.options.window.saturating_mul(8);
+            let trained = state.options.window.saturating_mul(TRAINED_WINDOW_FACTOR);
             Some(json!({"model_info": {"general.architecture": "llama", "llama.context_length": trained}}))
         }
         _ => None,
     }
 }
+
+/// The trained window is far above the served one, so that a client which reads the wrong field overflows.
+const TRAINED_WINDOW_FACTOR: u64 = 8;
+/// The listed output limit is a quarter of the window, which leaves most of a small window to the input.
+const OUTPUT_DIVISOR: u64 = 4;
+/// Output limits do not grow with the window beyond this, which is usual for hosted models.
+const MAX_OUTPUT: u64 = 64_000;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 use serde_json::Value;
 
-use super::server::decompress;
+use super::encoding::decompress;
 use crate::sim::{Api, Endpoint, Invalid, json};
 
 /// One request for a model.

@@ -1,9 +1,10 @@
-//! The simulated provider: its settings, and the handle that steers it.
+//! The simulated provider: its settings, and the handle that controls it.
 
 mod cache;
 mod discovery;
+mod encoding;
 mod gate;
-mod judge;
+mod handler;
 mod log;
 mod script;
 mod server;
@@ -62,7 +63,7 @@ impl Default for Options {
             rules: Rules::default(),
             error_numbers: true,
             count_output: false,
-            max_bytes: MAX_BODY_BYTES,
+            max_bytes: encoding::MAX_BODY_BYTES,
             keep_bodies: true,
             reveal: Reveal::Nothing,
             model: "sim-model".into(),
@@ -194,4 +195,3 @@ fn enqueue<T>(queue: &mut VecDeque<T>, entry: T) {
 }
 
 const MAX_QUEUED: usize = 65_536;
-const MAX_BODY_BYTES: usize = 256 << 20;

@@ -3,7 +3,10 @@
 use bytes::Bytes;
 
 use super::Gate;
-use crate::sim::wire::{EVENT_STREAM, Wire};
+use crate::sim::wire::{EVENT_STREAM, EncodedReply};
+
+/// A reply that is cut short ends halfway, so that it has clearly begun and is clearly incomplete.
+pub(super) const CUT_SHORT_DIVISOR: usize = 2;
 
 /// What happens to one valid request. Only `Pass` and `Hold` leave the window check in place.
 #[derive(Clone, Debug)]
@@ -88,15 +91,15 @@ impl Plan {
     }
 
     /// Breaks off after half of the body's bytes.
-    pub fn cut_short(wire: Wire) -> Self {
+    pub fn cut_short(wire: EncodedReply) -> Self {
         let mut body = wire.chunks.concat();
-        body.truncate(body.len() / 2);
+        body.truncate(body.len() / CUT_SHORT_DIVISOR);
         Self { chunks: vec![Chunk::data(body), Chunk::Reset], ..wire.into() }
     }
 }
 
-impl From<Wire> for Plan {
-    fn from(wire: Wire) -> Self {
+impl From<EncodedReply> for Plan {
+    fn from(wire: EncodedReply) -> Self {
         let chunks = wire.chunks.into_iter().map(Chunk::Data).collect();
         Self { gate: None, status: wire.status, content_type: wire.content_type.into(), headers: Vec::new(), chunks }
     }

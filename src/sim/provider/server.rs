@@ -1,7 +1,7 @@
 //! The provider's HTTP side: reads requests, and carries out the plan for each.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +17,9 @@ use hyper_util::server::conn::auto;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use super::encoding::MAX_BODY_BYTES;
 use super::script::Plan;
-use super::{Call, Chunk, MAX_BODY_BYTES, OtherCall, Outcome, Reveal, Shared, discovery, judge};
+use super::{Call, Chunk, OtherCall, Outcome, Reveal, Shared, discovery, handler};
 use crate::sim::api::Route;
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -61,13 +62,13 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result
     if let [Chunk::Data(whole)] = plan.chunks.as_slice() {
         response = response.header(header::CONTENT_LENGTH, whole.len());
     }
-    let mut sending = Sending { shared, number, chunks: plan.chunks.into(), sent: Vec::new(), ended: false };
+    let mut stream = ReplyStream { shared, number, chunks: plan.chunks.into(), sent: Vec::new(), ended: false };
     if let Some(gate) = plan.gate {
         gate.pass().await;
     }
-    sending.begin(plan.status);
-    let frames = futures_util::stream::unfold(sending, |mut sending| async move {
-        Some((sending.next().await?.map(Frame::data), sending))
+    stream.begin(plan.status);
+    let frames = futures_util::stream::unfold(stream, |mut stream| async move {
+        Some((stream.next().await?.map(Frame::data), stream))
     });
     Ok(response.body(StreamBody::new(futures_util::StreamExt::fuse(frames)).boxed_unsync())?)
 }
@@ -110,7 +111,8 @@ fn decide(
         finished: false,
         hung_up: false,
     };
-    let plan = if complete { judge::judge(shared, options, &route, &mut call) } else { judge::too_large(&mut call) };
+    let plan =
+        if complete { handler::plan_reply(shared, options, &route, &mut call) } else { handler::too_large(&mut call) };
     let mut number = None;
     shared.log.send_modify(|log| number = Some(log.push(Call { body: kept, ..call })));
     (plan, number)
@@ -124,21 +126,8 @@ fn detached(headers: &HeaderMap) -> HeaderMap {
     headers.iter().filter_map(copy).collect()
 }
 
-/// Undoes `Content-Encoding`, stopping one byte past the largest body.
-pub(super) fn decompress(headers: &HeaderMap, body: &Bytes) -> io::Result<Bytes> {
-    let decoder: Box<dyn Read> = match headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes()) {
-        None | Some(b"identity") => return Ok(body.clone()),
-        Some(b"gzip") => Box::new(flate2::read::MultiGzDecoder::new(&body[..])),
-        Some(b"zstd") => Box::new(zstd::Decoder::new(&body[..])?),
-        Some(_) => return Err(io::Error::other("unsupported content encoding")),
-    };
-    let mut plain = Vec::new();
-    decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut plain)?;
-    Ok(plain.into())
-}
-
 /// A reply on its way out. Dropping it early records that the client hung up.
-struct Sending {
+struct ReplyStream {
     shared: Arc<Shared>,
     number: Option<usize>,
     chunks: VecDeque<Chunk>,
@@ -147,7 +136,7 @@ struct Sending {
     ended: bool,
 }
 
-impl Sending {
+impl ReplyStream {
     fn begin(&mut self, status: u16) {
         if let Some(number) = self.number {
             self.shared.log.send_modify(|log| log.begin(number, status));
@@ -193,7 +182,7 @@ impl Sending {
     }
 }
 
-impl Drop for Sending {
+impl Drop for ReplyStream {
     fn drop(&mut self) {
         self.end(true);
     }

@@ -26,6 +26,12 @@ pub enum Summary {
     Refusal,
 }
 
+/// The most tokens that a summary may have, given the window and the call's output limit.
+pub(super) fn budget(window: u64, max_output: Option<u64>) -> u64 {
+    let (used, of) = OUTPUT_LIMIT_SHARE;
+    (window / WINDOW_DIVISOR).min(max_output.map_or(u64::MAX, |max| max / of * used))
+}
+
 /// The standard summary, filled evenly while it stays within `budget` tokens.
 pub(super) fn standard(number: u64, budget: u64) -> String {
     let write = |lines: usize| {
@@ -41,7 +47,12 @@ pub(super) fn standard(number: u64, budget: u64) -> String {
     fitting.unwrap_or_else(|| write(0))
 }
 
+/// The usual length: a few lines under each heading.
 const TOKENS: u64 = 600;
+/// A summary takes at most a sixteenth of the window, so that it frees room even in the tiny windows of tests.
+const WINDOW_DIVISOR: u64 = 16;
+/// A summary ends well before the output limit, as that of a model which follows its instructions does.
+const OUTPUT_LIMIT_SHARE: (u64, u64) = (3, 4);
 const SECTIONS: [(&str, &str); 6] = [
     ("Goal", "The user wants the work that was asked for to be brought to an end."),
     ("Constraints & Preferences", "What the user has said about how to go about it still holds."),

@@ -6,6 +6,7 @@ mod gemini;
 mod responses;
 
 use super::api::{Api, Route};
+use super::invalid::Invalid;
 use super::request::Request;
 
 /// The rules on which real providers differ. All are on by default.
@@ -20,22 +21,6 @@ pub struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         Self { strict_chat: true, bind_thinking: true }
-    }
-}
-
-/// Why a request is refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{rule}: {message}")]
-pub struct Invalid {
-    /// A stable name of the rule, such as `missing_result`.
-    pub rule: &'static str,
-    /// The provider's wording.
-    pub message: String,
-}
-
-impl Invalid {
-    pub(super) fn new(rule: &'static str, message: impl Into<String>) -> Self {
-        Self { rule, message: message.into() }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Usage, Wire, deltas};
+use super::{EncodedReply, Usage, deltas};
 use crate::sim::json::Lenient;
 use crate::sim::{Reply, Request, Stop, ids, signature};
 
-pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
+pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> EncodedReply {
     let content = content(request, reply);
     let stop = match reply.stop {
         Stop::End if reply.calls.is_empty() => "end_turn",
@@ -31,7 +31,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
         })
     };
     if !request.stream {
-        return Wire::json(200, &message(&content, Some(stop), usage(u64::MAX)));
+        return EncodedReply::json(200, &message(&content, Some(stop), usage(u64::MAX)));
     }
     let mut events = vec![json!({"type": "message_start", "message": message(&[], None, usage(1))})];
     for (index, block) in content.iter().enumerate() {
@@ -45,7 +45,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
     let delta = json!({"stop_reason": stop, "stop_sequence": null});
     events.push(json!({"type": "message_delta", "delta": delta, "usage": usage(u64::MAX)}));
     events.push(json!({"type": "message_stop"}));
-    Wire::named_events(&events)
+    EncodedReply::named_events(&events)
 }
 
 fn content(request: &Request, reply: &Reply) -> Vec<Value> {

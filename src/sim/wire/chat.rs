@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{CREATED, EVENT_STREAM, Usage, Wire, deltas};
+use super::{CREATED, EVENT_STREAM, EncodedReply, Usage, deltas};
 use crate::sim::json::Lenient;
 use crate::sim::{Reply, Request, Stop, ids};
 
-pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
+pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> EncodedReply {
     let message = message(reply);
     let finish = match reply.stop {
         Stop::Length => "length",
@@ -25,7 +25,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
         let choice = json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish});
         let mut body = envelope("chat.completion", json!([choice]));
         body["usage"] = usage;
-        return Wire::json(200, &body);
+        return EncodedReply::json(200, &body);
     }
     let chunk = |delta: Value, finish: Option<&str>| {
         envelope("chat.completion.chunk", json!([{"index": 0, "delta": delta, "finish_reason": finish}]))
@@ -39,7 +39,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
         events.push(last);
     }
     let lines = events.iter().map(|event| format!("data: {event}\n\n"));
-    Wire::stream(EVENT_STREAM, lines.chain(["data: [DONE]\n\n".to_owned()]))
+    EncodedReply::stream(EVENT_STREAM, lines.chain(["data: [DONE]\n\n".to_owned()]))
 }
 
 fn message(reply: &Reply) -> Value {

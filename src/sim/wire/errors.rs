@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Wire, responses};
+use super::{EncodedReply, responses};
 use crate::sim::{Api, Request, ids};
 
 /// By how much a request misses the window.
@@ -13,7 +13,7 @@ pub(in crate::sim) struct Excess {
     pub limit: u64,
 }
 
-pub(in crate::sim) fn error(api: Api, status: u16, message: &str) -> Wire {
+pub(in crate::sim) fn error(api: Api, status: u16, message: &str) -> EncodedReply {
     let (openai, anthropic, gemini) = match status {
         401 => ("invalid_request_error", "authentication_error", "UNAUTHENTICATED"),
         404 => ("invalid_request_error", "not_found_error", "NOT_FOUND"),
@@ -33,10 +33,10 @@ pub(in crate::sim) fn error(api: Api, status: u16, message: &str) -> Wire {
         Api::Gemini => json!({"error": {"code": status, "message": message, "status": gemini}}),
         Api::Ollama => json!({"error": message}),
     };
-    Wire::json(status, &body)
+    EncodedReply::json(status, &body)
 }
 
-pub(in crate::sim) fn overflow(request: &Request, excess: &Excess, numbers: bool) -> Wire {
+pub(in crate::sim) fn overflow(request: &Request, excess: &Excess, numbers: bool) -> EncodedReply {
     let message = if numbers { with_numbers(request.api, excess) } else { None };
     let message = message.as_deref().unwrap_or(match request.api {
         Api::Chat | Api::Responses => {
@@ -52,7 +52,7 @@ pub(in crate::sim) fn overflow(request: &Request, excess: &Excess, numbers: bool
     };
     match request.api {
         Api::Responses if request.stream => responses::failed_stream(request, &openai()),
-        Api::Chat | Api::Responses => Wire::json(400, &json!({"error": openai()})),
+        Api::Chat | Api::Responses => EncodedReply::json(400, &json!({"error": openai()})),
         api => error(api, 400, message),
     }
 }

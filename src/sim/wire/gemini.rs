@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{EVENT_STREAM, Usage, Wire, deltas};
+use super::{EVENT_STREAM, EncodedReply, Usage, deltas};
 use crate::sim::{Reply, Request, Stop, ids};
 
-pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
+pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> EncodedReply {
     let id = ids::fresh("");
     let chunk = |parts: &[Value], last: bool| {
         let mut candidate = json!({"content": {"parts": parts, "role": "model"}, "index": 0});
@@ -26,15 +26,15 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
     };
     let groups = part_groups(reply, request.stream);
     if !request.stream {
-        return Wire::json(200, &chunk(&groups.concat(), true));
+        return EncodedReply::json(200, &chunk(&groups.concat(), true));
     }
     let chunks = groups.iter().enumerate().map(|(index, parts)| chunk(parts, index + 1 == groups.len()));
     if request.sse {
-        return Wire::stream(EVENT_STREAM, chunks.map(|chunk| format!("data: {chunk}\r\n\r\n")));
+        return EncodedReply::stream(EVENT_STREAM, chunks.map(|chunk| format!("data: {chunk}\r\n\r\n")));
     }
     let elements =
         chunks.enumerate().map(|(index, chunk)| format!("{}{chunk}\n", if index == 0 { "[" } else { ",\r\n" }));
-    Wire::stream("application/json", elements.chain(["]".to_owned()]))
+    EncodedReply::stream("application/json", elements.chain(["]".to_owned()]))
 }
 
 /// The parts of each chunk. The first call carries the signature, or else the last text does.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Api, Reply, Request};
 
 /// An HTTP reply, in the pieces in which it is sent.
-pub(super) struct Wire {
+pub(super) struct EncodedReply {
     pub status: u16,
     pub content_type: &'static str,
     pub chunks: Vec<Bytes>,
@@ -27,7 +27,7 @@ pub(super) struct Usage {
     pub output: u64,
 }
 
-impl Wire {
+impl EncodedReply {
     pub fn json(status: u16, body: &Value) -> Self {
         Self { status, content_type: "application/json", chunks: vec![body.to_string().into()] }
     }
@@ -43,7 +43,7 @@ impl Wire {
     }
 }
 
-pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
+pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> EncodedReply {
     match request.api {
         Api::Chat => chat::answer(request, reply, usage),
         Api::Responses => responses::answer(request, reply, usage),
@@ -53,21 +53,25 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
     }
 }
 
-pub(super) fn token_count(api: Api, tokens: u64) -> Wire {
+pub(super) fn token_count(api: Api, tokens: u64) -> EncodedReply {
     let body = match api {
         Api::Gemini => json!({"totalTokens": tokens}),
         Api::Responses => json!({"object": "response.input_tokens", "input_tokens": tokens}),
         _ => json!({"input_tokens": tokens}),
     };
-    Wire::json(200, &body)
+    EncodedReply::json(200, &body)
 }
 
-/// Splits text into at most four deltas, so that a reader has to join them.
+/// Splits text into a few deltas, so that a reader has to join them.
 fn deltas(text: &str) -> Vec<String> {
     let chars: Vec<char> = text.chars().collect();
-    chars.chunks(chars.len().div_ceil(4).max(8)).map(String::from_iter).collect()
+    chars.chunks(chars.len().div_ceil(MAX_DELTAS).max(MIN_DELTA_CHARS)).map(String::from_iter).collect()
 }
 
+/// Enough deltas to test joining, and few enough to keep long streams cheap.
+const MAX_DELTAS: usize = 4;
+/// Real deltas hold a word or two, not single characters.
+const MIN_DELTA_CHARS: usize = 8;
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
 /// The time of every reply, in seconds since 1970.
 const CREATED: u64 = 1_790_000_000;

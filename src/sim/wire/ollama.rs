@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Usage, Wire, deltas};
+use super::{EncodedReply, Usage, deltas};
 use crate::sim::{Reply, Request, Stop, ids};
 
-pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
+pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> EncodedReply {
     let line = |fields: &[(&str, Value)]| {
         let mut message = json!({"role": "assistant", "content": ""});
         for (key, value) in fields {
@@ -30,8 +30,8 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
         fields.push(("tool_calls", calls.collect()));
     }
     if !request.stream {
-        return Wire::json(200, &finish(line(&fields)));
+        return EncodedReply::json(200, &finish(line(&fields)));
     }
     let lines = fields.chunks(1).map(line).chain([finish(line(&[]))]);
-    Wire::stream("application/x-ndjson", lines.map(|line| format!("{line}\n")))
+    EncodedReply::stream("application/x-ndjson", lines.map(|line| format!("{line}\n")))
 }

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{CREATED, Usage, Wire, deltas};
+use super::{CREATED, EncodedReply, Usage, deltas};
 use crate::sim::json::Lenient;
 use crate::sim::{Endpoint, Input, Reply, Request, Stop, ids};
 
-pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
+pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> EncodedReply {
     let usage = json!({
         "input_tokens": usage.input,
         "input_tokens_details": {"cached_tokens": usage.cached},
@@ -19,7 +19,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
         let output: Value = users.chain([compaction()]).collect();
         let (id, object) = (ids::fresh("resp_"), "response.compaction");
         let body = json!({"id": id, "object": object, "created_at": CREATED, "output": output, "usage": usage});
-        return Wire::json(200, &body);
+        return EncodedReply::json(200, &body);
     }
     let output = if request.asks_for_compaction() { vec![compaction()] } else { output(reply) };
     let (mut response, mut events) = opening(request);
@@ -31,7 +31,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
         response["incomplete_details"] = json!({"reason": "max_output_tokens"});
     }
     if !request.stream {
-        return Wire::json(200, &response);
+        return EncodedReply::json(200, &response);
     }
     events.extend(output.iter().enumerate().flat_map(|(index, item)| item_events(index, item)));
     events.push(json!({"type": format!("response.{status}"), "response": response}));
@@ -39,7 +39,7 @@ pub(super) fn answer(request: &Request, reply: &Reply, usage: Usage) -> Wire {
 }
 
 /// A stream that opens normally and then fails.
-pub(super) fn failed_stream(request: &Request, error: &Value) -> Wire {
+pub(super) fn failed_stream(request: &Request, error: &Value) -> EncodedReply {
     let (mut response, mut events) = opening(request);
     response["status"] = json!("failed");
     response["error"] = json!({"code": error["code"], "message": error["message"]});
@@ -59,11 +59,11 @@ fn opening(request: &Request) -> (Value, Vec<Value>) {
     (response, events.into())
 }
 
-fn numbered(mut events: Vec<Value>) -> Wire {
+fn numbered(mut events: Vec<Value>) -> EncodedReply {
     for (number, event) in events.iter_mut().enumerate() {
         event["sequence_number"] = json!(number);
     }
-    Wire::named_events(&events)
+    EncodedReply::named_events(&events)
 }
 
 fn compaction() -> Value {

@@ -3,19 +3,19 @@
 use serde_json::json;
 
 use super::cache::Lookup;
-use super::script::Plan;
-use super::server::decompress;
+use super::encoding::{MAX_BODY_BYTES, decompress};
+use super::script::{CUT_SHORT_DIVISOR, Plan};
 use super::{Call, Fault, Options, Outcome, Shared, Summary, summary};
 use crate::sim::api::Route;
 use crate::sim::json::Lenient;
 use crate::sim::validate::validate;
 use crate::sim::wire::errors::{self, Excess};
-use crate::sim::wire::{self, Usage, Wire};
+use crate::sim::wire::{self, EncodedReply, Usage};
 use crate::sim::{Api, Endpoint, Invalid, Reply, Request, Stop};
 
-pub(super) fn judge(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {
+pub(super) fn plan_reply(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {
     let body = match decompress(&call.headers, &call.body) {
-        Ok(body) if body.len() > options.max_bytes.min(super::MAX_BODY_BYTES) => return too_large(call),
+        Ok(body) if body.len() > options.max_bytes.min(MAX_BODY_BYTES) => return too_large(call),
         Ok(body) => body,
         Err(error) => return refuse(call, Invalid::new("encoding", format!("Could not decode the body: {error}"))),
     };
@@ -42,14 +42,14 @@ pub(super) fn judge(shared: &Shared, options: &Options, route: &Route, call: &mu
     let excess = if matches!(fault, Fault::Pass) { fit(&mut request, options, call) } else { None };
     let lookup = shared.state.lock().cache.look_up(&request);
     call.extends_previous = lookup.extends;
-    let mut case = Case { shared, options, request, lookup, call };
+    let mut valid = ValidRequest { shared, options, request, lookup, call };
     let plan = match excess {
         Some(excess) => {
-            case.call.outcome = Outcome::Overflow;
-            errors::overflow(&case.request, &excess, options.error_numbers).into()
+            valid.call.outcome = Outcome::Overflow;
+            errors::overflow(&valid.request, &excess, options.error_numbers).into()
         }
-        None if case.call.summary => case.summarize(),
-        None => case.reply(fault),
+        None if valid.call.summary => valid.summarize(),
+        None => valid.reply(fault),
     };
     Plan { gate: plan.gate.or(gate), ..plan }
 }
@@ -90,19 +90,20 @@ fn fit(request: &mut Request, options: &Options, call: &mut Call) -> Option<Exce
     let mut units = std::mem::take(&mut request.units);
     let (before, items, mut tokens) = (units.len(), request.items(), input);
     units.retain(|unit| {
-        let spare = unit.place.is_some_and(|(index, _)| index + 1 < items.len() && items[index]["role"] != "system");
-        let dropped = spare && tokens > limit;
+        let droppable =
+            unit.place.is_some_and(|(index, _)| index + 1 < items.len() && items[index]["role"] != "system");
+        let dropped = droppable && tokens > limit;
         tokens -= if dropped { unit.tokens } else { 0 };
         !dropped
     });
-    let kept_tokens = if tokens > limit { limit / 2 } else { tokens };
+    let kept_tokens = if tokens > limit { limit / OLLAMA_CUT_DIVISOR } else { tokens };
     call.outcome = Outcome::Truncated { dropped: before - units.len(), kept_tokens };
     request.units = units;
     None
 }
 
 /// A valid request on its way to an answer.
-struct Case<'a> {
+struct ValidRequest<'a> {
     shared: &'a Shared,
     options: &'a Options,
     request: Request,
@@ -110,7 +111,7 @@ struct Case<'a> {
     call: &'a mut Call,
 }
 
-impl Case<'_> {
+impl ValidRequest<'_> {
     fn reply(&mut self, fault: Fault) -> Plan {
         if !matches!(fault, Fault::Pass) {
             self.call.outcome = Outcome::Fault;
@@ -152,7 +153,7 @@ impl Case<'_> {
             self.call.outcome = Outcome::Fault;
         }
         let window = self.request.body["options"]["num_ctx"].as_u64().unwrap_or(self.options.window);
-        let budget = (window / 16).min(self.request.max_output.map_or(u64::MAX, |max| max / 4 * 3));
+        let budget = summary::budget(window, self.request.max_output);
         let gate = Some(self.shared.summary_gate.clone());
         let mut reply = match behaviour {
             Summary::Standard => Reply::text(summary::standard(number, budget)),
@@ -160,7 +161,7 @@ impl Case<'_> {
             Summary::Empty => Reply::default(),
             Summary::CutOff => {
                 let text = summary::standard(number, budget);
-                Reply::text(&text[..text.len() / 2]).with_stop(Stop::Length)
+                Reply::text(&text[..text.len() / CUT_SHORT_DIVISOR]).with_stop(Stop::Length)
             }
             Summary::ToolCall => Reply::text("Let me look first.").with_call("read", json!({"path": "README.md"})),
             Summary::Refusal => Reply::text("I can't help with that.").with_stop(Stop::Refusal),
@@ -174,7 +175,7 @@ impl Case<'_> {
     }
 
     /// Caches the prompt and writes the reply.
-    fn accept(&mut self, reply: &Reply, reported_input: Option<u64>) -> Wire {
+    fn accept(&mut self, reply: &Reply, reported_input: Option<u64>) -> EncodedReply {
         self.shared.state.lock().cache.store(&self.lookup, self.call.summary);
         let read = match self.call.outcome {
             Outcome::Truncated { kept_tokens, .. } => kept_tokens,
@@ -189,3 +190,5 @@ impl Case<'_> {
 }
 
 const DEFAULT_TEXT: &str = "Understood. I will carry on.";
+/// Where dropping messages is not enough, the simulated Ollama keeps half a window, so that its count shows the cut.
+const OLLAMA_CUT_DIVISOR: u64 = 2;

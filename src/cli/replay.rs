@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::saved::transcript;
 use super::shared::{ConfigFile, Model, read_input, tokens};
 use super::terminal::{grouped, inert, inert_json};
-use crate::sim::{Api, Replay, Report, Style};
+use crate::sim::{Api, Count, FullReport, Replay, Style, request_times};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -29,6 +30,9 @@ pub(super) struct Args {
     /// How many turns a summary takes
     #[arg(long, value_name = "TURNS", default_value_t = 3)]
     summary_turns: usize,
+    /// Play it without pauses, so that the prompt cache never expires
+    #[arg(long)]
+    no_pauses: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -36,14 +40,17 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let loaded = transcript(&args.file, &read_input(&args.file)?)?;
+    let bytes = read_input(&args.file)?;
+    let loaded = transcript(&args.file, &bytes)?;
     let name = args.model.or(loaded.model).unwrap_or_else(|| Style::default().model);
     let model = Model::find(&config, &name);
     let window = args.window.or(model.window(&config).map(|window| window.usable()));
     let window =
         window.with_context(|| format!("the window of `{}` is not known; give it with --window", inert(&name)))?;
 
-    let bar = ProgressBar::new(loaded.conversation.turns.len() as u64);
+    let turns = loaded.conversation.turns.len();
+    let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { request_times(&bytes) };
+    let bar = ProgressBar::new(turns as u64);
     bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
     let replay = Replay {
         conversation: loaded.conversation.into(),
@@ -54,11 +61,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         config,
         summary_turns: args.summary_turns,
     };
-    let report = replay.run(|| bar.inc(1)).await?;
+    let full = replay.run_timed(&times, || bar.inc(1)).await?;
     bar.finish_and_clear();
-    let text = if args.json { inert_json(&report) } else { table(&report) };
+    let text = if args.json { inert_json(&full) } else { table(&full) };
     writeln!(std::io::stdout(), "{text}")?;
-    report.error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
+    full.report.error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
 }
 
 fn api(name: &str) -> Result<Api, &'static str> {
@@ -66,10 +73,11 @@ fn api(name: &str) -> Result<Api, &'static str> {
     named.ok_or("choose chat, responses, anthropic, gemini or ollama")
 }
 
-fn table(report: &Report) -> String {
-    let percent =
-        |share: Option<f64>| share.map_or("none to keep".to_owned(), |share| format!("{:.1}%", share * 100.0));
-    let Report { retention, .. } = report;
+fn table(FullReport { report, counts, cache_expiries, .. }: &FullReport) -> String {
+    let kept = |count: Count| match count.share() {
+        Some(share) => format!("{:.1}% ({} of {})", share * 100.0, count.kept, count.total),
+        None => "none to keep".to_owned(),
+    };
     let rows = [
         ("Window", grouped(report.window)),
         ("Turns finished", format!("{} of {}", report.turns_finished, report.turns)),
@@ -81,14 +89,13 @@ fn table(report: &Report) -> String {
             "Peak tokens",
             format!("{} ({} without Plimsoll)", grouped(report.peak_tokens), grouped(report.peak_tokens_without)),
         ),
-        ("Input cost", format!("{:.3} of sending everything", report.cost_ratio)),
-        ("User messages kept", percent(retention.user_messages)),
-        ("Changed files named", percent(retention.changed_files)),
-        (
-            "Needed literals kept",
-            format!("{} ({} needed)", percent(retention.needed_literals), retention.needed_literal_count),
-        ),
+        ("Cache expiries", format!("{} by timestamps, {} assumed", cache_expiries.timed, cache_expiries.assumed)),
+        ("Cost", format!("{:.3} of sending everything", report.cost_ratio)),
+        ("User messages kept", kept(counts.user_messages)),
+        ("Changed files named", kept(counts.changed_files)),
+        ("Needed literals kept", kept(counts.needed_literals)),
+        ("Edits of unseen text", format!("{} of {}", counts.edits.total - counts.edits.kept, counts.edits.total)),
     ];
     let lines: String = rows.iter().map(|(name, value)| format!("{name:<22}{value}\n")).collect();
-    lines + "\nThe provider is simulated, and its summaries name nothing from the conversation."
+    lines + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
 }

@@ -1,14 +1,18 @@
 //! Plays a conversation through the real proxy against the simulator, and measures what came of it.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Context;
 use serde::Serialize;
 
-use super::retention::{Retention, Scorer};
-use super::{Agent, Api, Conversation, Options, Outcome, Provider, Response, Rig, Style};
-use crate::budget::input_cost;
+use super::cost::{Cost, Expiries};
+use super::retention::{Counts, Retention, Scorer};
+use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Response, Rig, Style};
 use crate::config::Config;
+
+/// A window that no conversation fills, with room left for the sums that are made with it.
+const UNLIMITED_WINDOW: u64 = u64::MAX / 2;
 
 /// What to play, and against what.
 pub struct Replay {
@@ -40,23 +44,43 @@ pub struct Report {
     pub cache_breaks: usize,
     pub peak_tokens: u64,
     pub peak_tokens_without: u64,
-    /// The cost of all input, summaries included, in uncached tokens.
+    /// The cost of all input and of the summaries' output, in uncached input tokens. Long pauses empty the cache.
     pub cost: f64,
     pub cost_without: f64,
     pub cost_ratio: f64,
     pub retention: Retention,
 }
 
+/// A [`Report`], and what its figures are made of.
+#[derive(Debug, Serialize)]
+pub(crate) struct FullReport {
+    #[serde(flatten)]
+    pub report: Report,
+    pub counts: Counts,
+    pub cost_parts: Cost,
+    pub cost_parts_without: Cost,
+    pub cache_expiries: Expiries,
+}
+
 impl Replay {
-    /// `progress` is called after each turn.
-    pub async fn run(mut self, mut progress: impl FnMut()) -> anyhow::Result<Report> {
+    /// `progress` is called after each turn. The prompt cache expires before each message that a person typed.
+    pub async fn run(self, progress: impl FnMut()) -> anyhow::Result<Report> {
+        Ok(self.run_timed(&[], progress).await?.report)
+    }
+
+    /// `times` says when each turn's request was sent, where that is known.
+    pub(crate) async fn run_timed(
+        mut self,
+        times: &[Option<SystemTime>],
+        mut progress: impl FnMut(),
+    ) -> anyhow::Result<FullReport> {
         self.config.set_window(&self.upstream, &self.style.model, self.window);
         let provider = Provider::with_window(self.window).await?;
         let rig = Rig::start(provider, self.config, crate::proxy::Options::default()).await?;
         let gate = rig.provider.summary_gate();
         gate.close();
         let unlimited =
-            Provider::start(Options { window: u64::MAX / 2, keep_bodies: false, ..Options::default() }).await?;
+            Provider::start(Options { window: UNLIMITED_WINDOW, keep_bodies: false, ..Options::default() }).await?;
         let agent = |url: String| Agent::new(Arc::clone(&self.conversation), self.api, url, self.style.clone());
         let (mut proxied, mut direct) = (agent(format!("{}/{}", rig.url(), self.upstream)), agent(unlimited.url()));
         if self.upstream == crate::config::DEFAULT_UPSTREAM {
@@ -65,9 +89,14 @@ impl Replay {
 
         let mut report = Report { turns: self.conversation.turns.len(), window: self.window, ..Report::default() };
         let mut scorer = Scorer::new(&self.conversation);
+        let mut cache_expiries = Expiries::default();
         let mut summary_age = 0;
         while !proxied.is_done() {
             let turn = proxied.turn();
+            if cache_expiries.check(times, turn, scorer.is_typed(turn)) {
+                rig.provider.expire_cache();
+                unlimited.expire_cache();
+            }
             let (response, plain) = tokio::join!(step(&rig, &mut proxied), direct.step());
             let (response, plain) = (response?, plain?);
             anyhow::ensure!(
@@ -80,11 +109,10 @@ impl Replay {
                 report.error = Some(format!("turn {}: status {}: {}", turn + 1, response.status, response.text()));
                 break;
             }
+            let sent = rig.provider.calls().into_iter().rfind(|call| !call.summary);
+            let (sent, whole) = sent.zip(unlimited.last_call()).context("nothing was sent")?;
+            scorer.score(turn, &sent, &whole);
             let action = response.header("x-plimsoll-action").unwrap_or_default();
-            if matches!(action, "compact" | "reuse") {
-                let sent = rig.provider.calls().into_iter().rfind(|call| !call.summary).context("nothing was sent")?;
-                scorer.score(turn, &sent.json(), action == "compact");
-            }
             rig.until(|| rig.proxy.summaries().0 == 0 || gate.held() > 0).await;
             summary_age =
                 if gate.held() > 0 && action != "compact" { summary_age + 1 } else { usize::from(gate.held() > 0) };
@@ -100,8 +128,14 @@ impl Replay {
 
         rig.proxy.journal().flush().await;
         let totals = rig.proxy.journal().memory().totals;
-        (report.compactions, report.waits, report.retention) = (totals.compactions, totals.waits, scorer.retention());
-        Ok(report.with_calls(&rig.provider, &unlimited))
+        (report.compactions, report.waits, report.retention) = (totals.compactions, totals.waits, scorer.counts.into());
+        let (calls, mut calls_without) = (rig.provider.calls(), unlimited.calls());
+        calls_without.truncate(report.turns_finished);
+        let (cost_parts, cost_parts_without) = (Cost::of(&calls), Cost::of(&calls_without));
+        (report.cost, report.cost_without) = (cost_parts.total(), cost_parts_without.total());
+        report.cost_ratio = report.cost / report.cost_without.max(1.0);
+        report.count_calls(&calls, &calls_without);
+        Ok(FullReport { report, counts: scorer.counts, cost_parts, cost_parts_without, cache_expiries })
     }
 }
 
@@ -122,24 +156,16 @@ async fn step(rig: &Rig, agent: &mut Agent) -> Result<Response, super::AgentErro
 }
 
 impl Report {
-    fn with_calls(mut self, provider: &Provider, unlimited: &Provider) -> Self {
-        for call in provider.calls() {
+    fn count_calls(&mut self, calls: &[Call], calls_without: &[Call]) {
+        for call in calls {
             let answered = matches!(call.outcome, Outcome::Answered);
             self.refused += usize::from(!answered);
             self.summary_calls += usize::from(call.summary);
-            if answered {
-                self.cost += input_cost(call.input_tokens, call.cached_tokens);
-            }
             if answered && !call.summary {
                 self.cache_breaks += usize::from(!call.extends_previous);
                 self.peak_tokens = self.peak_tokens.max(call.input_tokens);
             }
         }
-        for call in unlimited.calls().iter().take(self.turns_finished) {
-            self.cost_without += input_cost(call.input_tokens, call.cached_tokens);
-            self.peak_tokens_without = self.peak_tokens_without.max(call.input_tokens);
-        }
-        self.cost_ratio = self.cost / self.cost_without.max(1.0);
-        self
+        self.peak_tokens_without = calls_without.iter().map(|call| call.input_tokens).max().unwrap_or(0);
     }
 }

@@ -1,127 +1,146 @@
-//! How much of what matters is still in a compacted request.
+//! How much of what matters reaches the provider.
+//!
+//! What matters comes from [`truth`], and what reached the provider from its own log. The proxy is not asked.
 
 use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
-use serde_json::Value;
 
-use super::{Conversation, Step, Turn};
-use crate::compact::{Activity, literals};
-use crate::history::Call;
-
-/// A literal is needed if a tool call uses it within so many turns of a compaction.
-const HORIZON: usize = 20;
+use super::truth::{self, ChangedFiles, TurnFacts, words};
+use super::{Call, Conversation, Turn};
 
 /// Each share is `None` where there was nothing to keep.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Retention {
-    /// The share of the user's messages that are there word for word, in the worst compacted request.
+    /// The share of the messages that a person typed which are there word for word, in the worst compacted request.
     pub user_messages: Option<f64>,
     /// The share of changed files that are named, in the worst compacted request.
     pub changed_files: Option<f64>,
-    /// Over all compactions, the share of needed literals that the checkpoint holds: paths and identifiers that a
-    /// later tool call uses, and that by then had appeared only in the removed range.
+    /// The share of needed literals that the checkpoint holds: paths, names and numbers that a call takes from the
+    /// history, and that the rest of the request which it answers no longer has.
     pub needed_literals: Option<f64>,
     pub needed_literal_count: usize,
 }
 
+/// So many of so many.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Count {
+    pub kept: usize,
+    pub total: usize,
+}
+
+/// The counts behind [`Retention`], and that of edits.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Counts {
+    pub user_messages: Count,
+    pub changed_files: Count,
+    pub needed_literals: Count,
+    /// Of the edits whose old text is in the whole history, those whose old text is in the request that they answer.
+    pub edits: Count,
+}
+
+impl Count {
+    pub fn share(self) -> Option<f64> {
+        (self.total > 0).then(|| self.kept as f64 / self.total as f64)
+    }
+
+    fn add(&mut self, kept: bool) {
+        self.kept += usize::from(kept);
+        self.total += 1;
+    }
+
+    /// Takes the count of a later request unless that is better.
+    fn keep_worst(&mut self, kept: impl IntoIterator<Item = bool>) {
+        let mut later = Self::default();
+        kept.into_iter().for_each(|kept| later.add(kept));
+        if later.share().is_some_and(|later| self.share().is_none_or(|worst| later <= worst)) {
+            *self = later;
+        }
+    }
+}
+
+impl From<Counts> for Retention {
+    fn from(counts: Counts) -> Self {
+        Self {
+            user_messages: counts.user_messages.share(),
+            changed_files: counts.changed_files.share(),
+            needed_literals: counts.needed_literals.share(),
+            needed_literal_count: counts.needed_literals.total,
+        }
+    }
+}
+
+/// Is shown each turn's request, in order.
 pub(super) struct Scorer<'a> {
     turns: &'a [Turn],
-    /// For each turn, the files that it changed.
-    changed: Vec<Vec<String>>,
-    retention: Retention,
-    literals_kept: usize,
+    facts: Vec<TurnFacts>,
+    /// All that the model would have read so far without Plimsoll.
+    history: String,
+    history_words: HashSet<String>,
+    changed: ChangedFiles,
+    pub counts: Counts,
 }
 
 impl<'a> Scorer<'a> {
     pub(super) fn new(conversation: &'a Conversation) -> Self {
-        let changed_by = |step: &Step| {
-            Activity::of(&Call {
-                id: "".into(),
-                name: (&step.name).into(),
-                arguments: step.input.arguments().to_string().into(),
-            })
-            .changed
+        let mut scorer = Self {
+            turns: &conversation.turns,
+            facts: truth::read(conversation),
+            history: String::new(),
+            history_words: HashSet::new(),
+            changed: ChangedFiles::default(),
+            counts: Counts::default(),
         };
-        let changed = conversation.turns.iter().map(|turn| turn.calls.iter().flat_map(changed_by).collect()).collect();
-        Self { turns: &conversation.turns, changed, retention: Retention::default(), literals_kept: 0 }
+        scorer.remember(&conversation.system);
+        scorer
     }
 
-    /// Scores the request of `turn` as the provider got it.
-    pub(super) fn score(&mut self, turn: usize, sent: &Value, is_new_checkpoint: bool) {
-        let mut text = String::new();
-        gather(sent, &mut text);
-        let markers = crate::history::Markers::default();
-        let said = self.turns.iter().take(turn + 1).flat_map(|turn| &turn.user).map(|message| markers.own(message));
-        let changed: BTreeSet<&String> = self.changed.iter().take(turn).flatten().collect();
-        let worst = |so_far: Option<f64>, kept: Vec<bool>| {
-            let now = share(kept.iter().filter(|kept| **kept).count(), kept.len());
-            so_far.into_iter().chain(now).reduce(f64::min)
-        };
-        self.retention.user_messages = worst(
-            self.retention.user_messages,
-            said.filter(|own| !own.is_empty()).map(|own| text.contains(&*own)).collect(),
-        );
-        self.retention.changed_files =
-            worst(self.retention.changed_files, changed.into_iter().map(|path| text.contains(path)).collect());
-        if is_new_checkpoint {
-            self.score_literals(turn, &text);
+    /// Scores the request of turn `index` as the provider got it. `whole` is the same request without Plimsoll.
+    pub(super) fn score(&mut self, index: usize, sent: &Call, whole: &Call) {
+        let Some(turn) = self.turns.get(index) else { return };
+        turn.user.iter().for_each(|message| self.remember(message));
+        let text = truth::strings(&sent.json());
+        self.score_edits(index, &text);
+        if sent.input_tokens != whole.input_tokens {
+            let typed = self.facts[..=index].iter().flat_map(|facts| &facts.typed);
+            self.counts.user_messages.keep_worst(typed.map(|message| words::holds(&text, message)));
+            self.counts.changed_files.keep_worst(self.changed.named_in(&text));
+            self.score_literals(index, &text);
+        }
+        self.changed.add(&self.facts[index].changed);
+        self.remember(&turn.text);
+        for step in &turn.calls {
+            self.remember(&truth::strings(&step.input.arguments()));
+            self.remember(&truth::strings(&step.result.as_str().into()));
         }
     }
 
-    pub(super) fn retention(&self) -> Retention {
-        Retention { needed_literals: share(self.literals_kept, self.retention.needed_literal_count), ..self.retention }
+    /// Whether a person typed something before the request of turn `index`.
+    pub(super) fn is_typed(&self, index: usize) -> bool {
+        self.facts.get(index).is_some_and(|facts| !facts.typed.is_empty())
     }
 
-    fn score_literals(&mut self, turn: usize, sent: &str) {
-        let Some((before, rest)) = sent.split_once("<plimsoll-checkpoint>") else { return };
-        let Some((checkpoint, after)) = rest.split_once("</plimsoll-checkpoint>") else { return };
-        let (past, future) = self.turns.split_at(turn.min(self.turns.len()));
-        let history: String = past.iter().map(whole_text).collect();
-        let earlier: HashSet<&str> = literals(&history).into_iter().collect();
-        let mut readable = format!("{before}\n{after}");
-        for turn in future.iter().take(HORIZON) {
-            readable.extend(turn.user.iter().map(|message| format!("\n{message}")));
-            let arguments: String = turn.calls.iter().map(arguments).collect();
-            for literal in literals(&arguments).into_iter().collect::<HashSet<_>>() {
-                if earlier.contains(literal) && !readable.contains(literal) {
-                    self.retention.needed_literal_count += 1;
-                    self.literals_kept += usize::from(checkpoint.contains(literal));
-                }
+    fn score_edits(&mut self, index: usize, sent: &str) {
+        for lines in &self.facts[index].edits {
+            let is_in = |text: &str| lines.iter().all(|line| words::holds(text, line));
+            if is_in(&self.history) {
+                self.counts.edits.add(is_in(sent));
             }
-            readable += &whole_text(turn);
         }
     }
-}
 
-fn share(part: usize, whole: usize) -> Option<f64> {
-    (whole > 0).then(|| part as f64 / whole as f64)
-}
-
-fn whole_text(turn: &Turn) -> String {
-    let steps = turn.calls.iter().flat_map(|step| [arguments(step), step.result.clone()]);
-    turn.user.iter().cloned().chain([turn.text.clone()]).chain(steps).map(|text| text + "\n").collect()
-}
-
-fn arguments(step: &Step) -> String {
-    let mut text = String::new();
-    gather(&step.input.arguments(), &mut text);
-    text
-}
-
-/// Every string in `value`. One that holds a JSON object, as a call's arguments do, is also unpacked.
-fn gather(value: &Value, text: &mut String) {
-    match value {
-        Value::String(string) => match serde_json::from_str::<Value>(string) {
-            Ok(inner) if inner.is_object() => {
-                // A user's message may itself be JSON, and has to be found as it was written.
-                text.extend(string.contains('\n').then_some(string.as_str()));
-                gather(&inner, text);
+    fn score_literals(&mut self, index: usize, sent: &str) {
+        let (before, rest) = sent.split_once("<plimsoll-checkpoint>").unwrap_or((sent, ""));
+        let (checkpoint, after) = rest.split_once("</plimsoll-checkpoint>").unwrap_or(("", rest));
+        for word in words::exact(&self.facts[index].arguments).collect::<BTreeSet<_>>() {
+            if self.history_words.contains(word) && !words::holds(before, word) && !words::holds(after, word) {
+                self.counts.needed_literals.add(words::holds(checkpoint, word));
             }
-            _ => text.extend([string, "\n"]),
-        },
-        Value::Array(values) => values.iter().for_each(|value| gather(value, text)),
-        Value::Object(fields) => fields.values().for_each(|value| gather(value, text)),
-        _ => {}
+        }
+    }
+
+    fn remember(&mut self, text: &str) {
+        self.history.extend([text, "\n"]);
+        self.history_words.extend(words::exact(text).map(str::to_owned));
     }
 }

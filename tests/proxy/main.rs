@@ -15,6 +15,7 @@ mod once;
 mod paths;
 mod private;
 mod real_data;
+mod replay;
 mod stable;
 mod summaries;
 mod transparent;

@@ -35,7 +35,7 @@ async fn at_64k_few_requests_wait_little_is_forgotten_and_it_pays() {
         let report =
             replay(&conversation, api, 64_000, Style { model: "claude-opus-4-5".into(), ..Style::default() }).await;
         let Retention { user_messages, changed_files, needed_literals, .. } = report.retention;
-        assert!(report.waits <= 5 && report.cost_ratio <= 0.28);
+        assert!(report.waits <= 5 && report.cost_ratio <= 0.2);
         assert!(user_messages >= Some(0.95) && changed_files == Some(1.0) && needed_literals >= Some(0.8));
     }
 }

@@ -1,6 +1,7 @@
 //! Turns a saved history, whatever its flaws, into a valid script.
 
 use std::collections::HashSet;
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
@@ -19,9 +20,20 @@ pub(super) struct Builder {
     ids: HashSet<String>,
     interrupted: usize,
     orphans: usize,
+    /// The time of the row that is being read, of the last user message and of the last result.
+    now: Option<SystemTime>,
+    user_time: Option<SystemTime>,
+    result_time: Option<SystemTime>,
+    /// When each turn's request was sent, which is when the last of its input was there.
+    times: Vec<Option<SystemTime>>,
 }
 
 impl Builder {
+    /// Dates the parts that follow by a transcript's row.
+    pub fn set_time(&mut self, row: &Value) {
+        self.now = humantime::parse_rfc3339_weak(row.str("timestamp")).ok();
+    }
+
     /// Joins the system prompt at the start, and later the message before it.
     pub fn system(&mut self, text: &str) {
         if self.conversation.turns.is_empty() {
@@ -35,6 +47,7 @@ impl Builder {
         if text.trim_start().starts_with("<system-reminder>") {
             self.injected(text);
         } else if !text.trim().is_empty() {
+            self.user_time = self.now;
             self.user.push(text.to_owned());
         }
     }
@@ -60,6 +73,7 @@ impl Builder {
 
     /// Answers the call with this id, or the first open call where either has no id.
     pub fn result(&mut self, id: &str, text: String) {
+        self.result_time = self.result_time.max(self.now);
         let found = self.open.iter().position(|(open, _)| open == id || id.is_empty() || open.is_empty());
         match (found, self.conversation.turns.last_mut()) {
             (Some(found), Some(turn)) => turn.calls[self.open.remove(found).1].result = text,
@@ -85,8 +99,9 @@ impl Builder {
         }
     }
 
-    /// Closes the script with a reply, so that its last input is sent too, and reports the repairs.
-    pub fn finish(mut self, warnings: &mut Vec<String>) -> Conversation {
+    /// Closes the script with a reply, so that its last input is sent too, and reports the repairs. Also returns
+    /// the time of each request.
+    pub fn finish(mut self, warnings: &mut Vec<String>) -> (Conversation, Vec<Option<SystemTime>>) {
         if !self.user.is_empty() || self.last_calls() > 0 {
             self.start_turn().text = "Done.".into();
         }
@@ -103,7 +118,7 @@ impl Builder {
                 tools.push(Tool { name: name.clone(), description: format!("The {name} tool."), parameters });
             }
         }
-        self.conversation
+        (self.conversation, self.times)
     }
 
     /// Text that the agent injected. After a tool result it joins that result, so that it costs no turn.
@@ -133,7 +148,9 @@ impl Builder {
         } else if !user.is_empty() && self.last_calls() > 0 {
             // The strictest servers allow no user message directly after a tool result.
             self.conversation.turns.push(Turn { text: "(Interrupted.)".into(), ..Turn::default() });
+            self.times.push(self.result_time.or(self.user_time));
         }
+        self.times.push(self.user_time.take().max(self.result_time.take()));
         self.conversation.turns.push_mut(Turn { user, ..Turn::default() })
     }
 

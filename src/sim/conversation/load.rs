@@ -1,5 +1,7 @@
 //! Recognizes and loads a saved conversation.
 
+use std::time::SystemTime;
+
 use serde_json::Value;
 
 use super::builder::Builder;
@@ -58,36 +60,45 @@ impl Conversation {
     /// Reads a request body in any API, or a Pi, Claude Code or Codex transcript. Of several bodies, one a line, it
     /// reads the first. The text is UTF-8, or UTF-16 with a byte order mark. Memory is proportional to `bytes`.
     pub fn load(bytes: &[u8]) -> Result<Loaded, LoadError> {
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let mut warnings = Vec::new();
-        if malformed {
-            warnings.push("bytes that are not valid text were replaced".to_owned());
-        }
-        let rows = rows(&text, &mut warnings)?;
-        let first = rows.first().ok_or(LoadError::Empty)?;
-        let mut script = Builder::default();
-        let (format, api, model) = if let Some(api) = body::detect(first) {
-            if rows.len() > 1 {
-                warnings.push(format!("the file holds {} requests; only the first is used", rows.len()));
-            }
-            body::read(api, first, &mut script);
-            (Format::Request, api, first["model"].as_str())
-        } else if rows.iter().any(|row| matches!(row.str("type"), "session_meta" | "response_item")) {
-            (Format::Codex, Api::Responses, transcript::codex(&rows, &mut script))
-        } else if rows.iter().any(|row| row.get("parentUuid").is_some()) {
-            (Format::ClaudeCode, Api::Anthropic, transcript::claude_code(&rows, &mut script))
-        } else if rows.iter().any(|row| row["type"] == "session" || (row["type"] == "message" && row.has("message"))) {
-            let (api, model) = transcript::pi(&rows, &mut script);
-            (Format::Pi, api, model)
-        } else {
-            return Err(LoadError::UnknownFormat);
-        };
-        let conversation = script.finish(&mut warnings);
-        if conversation.turns.is_empty() {
-            return Err(LoadError::Empty);
-        }
-        Ok(Loaded { conversation, format, api, model: model.map(str::to_owned), warnings })
+        read(bytes).map(|(loaded, _)| loaded)
     }
+}
+
+/// When the request of each turn that [`Conversation::load`] finds was sent, where the file says.
+pub(crate) fn request_times(bytes: &[u8]) -> Vec<Option<SystemTime>> {
+    read(bytes).map(|(_, times)| times).unwrap_or_default()
+}
+
+fn read(bytes: &[u8]) -> Result<(Loaded, Vec<Option<SystemTime>>), LoadError> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let mut warnings = Vec::new();
+    if malformed {
+        warnings.push("bytes that are not valid text were replaced".to_owned());
+    }
+    let rows = rows(&text, &mut warnings)?;
+    let first = rows.first().ok_or(LoadError::Empty)?;
+    let mut script = Builder::default();
+    let (format, api, model) = if let Some(api) = body::detect(first) {
+        if rows.len() > 1 {
+            warnings.push(format!("the file holds {} requests; only the first is used", rows.len()));
+        }
+        body::read(api, first, &mut script);
+        (Format::Request, api, first["model"].as_str())
+    } else if rows.iter().any(|row| matches!(row.str("type"), "session_meta" | "response_item")) {
+        (Format::Codex, Api::Responses, transcript::codex(&rows, &mut script))
+    } else if rows.iter().any(|row| row.get("parentUuid").is_some()) {
+        (Format::ClaudeCode, Api::Anthropic, transcript::claude_code(&rows, &mut script))
+    } else if rows.iter().any(|row| row["type"] == "session" || (row["type"] == "message" && row.has("message"))) {
+        let (api, model) = transcript::pi(&rows, &mut script);
+        (Format::Pi, api, model)
+    } else {
+        return Err(LoadError::UnknownFormat);
+    };
+    let (conversation, times) = script.finish(&mut warnings);
+    if conversation.turns.is_empty() {
+        return Err(LoadError::Empty);
+    }
+    Ok((Loaded { conversation, format, api, model: model.map(str::to_owned), warnings }, times))
 }
 
 /// The file's JSON values: the whole of it, or one a line.

@@ -9,7 +9,9 @@ mod transcript;
 use serde_json::Value;
 
 pub use generate::Shape;
+pub(crate) use load::request_times;
 pub use load::{Format, LoadError, Loaded};
+pub(super) use transcript::is_injected;
 
 use super::Input;
 

@@ -19,6 +19,7 @@ pub(super) fn pi<'a>(rows: &'a [Value], script: &mut Builder) -> (Api, Option<&'
     };
     let (mut api, mut model) = ("", None);
     for row in branch {
+        script.set_time(row);
         let message = &row["message"];
         let text = text_of(&message["content"]);
         match message.str("role") {
@@ -59,11 +60,12 @@ pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option
             replies.entry(reply_id(row)).or_default().push(&row["message"]);
         }
         let content = row["message"]["content"].items().iter();
-        results.extend(content.filter_map(|block| Some((block["tool_use_id"].as_str()?, &block["content"]))));
+        results.extend(content.filter_map(|block| Some((block["tool_use_id"].as_str()?, (row, &block["content"])))));
     }
     let leaf = rows.iter().rfind(is_message)?;
     let mut model = None;
     for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"]).into_iter().filter(is_message) {
+        script.set_time(row);
         if row["type"] == "user" {
             blocks(&row["message"]["content"]).iter().for_each(|block| script.user(&text_of(block)));
             continue;
@@ -71,7 +73,8 @@ pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option
         let pieces = replies.remove(reply_id(row)).unwrap_or_default();
         pieces.iter().for_each(|piece| anthropic_message(piece, script));
         for call in pieces.iter().flat_map(|piece| piece["content"].items()).filter(|b| b["type"] == "tool_use") {
-            if let Some(result) = results.get(call.str("id")) {
+            if let Some((row, result)) = results.get(call.str("id")) {
+                script.set_time(row);
                 script.result(call.str("id"), text_of(result));
             }
         }
@@ -90,10 +93,10 @@ pub(super) fn codex<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a s
                 instructions = payload["base_instructions"]["text"].as_str().or(payload["instructions"].as_str());
             }
             "turn_context" => model = payload["model"].as_str().or(model),
-            "response_item" => items.push(payload),
+            "response_item" => items.push(row),
             "event_msg" if payload["type"] == "thread_rolled_back" => {
                 for _ in 0..payload["num_turns"].as_u64().unwrap_or(0) {
-                    let Some(start) = items.iter().rposition(|item| typed_by_user(item)) else { break };
+                    let Some(start) = items.iter().rposition(|row| typed_by_user(&row["payload"])) else { break };
                     items.truncate(start);
                 }
             }
@@ -101,13 +104,27 @@ pub(super) fn codex<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a s
         }
     }
     script.system(instructions.unwrap_or_default());
-    items.iter().for_each(|item| responses_item(item, script));
+    for row in items {
+        script.set_time(row);
+        responses_item(&row["payload"], script);
+    }
     model
 }
 
 fn typed_by_user(item: &Value) -> bool {
-    let injected = ["# AGENTS.md instructions", "<environment_context>", "<user_instructions>", "<turn_aborted>"];
-    item["role"] == "user" && !injected.iter().any(|marker| item["content"][0].str("text").starts_with(marker))
+    item["role"] == "user" && !is_injected(item["content"][0].str("text"))
+}
+
+/// Whether Codex or Gemini CLI wrote this user message itself.
+pub(in crate::sim) fn is_injected(message: &str) -> bool {
+    let starts = [
+        "# AGENTS.md instructions",
+        "<environment_context>",
+        "<user_instructions>",
+        "<turn_aborted>",
+        "<session_context>",
+    ];
+    starts.iter().any(|start| message.starts_with(start))
 }
 
 /// The rows from the root to `leaf`. Each is visited once, so a cycle ends the walk.

@@ -1,4 +1,4 @@
-//! A prompt cache that matches exact prefixes and never expires.
+//! A prompt cache that matches exact prefixes and expires only when it is told to.
 
 use std::collections::HashSet;
 
@@ -37,6 +37,11 @@ impl Cache {
             lookup.prefixes.push(chain);
         }
         lookup
+    }
+
+    pub fn expire(&mut self) {
+        self.newer.clear();
+        self.older.clear();
     }
 
     pub fn store(&mut self, lookup: &Lookup, summary: bool) {

@@ -147,6 +147,11 @@ impl Provider {
         enqueue(&mut self.shared.state.lock().next_summaries, summary);
     }
 
+    /// Empties the prompt cache, as a long pause does.
+    pub(super) fn expire_cache(&self) {
+        self.shared.state.lock().cache.expire();
+    }
+
     /// The gate that every accepted summary call passes before its reply begins. It starts open.
     pub fn summary_gate(&self) -> &Gate {
         &self.shared.summary_gate

@@ -66,8 +66,8 @@ impl Speeds {
     pub fn note_summary(&self, model: ChainHash, was_too_slow: bool) {
         self.too_slow.remove(&model);
         if was_too_slow {
- self.too_slow.insert(model, Instant::now());
-}
+            self.too_slow.insert(model, Instant::now());
+        }
     }
 
     pub fn is_too_slow(&self, model: ChainHash) -> bool {

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use super::Provider;
-use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, Upstream};
+use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, UpstreamConfig};
 use crate::proxy::{Options, Proxy};
 use crate::store::Sqlite;
 
@@ -29,7 +29,7 @@ pub struct Rig {
 impl Rig {
     /// Every upstream of `config`, and every built-in one, is pointed at `provider`, which is also served at `/`.
     pub async fn start(provider: Provider, mut config: Config, options: Options) -> anyhow::Result<Self> {
-        let simulated = Upstream::parse(&provider.url()).map_err(|problem| anyhow!(problem))?;
+        let simulated = UpstreamConfig::parse(&provider.url()).map_err(|problem| anyhow!(problem))?;
         let names: Vec<String> = config.upstreams.keys().cloned().collect();
         let names =
             names.into_iter().chain(BUILT_IN.map(|(name, _)| name.to_owned())).chain([DEFAULT_UPSTREAM.to_owned()]);

@@ -14,6 +14,7 @@ mod paths;
 mod plain_chats;
 mod private;
 mod real_data;
+mod replay;
 mod settings;
 mod stable;
 mod summaries;

@@ -106,7 +106,7 @@ pub mod exchange {
         crate::exchange::WindowUsage => Load,
     );
 
-    #[doc(hidden)]
+    // It is not hidden, because the check of releases sees the auto traits only of what is documented.
     #[deprecated = "use `RequestPolicy`"]
     #[derive(Clone, Debug)]
     pub struct Terms {

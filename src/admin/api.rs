@@ -31,7 +31,7 @@ pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incomin
     if let ["conversations", id, action] = segments[..] {
         reply::require(head, Method::POST)?;
         let command = CommandRequest::read(action, read_json(admin, head, body).await?)?;
-        let _alone = admin.steering.lock().await;
+        let _alone = admin.submitting.lock().await;
         let detail = ConversationDetail::open(repository, telemetry, id).await?;
         if admin.proxy.options().observe {
             return Err(Problem::conflict("observing", "Plimsoll runs with --observe, and changes nothing"));

@@ -66,8 +66,8 @@ impl CommandRequest {
         telemetry: &Telemetry,
         detail: &ConversationDetail,
     ) -> Result<Accepted, Problem> {
-        let queue = async |steer, effect: &str| {
-            repository.add_command(detail.id, &QueuedCommand { steer, branch: detail.branch() }).await?;
+        let queue = async |command, effect: &str| {
+            repository.add_command(detail.id, &QueuedCommand { steer: command, branch: detail.branch() }).await?;
             Ok::<_, Problem>(format!("The next request {effect}."))
         };
         let message = match self {

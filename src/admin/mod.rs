@@ -40,7 +40,7 @@ struct Admin {
     guard: Guard,
     agents: SocketAddr,
     /// Held while a command is checked against the waiting ones and stored.
-    steering: tokio::sync::Mutex<()>,
+    submitting: tokio::sync::Mutex<()>,
 }
 
 /// Serves until `stop` resolves.
@@ -51,7 +51,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, s
         proxy,
         guard: Guard { on_loopback, token: options.token, hosts: options.hosts },
         agents: options.agents.unwrap_or(config.listen),
-        steering: tokio::sync::Mutex::default(),
+        submitting: tokio::sync::Mutex::default(),
     });
     let handle = move |request| {
         let admin = Arc::clone(&admin);

@@ -14,7 +14,7 @@ pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
         "/conversation.js" => (SCRIPT, include_str!("page/conversation.js")),
         "/dom.js" => (SCRIPT, include_str!("page/dom.js")),
         "/overview.js" => (SCRIPT, include_str!("page/overview.js")),
-        "/steering.js" => (SCRIPT, include_str!("page/steering.js")),
+        "/commands.js" => (SCRIPT, include_str!("page/commands.js")),
         "/words.js" => (SCRIPT, include_str!("page/words.js")),
         _ => return None,
     })

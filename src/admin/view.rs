@@ -77,7 +77,7 @@ impl<'a> DetailView<'a> {
             fill: detail.snapshot().map(|snapshot| snapshot.fill),
             largest_results: detail.snapshot().map_or(&[], |snapshot| &snapshot.largest_results),
             checkpoints: checkpoints.collect(),
-            orders: detail.commands.iter().map(|(_, order)| CommandView::of(&order.steer)).collect(),
+            orders: detail.commands.iter().map(|(_, queued)| CommandView::of(&queued.steer)).collect(),
             events: events.collect(),
         }
     }
@@ -131,8 +131,8 @@ struct CommandView<'a> {
 }
 
 impl<'a> CommandView<'a> {
-    fn of(steer: &'a Command) -> Self {
-        let (action, text) = match steer {
+    fn of(command: &'a Command) -> Self {
+        let (action, text) = match command {
             Command::Compact { instructions } => ("compact", instructions.as_str()),
             Command::Replace { summary } => ("replace", summary.as_str()),
             Command::Edit { summary } => ("edit", summary.as_str()),

@@ -88,7 +88,7 @@ impl Client {
         matches!(tokio::time::timeout(PATIENCE, self.http.get(uri)).await, Ok(Ok(reply)) if reply.status().is_success())
     }
 
-    pub(super) async fn steer(&self, id: &str, action: &str, fields: &Value) -> anyhow::Result<Value> {
+    pub(super) async fn submit(&self, id: &str, action: &str, fields: &Value) -> anyhow::Result<Value> {
         let body = fields.to_string();
         ensure!(body.len() <= MAX_BODY_BYTES, "the text is larger than 1 MiB");
         self.call(Method::POST, &format!("conversations/{id}/{action}"), body.into()).await

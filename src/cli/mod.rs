@@ -1,6 +1,7 @@
 //! The command line, with one module for each command.
 
 mod client;
+mod commands;
 mod completions;
 mod config;
 mod conversations;
@@ -17,7 +18,6 @@ mod saved;
 mod serve;
 mod shared;
 mod show;
-mod steer;
 mod summarize;
 mod terminal;
 
@@ -49,7 +49,7 @@ enum Command {
     /// Print what a running proxy has done
     Events(events::Args),
     #[command(flatten)]
-    Steer(steer::Command),
+    ForConversation(commands::Command),
     /// Play a saved conversation through the proxy against a simulated provider, to tune settings
     Replay(replay::Args),
     /// Count a request's tokens by part, and hold them against both lines
@@ -76,7 +76,7 @@ impl Command {
             Self::Conversations(remote) => conversations::run(remote).await?,
             Self::Show(args) => show::run(args).await?,
             Self::Events(args) => events::run(args).await?,
-            Self::Steer(command) => steer::run(command).await?,
+            Self::ForConversation(command) => commands::run(command).await?,
             Self::Replay(args) => replay::run(args).await?,
             Self::Count(args) => count::run(args)?,
             Self::Models(args) => models::run(args).await?,

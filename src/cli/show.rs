@@ -32,11 +32,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 fn words(it: &Value, chosen: &Value) -> String {
     let text = |part: &str| chosen[part].as_str().unwrap_or_default().to_owned();
     let of_chosen = |part: &str| format!("{part} of checkpoint {}", chosen["generation"]);
-    let orders =
-        list(&it["orders"]).iter().map(|order| format!("{} {:.80}\n", word(&order["action"]), word(&order["text"])));
+    let commands = list(&it["orders"])
+        .iter()
+        .map(|command| format!("{} {:.80}\n", word(&command["action"]), word(&command["text"])));
     let setbacks = latest(it, &["recovery", "compaction_failed", "order_dropped", "over_budget"]);
     let sections = [
-        ("Waiting for the next request".to_owned(), orders.collect()),
+        ("Waiting for the next request".to_owned(), commands.collect()),
         ("In the window now".to_owned(), fill(it)),
         ("Largest tool results".to_owned(), results(it)),
         ("Latest turns".to_owned(), turns(it)),

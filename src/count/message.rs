@@ -1,6 +1,6 @@
 //! The tokens of one item, with its framing.
 
-use super::profile::Notation;
+use super::rules::Notation;
 use super::{Profile, media, tools};
 use crate::history::{Call, Json, Message, Output, Part, Size};
 

@@ -6,6 +6,7 @@ mod media;
 mod message;
 mod priors;
 mod profile;
+mod rules;
 mod settings;
 mod tokenizer;
 mod tools;

@@ -3,7 +3,7 @@
 use super::Encoding;
 use super::family::{Family, Tier, Version};
 use super::media::{ImagePrice, Prices};
-use super::profile::{Framing, Notation, Rules, Scale, Thinking, ToolPrompt};
+use super::rules::{Framing, Notation, Rules, Scale, Thinking, ToolPrompt};
 use crate::dialect::Dialect;
 
 const O200K: Scale = Scale { encoding: Encoding::O200k, per_token: 100, per_line: 0, per_digit: 0 };

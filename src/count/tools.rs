@@ -1,7 +1,7 @@
 //! The tokens of tool definitions and output schemas, in whichever dialect they are spelled.
 
 use super::Profile;
-use super::profile::Notation;
+use super::rules::Notation;
 use super::typescript::{self, Function, MAX_DEPTH};
 use crate::history::{Json, quote};
 

@@ -7,6 +7,7 @@ use crate::budget::{Budget, Share, Source, Window};
 use crate::compact::{
     Checkpoint, Draft, OutgoingHistory, Plan, Reason, SizeUnit, SummaryJob, SummaryOptions, draft_epoch,
 };
+use crate::count::Projection;
 use crate::dialect::Purpose;
 use crate::history::ChainHash;
 
@@ -14,6 +15,8 @@ use crate::history::ChainHash;
 const MAX_SUMMARIES: u32 = 2;
 /// Stands in for an unknown window when the user asks for a compaction: so many tokens, or this share of the request.
 const ASSUMED_WINDOW: (u64, Share) = (128_000, Share::new(2, 1));
+/// The next turn is expected to add up to this much of what the last one added.
+const NEXT_TURN: Share = Share::new(3, 2);
 /// A request that fits the window is held for a compaction only if that frees this much of the hard line.
 const WORTH_WAITING: Share = Share::new(1, 16);
 /// A summary is bought ahead only if it frees this much of the window. A large system prompt would else buy one a turn.
@@ -91,13 +94,21 @@ impl Exchange {
             pending(Reason::Hard, budget)
         } else if self.policy.ran_short && !self.compacted() {
             pending(Reason::LengthStop, budget)
-        } else if projected >= budget.first_line() {
+        } else if projected >= budget.first_line() || self.is_last_pause(&budget) {
             pending(Reason::Proactive, budget)
         } else if self.awaits_summary() {
             pending(Reason::Repair, budget)
         } else {
             None
         }
+    }
+
+    /// Whether the next request is likely to cross the hard line. In a small window one turn spans both default lines.
+    fn is_last_pause(&self, budget: &Budget) -> bool {
+        let Projection { tokens, anchor, .. } = self.projection;
+        let is_free = self.policy.takes_turns && budget.proactive.is_some() && self.policy.settings.threshold.is_none();
+        let (now, added) = (tokens + budget.margin, NEXT_TURN.of(tokens.saturating_sub(anchor)));
+        is_free && anchor > 0 && (now..now + added).contains(&budget.hard)
     }
 
     pub(super) fn requested_by_user(&self, reason: Reason) -> PendingCompaction {
@@ -265,7 +276,7 @@ impl Exchange {
         let plan = self.plan(pending);
         let worthwhile = self.may_work_ahead(&pending.budget)
             && !plan.is_hopeless()
-            && (self.frees_enough(pending, &plan) || self.awaits_summary());
+            && (self.frees_enough(pending, &plan) || self.awaits_summary() || self.is_last_pause(&pending.budget));
         worthwhile.then(|| self.summary_request(pending, &plan)).flatten()
     }
 

@@ -31,6 +31,8 @@ pub struct RequestPolicy {
     pub largest_accepted: u64,
     /// The server drops history that does not fit, without saying so.
     pub truncates: bool,
+    /// Requests and summaries take turns on the server, so a summary that is not written in a pause holds a request.
+    pub(crate) takes_turns: bool,
     /// The system prompt or the tools have changed in the course of this conversation.
     pub(crate) context_varies: bool,
     /// The step and generation of a longer checkpoint that does not apply, because it was made for a smaller window.
@@ -54,6 +56,7 @@ impl RequestPolicy {
             ran_short: false,
             largest_accepted: 0,
             truncates: false,
+            takes_turns: false,
             context_varies: false,
             passed_over: None,
         }

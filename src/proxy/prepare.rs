@@ -103,6 +103,7 @@ impl Preparer {
             compact_now: incoming.compact_now.clone(),
             commands,
             passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
+            takes_turns: server.shares_cache(),
             truncates: request.dialect == Dialect::Ollama || server == Server::Ollama,
             ..self.policy(&parsed, &model, RequestPolicy::new(settings, window))
         };

@@ -1,6 +1,7 @@
 //! What a provider's error means, and what may be done about it.
 
 mod classifier;
+mod diagnosis;
 mod gate;
 mod numbers;
 mod pattern;
@@ -8,6 +9,7 @@ mod report;
 mod rules;
 mod wording;
 
-pub use classifier::{Class, Classifier, Diagnosis, Fault};
+pub use classifier::Classifier;
+pub use diagnosis::{Class, Diagnosis, Fault};
 pub use gate::{Evidence, Ground, Remedy};
 pub use wording::{Wording, WordingError};

@@ -55,7 +55,7 @@ def main() -> None:
     events = sorted({line for line in public("streams/*.sse") if line.startswith("data:")}, key=len)
     write("request", requests)
     write("media", MEDIA)
-    write("survey", map(json.dumps, SURVEYS))
+    write("discovery", map(json.dumps, SURVEYS))
     write("transcript", transcripts + requests)
     write("reply", ['{"choices":[{"message":{"content":"a"}}]}', *(f"{event}\n\n" for event in events[::2])])
     write("error", ["prompt is too long: 9 > 8", *(json.loads(row)["body"] for row in public("provider-errors.jsonl"))])

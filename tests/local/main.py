@@ -13,9 +13,8 @@ import openai
 import servers
 import story
 from clients import Ask, Messages, anthropic_client, ollama_client, openai_client
-from servers import LLAMA_WINDOW, MODEL, Call, Proxy, fetch
+from servers import MODEL, WINDOW, Call, Proxy, fetch
 
-OLLAMA_WINDOW = 4096
 TRAINED_WINDOW = 8192
 MAX_TURNS = 200
 SUMMARY = re.compile(r"<plimsoll-summary>\n(.*?)\n</plimsoll-summary>", re.DOTALL)
@@ -41,12 +40,12 @@ class Case:
 
 
 CASES = [
-    Case("Ollama, ollama client", True, ollama_client(2048), 2048),
-    Case("Ollama, openai client", True, openai_client(stream=True), OLLAMA_WINDOW, loaded_at=TRAINED_WINDOW),
-    Case("llama.cpp, openai client", False, openai_client(stream=False), LLAMA_WINDOW),
-    Case("llama.cpp, anthropic client", False, anthropic_client, LLAMA_WINDOW, length=1.5),
-    Case("llama.cpp, no pauses", False, openai_client(stream=True), LLAMA_WINDOW, 2, pauses=False, needs_summary=False),
-    Case("Ollama, Russian", True, openai_client(stream=True), OLLAMA_WINDOW, 1.5, users_message=story.russian_message),
+    Case("Ollama, ollama client", True, ollama_client(WINDOW), WINDOW),
+    Case("Ollama, openai client", True, openai_client(stream=True), WINDOW, loaded_at=TRAINED_WINDOW),
+    Case("llama.cpp, openai client", False, openai_client(stream=False), WINDOW),
+    Case("llama.cpp, anthropic client", False, anthropic_client, WINDOW, length=1.5),
+    Case("llama.cpp, no pauses", False, openai_client(stream=True), WINDOW, 2, pauses=False, needs_summary=False),
+    Case("Ollama, Russian", True, openai_client(stream=True), WINDOW, 1.5, users_message=story.russian_message),
     Case("Ollama, num_ctx too high", True, ollama_client(32768), TRAINED_WINDOW, 0.05, needs_summary=False),
 ]
 
@@ -120,7 +119,7 @@ def faults(case: Case, proxy: Proxy, messages: Messages, count: Count) -> Iterat
 
 def overflows_without_plimsoll(llama: int, count: Count) -> bool:
     try:
-        converse(Case("", False, openai_client(stream=False), LLAMA_WINDOW, 1.1), servers.url(llama), count, lambda: None)
+        converse(Case("", False, openai_client(stream=False), WINDOW, 1.1), servers.url(llama), count, lambda: None)
     except openai.BadRequestError as error:
         return "exceeds the available context size" in str(error)
     return False

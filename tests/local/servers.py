@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 MODEL = "smol"
-LLAMA_WINDOW = 2048
+# Both servers are started with it.
+WINDOW = 2048
 # Ends a wait that would otherwise hang. It says nothing about speed.
 STUCK_SECONDS = 600
 MODELFILE = '''FROM {gguf}
@@ -74,7 +75,7 @@ def running(command: list[str], log: Path, port: int, health: str, **variables: 
 @contextmanager
 def llama_cpp(program: str, gguf: str, scratch: Path) -> Iterator[int]:
     port = free_port()
-    flags = ["--host", "127.0.0.1", "--port", str(port), "-c", str(LLAMA_WINDOW), "--alias", MODEL, "--offline"]
+    flags = ["--host", "127.0.0.1", "--port", str(port), "-c", str(WINDOW), "--alias", MODEL, "--offline"]
     with running([program, "-m", gguf, *flags], scratch / "llama.log", port, "/health"):
         yield port
 
@@ -82,7 +83,7 @@ def llama_cpp(program: str, gguf: str, scratch: Path) -> Iterator[int]:
 @contextmanager
 def ollama(program: str, gguf: str, scratch: Path) -> Iterator[int]:
     port = free_port()
-    variables = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    variables = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(WINDOW)}
     with running([program, "serve"], scratch / "ollama.log", port, "/api/version", **variables):
         (scratch / "Modelfile").write_text(MODELFILE.format(gguf=gguf))
         create = [program, "create", MODEL, "-f", str(scratch / "Modelfile")]

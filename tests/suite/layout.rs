@@ -89,7 +89,11 @@ fn defining(all: &BTreeMap<Module, Vec<Module>>, path: &[String]) -> Option<Modu
     let length = (1..=path.len()).rfind(|length| all.contains_key(&path[..*length]))?;
     let (module, name) = (path[..length].to_vec(), path.get(length));
     let source = all[&module].iter().find(|import| {
-        name.is_some() && import.last() == name && import.len() > length + 1 && import.starts_with(&module)
+        name.is_some()
+            && import.last() == name
+            && import.len() > length + 1
+            && import.starts_with(&module)
+            && all.contains_key(&import[..=length])
     });
     source.and_then(|source| defining(all, source)).or(Some(module))
 }

@@ -85,7 +85,7 @@
 const PATIENCE_MS = 15_000;
 
 /** The API's own answer that something cannot be done. */
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** @param {{code: string, message: string}} error */
   constructor({ code, message }) {
     super(message);
@@ -102,7 +102,7 @@ async function call(path, options) {
   const url = new URL(`api/${path}`, location.origin + location.pathname);
   const response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
   const reply = await response.json();
-  if (!response.ok) throw new Refusal(reply.error);
+  if (!response.ok) throw new ApiError(reply.error);
   return reply;
 }
 
@@ -116,7 +116,7 @@ export const conversations = () => call('conversations');
 export const conversation = (id) => call(`conversations/${encodeURIComponent(id)}`);
 
 /** @type {(id: string, action: string, fields: object) => Promise<{message: string}>} */
-export const steer = (id, action, fields) =>
+export const submit = (id, action, fields) =>
   call(`conversations/${id}/${action}`, {
     method: 'POST',
     headers: { 'content-type': 'application/json' },

@@ -4,7 +4,7 @@ import * as api from './api.js';
 import { conversation } from './conversation.js';
 import { byId, html, patch } from './dom.js';
 import { list, totals, welcome } from './overview.js';
-import { act } from './steering.js';
+import { act } from './commands.js';
 
 const REFRESH_MS = 1500;
 
@@ -37,7 +37,7 @@ async function refresh() {
     );
   } catch (error) {
     if (mine !== round) return;
-    patch(banner, error instanceof api.Refusal ? error.message : 'Plimsoll is not answering. Trying again…');
+    patch(banner, error instanceof api.ApiError ? error.message : 'Plimsoll is not answering. Trying again…');
   }
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
@@ -51,7 +51,7 @@ async function load() {
   if (!location.hash && places[0]) history.replaceState(null, '', `#${places[0]}`);
   const id = location.hash.slice(1);
   /** @param {unknown} error */
-  const explain = (error) => (error instanceof api.Refusal ? error.message : Promise.reject(error));
+  const explain = (error) => (error instanceof api.ApiError ? error.message : Promise.reject(error));
   return { status, listing, detail: id && ids.length > 0 ? await api.conversation(id).catch(explain) : undefined };
 }
 

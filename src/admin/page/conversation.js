@@ -23,8 +23,8 @@ const PARTS = {
   media: 'Media',
 };
 
-/** @type {(it: Detail, steerable: boolean, width: number) => Element} */
-export function conversation(it, steerable, width) {
+/** @type {(it: Detail, takesCommands: boolean, width: number) => Element} */
+export function conversation(it, takesCommands, width) {
   const elsewhere = 'This process has not served it lately, so only its checkpoints are known.';
   const seen = it.last_seen_ms !== null && `last request ${clock(it.last_seen_ms)}`;
   const facts = it.live ? [it.id, `${it.upstream}/${it.model}`, seen].join(' · ') : elsewhere;
@@ -35,7 +35,7 @@ export function conversation(it, steerable, width) {
       'header',
       {},
       html('div', {}, html('h2', { id: 'title' }, titleOf(it)), html('p', { class: 'muted' }, facts)),
-      steerable && actions(it),
+      takesCommands && actions(it),
     ),
     it.orders.length > 0 && waiting(it),
     it.fill && figures(it),
@@ -45,9 +45,9 @@ export function conversation(it, steerable, width) {
         'div',
         { class: 'pair', 'data-key': 'window' },
         card('In the window now', ...fill(it.fill, it.window)),
-        card('Largest tool results', results(it, steerable)),
+        card('Largest tool results', results(it, takesCommands)),
       ),
-    card('Checkpoints', ...checkpoints(it, steerable)),
+    card('Checkpoints', ...checkpoints(it, takesCommands)),
     it.live && card('Recoveries and warnings', notices(it)),
   );
 }
@@ -118,8 +118,8 @@ function fill(tokens, size) {
   return [svg('svg', { class: 'stack', 'aria-hidden': true }, ...slices), html('ul', { class: 'parts' }, ...rows)];
 }
 
-/** @type {(it: Detail, steerable: boolean) => Element} */
-function results(it, steerable) {
+/** @type {(it: Detail, takesCommands: boolean) => Element} */
+function results(it, takesCommands) {
   if (it.largest_results.length === 0) return nothing('The window holds no tool results.');
   const rows = it.largest_results.map(({ name, call, tokens }) => {
     const omit = { type: 'button', 'data-action': 'omit', 'data-result': name, 'aria-label': `Omit ${call || name}` };
@@ -128,20 +128,20 @@ function results(it, steerable) {
       { 'data-key': name },
       html('code', { title: `${name} ${call}` }, call || name),
       html('span', {}, count(tokens)),
-      steerable && html('button', omit, 'Omit'),
+      takesCommands && html('button', omit, 'Omit'),
     );
   });
   return html('ul', { class: 'results' }, ...rows);
 }
 
-/** @type {(it: Detail, steerable: boolean) => Element[]} */
-function checkpoints(it, steerable) {
+/** @type {(it: Detail, takesCommands: boolean) => Element[]} */
+function checkpoints(it, takesCommands) {
   if (it.checkpoints.length === 0) return [nothing('None yet. Requests go out as the agent sends them.')];
-  return it.checkpoints.map((each) => checkpoint(each, steerable));
+  return it.checkpoints.map((each) => checkpoint(each, takesCommands));
 }
 
-/** @type {(it: Checkpoint, steerable: boolean) => Element} */
-function checkpoint(it, steerable) {
+/** @type {(it: Checkpoint, takesCommands: boolean) => Element} */
+function checkpoint(it, takesCommands) {
   const { calls, input_tokens: input, cached_tokens: cached, output_tokens: output } = it.cost;
   const usage = `${count(input)} tokens in (${count(cached)} cached), ${count(output)} out`;
   const facts = [
@@ -167,7 +167,7 @@ function checkpoint(it, steerable) {
       'div',
       { class: 'about' },
       nothing(facts.filter(Boolean).join(' · ')),
-      steerable && it.in_force && it.steps_removed > 0 && button('edit', 'Edit summary…'),
+      takesCommands && it.in_force && it.steps_removed > 0 && button('edit', 'Edit summary…'),
     ),
     html('div', { class: 'pair' }, ...texts),
   );

@@ -86,7 +86,7 @@ export function notice(entry) {
     case 'compaction_failed':
       return ['A summary failed', entry.problem];
     case 'order_dropped':
-      return ['An order found nothing to act on', reason(entry.reason)];
+      return ['A command found nothing to act on', reason(entry.reason)];
     case 'would_compact':
       return ['Would compact', `From ${count(entry.load.projected)} to about ${count(entry.tokens_after)} tokens.`];
     case 'over_budget':

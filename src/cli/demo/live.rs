@@ -1,4 +1,4 @@
-//! A few agents that keep working, so that the dashboard has something to show and to steer.
+//! A few agents that keep working, so that the dashboard has something to show and to act on.
 
 use std::time::Duration;
 

@@ -53,7 +53,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let token = args.token.parse()?;
     story::tell(&rig().await?).await?;
     let Some(listener) = listener else {
-        return Ok(writeln!(std::io::stdout(), "\nTo watch and steer it in a browser: plimsoll demo --dashboard")?);
+        return Ok(writeln!(
+            std::io::stdout(),
+            "\nTo watch it and give commands in a browser: plimsoll demo --dashboard"
+        )?);
     };
 
     let rig = rig().await?;

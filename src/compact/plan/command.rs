@@ -10,6 +10,7 @@ use crate::history::{Chain, ChainHash};
 /// A command as it is stored until it has been carried out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueuedCommand {
+    /// The command. The field keeps the name under which it is stored.
     pub steer: Command,
     /// It is meant only for histories whose chain has this key at this step.
     pub branch: Option<(usize, ChainHash)>,

@@ -73,7 +73,7 @@ impl Brief {
         if abilities.is_weak() { Self { form: Form::Quotes, ..prose } } else { prose }
     }
 
-    pub fn as_prose(self) -> Self {
+    fn as_prose(self) -> Self {
         Self { form: if self.tokens < MIN_SECTIONED { Form::List } else { Form::Sections }, ..self }
     }
 

@@ -10,7 +10,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::judge::{Detail, Vocabulary, words};
 use crate::budget::Share;
 use crate::compact::request::ParsedRequest;
-use crate::compact::text::{Pattern, TokenBudget, pattern};
+use crate::compact::text::{Pattern, TokenBudget, defuse, pattern};
 use crate::history::{Json, Role};
 
 /// The sentences on offer for each quote.
@@ -20,9 +20,12 @@ const SENTENCE_BYTES: std::ops::RangeInclusive<usize> = 12..=240;
 /// The newest sentences that are looked at.
 const MAX_SENTENCES: usize = 20_000;
 /// A name or a number is worth so many plain words.
-const WEIGHT_OF_NAME: f64 = 4.0;
-/// What the user says is the reason for all else, and a weak model's own words are often wrong.
-const WEIGHT_OF_USER: f64 = 2.0;
+const WEIGHT_OF_NAME: f64 = 2.0;
+/// A weak model's own words are often babble, which is full of rare words. Only its names and numbers count in full.
+const WEIGHT_OF_ASSISTANT: f64 = 0.1;
+/// A sentence is offered if it is worth this much of the best, and as an alternative if this much of the other choice.
+const MIN_WORTH: f64 = 0.1;
+const MIN_ALTERNATIVE: f64 = 0.5;
 /// The most of the room that goes to an earlier summary which is not made of quotes.
 const EARLIER_PROSE: Share = Share::new(2, 3);
 /// The tokens of the key and the punctuation around one quote.
@@ -56,9 +59,14 @@ impl Quotes {
         let mut best: Vec<(usize, &Sentence)> =
             sentences.iter().enumerate().filter(|(_, sentence)| sentence.is_new && sentence.worth > 0.0).collect();
         best.sort_by(|(_, a), (_, b)| b.worth.total_cmp(&a.worth));
+        let least = best.first().map_or(0.0, |(_, best)| best.worth * MIN_WORTH);
+        best.retain(|(_, sentence)| sentence.worth >= least);
         best.truncate(count * CHOICES);
         // Dealt out in turn, so that the best do not compete with each other.
-        let offer = |nth: usize| best.iter().skip(nth).step_by(count).map(|(index, _)| *index).collect();
+        let offer = |nth: usize| {
+            let least = best.get(nth).map_or(0.0, |(_, first)| first.worth * MIN_ALTERNATIVE);
+            best.iter().skip(nth).step_by(count).filter(|(_, it)| it.worth >= least).map(|(index, _)| *index).collect()
+        };
         let offers: Vec<Vec<usize>> = (0..count.min(best.len())).map(offer).collect();
         (!offers.is_empty()).then_some(Self { sentences, offers })
     }
@@ -143,7 +151,7 @@ fn sentences(parsed: &ParsedRequest, from: usize, to: usize) -> Vec<Sentence> {
 /// People often leave out the full stop. A model does so in a heading, or when it is cut off.
 fn is_statement(text: &str, is_users: bool) -> bool {
     let is_whole = text.ends_with(['.', '!', '。', '！']) || (is_users && !text.ends_with(['?', '？', ':']));
-    is_whole && SENTENCE_BYTES.contains(&text.len())
+    is_whole && !text.ends_with("...") && defuse(text) == text && SENTENCE_BYTES.contains(&text.len())
 }
 
 /// What a sentence says that the others do not, for each of its words.
@@ -153,8 +161,8 @@ fn worth(sentence: &Sentence, vocabulary: &Vocabulary) -> f64 {
     let rarity = |word: &&str| {
         let detail = Detail::of(word)?;
         let is_name = names.contains(word) || word.contains(|c: char| c.is_ascii_digit() || c == '_');
-        Some(if is_name { WEIGHT_OF_NAME } else { 1.0 } / vocabulary.count(&detail).max(1) as f64)
+        let plain = if sentence.is_users { 1.0 } else { WEIGHT_OF_ASSISTANT };
+        Some(if is_name { WEIGHT_OF_NAME } else { plain } / vocabulary.count(&detail).max(1) as f64)
     };
-    let speaker = if sentence.is_users { WEIGHT_OF_USER } else { 1.0 };
-    speaker * words.iter().filter_map(rarity).sum::<f64>() / words.len().max(1) as f64
+    words.iter().filter_map(rarity).sum::<f64>() / words.len().max(1) as f64
 }

@@ -211,18 +211,15 @@ impl SummaryWriter {
             return None;
         }
         self.brief.form = Form::Quotes;
-        self.offer_quotes(self.job.to);
-        self.quotes.is_some().then(|| self.start_transcript())
+        self.offer_quotes(self.job.to).then(|| self.start_transcript())
     }
 
-    /// Shortlists the sentences through step `to`, if quotes are wanted. With nothing to quote, prose has to do.
-    fn offer_quotes(&mut self, to: usize) {
+    /// Shortlists the sentences through step `to`, if quotes are wanted. False if there are none to be had.
+    fn offer_quotes(&mut self, to: usize) -> bool {
         if self.brief.form == Form::Quotes {
             self.quotes = Quotes::new(&self.job.subject, self.draft.summarized, to, self.brief.lines());
         }
-        if self.quotes.is_none() {
-            self.brief = self.brief.as_prose();
-        }
+        self.brief.form != Form::Quotes || self.quotes.is_some()
     }
 
     fn retry(&mut self) -> NextCall {
@@ -234,7 +231,7 @@ impl SummaryWriter {
         if self.brief.form == Form::Quotes && !self.job.subject.request.dialect.takes_schema() {
             return None;
         }
-        self.offer_quotes(self.job.continuation.as_ref()?.steps);
+        self.offer_quotes(self.job.continuation.as_ref()?.steps).then_some(())?;
         let continuation = self.job.continuation.as_ref()?;
         let (limit, brief) = self.calls.continuation_limit(self.asked_for(), continuation.room);
         let instruction = self.job.wording().after_conversation(&brief);
@@ -252,7 +249,9 @@ impl SummaryWriter {
     }
 
     fn start_transcript(&mut self) -> NextCall {
-        self.offer_quotes(self.job.to);
+        if !self.offer_quotes(self.job.to) {
+            return self.give_up("there is nothing new that a weak model could quote".to_owned());
+        }
         self.chunks = match self.quotes {
             Some(_) => Chunks::default(),
             None => Chunks::new(&self.job, self.calls.model.window, &|text| self.count(text)),

@@ -7,6 +7,8 @@ const ASSUMED: Extent = Extent { width: 1_024, height: 768 };
 /// How much is decoded in search of the dimensions. A JPEG states them after its metadata.
 const HEADS: [usize; 3] = [1 << 10, 96 << 10, 2 << 20];
 const MAX_SIDE: usize = 1 << 20;
+/// Gemini 2 makes its tiles so that this many span the short side.
+const GEMINI_CROPS: f64 = 1.5;
 const GEMINI_TILE: u64 = 258;
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -46,7 +48,7 @@ impl ImagePrice {
             (Self::Squares { .. }, _) if image.long() <= 384 || resolution == Resolution::Medium => GEMINI_TILE,
             (Self::Squares { crops }, _) => {
                 let fitted = image.shrunk(3_072, image.long());
-                let side = if crops { (fitted.short() * 2 / 3).clamp(256, 768) } else { 768 };
+                let side = if crops { ((fitted.short() as f64 / GEMINI_CROPS) as u64).clamp(256, 768) } else { 768 };
                 GEMINI_TILE * (fitted.cells(side) + u64::from(crops))
             }
             (Self::Levels, _) => level(resolution).unwrap_or(1_120),

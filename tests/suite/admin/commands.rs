@@ -1,222 +1,308 @@
-//! The binary, run as a user runs it.
+//! Each command, as the strict simulator sees it: with thinking on, and bound to its prefix.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::process::{Output, Stdio};
-
-use plimsoll::sim::{Agent, Api, Fault, Provider, Style, Summary};
+use crate::admin::desk::{Desk, WINDOW, fetch, script, submit};
+use plimsoll::proxy::Options;
+use plimsoll::sim::{Agent, Api, Fault, Gate};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader, Lines};
-use tokio::process::Command;
 
-use crate::admin::desk::{Desk, GIVE_UP, HOSTILE, admin_of, fetch, script, steer};
+const CHECKPOINT: &str = "<plimsoll-checkpoint>";
+const FIRST_RESULT: &str = "[result of turn 0.0]";
 
-fn plimsoll(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("PLIMSOLL_") || name == "VISUAL") {
-        command.env_remove(name);
+async fn twenty_turns(api: Api) -> (Desk, Agent, String) {
+    let desk = Desk::start().await;
+    let (agent, id) = desk.agent(script("Mend the invoices."), api, 20).await;
+    (desk, agent, id)
+}
+
+/// The turns after a change extend it, so the prompt cache and the new thinking hold.
+async fn assert_stable(desk: &Desk, agent: &mut Agent) {
+    for _ in 0..3 {
+        let (response, call) = desk.turn(agent).await;
+        assert_eq!(response.header("x-plimsoll-action"), Some("reuse"));
+        assert!(call.extends_previous);
     }
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    command
 }
 
-fn at(admin: SocketAddr, arguments: &[&str]) -> Command {
-    let mut command = plimsoll(arguments);
-    command.env("PLIMSOLL_ADMIN_LISTEN", admin.to_string());
-    command
-}
-
-fn printed(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-async fn succeeds(command: &mut Command) -> String {
-    printed(command.output().await.unwrap())
-}
-
-async fn fails(command: &mut Command) -> String {
-    let output = command.output().await.unwrap();
-    assert!(!output.status.success());
-    String::from_utf8(output.stderr).unwrap()
-}
-
-/// Reads up to and including the first line that holds `wanted`.
-async fn read_to(lines: &mut Lines<impl tokio::io::AsyncBufRead + Unpin>, wanted: &str) -> Vec<String> {
-    let mut read: Vec<String> = Vec::new();
-    while read.last().is_none_or(|line| !line.contains(wanted)) {
-        let line = tokio::time::timeout(GIVE_UP, lines.next_line()).await.unwrap().unwrap();
-        read.push(line.unwrap_or_else(|| panic!("no `{wanted}` in {read:#?}")));
-    }
-    read
-}
-
-fn lines_of<R: AsyncRead>(pipe: Option<R>) -> Lines<BufReader<R>> {
-    BufReader::new(pipe.unwrap()).lines()
-}
-
-fn address_after(line: &str, label: &str) -> SocketAddr {
-    let rest = line.split_once(label).unwrap().1.trim_start_matches(|c: char| !c.is_ascii_digit());
-    rest.split(['"', ' ', '/']).next().unwrap().parse().unwrap()
+fn in_force(conversation: &Value) -> &Value {
+    conversation["checkpoints"].as_array().unwrap().iter().find(|it| it["in_force"] == true).unwrap()
 }
 
 #[tokio::test]
-async fn markup_and_escapes_stay_text_in_the_terminal() {
-    let desk = Desk::start().await;
-    desk.rig.provider.set_summary(Summary::Text(HOSTILE.into()));
-    let (mut agent, id) = desk.agent(script(HOSTILE), Api::Chat, 20).await;
-    agent.style.model = HOSTILE.into();
-    desk.compact(&mut agent, &id).await;
-    desk.order(&id, "omit", json!({"result": HOSTILE})).await;
-    for command in [&["conversations"][..], &["show", &id], &["events"]] {
-        for format in [&[][..], &["--json"]] {
-            let text = succeeds(at(desk.admin, command).args(format)).await;
-            assert!(text.contains("<b>bold</b>"), "{text}");
-            assert!(!text.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'), "{text:?}");
-        }
+async fn compact_summarizes_once_with_the_users_instructions() {
+    for api in Api::ALL {
+        let (desk, mut agent, id) = twenty_turns(api).await;
+        desk.order(&id, "compact", json!({"instructions": "Keep the ticket numbers."})).await;
+        let sent = desk.sent(&mut agent).await;
+        assert!(sent.contains("(summary 1)") && !sent.contains(FIRST_RESULT), "{api}");
+        assert_stable(&desk, &mut agent).await;
+        let calls = desk.summary_calls();
+        assert!(calls.iter().all(|call| call.text().contains("Keep the ticket numbers.")), "{api}");
+        let shown = desk.show(&id).await;
+        assert_eq!((&in_force(&shown)["reason"], &shown["orders"]), (&json!("requested"), &json!([])));
+        assert_eq!(in_force(&shown)["cost"]["calls"], calls.len());
     }
-    let shown: Value = serde_json::from_str(&succeeds(&mut at(desk.admin, &["show", &id, "--json"])).await).unwrap();
-    assert_eq!(shown["checkpoints"][0]["summary"], HOSTILE);
 }
 
 #[tokio::test]
-async fn each_steering_command_reaches_the_provider() {
-    let desk = Desk::start().await;
+async fn the_header_compacts_once_per_history_even_with_automatic_compaction_off() {
+    for (api, enabled) in [(Api::Chat, true), (Api::Chat, false), (Api::Anthropic, true), (Api::Anthropic, false)] {
+        let desk = Desk::with(&format!("[compaction]\nenabled = {enabled}"), WINDOW, Options::default()).await;
+        let (mut agent, _) = desk.agent(script("Mend the invoices."), api, 20).await;
+        agent.headers.push(("x-plimsoll-compact".into(), "Keep the paths.".into()));
+        assert_eq!(agent.send().await.unwrap().header("x-plimsoll-action"), Some("compact"));
+        let first = desk.rig.provider.last_call().unwrap();
+        let (response, again) = desk.turn(&mut agent).await;
+        assert_eq!(response.header("x-plimsoll-action"), Some("reuse"));
+        assert_eq!(first.body, again.body);
+        assert!(again.text().contains("(summary 1)") && !again.headers.contains_key("x-plimsoll-compact"));
+        agent.headers.clear();
+        assert_stable(&desk, &mut agent).await;
+        let [summary] = &desk.summary_calls()[..] else { panic!("not one summary") };
+        assert!(summary.text().contains("Keep the paths."));
+    }
+}
+
+#[tokio::test]
+async fn orders_are_carried_out_with_automatic_compaction_off() {
+    let desk = Desk::with("[compaction]\nenabled = false", WINDOW, Options::default()).await;
     let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Anthropic, 20).await;
-    let run = async |arguments: &[&str]| succeeds(&mut at(desk.admin, arguments)).await;
-
-    run(&["omit", &id[..5], "#1"]).await;
-    assert!(desk.sent(&mut agent).await.contains("omitted by the user"));
-    let granted: Value = serde_json::from_str(&run(&["compact", &id, "Keep the paths.", "--json"]).await).unwrap();
-    assert_eq!(granted["id"], id);
-    assert!(desk.sent(&mut agent).await.contains("(summary 1)"));
-    assert!(desk.summary_calls()[0].text().contains("Keep the paths."));
-    assert!(run(&["show", &id]).await.contains("(summary 1)"));
-
-    let mut piped = at(desk.admin, &["edit", &id]).stdin(Stdio::piped()).spawn().unwrap();
-    piped.stdin.take().unwrap().write_all(b"From a pipe.").await.unwrap();
-    printed(piped.wait_with_output().await.unwrap());
-    assert!(desk.sent(&mut agent).await.contains("From a pipe."));
-    succeeds(at(desk.admin, &["edit", &id, "--editor"]).env("EDITOR", "printf ' And an editor.' >>")).await;
-    assert!(desk.sent(&mut agent).await.contains("From a pipe. And an editor."));
-    assert!(fails(at(desk.admin, &["edit", &id, "--editor"]).env("EDITOR", "true")).await.contains("unchanged"));
-
-    assert!(run(&["undo", &id]).await.contains("checkpoint 3"));
-    assert!(!desk.sent(&mut agent).await.contains("And an editor."));
-    run(&["forget", &id]).await;
-    assert!(desk.sent(&mut agent).await.contains("[result of turn 0.0]"));
+    assert!(desk.compact(&mut agent, &id).await.contains(CHECKPOINT));
 }
 
 #[tokio::test]
-async fn a_summary_file_may_begin_with_a_byte_order_mark() {
-    let desk = Desk::start().await;
-    let (_, id) = desk.agent(script("Mend the invoices."), Api::Chat, 5).await;
-    let (file, marked) = (tempfile::NamedTempFile::new().unwrap(), "\u{feff}Étape finie.");
-    for bytes in [marked.into(), marked.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
-        std::fs::write(&file, bytes).unwrap();
-        succeeds(at(desk.admin, &["compact", &id, "--summary-file"]).arg(file.path())).await;
-        assert_eq!(desk.show(&id).await["orders"], json!([{"action": "replace", "text": "Étape finie."}]));
-        succeeds(&mut at(desk.admin, &["undo", &id, "--waiting"])).await;
-    }
-}
+async fn replace_leaves_the_opening_the_text_and_the_current_message_and_nothing_comes_back_later() {
+    for api in Api::ALL {
+        let desk = Desk::start().await;
+        let mut script = script("Mend the invoices.");
+        let speaks: Vec<usize> = (1..40).filter(|turn| !script.turns[*turn].user.is_empty()).collect();
+        let (middle, stage) = (speaks[0], speaks[1]);
+        script.turns[middle].user = vec!["A remark from the first stage.".into()];
+        script.turns[stage].user = vec!["Begin the second stage.".into()];
+        let (mut agent, id) = desk.agent(script, api, stage).await;
+        desk.order(&id, "replace", json!({"summary": "The first stage passed."})).await;
 
-#[tokio::test]
-async fn commands_find_the_listener_by_flag_then_environment_then_file_and_present_the_token() {
-    let desk = Desk::start().await;
-    let guarded = admin_of(&desk.rig.proxy, Ipv4Addr::LOCALHOST, Some("sesame")).await;
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("admin_listen = \"{guarded}\"")).unwrap();
-    let by_file = ["conversations", "--config", file.path().to_str().unwrap()];
-    assert!(fails(&mut plimsoll(&by_file)).await.contains("PLIMSOLL_ADMIN_TOKEN"));
-    succeeds(plimsoll(&by_file).env("PLIMSOLL_ADMIN_TOKEN", "sesame")).await;
-    succeeds(&mut at(desk.admin, &by_file)).await;
-    succeeds(&mut at(guarded, &["conversations", "--admin-listen", &desk.admin.to_string()])).await;
-    assert!(fails(&mut at(desk.admin, &["show", "abc"])).await.contains("no conversation begins with abc"));
-}
-
-#[tokio::test]
-async fn following_prints_each_event_once_as_it_happens() {
-    let desk = Desk::start().await;
-    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 20).await;
-    let mut follower = at(desk.admin, &["events", "--follow", "--json", "-n", "1"]).spawn().unwrap();
-    let mut lines = lines_of(follower.stdout.take());
-    let mut read = read_to(&mut lines, "request").await;
-    desk.compact(&mut agent, &id).await;
-    read.extend(read_to(&mut lines, "compaction_complete").await);
-    let sequences = read.iter().map(|line| serde_json::from_str::<Value>(line).unwrap()["sequence"].as_u64().unwrap());
-    assert!(sequences.eq((20..).take(read.len())), "{read:#?}");
-}
-
-#[tokio::test]
-async fn logs_and_metrics_tell_of_every_request_and_hold_no_prompt_text_or_key() {
-    const SECRET: &str = "xyzzy";
-    for format in ["text", "json"] {
-        let (provider, folder) = (Provider::with_window(16_000).await.unwrap(), tempfile::tempdir().unwrap());
-        provider.set_summary(Summary::Text(format!("A summary of {SECRET}.")));
-        let mut serve = plimsoll(&["serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
-        serve.args(["--upstream", &provider.url(), "--log-format", format, "--admin-token", SECRET, "--data-dir"]);
-        let mut server = serve.arg(folder.path()).spawn().unwrap();
-        let mut lines = lines_of(server.stderr.take());
-        let mut log = read_to(&mut lines, "listening").await;
-        let listening = log.last().unwrap().replace("listening", "");
-        let (agents, admin) = (address_after(&listening, "listen"), address_after(&listening, "admin"));
-
-        let mut agent = Agent::new(script(SECRET), Api::Chat, format!("http://{agents}"), Style::default());
-        agent.key = Some(SECRET.into());
-        agent.play_to(40).await.unwrap();
-        provider.push_fault(Fault::Error(400, format!("Unexpected {SECRET}.")));
-        agent.headers.push(("x-plimsoll-compact".into(), SECRET.into()));
-        agent.step().await.unwrap();
-        agent.send_body(format!("{SECRET} is no JSON")).await.unwrap();
-        log.extend(read_to(&mut lines, "bypass").await);
-
-        let metrics = fetch(admin, "GET", "/metrics", &[], "").await.text;
-        for name in ["requests_total{", "compactions_total{", "recoveries_total{", "summary_tokens_total{"] {
-            assert!(metrics.contains(&format!("plimsoll_{name}")), "{name}");
+        let sent = desk.sent(&mut agent).await;
+        for kept in ["Mend the invoices.", "The first stage passed.", "Begin the second stage."] {
+            assert!(sent.contains(kept), "{api}: {kept}");
         }
-        let text = log.join("\n") + &metrics;
-        assert!(!text.contains(SECRET) && !text.contains("result of turn") && !text.contains("Ticket"), "{text}");
-        assert!(["compaction_started", "compaction_complete", "recovery"].iter().all(|event| text.contains(event)));
-        let is_request = |line: &&String| match format {
-            "json" => serde_json::from_str::<Value>(line).unwrap()["message"] == "request",
-            _ => line.contains(" request "),
+        assert!(!sent.contains("[result of turn") && !sent.contains("A remark"), "{api}");
+        assert!(desk.summary_calls().is_empty());
+        assert_stable(&desk, &mut agent).await;
+
+        agent.play_to(stage + 15).await.unwrap();
+        let later = desk.compact(&mut agent, &id).await + &desk.summary_calls()[0].text();
+        assert!(!later.contains(FIRST_RESULT) && !later.contains("A remark"), "{api}");
+    }
+}
+
+#[tokio::test]
+async fn an_edit_reaches_the_provider_and_the_next_summarizer() {
+    for api in Api::ALL {
+        let (desk, mut agent, id) = twenty_turns(api).await;
+        desk.compact(&mut agent, &id).await;
+        assert_stable(&desk, &mut agent).await;
+        desk.order(&id, "edit", json!({"summary": "The port is 5433.", "generation": 1})).await;
+        let sent = desk.sent(&mut agent).await;
+        assert!(sent.contains("The port is 5433.") && !sent.contains("(summary 1)"), "{api}");
+        assert_stable(&desk, &mut agent).await;
+        assert_eq!(in_force(&desk.show(&id).await)["generation"], 2);
+
+        agent.play_to(45).await.unwrap();
+        let before = desk.summary_calls().len();
+        desk.compact(&mut agent, &id).await;
+        assert!(desk.summary_calls()[before].text().contains("The port is 5433."), "{api}");
+    }
+}
+
+#[tokio::test]
+async fn omit_takes_out_the_result_that_is_listed_under_that_name_and_no_other() {
+    for (api, compacted) in Api::ALL.into_iter().flat_map(|api| [(api, false), (api, true)]) {
+        let desk = Desk::start().await;
+        let mut script = script("Mend the invoices.");
+        let bulky = (20..30).rfind(|turn| !script.turns[*turn].calls.is_empty()).unwrap();
+        let (mut agent, id) = {
+            script.turns[bulky].calls[0].result = "A bulky log line.\n".repeat(700);
+            desk.agent(script, api, 19).await
         };
-        assert_eq!(log.iter().filter(is_request).count(), 41);
+        if compacted {
+            desk.compact(&mut agent, &id).await;
+        }
+        agent.play_to(bulky + 2).await.unwrap();
+        let before = desk.rig.provider.last_call().unwrap().text();
+        let name = desk.show(&id).await["largest_results"][0]["name"].clone();
+        desk.order(&id, "omit", json!({"result": name})).await;
+
+        let sent = desk.sent(&mut agent).await;
+        assert!(before.contains("A bulky log") && !sent.contains("A bulky log"), "{api}");
+        assert_eq!(sent.matches("omitted by the user").count(), 1, "{api}");
+        assert_stable(&desk, &mut agent).await;
     }
 }
 
 #[tokio::test]
-async fn completions_know_the_commands() {
-    for shell in ["bash", "zsh", "fish"] {
-        assert!(succeeds(&mut plimsoll(&["completions", shell])).await.contains("summary-file"));
+async fn each_undo_goes_one_checkpoint_further_back_to_the_original_history() {
+    for api in Api::ALL {
+        let (desk, mut agent, id) = twenty_turns(api).await;
+        desk.compact(&mut agent, &id).await;
+        desk.order(&id, "edit", json!({"summary": "The port is 5433."})).await;
+        desk.turn(&mut agent).await;
+
+        desk.order(&id, "undo", json!({})).await;
+        let sent = desk.sent(&mut agent).await;
+        assert!(sent.contains("(summary 1)") && !sent.contains("5433"), "{api}");
+        assert_stable(&desk, &mut agent).await;
+        desk.order(&id, "undo", json!({})).await;
+        let sent = desk.sent(&mut agent).await;
+        assert!(sent.contains(FIRST_RESULT) && !sent.contains(CHECKPOINT), "{api}");
+        assert_stable(&desk, &mut agent).await;
+        assert_eq!(in_force(&desk.show(&id).await)["generation"], 4);
+        assert_eq!(desk.submit(&id, "undo", json!({})).await.refusal(), "409 nothing_to_undo");
     }
 }
 
 #[tokio::test]
-async fn the_demos_agent_dies_alone_and_finishes_through_the_proxy() {
-    let text = succeeds(&mut plimsoll(&["demo"])).await;
-    let (alone, proxied) = text.split_once("Through Plimsoll").unwrap();
-    assert!(alone.contains("provider is simulated") && alone.contains("The agent died"), "{text}");
-    assert!(proxied.contains("summary replaces") && proxied.contains("The agent finished"), "{text}");
+async fn undo_takes_waiting_commands_into_account() {
+    let (desk, mut agent, id) = twenty_turns(Api::Anthropic).await;
+    desk.compact(&mut agent, &id).await;
+    desk.order(&id, "edit", json!({"summary": "Regretted at once."})).await;
+    desk.order(&id, "undo", json!({})).await;
+    assert_stable(&desk, &mut agent).await;
+
+    desk.order(&id, "edit", json!({"summary": "Regretted later."})).await;
+    desk.turn(&mut agent).await;
+    desk.order(&id, "undo", json!({})).await;
+    desk.order(&id, "undo", json!({})).await;
+    assert_eq!(desk.submit(&id, "undo", json!({})).await.refusal(), "409 nothing_to_undo");
+    assert_eq!(desk.submit(&id, "edit", json!({"summary": "Of what?"})).await.refusal(), "409 no_summary");
+    assert!(!desk.sent(&mut agent).await.contains(CHECKPOINT));
 }
 
 #[tokio::test]
-async fn the_demo_can_stay_up_with_live_conversations_that_obey() {
-    let mut demo = plimsoll(&["demo", "--dashboard", "--admin-listen", "127.0.0.1:0"]).spawn().unwrap();
-    let mut lines = lines_of(demo.stdout.take());
-    let admin = address_after(read_to(&mut lines, "Dashboard:").await.last().unwrap(), "http://");
-    let get = async |path: &str| fetch(admin, "GET", path, &[], "").await.json();
-    let totals = &get("/api/status").await["totals"];
-    assert!(totals["compactions"].as_u64() > Some(1) && totals["recoveries"] == 1, "{totals}");
-    let listed = get("/api/conversations").await;
-    assert_eq!(listed["conversations"].as_array().unwrap().len(), 3);
+async fn undo_means_the_checkpoint_of_a_request_that_is_still_being_answered() {
+    let (desk, mut agent, id) = twenty_turns(Api::Anthropic).await;
+    desk.order(&id, "compact", json!({})).await;
+    let gate = Gate::closed();
+    desk.rig.provider.push_fault(Fault::Hold(gate.clone()));
+    tokio::join!(desk.turn(&mut agent), async {
+        gate.wait_held(1).await;
+        desk.order(&id, "undo", json!({"generation": 1})).await;
+        gate.open();
+    });
+    assert!(!desk.sent(&mut agent).await.contains(CHECKPOINT));
+}
 
-    let id = listed["conversations"][0]["id"].as_str().unwrap();
-    assert_eq!(steer(admin, id, "replace", json!({"summary": "Steered."})).await.status, 202);
-    let obeyed = async {
-        while !get(&format!("/api/conversations/{id}")).await["checkpoints"].to_string().contains("Steered.") {}
-    };
-    tokio::time::timeout(GIVE_UP, obeyed).await.unwrap();
-    let pid = rustix::process::Pid::from_raw(demo.id().unwrap().cast_signed()).unwrap();
-    rustix::process::kill_process(pid, rustix::process::Signal::INT).unwrap();
-    assert!(demo.wait().await.unwrap().success());
+#[tokio::test]
+async fn an_undone_compaction_returns_only_at_the_hard_line() {
+    let desk = Desk::with("[compaction]\nproactive_threshold_percent = 10", 100_000, Options::default()).await;
+    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 40).await;
+    desk.rig.settled().await;
+    desk.order(&id, "replace", json!({"summary": "All is well."})).await;
+    desk.turn(&mut agent).await;
+    while desk.submit(&id, "undo", json!({})).await.status == 202 {}
+    let summaries = desk.summary_calls().len();
+    assert!(!desk.sent(&mut agent).await.contains(CHECKPOINT));
+    assert_stable(&desk, &mut agent).await;
+    desk.rig.settled().await;
+    assert_eq!(desk.summary_calls().len(), summaries);
+
+    agent.conversation_mut().turns[50..].iter_mut().flat_map(|turn| &mut turn.calls).for_each(|call| {
+        call.result = "A bulky log line.\n".repeat(2_000);
+    });
+    agent.play().await.unwrap();
+    assert!(desk.events("compaction_complete").await.iter().any(|event| event["reason"] == "hard"));
+}
+
+#[tokio::test]
+async fn withdrawn_commands_change_nothing() {
+    let (desk, mut agent, id) = twenty_turns(Api::Chat).await;
+    desk.order(&id, "compact", json!({})).await;
+    desk.order(&id, "omit", json!({"result": "#1"})).await;
+    desk.order(&id, "withdraw", json!({})).await;
+    let body = agent.body();
+    assert_eq!(desk.turn(&mut agent).await.1.body, body);
+    assert_eq!(desk.submit(&id, "withdraw", json!({})).await.refusal(), "409 nothing_waiting");
+}
+
+#[tokio::test]
+async fn forget_deletes_the_summaries_and_the_conversation_goes_on_from_its_originals() {
+    for api in [Api::Chat, Api::Anthropic] {
+        let (desk, mut agent, id) = twenty_turns(api).await;
+        desk.compact(&mut agent, &id).await;
+        assert_stable(&desk, &mut agent).await;
+        desk.order(&id, "forget", json!({})).await;
+        assert_eq!(desk.get("/api/conversations").await.json()["conversations"], json!([]));
+
+        let sent = desk.sent(&mut agent).await;
+        assert!(sent.contains(FIRST_RESULT) && !sent.contains(CHECKPOINT), "{api}");
+        assert_stable(&desk, &mut agent).await;
+        assert!(!desk.show(&id).await.to_string().contains("(summary 1)"));
+    }
+}
+
+#[tokio::test]
+async fn a_conversation_that_is_only_in_the_store_is_listed_shown_and_takes_commands() {
+    let (desk, mut agent, id) = twenty_turns(Api::Anthropic).await;
+    desk.compact(&mut agent, &id).await;
+    let replica = desk.replica().await;
+    let listed = fetch(replica, "GET", "/api/conversations", &[], "").await.json();
+    assert_eq!((&listed["conversations"][0]["id"], &listed["conversations"][0]["live"]), (&json!(id), &json!(false)));
+    let shown = fetch(replica, "GET", &format!("/api/conversations/{}", &id[..4]), &[], "").await.json();
+    assert!(in_force(&shown)["summary"].as_str().unwrap().contains("(summary 1)"));
+
+    assert_eq!(submit(replica, &id, "edit", json!({"summary": "From elsewhere."})).await.status, 202);
+    assert!(desk.sent(&mut agent).await.contains("From elsewhere."));
+    assert_eq!(submit(replica, &id, "undo", json!({})).await.status, 202);
+    assert!(desk.sent(&mut agent).await.contains("(summary 1)"));
+
+    // The proxy that serves the conversation still remembers its checkpoints, and must not bring them back.
+    assert_eq!(submit(replica, &id, "forget", json!({})).await.status, 202);
+    assert!(!desk.sent(&mut agent).await.contains(CHECKPOINT));
+    assert_stable(&desk, &mut agent).await;
+    assert!(!desk.show(&id).await.to_string().contains("(summary 1)"));
+}
+
+#[tokio::test]
+async fn a_command_is_for_its_own_branch_alone() {
+    let (desk, mut agent, id) = twenty_turns(Api::Anthropic).await;
+    desk.order(&id, "omit", json!({"result": "#1"})).await;
+    let mut rewound = agent.clone();
+    rewound.rewind(10);
+    assert!(desk.sent(&mut rewound).await.contains(FIRST_RESULT));
+    assert!(!desk.sent(&mut agent).await.contains(FIRST_RESULT));
+    assert!(desk.sent(&mut rewound).await.contains(FIRST_RESULT));
+}
+
+#[tokio::test]
+async fn an_edit_of_a_summary_that_is_no_longer_in_force_is_refused() {
+    let (desk, mut agent, id) = twenty_turns(Api::Chat).await;
+    assert_eq!(desk.submit(&id, "edit", json!({"summary": "Too soon."})).await.refusal(), "409 no_summary");
+    desk.compact(&mut agent, &id).await;
+    desk.compact(&mut agent, &id).await;
+    assert_eq!(desk.submit(&id, "edit", json!({"summary": "Too late.", "generation": 1})).await.refusal(), "409 stale");
+    assert_eq!(desk.submit(&id, "undo", json!({"generation": 1})).await.refusal(), "409 stale");
+}
+
+#[tokio::test]
+async fn a_command_with_nothing_to_act_on_is_dropped_and_reported() {
+    let (desk, mut agent, id) = twenty_turns(Api::Chat).await;
+    desk.order(&id, "omit", json!({"result": "call_unknown"})).await;
+    let body = agent.body();
+    assert_eq!(desk.turn(&mut agent).await.1.body, body);
+    assert_eq!(desk.events("order_dropped").await[0]["reason"], "omitted");
+    assert_eq!(desk.show(&id).await["orders"], json!([]));
+
+    let (mut short, id) = desk.agent(script("A short one."), Api::Chat, 2).await;
+    short.rewind(1);
+    assert!(!desk.compact(&mut short, &id).await.contains(CHECKPOINT));
+    assert_eq!(desk.events("order_dropped").await[1]["reason"], "requested");
+}
+
+#[tokio::test]
+async fn two_waiting_compactions_become_one_with_both_instructions() {
+    let (desk, mut agent, id) = twenty_turns(Api::Chat).await;
+    desk.order(&id, "compact", json!({"instructions": "Keep the paths."})).await;
+    desk.order(&id, "compact", json!({"instructions": "Keep the ports."})).await;
+    desk.turn(&mut agent).await;
+    let [summary] = &desk.summary_calls()[..] else { panic!("not one summary") };
+    assert!(summary.text().contains("Keep the paths.") && summary.text().contains("Keep the ports."));
 }

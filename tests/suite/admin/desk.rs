@@ -108,13 +108,13 @@ impl Desk {
         self.get(&format!("/api/conversations/{id}")).await.json()
     }
 
-    pub async fn steer(&self, id: &str, action: &str, fields: Value) -> Answer {
-        steer(self.admin, id, action, fields).await
+    pub async fn submit(&self, id: &str, action: &str, fields: Value) -> Answer {
+        submit(self.admin, id, action, fields).await
     }
 
     /// Gives an order that must be accepted.
     pub async fn order(&self, id: &str, action: &str, fields: Value) {
-        let answer = self.steer(id, action, fields).await;
+        let answer = self.submit(id, action, fields).await;
         assert_eq!(answer.status, 202, "{}", answer.text);
     }
 
@@ -150,7 +150,7 @@ pub fn script(title: &str) -> Conversation {
     script
 }
 
-pub async fn steer(admin: SocketAddr, id: &str, action: &str, fields: Value) -> Answer {
+pub async fn submit(admin: SocketAddr, id: &str, action: &str, fields: Value) -> Answer {
     let path = format!("/api/conversations/{id}/{action}");
     fetch(admin, "POST", &path, &[("content-type", "application/json")], &fields.to_string()).await
 }

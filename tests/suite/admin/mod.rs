@@ -1,8 +1,8 @@
 //! The admin listener through real sockets, and the commands that use it.
 
+mod cli;
 mod commands;
 pub mod desk;
-mod steering;
 
 use std::net::Ipv4Addr;
 
@@ -49,10 +49,10 @@ async fn an_id_must_name_exactly_one_conversation() {
     ids.sort();
     let shared = &ids.windows(2).find(|pair| pair[0][..1] == pair[1][..1]).unwrap()[0][..1];
     assert_eq!(desk.get(&format!("/api/conversations/{shared}")).await.refusal(), "409 ambiguous");
-    assert_eq!(desk.steer(shared, "forget", json!({})).await.refusal(), "409 ambiguous");
+    assert_eq!(desk.submit(shared, "forget", json!({})).await.refusal(), "409 ambiguous");
     assert_eq!(desk.get("/api/conversations/0000000000000000").await.refusal(), "404 no_conversation");
     assert_eq!(desk.get("/api/conversations/xyz").await.refusal(), "400 invalid");
-    assert_eq!(desk.steer("", "forget", json!({})).await.refusal(), "400 invalid");
+    assert_eq!(desk.submit("", "forget", json!({})).await.refusal(), "400 invalid");
 }
 
 #[tokio::test]
@@ -67,7 +67,7 @@ async fn a_bad_request_gets_an_error_that_says_what_is_wrong() {
         ("squash", json!({}), "404 no_route", "compact"),
         ("replace", json!({"summary": "x".repeat(1 << 20)}), "413 too_large", "1 MiB"),
     ] {
-        let answer = desk.steer(&id, action, fields).await;
+        let answer = desk.submit(&id, action, fields).await;
         assert_eq!(answer.refusal(), refusal);
         assert!(answer.text.contains(hint), "{}", answer.text);
     }
@@ -218,7 +218,7 @@ async fn observing_reports_what_it_would_do_and_changes_nothing() {
     let desk = Desk::with("", 16_000, Options { observe: true }).await;
     desk.rig.provider.set_window(desk::WINDOW);
     let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 40).await;
-    assert_eq!(desk.steer(&id, "compact", json!({})).await.refusal(), "409 observing");
+    assert_eq!(desk.submit(&id, "compact", json!({})).await.refusal(), "409 observing");
     agent.headers.push(("x-plimsoll-compact".into(), String::new()));
     let body = agent.body();
     assert_eq!(desk.turn(&mut agent).await.1.body, body);

@@ -44,6 +44,21 @@ impl Server {
         server
     }
 
+    /// A process that has logged the line `listening`.
+    pub fn listening(child: Child, listening: &Value, log: PathBuf) -> Self {
+        let [address, admin] = ["listen", "admin"].map(|key| listening[key].as_str().unwrap().to_owned());
+        Self { child, address, admin, log }
+    }
+
+    pub async fn metrics(&self) -> String {
+        super::exchange(&self.admin, "GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await
+    }
+
+    /// Waits until no summary job is under way.
+    pub async fn settled(&self) {
+        soon(async { while !self.metrics().await.contains("plimsoll_summary_jobs 0") {} }).await;
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -91,16 +106,5 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
-    }
-}
-
-impl Server {
-    pub async fn metrics(&self) -> String {
-        super::exchange(&self.admin, "GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await
-    }
-
-    /// Waits until no summary job is under way.
-    pub async fn settled(&self) {
-        soon(async { while !self.metrics().await.contains("plimsoll_summary_jobs 0") {} }).await;
     }
 }

@@ -216,6 +216,19 @@ async fn a_length_stop_near_the_window_compacts_now_or_before_the_next_request()
     let response = turn(&mut agent).await;
     assert_eq!((action(&response), number(&response, "attempts")), ("compact", 2));
 
+    // A reply that is relayed after a later attempt has failed is booked to the request that it answers.
+    let (rig, agent) = near(Style::default()).await;
+    let reported = last_request(&rig.provider).input_tokens;
+    let choice = json!({"message": {"content": "a"}, "finish_reason": "length"});
+    let short = json!({"choices": [choice], "usage": {"prompt_tokens": reported, "completion_tokens": 1}});
+    rig.provider.push_fault(Fault::status(200, "application/json", short.to_string()));
+    rig.provider.push_fault(Fault::Error(500, "It broke.".into()));
+    let response = agent.send().await.unwrap();
+    assert_eq!((action(&response), number(&response, "attempts"), number(&response, "tokens")), ("pass", 2, reported));
+    assert_eq!(events(&rig, "request").await.pop().unwrap()["tokens_sent"], reported);
+    let counted = number(&agent.send().await.unwrap(), "tokens");
+    assert!(counted < last_request(&rig.provider).input_tokens * 11 / 10, "the rewrite has no anchor of another's");
+
     let (rig, agent) = near(streaming()).await;
     let gate = Gate::closed();
     let stop = json!({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": {"prompt_tokens": last_request(&rig.provider).input_tokens, "completion_tokens": 1}});

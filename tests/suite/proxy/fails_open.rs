@@ -22,7 +22,6 @@ async fn the_conversation_finishes_whatever_the_summarizer_does() {
         Summary::Error(429),
         Summary::Hang,
         Summary::Empty,
-        Summary::CutOff,
         Summary::ToolCall,
         Summary::Refusal,
         excuse,

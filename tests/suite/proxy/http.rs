@@ -79,7 +79,8 @@ async fn a_request_that_may_have_arrived_is_not_sent_again() {
     let (server, _home) = before(&upstream.url, &window(9_000)).await;
     let response = Agent::new(script(1), Api::Anthropic, server.url(), Style::default()).send().await.unwrap();
     let error: Value = serde_json::from_slice(&response.body).unwrap();
-    assert_eq!((response.status, &error["error"]["type"], upstream.heads().len()), (502, &json!("api_error"), 1));
+    let sent = upstream.heads().iter().filter(|head| head.starts_with("POST")).count();
+    assert_eq!((response.status, &error["error"]["type"], sent), (502, &json!("api_error"), 1));
 }
 
 #[tokio::test]

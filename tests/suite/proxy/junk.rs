@@ -36,3 +36,35 @@ async fn a_summary_that_was_cut_off_is_adopted_up_to_its_last_whole_line() {
     let summary = sent.split("plimsoll-summary>").nth(1).unwrap();
     assert!(summary.contains("(summary 1)") && summary.ends_with(".\\n</"), "{summary}");
 }
+
+/// A long real source has most plain words somewhere, so it is the hard case. The replies are model-written.
+#[tokio::test]
+async fn a_long_real_conversation_tells_its_own_summaries_from_other_texts() {
+    let Some(conversation) = real_conversation() else { return };
+    let rig = known(200_000, "[summarizer]\nmode = \"transcript\"").await;
+    let mut agent = Agent::new(conversation, Api::Chat, rig.url(), Style::default());
+    agent.skip(100);
+    agent.headers.push(("x-plimsoll-compact".into(), String::new()));
+    for (is_summary, text) in [
+        (true, "Refactoring the coding agent: the logic shared by its modes is moving into AgentSession."),
+        (true, "Der Agent wird umgebaut: AgentSession übernimmt die gemeinsame Logik aus main.ts."),
+        (false, "The network is down in one region, and queued jobs are timing out. Engineers are looking into it."),
+        (false, "Your plan has run out of free tokens for this month. Upgrade to a paid tier to keep going."),
+        (false, "The team chose a new logo and a blue colour for the shop. The print run starts in spring."),
+        (
+            false,
+            "## Goal\nTrain a classifier on chest scans.\n## Progress\nThe images are labelled, and a baseline reaches 81% accuracy.",
+        ),
+        (
+            false,
+            "## Goal\nMigrate the orders table to Postgres.\n## Progress\nThe schema is converted, the nightly import job and the \
+                 foreign keys remain.\n## Next Steps\nBackfill customer rows, then switch the checkout database over.",
+        ),
+    ] {
+        rig.provider.set_summary(Summary::Text(text.into()));
+        // Another first message makes it another conversation, with no earlier summary.
+        agent.conversation_mut().turns[0].user[0] += ".";
+        agent.send().await.unwrap();
+        assert_eq!(holds(&last_request(&rig.provider), text), is_summary, "{text}");
+    }
+}

@@ -165,3 +165,29 @@ async fn sighup_reloads_the_config_and_a_bad_file_keeps_the_old_one() {
         assert_eq!(number(&agent.send().await.unwrap(), "window"), 50_000);
     }
 }
+
+#[tokio::test]
+async fn a_log_that_nobody_reads_costs_lines_and_stalls_nothing() {
+    use std::io::BufRead;
+
+    let (provider, home) = (Provider::with_window(9_000).await.unwrap(), tempfile::tempdir().unwrap());
+    // A store that fails is logged too, and from a request's own path.
+    std::fs::write(home.path().join("data"), "a file is in the way").unwrap();
+    let mut command = plimsoll(home.path());
+    command.args(["serve", "--upstream", &provider.url(), "--data-dir", "data", "--log-format", "json"]);
+    command.args(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
+    let mut child = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut log = std::io::BufReader::new(child.stderr.take().unwrap()).lines();
+    let listening: Value = serde_json::from_str(&log.next().unwrap().unwrap()).unwrap();
+    let mut server = Server::listening(child, &listening, home.path().join("no log"));
+
+    let mut agent = Agent::new(script(3), Api::Chat, server.url(), Style::default());
+    agent.skip(2);
+    for _ in 0..1_500 {
+        assert!(soon(agent.send()).await.unwrap().is_ok());
+    }
+    soon(async { while !server.metrics().await.contains("status=\"200\"} 1500") {} }).await;
+    assert!(!server.metrics().await.contains("plimsoll_dropped_log_lines_total 0"));
+    server.signal(Signal::TERM);
+    assert!(server.exited().await.success());
+}

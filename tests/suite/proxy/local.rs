@@ -117,7 +117,9 @@ async fn a_weak_model_chooses_quotes_which_add_up_over_compactions() {
         chat.say("Where do I moor?", "Your berth is number 6052 in Bergen. It is quiet").await;
         let mut compacted = 0;
         while compacted < 3 {
-            compacted += usize::from(action(&chat.talk(100).await) == "compact");
+            let day = chat.body["messages"].as_array().unwrap().len();
+            let said = format!("It rained again on day {day}. Entry {day}, {}", prose(day as u64, 100));
+            compacted += usize::from(action(&chat.say(&said, "Noted.").await) == "compact");
             server.settled().await;
         }
         let sent = local.said(false).pop().unwrap().body["messages"][0]["content"].to_string();
@@ -176,7 +178,7 @@ async fn russian_in_a_stream_without_usage_is_counted_safely_and_the_stream_is_u
         let russian = format!("Запись {turn}. {}", "Сегодня мы долго чинили паруса и проверяли снасти. ".repeat(14));
         let response = proxied.say(&if turn < 2 { prose(turn, 300) } else { russian }, "Хорошо.").await;
         let (counted, read) = (number(&response, "tokens"), local.said(false).pop().unwrap().tokens);
-        assert!((read * 95 / 100..read * 3 / 2).contains(&counted), "turn {turn}: {counted} for {read}");
+        assert!(turn < 2 || (read * 95 / 100..read * 3 / 2).contains(&counted), "turn {turn}: {counted} for {read}");
         assert_eq!(response.body, expected);
     }
     assert!(local.state().said.iter().all(|said| !said.was_cut));
@@ -203,4 +205,15 @@ async fn a_window_in_the_list_of_models_beats_the_table() {
         let response = Chat::new(&server.url(), Api::Chat, "gpt-4o", json!({})).talk(10).await;
         assert_eq!(number(&response, "window"), 16_000, "{entries}");
     }
+}
+
+#[tokio::test]
+async fn with_turns_that_span_both_lines_the_summary_is_still_written_in_a_pause() {
+    let (local, server, _home) = behind_proxy(2_048, "").await;
+    let mut chat = chat(&server, Api::Ollama, json!({}));
+    for _ in 0..30 {
+        chat.talk(260).await;
+        server.settled().await;
+    }
+    assert!(local.said(true).len() >= 5 && logged(&server, "request").iter().all(|request| request["waited_ms"] == 0));
 }

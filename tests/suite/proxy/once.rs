@@ -77,6 +77,7 @@ async fn processes_that_share_a_data_folder_share_their_summaries() {
         compacted += usize::from(action(&turn(&mut agent).await) == "compact");
     }
     assert_eq!((refusals(&provider), cache_breaks(&provider)), (vec![], compacted));
-    // The last summary may not have been adopted yet.
-    assert!(compacted >= 3 && (compacted..=compacted + 1).contains(&summaries(&provider).len()));
+    // The last summary may not have been adopted yet, and a request may cut further instead of waiting for one.
+    let written = summaries(&provider).len();
+    assert!((3..=compacted + 1).contains(&written), "{written} for {compacted}");
 }

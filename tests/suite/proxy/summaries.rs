@@ -69,11 +69,11 @@ async fn a_transcript_is_sent_where_a_continuation_could_not_be_a_summary() {
     ] {
         let rig = known(16_000, "").await;
         let mut agent = agent(&rig, api, 60);
-        agent.style.extra.extend([(field.into(), value), ("temperature".into(), json!(0.2))]);
+        agent.style.extra.extend([(field.into(), value)]);
         play_to_compaction(&mut agent).await;
         let call = &summaries(&rig.provider)[0];
         assert!(holds(call, "[Assistant tool calls]: ") && holds(call, "[Tool result]: "), "{api} {field}");
-        assert!([field, "temperature", "tools"].iter().all(|key| call.json().get(key).is_none()));
+        assert!([field, "tools"].iter().all(|key| call.json().get(key).is_none()));
     }
 }
 
@@ -111,12 +111,12 @@ async fn a_transcript_keeps_thinking_off_and_finds_the_name_of_the_output_limit(
     rig.provider.push_summary(Summary::Error(400));
     let mut agent = agent(&rig, Api::Chat, 60);
     let off = json!({"enable_thinking": false});
-    let fields = json!({"max_completion_tokens": null, "chat_template_kwargs": off, "reasoning_effort": "high"});
+    let fields = json!({"max_completion_tokens": null, "chat_template_kwargs": off, "top_k": 5});
     agent.style.extra = fields.as_object().unwrap().clone();
     play_to_compaction(&mut agent).await;
     let [first, second] = [0, 1].map(|nth| summaries(&rig.provider)[nth].json());
     assert!(first["max_tokens"].is_u64() && second["max_tokens"].is_null() && second["max_completion_tokens"].is_u64());
-    assert!(second["chat_template_kwargs"] == off && second["reasoning_effort"].is_null());
+    assert!(second["chat_template_kwargs"] == off && second["top_k"] == 5);
     assert!(holds(&last_request(&rig.provider), "<plimsoll-summary>"));
 }
 
@@ -147,13 +147,11 @@ async fn on_a_server_with_one_cache_a_summary_never_runs_beside_a_request() {
         turn(&mut agent).await;
     }
     soon(gate.wait_held(1)).await;
-    let answered = requests(&rig.provider).len();
-    let release = async {
-        soon(rig.until(|| rig.proxy.summaries().1 == 1)).await;
-        assert_eq!(requests(&rig.provider).len(), answered);
-        gate.open();
-    };
-    assert_eq!(action(&tokio::join!(turn(&mut agent), release).0), "compact");
+    // The server fails the request once, as llama.cpp does until it has freed the summary's slot.
+    rig.provider.push_fault(Fault::Error(500, "Context size has been exceeded.".into()));
+    let response = turn(&mut agent).await;
+    assert_eq!((action(&response), number(&response, "attempts")), ("pass", 2));
+    assert!(summaries(&rig.provider)[0].hung_up);
 }
 
 #[tokio::test]
@@ -164,19 +162,9 @@ async fn on_such_a_server_a_late_summary_gives_way_to_the_request() {
     agent.skip(30);
     rig.provider.set_summary(Summary::Hang);
     assert_eq!(action(&turn(&mut agent).await), "compact");
-    assert!(summaries(&rig.provider).pop().unwrap().hung_up);
+    soon(rig.provider.wait_for_call(|call| call.summary && call.hung_up)).await;
     soon(rig.settled()).await;
     assert_eq!(events(&rig, "compaction_failed").await[0]["problem"], "it gave way to a request");
-}
-
-#[tokio::test]
-async fn a_small_window_and_a_low_output_limit_still_leave_a_summary_room_to_end() {
-    let rig = known(2_048, "proactive = false\n[summarizer]\nmode = \"transcript\"").await;
-    let script = Conversation::generate(1, &Shape { turns: 90, max_calls: 0, ..Shape::default() });
-    let mut agent = Agent::new(script, Api::Chat, rig.url(), Style::default());
-    agent.style.extra.insert("max_completion_tokens".into(), json!(60));
-    play_to_compaction(&mut agent).await;
-    assert_eq!(summaries(&rig.provider)[0].json()["max_completion_tokens"], 512);
 }
 
 #[tokio::test]

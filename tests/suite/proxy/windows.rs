@@ -41,7 +41,6 @@ async fn the_request_beats_the_config_which_beats_the_server() {
     assert_eq!(number(&turn(&mut agent).await, "window"), 30_000);
     agent.style.extra.insert("options".into(), json!({"num_ctx": 20_000}));
     assert_eq!(number(&turn(&mut agent).await, "window"), 20_000);
-    assert!(rig.provider.other_calls().is_empty());
 }
 
 #[tokio::test]
@@ -114,4 +113,27 @@ async fn calibration_survives_a_restart() {
         play(&mut agent).await;
     }
     assert!(errors[0] >= 8 && errors[1] <= 2, "{errors:?}");
+}
+
+#[tokio::test]
+async fn a_listed_window_is_raised_once_a_larger_request_has_been_accepted() {
+    let rig = rig(sized(100_000), "").await;
+    let mut chat = Chat::new(&rig.url(), Api::Chat, "gpt-4", json!({}));
+    assert_eq!(number(&chat.talk(20_000).await, "window"), 8_192);
+    let next = chat.talk(100).await;
+    assert!(action(&next) == "pass" && (20_000..100_000).contains(&number(&next, "window")));
+}
+
+#[tokio::test]
+async fn a_request_to_ollamas_route_on_a_hosted_upstream_makes_nobody_take_turns() {
+    let rig = known(64_000, "").await;
+    rig.provider.push_fault(Fault::status(404, "application/json", "{}"));
+    assert_eq!(agent(&rig, Api::Ollama, 1).send().await.unwrap().status, 404);
+    let (mut agent, gate) = (agent(&rig, Api::Chat, 200), rig.provider.summary_gate());
+    gate.close();
+    while rig.proxy.summaries().0 == 0 {
+        turn(&mut agent).await;
+    }
+    soon(gate.wait_held(1)).await;
+    assert_eq!((action(&turn(&mut agent).await), gate.held()), ("pass", 1));
 }

@@ -128,3 +128,25 @@ async fn a_process_that_is_killed_at_random_points_leaves_only_whole_checkpoints
     }
     assert!(refusals(&provider).is_empty() && sound_checkpoints(&database(&home)) >= 3);
 }
+
+#[test]
+fn the_database_is_never_touched_on_an_async_worker() {
+    use plimsoll::store::{Repository, Sqlite};
+
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build().unwrap();
+    let (folder, mut agent) = (tempfile::tempdir().unwrap(), Agent::new(script(3), Api::Chat, "", Style::default()));
+    agent.skip(2);
+    let endpoint = plimsoll::dialect::Endpoint::of("/chat/completions").unwrap();
+    let request = plimsoll::dialect::Reader::default().read(&endpoint, agent.body()).unwrap();
+    let chain = plimsoll::compact::ParsedRequest::new(request, b"", "", Default::default()).chain;
+    let repository = Repository::new(std::sync::Arc::new(Sqlite::new(folder.path())), STUCK);
+    runtime.block_on(async {
+        repository.checkpoint_and_commands(&chain).await;
+        // With the only other thread taken, an answer could come from nowhere but this worker.
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let taken = tokio::task::spawn_blocking(move || released.recv());
+        assert!(futures_util::poll!(Box::pin(repository.checkpoint_and_commands(&chain))).is_pending());
+        drop(release);
+        taken.await.unwrap().unwrap_err();
+    });
+}

@@ -51,3 +51,19 @@ async fn a_format_1_database_gives_the_bytes_that_it_always_has() {
     assert_eq!((response.status, action(&response)), (200, "reuse"), "{}", response.text());
     assert_eq!(last_request(&provider).text(), pinned["sent"].to_string());
 }
+
+#[tokio::test]
+async fn a_plain_chats_checkpoint_names_its_context_and_its_window_as_it_always_has() {
+    let rig = known(4_096, "").await;
+    let mut chat = Chat::new(&rig.url(), Api::Chat, "sim-model", json!({"documents": ["A."], "temperature": 0}));
+    chat.add("system", "Be brief.");
+    while action(&chat.talk(300).await) != "compact" {}
+    let db = rusqlite::Connection::open(rig.folder.path().join("plimsoll.db")).unwrap();
+    let body: Vec<u8> =
+        db.query_row("SELECT body FROM records WHERE kind = 'checkpoint'", [], |row| row.get(0)).unwrap();
+    let stored: Value = serde_json::from_slice(&body).unwrap();
+    let context = ChainHash::of(&[b"documents", br#"["A."]"#, br#"{"role":"system","content":"Be brief."}"#]);
+    let model = ChainHash::of(&[b"model", rig.provider.url().as_bytes(), b"sim-model"]);
+    assert_eq!(stored["task"], json!(context));
+    assert_eq!(stored["made_for"], json!({"model": model, "window": 4_096, "base": null}));
+}

@@ -99,7 +99,9 @@ pub(super) fn summary_in<'a>(reply: &'a Reply, given: &Given<'_>) -> Result<&'a 
     if text.is_empty() {
         return Err(if is_cut_off { Rejection::CutOff } else { Rejection::Empty });
     }
-    if let Some(before) = shape::before_call(text) {
+    // Sections may be spelled as tags.
+    let is_call = |before: &&str| shape::has_sections(before) || !shape::has_sections(text);
+    if let Some(before) = shape::before_call(text).filter(is_call) {
         // Code at the end of a summary is most likely a part of it. Other markup there is not.
         let is_code = text.ends_with("```") || text.ends_with(')');
         match shape::has_sections(before) || shape::has_headings(before) {
@@ -116,7 +118,6 @@ impl Given<'_> {
         static LABEL: Pattern = pattern!(r"(?m)^\[(?:User|Assistant|Assistant tool calls|Tool result)\]:");
         let body = shape::body(text);
         let language = words::language(&body);
-        let is_translated = language != words::language(self.speech) && words(&body).len() >= MIN_TRANSLATED;
         let is_well_formed = shape::has_sections(text)
             || (language != Some(Lang::Eng) && shape::has_headings(text))
             || (self.wants_list && shape::is_list(text));
@@ -138,11 +139,21 @@ impl Given<'_> {
         if (reported.len() as u64) < REPORTING.of(body_words.len() as u64).max(1) {
             return Err(if body_words.is_empty() { Rejection::Empty } else { Rejection::Turn });
         }
+        let different_words = reported.iter().collect::<HashSet<_>>().len();
+        if is_well_formed && different_words < MIN_WORDS {
+            return Err(Rejection::Empty);
+        }
+        let are_few =
+            |details: usize| details <= FOREIGN_DETAILS.0 || !exceeds(details, FOREIGN_DETAILS.1, different_words);
+        // What names next to nothing cannot be about something else, which spares reading the source.
+        if is_well_formed && are_few(details(&report).len()) {
+            return Ok(());
+        }
         let relation = Relation::new(self, &report, language);
+        let is_translated = body_words.len() >= MIN_TRANSLATED && language != words::language(self.speech);
         let is_about_it = match (is_well_formed, is_translated) {
-            (true, _) if reported.iter().collect::<HashSet<_>>().len() < MIN_WORDS => return Err(Rejection::Empty),
             (true, true) => !relation.names_foreign_codes(),
-            (true, false) => relation.is_grounded() || relation.names_little_else(),
+            (true, false) => relation.is_grounded() || are_few(relation.foreign.len()),
             (false, true) => !relation.names_foreign_codes() && relation.evidence + names_user(&report) >= MIN_EVIDENCE,
             (false, false) => relation.is_grounded() && relation.evidence >= MIN_EVIDENCE + relation.drops_previous,
         };
@@ -160,7 +171,6 @@ impl Given<'_> {
 /// How the details of a reply stand to what its writer was given.
 struct Relation {
     is_english: bool,
-    different_words: usize,
     grounded: Vec<Detail>,
     foreign: Vec<Detail>,
     /// The details that only a reader of the source would name.
@@ -179,7 +189,6 @@ impl Relation {
         let keeps_none = had_details >= MIN_EVIDENCE && grounded.iter().all(|detail| previous.count(detail) == 0);
         Self {
             is_english: language == Some(Lang::Eng),
-            different_words: words(report).into_iter().collect::<HashSet<_>>().len(),
             evidence: grounded.iter().filter(|detail| source.is_known_by(detail) || previous.count(detail) > 0).count(),
             drops_previous: usize::from(shrinks && keeps_none),
             grounded,
@@ -191,11 +200,6 @@ impl Relation {
         let least = if self.is_english { GROUNDED } else { GROUNDED_ELSEWHERE };
         let (grounded, all) = (self.grounded.len() as u64, (self.grounded.len() + self.foreign.len()) as u64);
         grounded * 100 >= least.of(all * 100) && self.evidence > 0
-    }
-
-    fn names_little_else(&self) -> bool {
-        let (count, share) = FOREIGN_DETAILS;
-        self.foreign.len() <= count || !exceeds(self.foreign.len(), share, self.different_words)
     }
 
     fn names_foreign_codes(&self) -> bool {

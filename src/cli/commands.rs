@@ -40,11 +40,11 @@ pub(super) enum Command {
         /// Its call id as `plimsoll show` lists it, or #N for the Nth result in the history
         result: String,
     },
-    /// Take back the newest waiting order, or else the checkpoint in force
+    /// Take back the newest waiting command, or else the checkpoint in force
     Undo {
         #[command(flatten)]
         target: Target,
-        /// Withdraw all waiting orders, and leave the checkpoint as it is
+        /// Withdraw all waiting commands, and leave the checkpoint as it is
         #[arg(long)]
         waiting: bool,
     },
@@ -64,46 +64,46 @@ pub(super) struct Target {
 pub(super) async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Compact { target, summary_file: Some(file), .. } => {
-            target.order("replace", json!({"summary": read_text(&file)?})).await
+            target.submit("replace", json!({"summary": read_text(&file)?})).await
         }
         Command::Compact { target, instructions, .. } => {
-            target.order("compact", json!({"instructions": instructions.unwrap_or_default()})).await
+            target.submit("compact", json!({"instructions": instructions.unwrap_or_default()})).await
         }
         Command::Edit { target, file: None, editor } if editor || std::io::stdin().is_terminal() => {
             target.edit_in_editor().await
         }
         Command::Edit { target, file, .. } => {
-            target.order("edit", json!({"summary": read_text(file.as_deref().unwrap_or(Path::new("-")))?})).await
+            target.submit("edit", json!({"summary": read_text(file.as_deref().unwrap_or(Path::new("-")))?})).await
         }
-        Command::Omit { target, result } => target.order("omit", json!({"result": result})).await,
-        Command::Undo { target, waiting } => target.order(if waiting { "withdraw" } else { "undo" }, json!({})).await,
-        Command::Forget(target) => target.order("forget", json!({})).await,
+        Command::Omit { target, result } => target.submit("omit", json!({"result": result})).await,
+        Command::Undo { target, waiting } => target.submit(if waiting { "withdraw" } else { "undo" }, json!({})).await,
+        Command::Forget(target) => target.submit("forget", json!({})).await,
     }
 }
 
 impl Target {
-    async fn order(&self, action: &str, fields: Value) -> anyhow::Result<()> {
-        let reply = self.remote.client()?.steer(&self.id, action, &fields).await?;
+    async fn submit(&self, action: &str, fields: Value) -> anyhow::Result<()> {
+        let reply = self.remote.client()?.submit(&self.id, action, &fields).await?;
         Ok(self.remote.print(&reply, |reply| format!("{}: {}", word(&reply["id"]), word(&reply["message"])))?)
     }
 
-    /// Starts from the text of a waiting edit, if there is one. If the order is refused, the user's work is kept.
+    /// Starts from the text of a waiting edit, if there is one. If the command is refused, the user's work is kept.
     async fn edit_in_editor(&self) -> anyhow::Result<()> {
         let conversation = self.remote.client()?.get(&format!("conversations/{}", self.id)).await?;
         let checkpoint = list(&conversation["checkpoints"]).iter().find(|it| it["in_force"] == true);
         let waiting =
             list(&conversation["orders"]).last().filter(|it| it["action"] == "edit" || it["action"] == "replace");
         let in_force = checkpoint.filter(|it| it["steps_removed"] != 0).map(|it| &it["summary"]);
-        let before = waiting.map(|order| &order["text"]).or(in_force).and_then(Value::as_str);
+        let before = waiting.map(|command| &command["text"]).or(in_force).and_then(Value::as_str);
         let before = before.context("this conversation has no summary to edit; compact it first")?;
 
         let mut file = tempfile::Builder::new().prefix("plimsoll-summary-").suffix(".md").tempfile()?;
         file.write_all(before.as_bytes())?;
         run_editor(file.path()).await?;
         let after = read_text(file.path())?;
-        ensure!(after.trim_end() != before.trim_end(), "the summary is unchanged, so nothing was ordered");
+        ensure!(after.trim_end() != before.trim_end(), "the summary is unchanged, so nothing was sent");
         let fields = json!({"summary": after, "generation": checkpoint.map(|it| &it["generation"])});
-        if let Err(problem) = self.order("edit", fields).await {
+        if let Err(problem) = self.submit("edit", fields).await {
             bail!("{problem:#}; your text is kept in {}", file.keep()?.1.display());
         }
         Ok(())
@@ -115,7 +115,7 @@ async fn run_editor(path: &Path) -> anyhow::Result<()> {
     let named = ["VISUAL", "EDITOR"].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
     let script = format!("{} \"$1\"", named.as_deref().unwrap_or("vi"));
     let status = tokio::process::Command::new("sh").args(["-c", &script, "sh"]).arg(path).status().await?;
-    ensure!(status.success(), "the editor failed ({status}), so nothing was ordered");
+    ensure!(status.success(), "the editor failed ({status}), so nothing was sent");
     Ok(())
 }
 

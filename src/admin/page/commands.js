@@ -1,6 +1,6 @@
-// The steering actions. Their dialog lies outside of what is refreshed, so an edit in progress is left alone.
+// The user's commands. Their dialog lies outside of what is refreshed, so an edit in progress is left alone.
 
-import { Refusal, steer } from './api.js';
+import { ApiError, submit } from './api.js';
 import { byId } from './dom.js';
 
 /**
@@ -64,26 +64,26 @@ export function act({ action = '', result }, it, changed) {
   const current = it.checkpoints.find((checkpoint) => checkpoint.in_force);
   const generation = action === 'edit' || action === 'undo' ? current?.generation : undefined;
   /** @param {object} fields */
-  const order = async (fields) => {
-    say((await steer(it.id, action, fields)).message);
+  const send = async (fields) => {
+    say((await submit(it.id, action, fields)).message);
     changed();
   };
   const question = QUESTIONS[action];
   if (!question) {
-    order({ result, generation }).catch((error) => say(`Not done: ${error.message}.`));
+    send({ result, generation }).catch((error) => say(`Not done: ${error.message}.`));
     return;
   }
   const draft = it.orders.findLast((waiting) => waiting.action === 'edit' || waiting.action === 'replace');
-  ask(question, action === 'edit' ? (draft?.text ?? current?.summary ?? '') : '', generation, order);
+  ask(question, action === 'edit' ? (draft?.text ?? current?.summary ?? '') : '', generation, send);
 }
 
 /**
  * @param {Question} question
  * @param {string} initial
  * @param {number | undefined} seen The generation of the checkpoint that the text came from.
- * @param {(fields: object) => Promise<void>} order
+ * @param {(fields: object) => Promise<void>} send
  */
-function ask(question, initial, seen, order) {
+function ask(question, initial, seen, send) {
   let generation = seen;
   byId('dialog-title', HTMLElement).textContent = question.title;
   byId('dialog-help', HTMLElement).textContent = question.help;
@@ -95,11 +95,11 @@ function ask(question, initial, seen, order) {
     if (form.ariaBusy) return;
     form.ariaBusy = 'true';
     try {
-      await order(question.field ? { [question.field]: text.value, generation } : {});
+      await send(question.field ? { [question.field]: text.value, generation } : {});
       dialog.close();
     } catch (error) {
       problem.textContent = `Not done: ${error instanceof Error ? error.message : error}.`;
-      if (error instanceof Refusal && error.code === 'stale') {
+      if (error instanceof ApiError && error.code === 'stale') {
         problem.append(' Save again to put your text in place of the newer summary.');
         generation = undefined;
       }

@@ -2,6 +2,10 @@
 //!
 //! Each module is re-exported by the one of the same name.
 #![allow(deprecated)]
+#![allow(
+    useless_deprecated,
+    reason = "on a hidden re-export, it tells the check of releases that this is still public"
+)]
 
 /// Offers each item under its released name. They are re-exports, since a type alias does not reach variants by `use`.
 macro_rules! renamed {
@@ -9,7 +13,6 @@ macro_rules! renamed {
         $(
             #[doc(hidden)]
             #[deprecated = "it has been renamed or moved"]
-            #[allow(useless_deprecated, reason = "it marks a hidden item as still public")]
             pub use $item as $released;
         )+
     };
@@ -248,7 +251,7 @@ pub mod proxy {
     #[deprecated = "use `telemetry`"]
     pub mod journal {
         pub use crate::telemetry::{
-            Conversation, Event as Happening, EventContext as About, EventRecord as Entry, Gauges as Readings,
+            Conversation, Event as Happening, EventLabels as About, EventRecord as Entry, Gauges as Readings,
             RecentEvents as Memory, RequestAction as Treatment, RequestRecord as Turn, Telemetry as Journal, Totals,
         };
     }

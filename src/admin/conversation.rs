@@ -68,7 +68,7 @@ impl ConversationDetail {
     /// The checkpoint of a request whose reply has not ended, and of which there is no snapshot yet.
     fn just_made(&self) -> Option<&Checkpoint> {
         let newest_first = self.seen.as_ref()?.events.iter().rev().map(|entry| &entry.what);
-        let mut since = newest_first.take_while(|what| !matches!(what, Event::Request(turn) if turn.generates));
+        let mut since = newest_first.take_while(|what| !matches!(what, Event::Request(request) if request.generates));
         let made = since.find_map(|what| match what {
             Event::Note(Decision::CompactionComplete { generation, tokens_after, .. }) => {
                 Some((*generation, *tokens_after))

@@ -33,8 +33,8 @@ pub(super) struct Overview {
 impl Overview {
     pub(super) fn of(id: ChainHash, seen: Option<&Conversation>) -> Self {
         let last = seen.and_then(|seen| seen.events.back());
-        let turn = seen.into_iter().flat_map(|seen| seen.events.iter().rev()).find_map(|entry| match &entry.what {
-            Event::Request(turn) if turn.generates => Some(turn),
+        let request = seen.into_iter().flat_map(|seen| seen.events.iter().rev()).find_map(|entry| match &entry.what {
+            Event::Request(request) if request.generates => Some(request),
             _ => None,
         });
         Self {
@@ -44,9 +44,9 @@ impl Overview {
             upstream: last.map(|entry| entry.about.upstream.clone()),
             model: last.map(|entry| entry.about.model.clone()),
             last_seen_ms: last.map(|entry| entry.time_ms),
-            tokens_received: turn.map(|turn| turn.tokens_received),
-            tokens_sent: turn.map(|turn| turn.tokens_sent),
-            window: turn.and_then(|turn| turn.window),
+            tokens_received: request.map(|request| request.tokens_received),
+            tokens_sent: request.map(|request| request.tokens_sent),
+            window: request.and_then(|request| request.window),
             totals: seen.map(|seen| seen.totals),
         }
     }

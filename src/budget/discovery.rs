@@ -2,6 +2,9 @@
 
 use crate::history::Json;
 
+/// A smaller number is a placeholder, such as zero for a model that is not loaded.
+const MIN_WINDOW: u64 = 128;
+
 /// What a server said of a model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServerInfo {
@@ -35,7 +38,7 @@ impl Server {
 }
 
 fn tokens(value: Json<'_>) -> Option<u64> {
-    value.number().filter(|tokens| (128..=u64::from(u32::MAX)).contains(tokens))
+    value.number().filter(|tokens| (MIN_WINDOW..=u64::from(u32::MAX)).contains(tokens))
 }
 
 pub fn llama_cpp(props: Json<'_>, _model: &str) -> Option<ServerInfo> {

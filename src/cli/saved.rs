@@ -35,12 +35,12 @@ impl Saved {
             Some(dialect) => (Bytes::from(text.into_owned()), self.dialect.unwrap_or(dialect)),
             None => (as_request(transcript(&self.file, &bytes)?), Dialect::Chat),
         };
-        let bench = Arc::new(Caches::new(config.all_markers()));
-        let read = bench.reader.read(&Endpoint::usual(dialect, ""), body);
+        let caches = Arc::new(Caches::new(config.all_markers()));
+        let read = caches.reader.read(&Endpoint::usual(dialect, ""), body);
         let mut request = read.map_err(|unread| anyhow!("{}: {unread}", self.file.display()))?;
         let model = Model::find(config, self.model.as_deref().unwrap_or(&request.model));
         request.model.clone_from(&model.name);
-        Ok((ParsedRequest::new(request, b"", "", bench), model))
+        Ok((ParsedRequest::new(request, b"", "", caches), model))
     }
 }
 

@@ -7,18 +7,19 @@
 use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
+use super::ledger::digest;
 use super::request::ParsedRequest;
 use crate::history::{ChainHash, Item, Part, Role};
 
 /// Fields that tell the model nothing. Any other one is taken to be part of the context.
 const SETTINGS: &str = "cache_control cache_prompt frequency_penalty generationConfig generation_config include \
     keep_alive logprobs max_completion_tokens max_output_tokens max_tokens metadata min_p model n options \
-    parallel_tool_calls presence_penalty prompt_cache_key reasoning reasoning_effort safetySettings safety_identifier \
-    seed service_tier store stream stream_options temperature think thinking tool_choice top_k top_logprobs top_p user";
+    parallel_tool_calls presence_penalty prompt_cache_key reasoning reasoning_effort safetySettings \
+    seed service_tier store stream stream_options temperature think thinking tool_choice top_k top_logprobs top_p";
 
 impl ParsedRequest {
     /// A hash of the context, if there is any. It is stored, and a change to it costs each such conversation a summary.
-    pub(crate) fn context(&self) -> Option<ChainHash> {
+    pub(crate) fn context_hash(&self) -> Option<ChainHash> {
         let mut fields: Vec<_> = self.request.fields().iter().filter(|field| field.value != "null").collect();
         fields.retain(|field| SETTINGS.split_whitespace().all(|setting| setting != field.key));
         fields.sort_by_key(|field| &field.key);
@@ -39,7 +40,7 @@ impl ParsedRequest {
             let ends_with_step = items.get(end).is_none_or(|next| next.facts.is_step());
             ends_with_step && items.iter().take(end).skip(self.system_items().count()).all(is_covered)
         };
-        self.chain.has_unique_id(steps) || (bound_to == self.context() && holds_only_context())
+        self.chain.has_unique_id(steps) || (bound_to == self.context_hash() && holds_only_context())
     }
 
     /// The context to which a checkpoint's summary is bound. Where the chain leaves out the task, the same field holds that.
@@ -47,19 +48,20 @@ impl ParsedRequest {
         checkpoint.task.filter(|_| !self.chain.skips_first())
     }
 
-    /// The checkpoint as this request may read it: without its summary, if that was written in another context.
+    /// The checkpoint as this request may read it: with a digest for its summary, if that was written in another context.
     pub(crate) fn readable(&self, checkpoint: Arc<Checkpoint>) -> Arc<Checkpoint> {
-        if self.binding(&checkpoint).is_none_or(|context| Some(context) == self.context()) {
+        if self.binding(&checkpoint).is_none_or(|context| Some(context) == self.context_hash()) {
             return checkpoint;
         }
-        let (summary, summarized) = (String::new(), checkpoint.ledger_from);
-        Arc::new(Checkpoint {
-            task: None,
-            summary,
-            summary_bytes: None,
-            summarized,
-            ..Arc::unwrap_or_clone(checkpoint)
-        })
+        let mut readable = Arc::unwrap_or_clone(checkpoint);
+        // Measured in bytes, the digest comes out the same on every request.
+        let room = readable.shown_summary().len() + readable.digest.len();
+        (readable.task, readable.summary_bytes, readable.summarized) = (None, None, readable.ledger_from);
+        if !std::mem::take(&mut readable.summary).is_empty() {
+            let cut = self.first_kept(readable.first_kept);
+            readable.digest = digest::write(self, &readable, cut, room as u64, &|line| line.len() as u64);
+        }
+        Arc::new(readable)
     }
 
     fn system_items(&self) -> impl Iterator<Item = &Item> {

@@ -1,4 +1,4 @@
-//! The request that is being compacted, and the means to measure it.
+//! The request that is being compacted.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +9,6 @@ use crate::count::{Estimate, Preview, Profile};
 use crate::dialect::{Dialect, Request};
 use crate::history::{Chain, ChainHash, Item, Markers, Message, Part, Role};
 
-/// For sizes that are kept in bytes.
-pub(super) const BYTES_PER_TOKEN: u64 = 4;
 const OPEN_MODELS: [&str; 5] = ["deepseek", "kimi", "glm", "minimax", "qwen"];
 
 /// A request as the agent sent it.
@@ -118,65 +116,6 @@ impl ParsedRequest {
             }
             Dialect::Chat => version.is_some_and(|major| major >= 5),
             _ => false,
-        }
-    }
-}
-
-/// The unit in which a plan measures things.
-#[derive(Clone, Copy, Debug)]
-pub enum SizeUnit {
-    /// Estimated tokens times this factor, which gives the request the size that the provider would report.
-    Tokens(f64),
-    /// Bytes over four, for a body that is too large however few tokens it has.
-    Bytes,
-}
-
-impl SizeUnit {
-    pub(super) fn text(self, parsed: &ParsedRequest, text: &str) -> u64 {
-        match self {
-            Self::Tokens(_) => self.scale(parsed.profile.text(text)),
-            Self::Bytes => text.len() as u64 / BYTES_PER_TOKEN,
-        }
-    }
-
-    /// The size of everything but the history, and of each of `items`.
-    pub(super) fn sizes(self, parsed: &ParsedRequest, items: &[Item], with_thinking: bool) -> (u64, Vec<u64>) {
-        match self {
-            Self::Tokens(_) => {
-                let estimate = parsed.estimate(items);
-                let each =
-                    estimate.items.iter().map(|size| size.total() - if with_thinking { 0 } else { size.thinking });
-                (self.scale(estimate.system + estimate.tools), each.map(|tokens| self.scale(tokens)).collect())
-            }
-            Self::Bytes => {
-                let history: usize = parsed.request.items.iter().map(|item| item.raw.len()).sum();
-                let frame = parsed.request.body.len().saturating_sub(history);
-                (
-                    frame as u64 / BYTES_PER_TOKEN,
-                    items.iter().map(|item| item.raw.len() as u64 / BYTES_PER_TOKEN).collect(),
-                )
-            }
-        }
-    }
-
-    /// The size of the request if its history were `items`.
-    pub fn total(self, parsed: &ParsedRequest, items: &[Item]) -> u64 {
-        let (frame, items) = self.sizes(parsed, items, true);
-        frame + items.iter().sum::<u64>()
-    }
-
-    /// The amount that [`Self::scale`] turns into `size`.
-    pub(super) fn unscale(self, size: u64) -> u64 {
-        match self {
-            Self::Tokens(factor) => (size as f64 / factor) as u64,
-            Self::Bytes => size,
-        }
-    }
-
-    pub(super) fn scale(self, tokens: u64) -> u64 {
-        match self {
-            Self::Tokens(factor) => (tokens as f64 * factor).round() as u64,
-            Self::Bytes => tokens,
         }
     }
 }

@@ -24,18 +24,22 @@ const PLAUSIBLE: RangeInclusive<f64> = 0.35..=3.0;
 const STANDING_STILL: f64 = *PLAUSIBLE.start() / 2.0;
 /// Usage below this share of the last usage of the same history does not measure it.
 const MIN_OF_ANCHOR: f64 = 0.7;
-/// On a server that truncates, a request from the first share of the window on may have been cut, so its usage must
-/// reach the second share of the count.
-const NEAR_TRUNCATION: (f64, f64) = (0.9, 0.95);
+/// On a server that truncates, a request from this share of the window on may have been cut.
+const NEAR_TRUNCATION: f64 = 0.9;
+/// Its usage must then reach this share of the count.
+const UNCUT: f64 = 0.95;
 /// Usage falls short if it misses this share of what was only estimated, and some tokens of framing.
-const SHORTFALL: (f64, f64) = (0.25, 16.0);
+const SHORTFALL: f64 = 0.25;
+const FRAMING_ERROR: f64 = 16.0;
 /// The tokens that a small vocabulary spends beyond the estimate on a character of two bytes, and on a longer one.
 /// SmolLM2 spends 0.4 on a Russian letter.
-const SURCHARGE: (f64, f64) = (0.6, 1.5);
+const SURCHARGE_TWO_BYTES: f64 = 0.6;
+const SURCHARGE_LONGER: f64 = 1.5;
 /// A vocabulary that has other scripts starts at this share of the surcharge.
 const MULTILINGUAL: f64 = 0.15;
 /// A surcharge from this size on, in tokens and as a share of the new text, is learned in place of the ratio.
-const CLEAR_SURCHARGE: (f64, f64) = (20.0, 0.1);
+const CLEAR_TOKENS: f64 = 20.0;
+const CLEAR_SHARE: f64 = 0.1;
 /// How far one reply moves the surcharge down. It moves up all the way, because a count that is too low loses text.
 const SURCHARGE_STEP: f64 = 0.75;
 
@@ -77,9 +81,9 @@ impl Projection {
     }
 
     /// Whether the server read clearly less than was sent.
-    pub(crate) fn exceeds(&self, reported: u64) -> bool {
+    pub(crate) fn is_far_above(&self, reported: u64) -> bool {
         let estimated = self.least().abs_diff(self.anchor) as f64;
-        (reported as f64) < self.least() as f64 - estimated * SHORTFALL.0 - SHORTFALL.1
+        (reported as f64) < self.least() as f64 - estimated * SHORTFALL - FRAMING_ERROR
     }
 
     /// The count without its surcharge.
@@ -115,7 +119,7 @@ impl Calibration {
 pub struct UsageTracker {
     anchors: Cache<u64, (u64, Parts)>,
     calibrations: Cache<u64, Calibration>,
-    /// For models that must not be undercounted, the share of [`SURCHARGE`] that applies.
+    /// For models that must not be undercounted, the share of the surcharge that applies.
     surcharges: Cache<u64, f64>,
 }
 
@@ -138,8 +142,9 @@ impl UsageTracker {
         let media = estimate.items.iter().skip(prompt).map(|size| size.media).sum();
         let text = estimate.total() - system - estimate.tools - media;
         let share = self.surcharges.get(&route.model);
-        let non_ascii =
-            |item: &Item| item.facts.non_ascii.0 as f64 * SURCHARGE.0 + item.facts.non_ascii.1 as f64 * SURCHARGE.1;
+        let non_ascii = |item: &Item| {
+            item.facts.non_ascii.0 as f64 * SURCHARGE_TWO_BYTES + item.facts.non_ascii.1 as f64 * SURCHARGE_LONGER
+        };
         let other_scripts = share.map_or(0.0, |_| items.iter().map(non_ascii).sum()) as u64;
         let parts = Parts { system, tools: estimate.tools, items: text, media, other_scripts };
 
@@ -174,9 +179,7 @@ impl UsageTracker {
         // The price of media that cannot be seen is a guess, which must not discredit a true figure.
         let text = sent.parts.text();
         let floor = match truncates_at {
-            Some(window) if sent.least() as f64 >= window as f64 * NEAR_TRUNCATION.0 => {
-                sent.least() as f64 * NEAR_TRUNCATION.1
-            }
+            Some(window) if sent.least() as f64 >= window as f64 * NEAR_TRUNCATION => sent.least() as f64 * UNCUT,
             _ => (text as f64 * PLAUSIBLE.start()).max(sent.anchor.min(text) as f64 * MIN_OF_ANCHOR),
         };
         let grew = reported as f64 - sent.anchor as f64;
@@ -206,7 +209,7 @@ impl UsageTracker {
     /// Takes in that new text grew the usage by `grew`, where `expected` and a full surcharge of `other_scripts` were estimated.
     fn learn(&self, model: u64, grew: f64, expected: f64, other_scripts: f64) {
         let calibration = self.calibration(model).unwrap_or_default();
-        if other_scripts >= CLEAR_SURCHARGE.0.max(expected * CLEAR_SURCHARGE.1) {
+        if other_scripts >= CLEAR_TOKENS.max(expected * CLEAR_SHARE) {
             let seen = ((grew - expected * calibration.ratio()) / other_scripts).clamp(0.0, *PLAUSIBLE.end());
             let known = self.surcharges.get(&model).unwrap_or(seen);
             self.surcharges.insert(model, seen.max(known + (seen - known) * SURCHARGE_STEP));

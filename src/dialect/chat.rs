@@ -10,8 +10,9 @@ pub(super) struct Chat;
 
 const OUTPUT_LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 const SAMPLING_AND_THINKING: &str = "temperature top_p top_k min_p typical_p seed presence_penalty frequency_penalty \
-    repetition_penalty repeat_penalty reasoning_effort reasoning thinking think thinking_budget enable_thinking \
-    chat_template_kwargs";
+    repetition_penalty repeat_penalty reasoning_effort reasoning thinking think thinking_budget enable_thinking";
+/// The arguments of a chat template that concern thinking. Any other may hold text that the model would read.
+const TEMPLATE_THINKING: [&str; 4] = ["enable_thinking", "thinking", "thinking_budget", "reasoning_effort"];
 /// Where gateways keep Claude's signed thinking. `reasoning_content` is not signed, and DeepSeek needs it back.
 const SIGNED_THINKING: [&str; 2] = ["thinking_blocks", "reasoning_details"];
 
@@ -144,6 +145,11 @@ impl WireFormat for Chat {
         // OpenRouter's routing preferences say which providers may see the conversation.
         fields.extend(ask.like.and_then(|like| like.get("provider").present()).map(|to| ("provider", to.raw())));
         fields.extend(inherited(ask.like, ask.model, SAMPLING_AND_THINKING));
+        let template = same_model.map(|like| like.get("chat_template_kwargs").object()).unwrap_or_default();
+        let thinking: Vec<_> =
+            TEMPLATE_THINKING.into_iter().filter_map(|key| Some((key, template.get(key).present()?.raw()))).collect();
+        let template = Object::default().with(&thinking);
+        fields.extend((!thinking.is_empty()).then_some(("chat_template_kwargs", &*template)));
         Object::default().with(&fields)
     }
 }

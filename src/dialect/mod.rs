@@ -10,6 +10,7 @@ mod reply;
 mod request;
 mod responses;
 pub(crate) mod settings;
+pub(crate) mod usage;
 
 pub use crate::compat::dialect::*;
 pub use endpoint::{Endpoint, Purpose};

@@ -1,7 +1,7 @@
 //! The settings of an agent's request that a summary call takes over, and those that it adds.
 
 use super::{Dialect, Request};
-use crate::history::{Json, Object};
+use crate::history::Json;
 
 /// Models that think unless they are told not to, by a part of their name.
 const THINKERS: &str = "gpt-5 gpt-6 gpt-oss codex gemini-2.5 gemini-3 gemini-4 gemini-flash gemini-pro qwen3 qwq deepseek \
@@ -74,24 +74,4 @@ pub(crate) fn adjusted(dialect: Dialect, body: &str, is_self_hosted: bool, schem
         _ => {}
     }
     Some(body.with(&changes))
-}
-
-impl Request {
-    /// Whether the reply will be a stream that does not report its usage.
-    pub(crate) fn streams_without_usage(&self) -> bool {
-        self.dialect == Dialect::Chat
-            && self.get("stream").is_true()
-            && !self.get("stream_options").get("include_usage").is_true()
-    }
-}
-
-/// A streamed Chat request that also asks for its usage.
-pub(crate) fn asking_for_usage(body: &[u8]) -> Option<String> {
-    let body = Json::parse(body)?.object();
-    Some(body.with(&[("stream_options", &body.get("stream_options").object().with(&[("include_usage", "true")]))]))
-}
-
-/// Whether an event of a Chat stream is the one that asking for usage adds.
-pub(crate) fn is_only_usage(event: &Object<'_>) -> bool {
-    event.has("usage") && event.get("choices").elements().is_empty()
 }

@@ -2,28 +2,25 @@
 
 use super::{Action, Decision, Exchange};
 use crate::compact::{Command, Reason};
-use crate::history::{Part, Role};
-
-/// A model that thinks does so within this many items.
-const FIRST_ITEMS: usize = 16;
+use crate::history::{Item, Part, Role};
 
 impl Exchange {
     /// Whether the user has edited a task that the checkpoint's key does not cover.
     pub(super) fn task_changed(&self) -> bool {
-        let made_for = self.checkpoint().and_then(|checkpoint| checkpoint.task);
-        made_for.zip(self.parsed.chain.task()).is_some_and(|(then, now)| then != now)
+        let task = self.checkpoint().and_then(|checkpoint| checkpoint.task);
+        task.zip(self.parsed.chain.task()).is_some_and(|(then, now)| then != now)
     }
 
-    /// Whether a reply has thinking that may be bound to the checkpoint which was passed over.
+    /// Whether the reply that followed the checkpoint which was passed over has thinking, which is bound to that.
     pub(super) fn has_foreign_thinking(&self) -> bool {
         let Some((step, _)) = self.policy.passed_over.filter(|_| !self.compacted() && self.parsed.binds_thinking())
         else {
             return false;
         };
-        let later = self.parsed.request.items.iter().skip(self.parsed.chain.index_after(step)).take(FIRST_ITEMS);
-        let mut parts = later
-            .filter(|item| item.role() == Role::Assistant)
-            .flat_map(|item| self.parsed.request.message(item).parts);
+        let later = self.parsed.request.items.iter().skip(self.parsed.chain.index_after(step));
+        let is_reply = |item: &&Item| item.role() == Role::Assistant;
+        let reply = later.skip_while(|item| !is_reply(item)).take_while(is_reply);
+        let mut parts = reply.flat_map(|item| self.parsed.request.message(item).parts);
         parts.any(|part| matches!(part, Part::Thinking { .. }))
     }
 
@@ -38,7 +35,7 @@ impl Exchange {
                 self.is_commanded = true;
                 continue;
             }
-            let pending = self.requested_by_user(command.reason());
+            let pending = self.unconditional(command.reason());
             match self.plan(&pending).apply(command) {
                 Some(next) => return self.offer(pending, next),
                 None => self.decisions.push(Decision::OrderDropped { reason: pending.reason }),
@@ -46,7 +43,7 @@ impl Exchange {
         }
         // A successor strips bound thinking, and changes nothing else.
         match self.has_foreign_thinking().then(|| self.parsed.successor(self.checkpoint(), Reason::Repair)).flatten() {
-            Some(next) => self.offer(self.requested_by_user(Reason::Repair), next),
+            Some(next) => self.offer(self.unconditional(Reason::Repair), next),
             None => self.decide(),
         }
     }

@@ -14,7 +14,8 @@ use crate::history::ChainHash;
 /// A first summary may be another request's, and cover too little.
 const MAX_SUMMARIES: u32 = 2;
 /// Stands in for an unknown window when the user asks for a compaction: so many tokens, or this share of the request.
-const ASSUMED_WINDOW: (u64, Share) = (128_000, Share::new(2, 1));
+const ASSUMED_WINDOW: u64 = 128_000;
+const ASSUMED_HEADROOM: Share = Share::new(2, 1);
 /// The next turn is expected to add up to this much of what the last one added.
 const NEXT_TURN: Share = Share::new(3, 2);
 /// A request that fits the window is held for a compaction only if that frees this much of the hard line.
@@ -86,7 +87,7 @@ impl Exchange {
         if self.policy.compact_now.is_some()
             && (self.is_commanded || self.checkpoint().is_none_or(|parent| parent.requested != whole))
         {
-            return Some(self.requested_by_user(Reason::Requested));
+            return Some(self.unconditional(Reason::Requested));
         }
         let budget = self.budget().filter(|_| self.policy.enabled)?;
         let projected = self.tokens().saturating_add(budget.margin);
@@ -111,8 +112,9 @@ impl Exchange {
         is_free && anchor > 0 && (now..now + added).contains(&budget.hard)
     }
 
-    pub(super) fn requested_by_user(&self, reason: Reason) -> PendingCompaction {
-        let assumed = Window::new(ASSUMED_WINDOW.0.max(ASSUMED_WINDOW.1.of(self.tokens())), Source::Guess);
+    /// A compaction that does not depend on a line, and so needs no known window.
+    pub(super) fn unconditional(&self, reason: Reason) -> PendingCompaction {
+        let assumed = Window::new(ASSUMED_WINDOW.max(ASSUMED_HEADROOM.of(self.tokens())), Source::Guess);
         PendingCompaction::new(
             reason,
             self.policy.budget(self.policy.window.unwrap_or(assumed)),
@@ -133,7 +135,7 @@ impl Exchange {
             return self.forward(&pending);
         }
         let beyond = self.checkpoint().map_or(0, |parent| parent.summarized);
-        let epoch = draft_epoch(self.epoch(&pending), self.context());
+        let epoch = draft_epoch(self.epoch(&pending), self.context_hash());
         self.pending = Some(pending);
         if self.policy.summarizes { Action::FindDraft { epoch, beyond } } else { self.on_draft(None) }
     }
@@ -304,7 +306,7 @@ impl Exchange {
             pending.unit,
             self.policy.summary_tokens,
         )
-        .bound_to(self.context());
+        .bound_to(self.context_hash());
         if pending.blocks() && pending.reason != Reason::Hard { plan.insisting() } else { plan }
     }
 
@@ -315,13 +317,13 @@ impl Exchange {
     }
 
     /// The context to which this conversation's summaries are bound. Its first checkpoint settles whether they are.
-    fn context(&self) -> Option<ChainHash> {
+    fn context_hash(&self) -> Option<ChainHash> {
         let chain = &self.parsed.chain;
         let may_continue = self.policy.summarizes && self.policy.summary_options.continuation;
         match self.checkpoint() {
             Some(checkpoint) => self.parsed.binding(checkpoint),
             None if !may_continue || self.policy.context_varies || chain.has_unique_id(chain.steps()) => None,
-            None => self.parsed.context(),
+            None => self.parsed.context_hash(),
         }
     }
 

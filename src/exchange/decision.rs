@@ -52,7 +52,7 @@ pub enum Decision {
     },
     Recovery {
         attempt: u32,
-        /// `None` for a reply that ran into the window.
+        /// `None` where no error was about size: a reply ran into the window, or the server was busy with a summary.
         class: Option<Class>,
         evidence: Ground,
         remedy: Remedy,

@@ -64,9 +64,12 @@ impl Exchange {
         let settings = self.policy.settings.clone();
         let replaced_before =
             |parent: &Checkpoint| parent.reason == Reason::Rejected && parent.step >= self.parsed.chain.last_reply();
-        // A long history's thinking may be bound to a checkpoint that the store has lost.
+        // A long history's thinking may be bound to a checkpoint that the store has lost, or that was for another model.
         let may_have_lost_one = diagnosis.fault == Some(Fault::Signature)
-            && self.budget().is_some_and(|budget| self.tokens() >= MAY_HAVE_BEEN_COMPACTED.of(budget.first_line()));
+            && (self.policy.passed_over.is_some()
+                || self
+                    .budget()
+                    .is_some_and(|budget| self.tokens() >= MAY_HAVE_BEEN_COMPACTED.of(budget.first_line())));
         let evidence = Evidence {
             diagnosis,
             settings: &settings,
@@ -123,10 +126,7 @@ impl Exchange {
         if self.attempts >= MAX_ATTEMPTS {
             return Action::Relay;
         }
-        let (limit, input_tokens) = (Some(window.tokens), None);
-        let diagnosis =
-            Diagnosis { class: Class::Overflow, limit, input_tokens, input_is_lower_bound: false, fault: None };
-        self.report_recovery(Some(&diagnosis), Remedy::Compact, Ground::NumbersProveIt);
+        self.report_recovery(Some(&Diagnosis::overflow(Some(window.tokens))), Remedy::Compact, Ground::NumbersProveIt);
         self.recovery.pending = Some((Remedy::Compact, self.compaction_as_known(Reason::Overflow)));
         Action::AskToRetry
     }
@@ -137,7 +137,8 @@ impl Exchange {
             return Action::Relay;
         }
         self.report_recovery(None, Remedy::Resend, Ground::Uncorroborated);
-        self.send_and_work_ahead()
+        self.recovery.pending = Some((Remedy::Resend, self.compaction_as_known(Reason::Overflow)));
+        Action::AskToRetry
     }
 
     pub(super) fn on_may_retry(&mut self, allowed: bool) -> Action {

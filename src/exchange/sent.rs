@@ -42,7 +42,8 @@ impl SentRequest {
 
     /// Whether a server that truncates has read clearly less than was sent.
     pub(crate) fn fell_short(&self, reply: &Reply) -> bool {
-        self.truncates && reply.input_tokens.is_some_and(|reported| reported > 0 && self.projection.exceeds(reported))
+        self.truncates
+            && reply.input_tokens.is_some_and(|reported| reported > 0 && self.projection.is_far_above(reported))
     }
 
     /// Whether the request cannot have fitted into a window of this size.
@@ -50,9 +51,13 @@ impl SentRequest {
         self.projection.tokens > window
     }
 
-    /// The count, and the part of it that the server has not read before.
-    pub(crate) fn tokens(&self) -> (u64, u64) {
-        (self.projection.tokens, self.projection.tokens.saturating_sub(self.projection.anchor))
+    pub(crate) fn tokens(&self) -> u64 {
+        self.projection.tokens
+    }
+
+    /// The part of the count that the server has not read before.
+    pub(crate) fn new_tokens(&self) -> u64 {
+        self.projection.tokens.saturating_sub(self.projection.anchor)
     }
 
     pub(crate) fn budget(&self) -> Option<Budget> {

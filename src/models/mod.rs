@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use crate::budget::discovery::Server;
 use crate::budget::{Source, Window};
-use crate::compact::Abilities;
+use crate::compact::Capabilities;
 use crate::count::UsageTracker;
 use crate::dialect::Reply;
 use crate::exchange::{Observation, SentRequest};
 use crate::history::ChainHash;
 use crate::store::Repository;
-use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::telemetry::{Event, EventLabels, Telemetry};
 use crate::upstream::Pace;
 use calibrations::Calibrations;
 pub(crate) use model::Model;
@@ -40,7 +40,7 @@ pub(crate) struct Models {
 /// A successful reply, and the request that it answers.
 pub(crate) struct Answered {
     pub model: Model,
-    pub context: EventContext,
+    pub labels: EventLabels,
     /// The steps of the history.
     pub steps: usize,
     pub sent: SentRequest,
@@ -77,14 +77,14 @@ impl Models {
     }
 
     /// What a summary by this model can be asked for, as far as is known by now.
-    pub fn abilities(&self, model: ChainHash, max_wait: Duration) -> Abilities {
+    pub fn capabilities(&self, model: ChainHash, max_wait: Duration) -> Capabilities {
         let description = self.servers.last(model);
         let server = description.info.server;
-        Abilities {
+        Capabilities {
             is_self_hosted: server.is_self_hosted(),
             parameters: description.card.parameters,
             // Elsewhere a summary runs beside the requests, so it need not be short to be in time.
-            speed: self.speeds.of(model).filter(|_| server.shares_cache()),
+            speed: self.speeds.of(model).filter(|_| description.shares_cache()),
             max_wait,
         }
     }
@@ -100,44 +100,53 @@ impl Models {
     /// Learns from a reply. Usage that may be that of a truncated request waits for the server's word.
     pub fn learn(self: &Arc<Self>, answered: Answered) {
         let Answered { model, sent, reply, pace, .. } = &answered;
-        self.speeds.note(model.key, sent.tokens().1, reply.output_tokens, *pace);
+        self.speeds.note(model.key, sent.new_tokens(), reply.output_tokens, *pace);
         if !self.may_be_truncated(model, sent, reply) {
             return self.learn_from_usage(&answered);
         }
         self.servers.doubt(model.key);
         let models = Arc::clone(self);
         tokio::spawn(async move {
-            let Answered { model, context, sent, reply, .. } = &answered;
+            let Answered { model, labels, sent, reply, .. } = &answered;
             match models.truncated_to(model, sent, reply).await {
-                Some(window) => models.report_truncation(context, sent, reply, window),
+                Some(window) => models.report_truncation(model, labels, sent, reply, window),
                 None => models.learn_from_usage(&answered),
             }
         });
     }
 
-    pub fn report_truncation(&self, context: &EventContext, sent: &SentRequest, reply: &Reply, window: u64) {
-        self.telemetry.record_truncation(context, sent.tokens().0, reply.input_tokens.unwrap_or(0), window);
-        self.telemetry.record(context, Event::WindowLearned { tokens: window, source: Source::Server }, None);
+    pub fn report_truncation(
+        &self,
+        model: &Model,
+        labels: &EventLabels,
+        sent: &SentRequest,
+        reply: &Reply,
+        window: u64,
+    ) {
+        self.telemetry.record_truncation(labels, sent.tokens(), reply.input_tokens.unwrap_or(0), window);
+        if model.configured_window().is_none() {
+            self.telemetry.record(labels, Event::WindowLearned { tokens: window, source: Source::Server }, None);
+        }
     }
 
     fn may_be_truncated(&self, model: &Model, sent: &SentRequest, reply: &Reply) -> bool {
         sent.fell_short(reply) && self.servers.last(model.key).info.server == Server::Ollama
     }
 
-    fn learn_from_usage(&self, Answered { model, context, steps, sent, reply, .. }: &Answered) {
+    fn learn_from_usage(&self, Answered { model, labels, steps, sent, reply, .. }: &Answered) {
         let measured = sent.record(reply);
         self.calibrations.save(model.key);
         let window = sent.budget().map(|budget| budget.window);
         let accepted = sent.accepted(measured, reply);
-        let raised = accepted.and_then(|tokens| self.windows.note_accepted(model.key, tokens, sent.tokens().0, window));
+        let raised = accepted.and_then(|tokens| self.windows.note_accepted(model.key, tokens, sent.tokens(), window));
         let observation = sent.observation(measured);
-        observation.into_iter().for_each(|seen| self.windows.learn(model.key, context.conversation, seen));
+        observation.into_iter().for_each(|seen| self.windows.learn(model.key, labels.conversation, seen));
         let learned = observation.or(raised.map(Observation::Limit)).map(|observation| match observation {
             Observation::Limit(tokens) => Event::WindowLearned { tokens, source: Source::Learned },
             Observation::Guess(tokens) => Event::WindowLearned { tokens, source: Source::Guess },
         });
-        learned.into_iter().for_each(|event| self.telemetry.record(context, event, None));
-        if let Some(conversation) = context.conversation.filter(|_| sent.ran_short(reply)) {
+        learned.into_iter().for_each(|event| self.telemetry.record(labels, event, None));
+        if let Some(conversation) = labels.conversation.filter(|_| sent.ran_short(reply)) {
             self.windows.note_ran_short(conversation, *steps);
         }
     }

@@ -18,9 +18,9 @@ use crate::net::whole;
 use crate::upstream::Target;
 
 /// The time for one question.
-const PATIENCE: Duration = Duration::from_millis(1_500);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1_500);
 /// The time for all of them. Ollama gets a second one after its answer to the first.
-pub(crate) const DISCOVERY_TIME: Duration = PATIENCE.saturating_add(PATIENCE);
+pub(crate) const DISCOVERY_TIME: Duration = PROBE_TIMEOUT.saturating_add(PROBE_TIMEOUT);
 /// OpenRouter's list of models is the largest answer.
 const MAX_ANSWER: usize = 16 << 20;
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -38,7 +38,8 @@ pub(super) fn is_known_host(target: &Target) -> bool {
 /// Asks in all the ways that could apply, at once. The most specific answer counts.
 pub(super) async fn discover(model: &Model) -> (ServerInfo, ModelCard) {
     let (target, probes) = (&model.target, probes(model));
-    let answers = join_all(probes.iter().map(|(path, _)| timeout(PATIENCE, ask(target, Method::GET, path, "")))).await;
+    let answers =
+        join_all(probes.iter().map(|(path, _)| timeout(PROBE_TIMEOUT, ask(target, Method::GET, path, "")))).await;
     let answers: Vec<Option<(StatusCode, Bytes)>> = answers.into_iter().map(|answer| answer.ok().flatten()).collect();
     let bodies: Vec<Option<Json<'_>>> = answers.iter().map(|answer| body_of(answer.as_ref())).collect();
     let infos: Vec<ServerInfo> =
@@ -98,7 +99,7 @@ fn body_of(answer: Option<&(StatusCode, Bytes)>) -> Option<Json<'_>> {
 }
 
 async fn ask_ollama(target: &Target, method: Method, route: &str, body: &str) -> Option<(StatusCode, Bytes)> {
-    timeout(PATIENCE, ask(target, method, &format!("{}/api/{route}", target.endpoint.root()), body)).await.ok()?
+    timeout(PROBE_TIMEOUT, ask(target, method, &format!("{}/api/{route}", target.endpoint.root()), body)).await.ok()?
 }
 
 async fn ask(target: &Target, method: Method, path: &str, body: &str) -> Option<(StatusCode, Bytes)> {

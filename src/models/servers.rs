@@ -14,11 +14,11 @@ use crate::history::ChainHash;
 
 const REMEMBERED: usize = 4_096;
 /// How long an answer is believed. A self-hosted server may be restarted with another size at any time.
-const SELF_HOSTED_LIFE: Duration = Duration::from_secs(10);
-const HOSTED_LIFE: Duration = Duration::from_secs(15 * 60);
-const UNREACHABLE_LIFE: Duration = Duration::from_secs(5);
+const SELF_HOSTED_TTL: Duration = Duration::from_secs(10);
+const HOSTED_TTL: Duration = Duration::from_secs(15 * 60);
+const UNREACHABLE_TTL: Duration = Duration::from_secs(5);
 /// A gateway that refuses every probe is left alone for so long after the second time.
-const REFUSING_LIFE: Duration = Duration::from_secs(120);
+const REFUSING_TTL: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Description {
@@ -86,9 +86,9 @@ impl Servers {
         let known = self.of(model.key);
         let State { description, answered } = *known.state.lock();
         match answered.filter(|_| description.is_enough_for(model)) {
-            Some((at, life)) if at.elapsed() < life => {}
-            Some((_, life)) => {
-                known.state.lock().answered = Some((Instant::now(), life));
+            Some((at, ttl)) if at.elapsed() < ttl => {}
+            Some((_, ttl)) => {
+                known.state.lock().answered = Some((Instant::now(), ttl));
                 let model = Model { load: None, ..model.clone() };
                 tokio::spawn(async move { known.refresh(&model).await });
             }
@@ -139,14 +139,14 @@ impl Known {
         if self.state.lock().answered.is_none_or(|(at, _)| at <= queued) {
             let (info, card) = probes::discover(model).await;
             let mut state = self.state.lock();
-            let life = match info.server {
-                Server::Hosted => HOSTED_LIFE,
-                Server::Unreachable if state.description.info == info => REFUSING_LIFE,
-                Server::Unreachable => UNREACHABLE_LIFE,
-                _ => SELF_HOSTED_LIFE,
+            let ttl = match info.server {
+                Server::Hosted => HOSTED_TTL,
+                Server::Unreachable if state.description.info == info => REFUSING_TTL,
+                Server::Unreachable => UNREACHABLE_TTL,
+                _ => SELF_HOSTED_TTL,
             };
             *state =
-                State { description: state.description.updated(info, card), answered: Some((Instant::now(), life)) };
+                State { description: state.description.updated(info, card), answered: Some((Instant::now(), ttl)) };
         }
         let before = self.state.lock().description;
         if let Some(body) =

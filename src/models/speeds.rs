@@ -6,6 +6,7 @@ use quick_cache::sync::Cache;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::model::Model;
 use crate::compact::Speed;
 use crate::history::ChainHash;
 use crate::upstream::Pace;
@@ -19,12 +20,12 @@ const MIN_READ: u64 = 64;
 /// Where only the whole time is known, reading a token is taken to be so many times as fast as writing one.
 const READING_ADVANTAGE: u32 = 10;
 /// A summarizer that was too slow is given another chance after so long.
-const SLOWNESS_LIFE: Duration = Duration::from_secs(10 * 60);
+const SLOWNESS_TTL: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) struct Speeds {
     /// Newest first.
     samples: Cache<ChainHash, SmallVec<[Speed; SAMPLES]>>,
-    /// When a single summary call was last still running at the end of a request's wait.
+    /// By model and scope, when a single summary call last took too long for a request to wait.
     too_slow: Cache<ChainHash, Instant>,
 }
 
@@ -63,14 +64,19 @@ impl Speeds {
     }
 
     /// Notes whether a summary call took longer than a request may wait.
-    pub fn note_summary(&self, model: ChainHash, was_too_slow: bool) {
-        self.too_slow.remove(&model);
+    pub fn note_summary(&self, model: &Model, was_too_slow: bool) {
+        self.too_slow.remove(&scoped(model));
         if was_too_slow {
-            self.too_slow.insert(model, Instant::now());
+            self.too_slow.insert(scoped(model), Instant::now());
         }
     }
 
-    pub fn is_too_slow(&self, model: ChainHash) -> bool {
-        self.too_slow.get(&model).is_some_and(|at| at.elapsed() < SLOWNESS_LIFE)
+    pub fn is_too_slow(&self, model: &Model) -> bool {
+        self.too_slow.get(&scoped(model)).is_some_and(|at| at.elapsed() < SLOWNESS_TTL)
     }
+}
+
+/// One user's slow call says little of another's, who may have another plan or quota.
+fn scoped(model: &Model) -> ChainHash {
+    ChainHash::of(&[model.key.as_bytes(), model.target.rate_key.as_bytes()])
 }

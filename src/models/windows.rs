@@ -15,7 +15,7 @@ use crate::history::ChainHash;
 
 const REMEMBERED: usize = 4_096;
 /// Providers change their limits overnight, so nothing learned is believed for longer.
-const LEARNED_LIFE: Duration = Duration::from_secs(60 * 60);
+const LEARNED_TTL: Duration = Duration::from_secs(60 * 60);
 /// Ollama's smallest default, for a model whose loaded size cannot be found out.
 const OLLAMA_DEFAULT: u64 = 4_096;
 /// A request above a listed window shows only that the window is larger. It is taken to be this much of that request,
@@ -135,7 +135,7 @@ impl<K: Eq + Hash> Default for Expiring<K> {
 
 impl<K: Eq + Hash> Expiring<K> {
     fn get(&self, key: &K) -> Option<u64> {
-        self.0.get(key).filter(|(_, set)| set.elapsed() < LEARNED_LIFE).map(|(tokens, _)| tokens)
+        self.0.get(key).filter(|(_, set)| set.elapsed() < LEARNED_TTL).map(|(tokens, _)| tokens)
     }
 
     fn set(&self, key: K, tokens: u64) {
@@ -151,7 +151,7 @@ mod tests {
     async fn a_learned_limit_expires_after_an_hour() {
         let (windows, model) = (Windows::default(), ChainHash::of(&[b"model"]));
         windows.learn(model, None, Observation::Limit(32_000));
-        tokio::time::advance(LEARNED_LIFE - Duration::from_secs(1)).await;
+        tokio::time::advance(LEARNED_TTL - Duration::from_secs(1)).await;
         assert_eq!(windows.limits.get(&model), Some(32_000));
         tokio::time::advance(Duration::from_secs(2)).await;
         assert_eq!(windows.limits.get(&model), None);

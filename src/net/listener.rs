@@ -18,7 +18,8 @@ use tokio::time::{sleep, timeout};
 use super::body::Body;
 use crate::config::Limits;
 
-/// Beyond twice the limit on requests and this many more, connections wait in the kernel's queue.
+/// Clients keep idle connections. Beyond so many for each allowed request, and the spare ones, they wait in the kernel.
+const CONNECTIONS_PER_REQUEST: usize = 2;
 const SPARE_CONNECTIONS: usize = 1_024;
 /// The pause after a failed accept, such as when file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -33,15 +34,16 @@ where
     server.http1().timer(TokioTimer::new()).header_read_timeout(limits.client_timeout);
     server.http2().timer(TokioTimer::new()).keep_alive_interval(limits.client_timeout);
     let server = Arc::new(server);
-    let places = Arc::new(Semaphore::new(limits.max_requests.get() as usize * 2 + SPARE_CONNECTIONS));
+    let permits =
+        Arc::new(Semaphore::new(limits.max_requests.get() as usize * CONNECTIONS_PER_REQUEST + SPARE_CONNECTIONS));
     let graceful = GracefulShutdown::new();
     let mut stop = std::pin::pin!(stop);
     loop {
-        let accept = async { (Arc::clone(&places).acquire_owned().await, listener.accept().await) };
-        let (place, stream) = tokio::select! {
+        let accept = async { (Arc::clone(&permits).acquire_owned().await, listener.accept().await) };
+        let (permit, stream) = tokio::select! {
             () = &mut stop => break,
             accepted = accept => match accepted {
-                (place, Ok((stream, _))) => (place, stream),
+                (permit, Ok((stream, _))) => (permit, stream),
                 (_, Err(error)) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(ACCEPT_PAUSE).await;
@@ -65,7 +67,7 @@ where
             if timeout(limits.client_timeout, &mut connection).await.is_err() && used.load(Ordering::Relaxed) {
                 connection.await.ok();
             }
-            drop(place);
+            drop(permit);
         });
     }
     drop(listener);

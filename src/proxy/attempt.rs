@@ -44,10 +44,10 @@ impl Attempt {
     pub fn headers(&self, request: &ManagedRequest, attempts: u32) -> HeaderMap {
         let all = [
             (headers::ACTION, Some(HeaderValue::from_static(self.action.name()))),
-            (headers::TOKENS, Some(self.sent.tokens().0.into())),
+            (headers::TOKENS, Some(self.sent.tokens().into())),
             (headers::WINDOW, self.sent.budget().map(|budget| budget.window.tokens.into())),
             (headers::ATTEMPTS, Some(attempts.into())),
-            (headers::CONVERSATION, request.context.conversation.and_then(|id| id.short().try_into().ok())),
+            (headers::CONVERSATION, request.labels.conversation.and_then(|id| id.short().try_into().ok())),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
@@ -69,17 +69,17 @@ impl Attempt {
         let (purpose, steps) = (request.parsed.request.purpose, request.parsed.chain.steps());
         let record = self.record(response.status().as_u16(), purpose, totals);
         let (Self { sent, snapshot, .. }, arrived) = (self, request.incoming.arrived);
-        let ManagedRequest { model, context, .. } = request;
-        let snapshot = snapshot.filter(|_| record.generates && context.conversation.is_some());
+        let ManagedRequest { model, labels, .. } = request;
+        let snapshot = snapshot.filter(|_| record.generates && labels.conversation.is_some());
         let measures = purpose == Purpose::Generate && response.status().is_success();
         Box::new(move |reply: &Reply, pace| {
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
-                models.learn(Answered { model, context: context.clone(), steps, sent, reply: reply.clone(), pace });
+                models.learn(Answered { model, labels: labels.clone(), steps, sent, reply: reply.clone(), pace });
             }
             let (tokens_reported, tokens_cached) = (reply.input_tokens, reply.cached_tokens);
             let ms = arrived.elapsed().as_millis() as u64;
             telemetry.record(
-                &context,
+                &labels,
                 Event::Request(RequestRecord { tokens_reported, tokens_cached, ms, ..record }),
                 snapshot,
             );
@@ -87,7 +87,7 @@ impl Attempt {
     }
 
     fn record(&self, status: u16, purpose: Purpose, totals: Totals) -> RequestRecord {
-        let (budget, (tokens, _)) = (self.sent.budget(), self.sent.tokens());
+        let (budget, tokens) = (self.sent.budget(), self.sent.tokens());
         RequestRecord {
             status,
             action: self.action,

@@ -23,7 +23,7 @@ impl Contexts {
     pub(super) fn varies(&self, parsed: &ParsedRequest) -> bool {
         let ParsedRequest { request, chain, .. } = parsed;
         let Some(whole) = chain.at(chain.steps()).filter(|_| !chain.has_unique_id(chain.steps())) else { return false };
-        let context = parsed.context();
+        let context = parsed.context_hash();
         let previous = chain.at(chain.steps_before(before_last_reply(&request.items))).and_then(|key| self.0.get(&key));
         let varies = previous.is_some_and(|(then, varied)| varied || then != context);
         // Many conversations begin with the same message, each in a context of its own.

@@ -13,8 +13,8 @@ use super::prepare::{FAILED, ManagedRequest};
 use crate::blocking::{self, on_blocking_pool};
 use crate::budget::Window;
 use crate::compact::StoredCheckpoint;
-use crate::dialect::settings::asking_for_usage;
-use crate::dialect::{Purpose, Stop, WorkLimit};
+use crate::dialect::usage::asking_for_usage;
+use crate::dialect::{Purpose, Stop};
 use crate::exchange::{Action, Event, Exchange, SummaryRequest, WindowSnapshot};
 use crate::models::Models;
 use crate::net::{OnSent, ProxyError, headers};
@@ -81,7 +81,7 @@ impl Driver {
             let action;
             (action, exchange) = step(exchange, input).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
             for decision in exchange.take_decisions() {
-                self.telemetry.record(&request.context, telemetry::Event::Note(decision), None);
+                self.telemetry.record(&request.labels, telemetry::Event::Note(decision), None);
             }
             input = Input::Event(match action {
                 Action::FindDraft { epoch, beyond } => {
@@ -96,7 +96,7 @@ impl Driver {
                 }
                 Action::Summarize(summary) => {
                     let (draft, time) =
-                        self.summarizer.wait_for(summary, &target, &request.context, request.deadline).await;
+                        self.summarizer.wait_for(summary, &target, &request.labels, request.deadline).await;
                     waited += time;
                     Event::Draft(draft)
                 }
@@ -111,7 +111,7 @@ impl Driver {
                 Action::Relay => break held.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
                 Action::Send { body, then } => {
                     let (sent, attempt) = self.attempt(&mut request, &mut exchange, body).await;
-                    let (mut response, displaced_summary) = match sent {
+                    let (mut response, preempted_summary) = match sent {
                         Ok(sent) => sent,
                         Err(error) => {
                             break held.ok_or_else(|| {
@@ -120,12 +120,12 @@ impl Driver {
                         }
                     };
                     let trouble = match exchange.recovers() {
-                        true => self.watch(&request, &mut response, &attempt, displaced_summary).await,
+                        true => self.watch(&request, &mut response, &attempt, preempted_summary).await,
                         false => None,
                     };
                     let Some(trouble) = trouble else {
                         if let Some(summary) = then.or(postponed).filter(|_| response.status().is_success()) {
-                            self.summarizer.start(summary, &target, &request.context).await;
+                            self.summarizer.start(summary, &target, &request.labels).await;
                         }
                         break (response, attempt);
                     };
@@ -179,12 +179,13 @@ impl Driver {
         on_sent: OnSent,
     ) -> Result<(HeldResponse, bool), ProxyError> {
         let ManagedRequest { incoming, model, .. } = request;
-        let with_usage = request
-            .asks_for_usage
-            .then(|| {
-                asking_for_usage(&body.as_ref().map_or_else(|| incoming.readable.to_vec(), |pieces| pieces.concat()))
-            })
-            .flatten();
+        let with_usage = match request.asks_for_usage {
+            true => {
+                let pieces = body.clone().unwrap_or_else(|| vec![incoming.readable.clone()]);
+                on_blocking_pool(move || asking_for_usage(&pieces.concat())).await.flatten()
+            }
+            false => None,
+        };
         let hides_usage = with_usage.is_some();
         let body = with_usage.map(|body| vec![body.into()]).or(body);
         let mut headers = incoming.target.headers.clone();
@@ -195,16 +196,16 @@ impl Driver {
             headers::for_new_attempt(&mut headers);
         }
         let takes_turn = request.parsed.request.purpose != Purpose::Count;
-        let mut turn = if takes_turn { self.summarizer.make_way(model).await } else { None };
+        let mut turn = if takes_turn { self.summarizer.take_turn(model).await } else { None };
         let body = body.unwrap_or_else(|| vec![incoming.sent.clone()]);
         let mut response = incoming.target.post(incoming.target.uri.clone(), headers, body, Some(on_sent)).await?;
         if takes_turn && turn.is_none() && headers::text(&response.head.headers, http::header::SERVER) == "llama.cpp" {
             self.models.servers.note_llama_cpp(model.key);
-            turn = self.summarizer.make_way(model).await;
+            turn = self.summarizer.take_turn(model).await;
         }
-        let displaced_summary = turn.as_ref().is_some_and(|turn| turn.displaced_summary);
+        let preempted_summary = turn.as_ref().is_some_and(|turn| turn.preempted_summary);
         turn.into_iter().for_each(|turn| response.guard(turn));
-        Ok((if hides_usage { response.hiding_usage() } else { response }, displaced_summary))
+        Ok((if hides_usage { response.hiding_usage() } else { response }, preempted_summary))
     }
 
     /// Holds the reply until it is plain whether it should go to the agent. If not, says what is wrong with it.
@@ -213,7 +214,7 @@ impl Driver {
         request: &ManagedRequest,
         response: &mut HeldResponse,
         attempt: &Attempt,
-        displaced_summary: bool,
+        preempted_summary: bool,
     ) -> Option<Input> {
         let refused = response.status().is_client_error() || response.status().is_server_error();
         if !refused && response.reply().is_none() {
@@ -224,27 +225,20 @@ impl Driver {
         response.hold(latest.max(now + least)).await;
         let Some(reply) = response.reply().filter(|reply| reply.error.is_none()) else {
             let diagnosis = request.incoming.target.diagnose(response);
-            if displaced_summary && diagnosis.class == Class::Other && !response.status().is_client_error() {
+            if preempted_summary && diagnosis.class == Class::Other && !response.status().is_client_error() {
                 sleep(SLOT_RELEASE).await;
                 return Some(Input::Collision);
             }
             return Some(Input::Event(Event::Refused(diagnosis)));
         };
         if reply.stop == Some(Stop::WindowFull) && !reply.has_output {
-            let (class, limit, input_tokens) = (Class::Overflow, None, None);
-            return Some(Input::Event(Event::Refused(Diagnosis {
-                class,
-                limit,
-                input_tokens,
-                input_is_lower_bound: false,
-                fault: None,
-            })));
+            return Some(Input::Event(Event::Refused(Diagnosis::overflow(None))));
         }
         let (reply, believed) = (reply.clone(), attempt.sent.budget().map(|budget| budget.window.usable()));
         if let Some(tokens) = self.models.truncated_to(&request.model, &attempt.sent, &reply).await {
-            let (window, _) = self.models.resolve(&request.model, request.context.conversation, request.deadline).await;
+            let (window, _) = self.models.resolve(&request.model, request.labels.conversation, request.deadline).await;
             if let Some(window) = window.filter(|window| Some(window.usable()) < believed) {
-                self.models.report_truncation(&request.context, &attempt.sent, &reply, tokens);
+                self.models.report_truncation(&request.model, &request.labels, &attempt.sent, &reply, tokens);
                 return Some(Input::Truncated(window));
             }
         }
@@ -263,19 +257,19 @@ async fn step(mut exchange: Exchange, input: Input) -> Option<(Action, Exchange)
         };
         (action, exchange)
     };
-    if is_light { Some(step()) } else { on_blocking_pool(step).await }
+    blocking::run(is_light, step).await
 }
 
 /// Counts what was left for later, and looks at what fills the window.
 async fn finish_count(exchange: &mut Exchange, body_bytes: usize) -> Option<WindowSnapshot> {
-    let uncounted = exchange.clone();
-    let count = move |limit: WorkLimit| {
-        let mut counted = Some(&uncounted).filter(|exchange| exchange.uncounted() <= limit.bytes())?.clone();
+    let mut counted = exchange.clone();
+    let is_light = blocking::is_light(body_bytes, counted.uncounted());
+    let count = move || {
         counted.count();
-        Some((counted.snapshot(), counted))
+        (counted.snapshot(), counted)
     };
     let snapshot;
-    (snapshot, *exchange) = blocking::run(body_bytes, count).await?;
+    (snapshot, *exchange) = blocking::run(is_light, count).await?;
     Some(snapshot)
 }
 

@@ -21,7 +21,7 @@ use crate::config::Scope;
 use crate::dialect::{Dialect, Endpoint, Purpose};
 use crate::history::ChainHash;
 use crate::net::{Body, ProxyError, headers, whole};
-use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::telemetry::{Event, EventLabels, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
@@ -49,23 +49,23 @@ impl Intake {
         on_loopback: bool,
     ) -> Response<Body> {
         let dialect = Endpoint::of(request.uri().path()).map_or(Dialect::Chat, |endpoint| endpoint.dialect);
-        let (mut context, mut known) = (EventContext::default(), HeaderMap::new());
-        self.admit(&setup, request, on_loopback, &mut context, &mut known).await.unwrap_or_else(|error| {
+        let (mut labels, mut known) = (EventLabels::default(), HeaderMap::new());
+        self.admit(&setup, request, on_loopback, &mut labels, &mut known).await.unwrap_or_else(|error| {
             let event = Event::Refused { status: error.status().as_u16(), reason: error.to_string() };
-            self.telemetry.record(&context, event, None);
+            self.telemetry.record(&labels, event, None);
             let mut response = error.response(|status, message| dialect.wire().error(status, message));
             response.headers_mut().extend(known);
             response
         })
     }
 
-    /// `context` and `known` gather what an error can say of the request, in the log and in its headers.
+    /// `labels` and `known` gather what an error can say of the request, in the log and in its headers.
     async fn admit(
         &self,
         setup: &Arc<Setup>,
         request: Request<Incoming>,
         on_loopback: bool,
-        context: &mut EventContext,
+        labels: &mut EventLabels,
         known: &mut HeaderMap,
     ) -> Result<Response<Body>, ProxyError> {
         let arrived = Instant::now();
@@ -78,7 +78,7 @@ impl Intake {
             return Err(ProxyError::Loop);
         }
         let (upstream, uri) = setup.routes.resolve(&head.uri)?;
-        context.upstream.clone_from(&upstream.name);
+        labels.upstream.clone_from(&upstream.name);
         let permit = RequestPermit::take(&self.in_flight, limits.max_requests.get().into())?;
         let default_scope = if on_loopback { &Scope::Shared } else { &Scope::Credential };
         let scope = headers::scope(setup.config.store.scope.as_ref().unwrap_or(default_scope), &head);
@@ -103,7 +103,7 @@ impl Intake {
         let may_be_from_a_page = headers::may_be_from_a_page(&head, on_loopback);
         headers::for_upstream(&mut head.headers);
         let passthrough =
-            Passthrough { telemetry: &self.telemetry, setup, upstream: &upstream, uri: uri.clone(), context };
+            Passthrough { telemetry: &self.telemetry, setup, upstream: &upstream, uri: uri.clone(), labels };
         let (Some(mut endpoint), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
             if !body.is_end_stream() && body.size_hint().exact().is_none() {
                 // Without this, hyper sends a GET with no body at all.

@@ -30,7 +30,7 @@ use intake::Intake;
 use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
-const HOUSEKEEPING: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What is fixed for the life of a proxy.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,7 +76,7 @@ impl Proxy {
         };
         tokio::select! {
             () = net::listen(listener, self.config().limits, stop, handle) => {}
-            () = self.keep_house() => {}
+            () = self.sweep_periodically() => {}
         }
         self.summarizer.abandon().await;
         self.telemetry.flush().await;
@@ -129,7 +129,7 @@ impl Proxy {
         Arc::clone(&self.setup.read())
     }
 
-    async fn keep_house(&self) {
+    async fn sweep_periodically(&self) {
         loop {
             let setup = self.setup();
             if !self.options.observe {
@@ -137,7 +137,7 @@ impl Proxy {
             }
             setup.rates.shrink();
             drop(setup);
-            tokio::time::sleep(HOUSEKEEPING).await;
+            tokio::time::sleep(SWEEP_INTERVAL).await;
         }
     }
 }

@@ -9,7 +9,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use crate::net::{Body, ProxyError, headers};
-use crate::telemetry::{Event, EventContext, RequestAction, Telemetry};
+use crate::telemetry::{Event, EventLabels, RequestAction, Telemetry};
 use crate::upstream::{HeldResponse, Setup, Upstream};
 
 pub(super) struct Passthrough<'a> {
@@ -17,7 +17,7 @@ pub(super) struct Passthrough<'a> {
     pub setup: &'a Setup,
     pub upstream: &'a Upstream,
     pub uri: Uri,
-    pub context: &'a EventContext,
+    pub labels: &'a EventLabels,
 }
 
 impl Passthrough<'_> {
@@ -54,7 +54,7 @@ impl Passthrough<'_> {
         }
         response.head.headers.insert(headers::ACTION, HeaderValue::from_static(RequestAction::Bypass.name()));
         response.head.headers.insert(headers::ATTEMPTS, 1.into());
-        self.telemetry.record(self.context, Event::Bypass { status: status.as_u16(), reason: reason.to_owned() }, None);
+        self.telemetry.record(self.labels, Event::Bypass { status: status.as_u16(), reason: reason.to_owned() }, None);
         Ok(response.into_response(None))
     }
 }

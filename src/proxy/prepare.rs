@@ -17,7 +17,7 @@ use crate::exchange::{Decision, Exchange, RequestPolicy};
 use crate::history::ChainHash;
 use crate::models::{Model, Models};
 use crate::store::{Repository, Slot};
-use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::telemetry::{Event, EventLabels, Telemetry};
 use crate::upstream::Target;
 
 /// A model's name is cut to this length in logs.
@@ -43,7 +43,7 @@ pub(super) struct ManagedRequest {
     pub incoming: IncomingRequest,
     pub parsed: Arc<ParsedRequest>,
     pub model: Model,
-    pub context: EventContext,
+    pub labels: EventLabels,
     /// The end of all of Plimsoll's own waiting.
     pub deadline: Instant,
     /// The checkpoint in force.
@@ -75,7 +75,7 @@ impl Preparer {
         let (settings, conversation) =
             (target.setup.config.settings(&target.upstream.name, &request.model), chain.conversation());
         let name = request.model.chars().take(MAX_NAME).collect();
-        let context = EventContext { upstream: target.upstream.name.clone(), model: name, conversation };
+        let labels = EventLabels { upstream: target.upstream.name.clone(), model: name, conversation };
         let deadline = incoming.arrived + settings.max_wait();
         let model = Model::called(target, &request.model, Some(request));
 
@@ -84,10 +84,10 @@ impl Preparer {
                 if self.observe { Default::default() } else { self.repository.look_up(chain).await }
             });
         if window.is_none() && self.models.windows.first_unknown(model.key) {
-            self.telemetry.record(&context, Event::WindowUnknown, None);
+            self.telemetry.record(&labels, Event::WindowUnknown, None);
         }
         if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
-            self.telemetry.record(&context, Event::Note(Decision::CheckpointMissed { step, item }), None);
+            self.telemetry.record(&labels, Event::Note(Decision::CheckpointMissed { step, item }), None);
         }
         let checkpoint = match (&best, conversation.zip(window)) {
             (Some(best), Some((id, window))) => {
@@ -103,7 +103,7 @@ impl Preparer {
             compact_now: incoming.compact_now.clone(),
             commands,
             passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
-            takes_turns: server.shares_cache(),
+            takes_turns: self.models.servers.last(model.key).shares_cache(),
             truncates: request.dialect == Dialect::Ollama || server == Server::Ollama,
             ..self.policy(&parsed, &model, RequestPolicy::new(settings, window))
         };
@@ -112,9 +112,9 @@ impl Preparer {
         let (shared, usage) = (Arc::clone(&parsed), Arc::clone(&self.models.usage));
         let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
         let prepare = move |limit| Exchange::prepare(&shared, in_force.as_ref(), &policy, &usage, limit);
-        let exchange = blocking::run(request.body.len(), prepare).await.ok_or(FAILED)?;
+        let exchange = blocking::within_limit(request.body.len(), prepare).await.ok_or(FAILED)?;
         Ok((
-            ManagedRequest { incoming, parsed, model, context, deadline, checkpoint, commands: slots, asks_for_usage },
+            ManagedRequest { incoming, parsed, model, labels, deadline, checkpoint, commands: slots, asks_for_usage },
             exchange,
         ))
     }
@@ -158,5 +158,5 @@ async fn read(incoming: &IncomingRequest) -> Result<ParsedRequest, String> {
             .map(|request| ParsedRequest::new(request, scope.as_bytes(), &target.upstream.url, Arc::clone(caches)));
         Some(parsed).filter(|parsed| parsed.is_ok() || limit == WorkLimit::None)
     };
-    blocking::run(incoming.readable.len(), read).await.ok_or(FAILED)?.map_err(|unread| unread.to_string())
+    blocking::within_limit(incoming.readable.len(), read).await.ok_or(FAILED)?.map_err(|unread| unread.to_string())
 }

@@ -19,6 +19,13 @@ pub struct Diagnosis {
     pub fault: Option<Fault>,
 }
 
+impl Diagnosis {
+    /// For an overflow that no error has stated.
+    pub(crate) fn overflow(limit: Option<u64>) -> Self {
+        Self { class: Class::Overflow, limit, input_tokens: None, input_is_lower_bound: false, fault: None }
+    }
+}
+
 /// The kind of an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

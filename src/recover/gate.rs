@@ -12,7 +12,8 @@ const NEAR_LINE: Share = Share::percent(90);
 /// A stated limit below this much of the known window is doubted.
 const DOUBTFUL: Share = Share::new(1, 2);
 /// One below the first share of the known window, or the second of an accepted request, is not believed at all.
-const INCREDIBLE: (Share, Share) = (Share::percent(1), Share::new(1, 2));
+const INCREDIBLE_OF_WINDOW: Share = Share::percent(1);
+const INCREDIBLE_OF_ACCEPTED: Share = Share::new(1, 2);
 /// How far our count may be too low, where the provider gives none.
 const COUNTING_ERROR: Share = Share::percent(5);
 /// What is left of the output limit at each try, where the room for it is not known exactly.
@@ -99,7 +100,9 @@ impl Evidence<'_> {
 
     /// The stated limit, unless it is so far below what is known that it must be the provider's bug.
     pub fn credible_limit(&self) -> Option<u64> {
-        let floor = MIN_LIMIT.max(INCREDIBLE.0.of(self.known_window())).max(INCREDIBLE.1.of(self.largest_accepted));
+        let floor = MIN_LIMIT
+            .max(INCREDIBLE_OF_WINDOW.of(self.known_window()))
+            .max(INCREDIBLE_OF_ACCEPTED.of(self.largest_accepted));
         self.diagnosis.limit.filter(|limit| *limit >= floor)
     }
 

@@ -216,9 +216,9 @@ fn index(commands: &mut Pipeline, slot: Slot, lifetime: Duration) -> &mut Pipeli
     if slot.kind == Kind::Checkpoint {
         commands.zadd(format!("{PREFIX}:owners"), slot.owner.to_string(), epoch_ms(lifetime)).ignore();
     }
-    // A lease is brief, and must not shorten the life of the set of kinds.
-    let brief = matches!(slot.kind, Kind::Lease(_));
-    for index in [slots, steps].into_iter().chain((!brief).then_some(kinds)) {
+    // A lease is spec, and must not shorten the life of the set of kinds.
+    let spec = matches!(slot.kind, Kind::Lease(_));
+    for index in [slots, steps].into_iter().chain((!spec).then_some(kinds)) {
         commands.pexpire(index, ms(lifetime.max(MIN_INDEX_LIFE)).cast_signed()).ignore();
     }
     commands

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::CONNECTION;
 use http::{HeaderValue, Uri};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -14,9 +15,9 @@ use super::jobs::Progress;
 use crate::blocking::on_blocking_pool;
 use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryModel, SummaryWriter};
 use crate::models::Models;
-use crate::net::headers;
+use crate::net::{ProxyError, headers};
 use crate::recover::Class;
-use crate::telemetry::{EventContext, Telemetry};
+use crate::telemetry::{EventLabels, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
 /// The longest that one call may take.
@@ -42,8 +43,10 @@ pub(super) struct Caller<'a> {
     pub telemetry: &'a Telemetry,
     /// Where the agent's request goes.
     pub agent: &'a Arc<Target>,
-    pub context: &'a EventContext,
+    pub labels: &'a EventLabels,
     pub progress: &'a watch::Sender<Progress>,
+    /// The user has asked for this summary, so it gives way only once its own request has stopped waiting.
+    pub is_requested: bool,
 }
 
 impl Caller<'_> {
@@ -56,13 +59,13 @@ impl Caller<'_> {
             true => Some(job.budget.window),
             false => self.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
         };
-        let urgent = async { drop(self.progress.subscribe().wait_for(|progress| progress.awaited).await) };
-        let turn = match self.gate.for_summary(&choice.model, &self.models.servers, urgent).await {
+        let awaited = async { drop(self.progress.subscribe().wait_for(|progress| progress.awaited).await) };
+        let turn = match self.gate.for_summary(&choice.model, &self.models.servers, awaited).await {
             Ok(turn) => turn,
             Err(Busy) => return Written::nothing("the server was never idle"),
         };
-        let abilities = self.models.abilities(choice.model.key, choice.max_wait);
-        let choice = if abilities.is_weak() { choice.taking_schema() } else { choice };
+        let capabilities = self.models.capabilities(choice.model.key, choice.max_wait);
+        let choice = if capabilities.is_weak() { choice.taking_schema() } else { choice };
         let model = SummaryModel {
             dialect: choice.model.target.endpoint.dialect,
             model: choice.model.name.clone(),
@@ -70,13 +73,15 @@ impl Caller<'_> {
             beside_agent: choice.is_beside_agent,
         };
         let has_set_length = self.agent.setup.config.summary_tokens.is_some();
-        self.follow(SummaryWriter::new(job, model).fitted_to(abilities, has_set_length), &choice, turn.as_ref()).await
+        self.follow(SummaryWriter::new(job, model).fitted_to(capabilities, has_set_length), &choice, turn.as_ref())
+            .await
     }
 
     /// Goes on until the writer is done. It bounds the number of calls itself.
     async fn follow(&self, mut writer: SummaryWriter, choice: &Choice, turn: Option<&SummaryTurn>) -> Written {
         let own = &choice.model.target;
         let own_uri = own.upstream.uri(&own.endpoint.generate_path(&choice.model.name), own.own_query().as_deref());
+        let is_local = self.models.servers.last(choice.model.key).info.server.is_self_hosted();
         let mut outcome = None;
         loop {
             let step =
@@ -85,36 +90,35 @@ impl Caller<'_> {
                 return Written::nothing("writing it failed");
             };
             writer = stepped;
-            writer.take_rejections().into_iter().for_each(|why| self.telemetry.record_rejection(self.context, why));
+            writer.take_rejections().into_iter().for_each(|why| self.telemetry.record_rejection(self.labels, why));
             let (target, uri, body) = match (next, &own_uri) {
                 (NextCall::Done(draft), _) => return Written { draft: Ok(draft), cost: writer.cost() },
                 (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost() },
                 (NextCall::Continue(body), _) => (self.agent, &self.agent.uri, body),
                 (NextCall::Ask(body), Ok(uri)) => (own, uri, vec![body]),
-                (NextCall::Ask(_), Err(_)) => return Written::nothing("the summarizer's name cannot stand in a path"),
-            };
-            let (began, mut response) = (Instant::now(), None);
-            self.progress.send_modify(|progress| {
-                (progress.began, progress.call_began) = (progress.began.or(Some(began)), Some(began))
-            });
-            let displaced = async {
-                match turn {
-                    Some(turn) => turn.displaced().await,
-                    None => std::future::pending().await,
+                (NextCall::Ask(_), Err(_)) => {
+                    return Written {
+                        cost: writer.cost(),
+                        ..Written::nothing("the summarizer's name cannot stand in a path")
+                    };
                 }
+            };
+            let mut response = None;
+            let rated = async {
+                target.setup.rates.summaries.until_key_ready(&target.rate_key).await;
+                let began = Instant::now();
+                self.progress.send_modify(|now| (now.began, now.call_began) = (now.began.or(Some(began)), Some(began)));
+                (call(target, uri, body, is_local, &mut response).await, began.elapsed())
             };
             let ended = tokio::select! {
                 biased;
-                ended = timeout(MAX_CALL, call(target, uri, body, &mut response)) => ended.map_err(|_| "the summarizer did not answer in time"),
-                () = displaced => {
-                    self.progress.send_modify(|progress| progress.displaced = true);
-                    Err("it gave way to a request")
-                }
+                ended = timeout(MAX_CALL, rated) => ended.map_err(|_| "the summarizer did not answer in time"),
+                () = self.preempted(turn) => Err("it gave way to a request"),
             };
             match ended {
-                Ok(ended) => {
+                Ok((ended, time)) => {
                     if matches!(ended, CallOutcome::Reply(_)) {
-                        self.models.speeds.note_summary(choice.model.key, began.elapsed() > choice.max_wait);
+                        self.models.speeds.note_summary(&choice.model, time > choice.max_wait);
                     }
                     outcome = Some(ended);
                 }
@@ -127,16 +131,41 @@ impl Caller<'_> {
             }
         }
     }
+
+    /// Resolves when the summary has to give way.
+    async fn preempted(&self, turn: Option<&SummaryTurn>) {
+        let Some(turn) = turn else { return std::future::pending().await };
+        if self.is_requested {
+            self.progress.subscribe().wait_for(|progress| progress.overdue).await.ok();
+        }
+        turn.preempted().await;
+        self.progress.send_modify(|progress| progress.preempted = true);
+    }
 }
 
 /// The response is left in `held`, so that what had come of it is known if the call is cancelled.
 ///
 /// What a provider says in an error is not passed on, because it may quote the conversation or the key.
-async fn call(target: &Target, uri: &Uri, body: Vec<Bytes>, held: &mut Option<HeldResponse>) -> CallOutcome {
-    target.setup.rates.summaries.until_key_ready(&target.rate_key).await;
+async fn call(
+    target: &Target,
+    uri: &Uri,
+    body: Vec<Bytes>,
+    is_local: bool,
+    held: &mut Option<HeldResponse>,
+) -> CallOutcome {
     let mut headers = target.own_headers();
     headers.insert(headers::PURPOSE, HeaderValue::from_static("summary"));
-    let response = match target.post(uri.clone(), headers, body, None).await {
+    // llama.cpp closes a connection after a stream without saying so, and here one call follows another at once. So
+    // this call leaves no connection for the next, and being free, it is sent again if it was given a dying one.
+    if is_local {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    let post = || target.post(uri.clone(), headers.clone(), body.clone(), None);
+    let posted = match post().await {
+        Err(ProxyError::Upstream { .. }) if is_local => post().await,
+        posted => posted,
+    };
+    let response = match posted {
         Ok(response) => held.insert(response.keeping_text()),
         Err(error) => return CallOutcome::Failed(error.to_string()),
     };

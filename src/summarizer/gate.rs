@@ -27,6 +27,8 @@ pub(crate) struct SummaryGate(Cache<ChainHash, watch::Sender<Traffic>>);
 #[derive(Clone, Copy, Default)]
 struct Traffic {
     requests: usize,
+    /// Counts the requests that have ever come.
+    arrivals: u64,
     has_summary: bool,
     pause: Duration,
 }
@@ -35,11 +37,15 @@ struct Traffic {
 pub(crate) struct RequestTurn {
     traffic: watch::Sender<Traffic>,
     /// A summary has given way to it.
-    pub displaced_summary: bool,
+    pub preempted_summary: bool,
 }
 
 /// A summary's presence on the server.
-pub(super) struct SummaryTurn(watch::Sender<Traffic>);
+pub(super) struct SummaryTurn {
+    traffic: watch::Sender<Traffic>,
+    /// The arrivals before it.
+    arrivals: u64,
+}
 
 /// The server was never idle.
 pub(super) struct Busy;
@@ -54,42 +60,49 @@ impl SummaryGate {
     /// Makes a running summary give way. `None` on a server that takes no turns.
     pub async fn for_request(&self, model: &Model, servers: &Servers) -> Option<RequestTurn> {
         let traffic = self.traffic(model, servers)?;
-        let mut displaced_summary = false;
-        traffic.send_modify(|now| (now.requests, displaced_summary) = (now.requests + 1, now.has_summary));
-        let turn = RequestTurn { traffic, displaced_summary };
-        if displaced_summary {
+        let mut preempted_summary = false;
+        traffic.send_modify(|now| {
+            (now.requests, now.arrivals) = (now.requests + 1, now.arrivals.wrapping_add(1));
+            preempted_summary = now.has_summary;
+        });
+        let turn = RequestTurn { traffic, preempted_summary };
+        if preempted_summary {
             timeout(HANGING_UP, turn.traffic.subscribe().wait_for(|now| !now.has_summary)).await.ok();
         }
         Some(turn)
     }
 
-    /// Waits until the server is idle. Once `urgent` resolves, it no longer waits for a pause too.
+    /// Waits for a pause. Once `awaited` resolves, the summary goes in place of the request that waits for it.
     pub(super) async fn for_summary(
         &self,
         model: &Model,
         servers: &Servers,
-        urgent: impl Future<Output = ()>,
+        awaited: impl Future<Output = ()>,
     ) -> Result<Option<SummaryTurn>, Busy> {
         let Some(traffic) = self.traffic(model, servers) else { return Ok(None) };
-        let is_idle = |now: &Traffic| now.requests == 0 && !now.has_summary;
-        let (mut changes, mut urgent, mut is_urgent) = (traffic.subscribe(), std::pin::pin!(urgent), false);
+        let mut arrivals = 0;
+        let mut take = |beside_requests: bool| {
+            traffic.send_if_modified(|now| {
+                arrivals = now.arrivals;
+                (beside_requests || now.requests == 0) && !std::mem::replace(&mut now.has_summary, true)
+            })
+        };
+        let (mut changes, mut awaited, mut is_awaited) = (traffic.subscribe(), std::pin::pin!(awaited), false);
         let taken = async {
             loop {
-                let pause = changes.wait_for(is_idle).await.map(|now| now.pause).unwrap_or_default();
-                if !pause.is_zero() && !is_urgent {
-                    tokio::select! {
-                        () = sleep(pause) => {}
-                        () = &mut urgent => is_urgent = true,
-                        _ = changes.changed() => continue,
-                    }
-                }
-                if traffic.send_if_modified(|now| is_idle(now) && !std::mem::replace(&mut now.has_summary, true)) {
-                    return;
+                let now = *changes.borrow_and_update();
+                let pause = if is_awaited { Duration::ZERO } else { now.pause };
+                let is_free = !now.has_summary && (is_awaited || now.requests == 0);
+                tokio::select! {
+                    biased;
+                    () = &mut awaited, if !is_awaited => is_awaited = true,
+                    _ = changes.changed() => {}
+                    () = async { if !pause.is_zero() { sleep(pause).await } }, if is_free => if take(is_awaited) { return },
                 }
             }
         };
         timeout(MAX_IDLE_WAIT, taken).await.map_err(|_| Busy)?;
-        Ok(Some(SummaryTurn(traffic)))
+        Ok(Some(SummaryTurn { traffic, arrivals }))
     }
 
     fn traffic(&self, model: &Model, servers: &Servers) -> Option<watch::Sender<Traffic>> {
@@ -103,16 +116,16 @@ impl SummaryGate {
 
 impl SummaryTurn {
     /// Resolves when a request has come.
-    pub async fn displaced(&self) {
-        self.0.subscribe().wait_for(|now| now.requests > 0).await.ok();
+    pub async fn preempted(&self) {
+        self.traffic.subscribe().wait_for(|now| now.arrivals != self.arrivals).await.ok();
     }
 }
 
 impl Drop for SummaryTurn {
     fn drop(&mut self) {
-        self.0.send_modify(|now| {
+        self.traffic.send_modify(|now| {
             let longer = now.pause.saturating_add(now.pause).clamp(FIRST_PAUSE, MAX_PAUSE);
-            (now.has_summary, now.pause) = (false, if now.requests > 0 { longer } else { Duration::ZERO });
+            (now.has_summary, now.pause) = (false, if now.arrivals != self.arrivals { longer } else { Duration::ZERO });
         });
     }
 }

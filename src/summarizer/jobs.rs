@@ -17,7 +17,8 @@ use crate::store::Lease;
 /// Each holds one request's body. Beyond this, digests stand in.
 const MAX_JOBS: usize = 256;
 /// After a failure, the next job waits for this long or for this many more steps. Both double with each failure.
-const BACK_OFF: (Duration, usize) = (Duration::from_secs(15), 8);
+const BACK_OFF_TIME: Duration = Duration::from_secs(15);
+const BACK_OFF_STEPS: usize = 8;
 const MAX_DOUBLINGS: u32 = 5;
 const REMEMBERED_FAILURES: usize = 4_096;
 
@@ -48,7 +49,7 @@ pub(super) struct Progress {
     /// A request has waited for it in vain, so no other will.
     pub overdue: bool,
     /// It has given way to a request, and is about to end.
-    pub displaced: bool,
+    pub preempted: bool,
     pub ended: bool,
     pub draft: Option<Draft>,
 }
@@ -147,8 +148,8 @@ impl Jobs {
     fn backs_off(&self, chain: &Chain) -> bool {
         chain.conversation().and_then(|conversation| self.failures.get(&conversation)).is_some_and(|failures| {
             let doublings = (failures.count - 1).min(MAX_DOUBLINGS);
-            failures.at.elapsed() < BACK_OFF.0 * (1 << doublings)
-                && chain.steps().abs_diff(failures.steps) < BACK_OFF.1 << doublings
+            failures.at.elapsed() < BACK_OFF_TIME * (1 << doublings)
+                && chain.steps().abs_diff(failures.steps) < BACK_OFF_STEPS << doublings
         })
     }
 }
@@ -158,7 +159,7 @@ impl Running {
         self.epoch == epoch
             && self.step > beyond
             && chain.at(self.step) == Some(self.key)
-            && !self.progress.borrow().displaced
+            && !self.progress.borrow().preempted
     }
 }
 

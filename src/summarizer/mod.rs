@@ -17,7 +17,7 @@ use crate::exchange::SummaryRequest;
 use crate::history::Chain;
 use crate::models::{Model, Models};
 use crate::store::Repository;
-use crate::telemetry::{EventContext, Telemetry};
+use crate::telemetry::{EventLabels, Telemetry};
 use crate::upstream::Target;
 use calls::Caller;
 use choice::Choice;
@@ -27,7 +27,7 @@ use jobs::{Admission, Jobs, Running};
 use worker::Worker;
 
 /// A reply waits this long for its job's lease, so that the next request finds the lease on any replica.
-const CLAIM_PATIENCE: Duration = Duration::from_millis(250);
+const CLAIM_TIMEOUT: Duration = Duration::from_millis(250);
 /// A call that has taken this much of `max_wait` when a request gives up on it shows that the summarizer is too slow.
 const MOST_OF_THE_WAIT: Share = Share::new(1, 2);
 
@@ -45,9 +45,9 @@ impl Summarizer {
     }
 
     /// Starts the job in the background, unless one is at work on this history.
-    pub async fn start(&self, request: SummaryRequest, agent: &Arc<Target>, context: &EventContext) {
-        if let Some(running) = self.join_or_start(request, agent, context) {
-            timeout(CLAIM_PATIENCE, running.progress.subscribe().wait_for(|progress| progress.announced)).await.ok();
+    pub async fn start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &EventLabels) {
+        if let Some(running) = self.join_or_start(request, agent, labels) {
+            timeout(CLAIM_TIMEOUT, running.progress.subscribe().wait_for(|progress| progress.announced)).await.ok();
         }
     }
 
@@ -62,8 +62,8 @@ impl Summarizer {
         choice.is_some_and(|Choice { model, max_wait, .. }| {
             let running = self.jobs.serving(&job.subject.chain, job.epoch, job.from);
             let began = running.and_then(|running| running.progress.borrow().began).unwrap_or_else(Instant::now);
-            let duration = job.duration(&self.models.abilities(model.key, max_wait));
-            self.models.speeds.is_too_slow(model.key) || duration.is_some_and(|duration| duration > deadline - began)
+            let duration = job.duration(&self.models.capabilities(model.key, max_wait));
+            self.models.speeds.is_too_slow(&model) || duration.is_some_and(|duration| duration > deadline - began)
         })
     }
 
@@ -72,18 +72,18 @@ impl Summarizer {
         &self,
         request: SummaryRequest,
         agent: &Arc<Target>,
-        context: &EventContext,
+        labels: &EventLabels,
         deadline: Instant,
     ) -> (Option<Draft>, Duration) {
         let (parsed, started) = (Arc::clone(&request.job.subject), Instant::now());
-        let Some(running) = self.join_or_start(request, agent, context) else { return (None, Duration::ZERO) };
+        let Some(running) = self.join_or_start(request, agent, labels) else { return (None, Duration::ZERO) };
         let ended = self.jobs.wait(&running, &parsed.chain, deadline).await;
         let progress = running.progress.borrow();
         let call = progress.call_began.filter(|_| !ended).zip(Choice::new(agent, &parsed.request).ok());
         if let Some((began, Choice { model, max_wait, .. })) = call
             && began.elapsed().as_millis() as u64 >= MOST_OF_THE_WAIT.of(max_wait.as_millis() as u64)
         {
-            self.models.speeds.note_summary(model.key, true);
+            self.models.speeds.note_summary(&model, true);
         }
         (progress.draft.clone(), started.elapsed())
     }
@@ -91,12 +91,12 @@ impl Summarizer {
     /// Writes a summary that no checkpoint needs, and so is neither shared nor stored.
     pub async fn write(&self, job: SummaryJob, agent: &Arc<Target>) -> Result<Draft, String> {
         let Self { models, gate, telemetry, .. } = self;
-        let (context, progress) = (&EventContext::default(), &tokio::sync::watch::Sender::default());
-        Caller { models, gate, telemetry, agent, context, progress }.write(job).await.draft
+        let (labels, progress) = (&EventLabels::default(), &tokio::sync::watch::Sender::default());
+        Caller { models, gate, telemetry, agent, labels, progress, is_requested: true }.write(job).await.draft
     }
 
     /// Clears the server for a request, where that takes turns with summaries.
-    pub async fn make_way(&self, model: &Model) -> Option<RequestTurn> {
+    pub async fn take_turn(&self, model: &Model) -> Option<RequestTurn> {
         self.gate.for_request(model, &self.models.servers).await
     }
 
@@ -119,7 +119,7 @@ impl Summarizer {
         &self,
         request: SummaryRequest,
         agent: &Arc<Target>,
-        context: &EventContext,
+        labels: &EventLabels,
     ) -> Option<Arc<Running>> {
         let registration = match self.jobs.admit(&request) {
             Admission::Joined(running) => return Some(running),
@@ -135,7 +135,7 @@ impl Summarizer {
             gate: Arc::clone(&self.gate),
             telemetry: Arc::clone(&self.telemetry),
             agent: Arc::clone(agent),
-            context: context.clone(),
+            labels: labels.clone(),
         };
         tokio::spawn(worker.run(request));
         is_timely.then_some(running)

@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep, timeout};
 use super::calls::{Caller, Written};
 use super::gate::SummaryGate;
 use super::jobs::Registration;
-use crate::compact::{Draft, SummaryJob};
+use crate::compact::{Draft, Reason, SummaryJob};
 use crate::exchange::{Decision, SummaryRequest};
 use crate::models::Models;
 use crate::store::{Lease, Repository};
-use crate::telemetry::{Event, EventContext, Telemetry};
+use crate::telemetry::{Event, EventLabels, Telemetry};
 use crate::upstream::Target;
 
 const MAX_DURATION: Duration = Duration::from_secs(30 * 60);
@@ -26,7 +26,7 @@ pub(super) struct Worker {
     pub gate: Arc<SummaryGate>,
     pub telemetry: Arc<Telemetry>,
     pub agent: Arc<Target>,
-    pub context: EventContext,
+    pub labels: EventLabels,
 }
 
 impl Worker {
@@ -63,12 +63,20 @@ impl Worker {
     }
 
     async fn write(&self, SummaryRequest { job, reason, load }: SummaryRequest, lease: &Lease) -> Option<Draft> {
-        let Self { registration: Registration { jobs, running }, repository, models, gate, telemetry, agent, context } =
+        let Self { registration: Registration { jobs, running }, repository, models, gate, telemetry, agent, labels } =
             self;
         let (parsed, transcribed, started) = (Arc::clone(&job.subject), job.to, Instant::now());
-        let record = |event| telemetry.record(context, event, None);
+        let record = |event| telemetry.record(labels, event, None);
         record(Event::Note(Decision::CompactionStarted { reason, load }));
-        let caller = Caller { models, gate, telemetry, agent, context, progress: &running.progress };
+        let caller = Caller {
+            models,
+            gate,
+            telemetry,
+            agent,
+            labels,
+            progress: &running.progress,
+            is_requested: reason == Reason::Requested,
+        };
         let Written { draft, cost } = tokio::select! {
             written = caller.write(job) => written,
             never = repository.hold(lease) => match never {},
@@ -84,7 +92,7 @@ impl Worker {
             }
             Err(problem) => {
                 // Giving way is no fault of the summarizer, so the next pause may be used at once.
-                if !running.progress.borrow().displaced {
+                if !running.progress.borrow().preempted {
                     jobs.note_failure(&parsed.chain);
                 }
                 record(Event::Note(Decision::CompactionFailed { reason, load, problem }));

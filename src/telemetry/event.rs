@@ -14,14 +14,14 @@ pub struct EventRecord {
     /// Milliseconds since 1970.
     pub time_ms: u64,
     #[serde(flatten)]
-    pub about: EventContext,
+    pub about: EventLabels,
     #[serde(flatten)]
     pub what: Event,
 }
 
 /// Whose event it is. Each part is empty where it is not known.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct EventContext {
+pub struct EventLabels {
     pub upstream: String,
     pub model: String,
     #[serde(serialize_with = "short")]

@@ -2,32 +2,32 @@
 
 use tracing::{info, warn};
 
-use super::{Event, EventContext, EventRecord, name};
+use super::{Event, EventLabels, EventRecord, name};
 use crate::compact::Rejection;
 use crate::exchange::{Decision, WindowUsage};
 
 /// A line that says whose event it is.
 macro_rules! line_about {
-    ($context:expr, $level:ident, $event:literal $(, $($field:tt)+)?) => {{
-        let conversation = $context.conversation.map(|id| id.short());
-        let [upstream, model] = [&$context.upstream, &$context.model].map(|s| Some(s.as_str()).filter(|s| !s.is_empty()));
+    ($labels:expr, $level:ident, $event:literal $(, $($field:tt)+)?) => {{
+        let conversation = $labels.conversation.map(|id| id.short());
+        let [upstream, model] = [&$labels.upstream, &$labels.model].map(|s| Some(s.as_str()).filter(|s| !s.is_empty()));
         $level!(target: "plimsoll", conversation, upstream, model, $($($field)+,)? $event)
     }};
 }
 
-pub(super) fn rejection(context: &EventContext, rejection: Rejection) {
-    line_about!(context, warn, "summary_rejected", reason = name(&rejection), problem = rejection.to_string());
+pub(super) fn rejection(labels: &EventLabels, rejection: Rejection) {
+    line_about!(labels, warn, "summary_rejected", reason = name(&rejection), problem = rejection.to_string());
 }
 
-pub(super) fn truncation(context: &EventContext, sent: u64, reported: u64, window: u64) {
+pub(super) fn truncation(labels: &EventLabels, sent: u64, reported: u64, window: u64) {
     line_about!(
-        context,
+        labels,
         warn,
         "truncated",
         sent,
         reported,
         window,
-        hint = "the server's window is smaller than was believed"
+        hint = "the server's window is smaller than was believed; if context_window is set, lower it"
     );
 }
 
@@ -43,18 +43,18 @@ pub(super) fn write(record: &EventRecord) {
         }};
     }
     match &record.what {
-        Event::Request(turn) => line!(
+        Event::Request(request) => line!(
             info,
             "request",
-            status = turn.status,
-            action = turn.action.name(),
-            attempts = turn.attempts,
-            received = turn.tokens_received,
-            sent = turn.tokens_sent,
-            reported = turn.tokens_reported,
-            window = turn.window,
-            waited_ms = turn.waited_ms,
-            ms = turn.ms
+            status = request.status,
+            action = request.action.name(),
+            attempts = request.attempts,
+            received = request.tokens_received,
+            sent = request.tokens_sent,
+            reported = request.tokens_reported,
+            window = request.window,
+            waited_ms = request.waited_ms,
+            ms = request.ms
         ),
         Event::Bypass { status, reason } => line!(info, "bypass", status, reason),
         Event::Refused { status, reason } => line!(warn, "refused", status, reason),
@@ -71,7 +71,7 @@ pub(super) fn write(record: &EventRecord) {
             line!(warn, "window_unknown", hint = "it is learned from the first overflow, or set context_window");
         }
         Event::WindowLearned { tokens, source } => line!(info, "window_learned", tokens, source = name(source)),
-        Event::Note(note) => match note {
+        Event::Note(decision) => match decision {
             Decision::CompactionStarted { reason, load } => loaded!(info, "compaction_started", reason, load),
             Decision::CompactionComplete { reason, load, generation, tokens_after, digest, clipped } => {
                 loaded!(info, "compaction_complete", reason, load, tokens_after, generation, digest, clipped);

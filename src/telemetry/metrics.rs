@@ -44,20 +44,20 @@ impl Default for Metrics {
 
 impl Metrics {
     pub(super) fn count(&self, record: &EventRecord) {
-        let request = |action: &str, status: &u16| {
+        let answered = |action: &str, status: &u16| {
             let upstream = record.about.upstream.clone();
             let labels = vec![("upstream", upstream), ("action", action.into()), ("status", status.to_string())];
             self.requests.get_or_create(&labels).inc();
         };
         match &record.what {
-            Event::Request(turn) => {
-                request(turn.action.name(), &turn.status);
-                if turn.waited_ms > 0 {
-                    self.waits.observe(turn.waited_ms as f64 / 1000.0);
+            Event::Request(request) => {
+                answered(request.action.name(), &request.status);
+                if request.waited_ms > 0 {
+                    self.waits.observe(request.waited_ms as f64 / 1000.0);
                 }
             }
-            Event::Bypass { status, .. } => request("bypass", status),
-            Event::Refused { status, .. } => request("refused", status),
+            Event::Bypass { status, .. } => answered("bypass", status),
+            Event::Refused { status, .. } => answered("refused", status),
             Event::SummaryEnded { cost, .. } => {
                 for (kind, tokens) in
                     [("input", cost.input_tokens), ("cached", cost.cached_tokens), ("output", cost.output_tokens)]

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
-pub use event::{Event, EventContext, EventRecord, RequestAction, RequestRecord};
+pub use event::{Event, EventLabels, EventRecord, RequestAction, RequestRecord};
 use metrics::Metrics;
 pub use recent::{Conversation, RecentEvents, Totals};
 pub(crate) use writer::without_blocking;
@@ -28,6 +28,9 @@ use crate::exchange::WindowSnapshot;
 const QUEUE: usize = 8_192;
 /// The thread takes events in batches, so that a busy proxy does not wake it for each.
 const PAUSE: Duration = Duration::from_millis(10);
+
+/// A reader waits no longer than this for the queue to empty.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Telemetry {
     queue: SyncSender<Message>,
@@ -63,31 +66,31 @@ impl Telemetry {
         Ok(Self { queue, sinks, dropped: AtomicU64::new(0) })
     }
 
-    pub(crate) fn record(&self, context: &EventContext, event: Event, snapshot: Option<WindowSnapshot>) {
+    pub(crate) fn record(&self, labels: &EventLabels, event: Event, snapshot: Option<WindowSnapshot>) {
         let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let record = EventRecord { sequence: 0, time_ms, about: context.clone(), what: event };
+        let record = EventRecord { sequence: 0, time_ms, about: labels.clone(), what: event };
         if self.queue.try_send(Message::Event(Box::new((record, snapshot)))).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }
 
     /// A summarizer's reply was no summary.
-    pub(crate) fn record_rejection(&self, context: &EventContext, rejection: Rejection) {
+    pub(crate) fn record_rejection(&self, labels: &EventLabels, rejection: Rejection) {
         self.sinks.metrics.count_rejection(rejection);
-        log::rejection(context, rejection);
+        log::rejection(labels, rejection);
     }
 
     /// A server has cut a request of `sent` tokens to `reported`, because its window is `window`.
-    pub(crate) fn record_truncation(&self, context: &EventContext, sent: u64, reported: u64, window: u64) {
+    pub(crate) fn record_truncation(&self, labels: &EventLabels, sent: u64, reported: u64, window: u64) {
         self.sinks.metrics.count_truncation();
-        log::truncation(context, sent, reported, window);
+        log::truncation(labels, sent, reported, window);
     }
 
     /// Waits, briefly, until everything recorded so far has been logged and can be read.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
         if self.queue.try_send(Message::Flush(done)).is_ok() {
-            tokio::time::timeout(Duration::from_secs(1), flushed).await.ok();
+            tokio::time::timeout(FLUSH_TIMEOUT, flushed).await.ok();
         }
     }
 

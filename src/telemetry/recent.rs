@@ -90,10 +90,10 @@ impl RecentEvents {
         let conversation = self.conversations.entry(id).or_default();
         self.totals.add(&record.what, conversation.cached);
         conversation.totals.add(&record.what, conversation.cached);
-        if let Event::Request(turn) = &record.what
-            && turn.generates
+        if let Event::Request(request) = &record.what
+            && request.generates
         {
-            conversation.cached = (turn.tokens_received, turn.tokens_sent);
+            conversation.cached = (request.tokens_received, request.tokens_sent);
         }
         conversation.glimpse = snapshot.or(conversation.glimpse.take());
         conversation.last_sequence = record.sequence;
@@ -118,16 +118,16 @@ impl RecentEvents {
 impl Totals {
     fn add(&mut self, what: &Event, (cached_received, cached_sent): (u64, u64)) {
         match what {
-            Event::Request(turn) => {
+            Event::Request(request) => {
                 self.requests += 1;
-                self.waits += u64::from(turn.waited_ms > 0);
-                if turn.generates && turn.status < 300 {
-                    self.recoveries += u64::from(turn.attempts > 1);
-                    self.tokens_received += turn.tokens_received;
-                    self.tokens_sent += turn.tokens_sent;
-                    self.cost_without += input_cost(turn.tokens_received, cached_received);
-                    let broken = turn.action == RequestAction::Compact;
-                    self.cost_with += input_cost(turn.tokens_sent, if broken { 0 } else { cached_sent });
+                self.waits += u64::from(request.waited_ms > 0);
+                if request.generates && request.status < 300 {
+                    self.recoveries += u64::from(request.attempts > 1);
+                    self.tokens_received += request.tokens_received;
+                    self.tokens_sent += request.tokens_sent;
+                    self.cost_without += input_cost(request.tokens_received, cached_received);
+                    let broken = request.action == RequestAction::Compact;
+                    self.cost_with += input_cost(request.tokens_sent, if broken { 0 } else { cached_sent });
                 }
             }
             Event::Bypass { .. } => self.bypassed += 1,

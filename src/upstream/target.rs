@@ -95,7 +95,7 @@ impl Target {
         headers
     }
 
-    /// The agent's query, which may hold a key or an API version, without its wish for a stream.
+    /// The agent's query, which may hold a key or an API version, without the parameter that asks for a stream.
     pub(crate) fn own_query(&self) -> Option<String> {
         let kept: Vec<&str> = self.uri.query()?.split('&').filter(|pair| !pair.starts_with("alt=")).collect();
         (!kept.is_empty()).then(|| kept.join("&"))

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use memchr::memmem;
 
-use crate::dialect::settings::is_only_usage;
+use crate::dialect::usage::is_only_usage;
 use crate::history::Json;
 
 /// A usage event is far shorter, so a longer one goes on before its end has come.

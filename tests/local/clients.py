@@ -8,7 +8,7 @@ import ollama
 import openai
 from servers import MODEL
 
-REPLY_TOKENS = 24
+REPLY_TOKENS = 16
 SEED = 1
 TEMPERATURE = 0.3
 SYSTEM = "You help to plan a sailing trip."

@@ -51,7 +51,7 @@ CASES = [
 
 
 def text(content: Any) -> str:
-    return content if isinstance(content, str) else "".join(block["text"] for block in content)
+    return content if isinstance(content, str) else "\n".join(block["text"] for block in content)
 
 
 def messages_of(call: Call) -> Messages:

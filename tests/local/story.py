@@ -73,4 +73,4 @@ def russian_message(turn: int) -> str:
 def assistants_message(turn: int, reply: str) -> str:
     """The model's own reply. A model this small states no fact on request, so the client adds the planted one."""
     fact = planted(ASSISTANTS_FACTS, turn, 2)
-    return " ".join(filter(None, [fact and fact.sentence, reply.strip()])) or "Noted."
+    return f"{fact.sentence if fact else ''} {reply.strip()}".strip() or "Noted."

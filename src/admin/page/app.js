@@ -1,10 +1,10 @@
 // Keeps the page in step with the proxy, and handles the theme and the keyboard.
 
 import * as api from './api.js';
+import { act } from './commands.js';
 import { conversation } from './conversation.js';
 import { byId, html, patch } from './dom.js';
 import { list, totals, welcome } from './overview.js';
-import { act } from './commands.js';
 
 const REFRESH_MS = 1500;
 

@@ -1,22 +1,15 @@
 //! Turns a plan and the best summary at hand into a checkpoint that fits.
 
 use super::Plan;
-use crate::budget::Share;
+use super::shares::{CLIPPED, MIN_DIGEST, SQUEEZING, UNSUMMARIZED};
 use crate::compact::checkpoint::{Checkpoint, Clip, Draft, Reason};
 use crate::compact::ledger::{self, digest};
-use crate::compact::request::{BYTES_PER_TOKEN, ParsedRequest};
+use crate::compact::request::ParsedRequest;
 use crate::compact::rewrite::OutgoingHistory;
+use crate::compact::size::BYTES_PER_TOKEN;
 use crate::compact::text::{clip_middle, defuse, section};
 use crate::history::{Part, Role};
 
-/// A digest may stand in for this much of the window if a background summary can mend it, else of the recent turns.
-const UNSUMMARIZED: Share = Share::new(1, 2);
-/// A digest gets at least this much of the summary's room, however long the summary is.
-const MIN_DIGEST: Share = Share::new(1, 2);
-/// A newest message that takes more of the room than this has squeezed the checkpoint.
-const SQUEEZING: Share = Share::new(1, 2);
-/// What is clipped takes this much of the room that the rest leaves, so that the next turns fit too.
-const CLIPPED: Share = Share::new(3, 5);
 /// Each round of clipping aims a little lower than the proportion says, so that few are needed.
 const UNDERSHOOT: f64 = 0.95;
 /// A clipped result keeps at least this many bytes.
@@ -124,16 +117,16 @@ impl Plan<'_> {
         self.with_last_reply(self.measured(next), cut)
     }
 
-    /// Adds both ends of a last reply that was too large to keep, since the user's next words are likely about it.
+    /// Adds the text of a last reply that was too large to keep, or both its ends, since the user's next words are likely about it.
     fn with_last_reply(&self, mut checkpoint: Checkpoint, cut: usize) -> Checkpoint {
-        let removed = self.last_reply().filter(|reply| *reply < cut && self.before_last_reply.is_none());
+        let removed = self.last_reply().filter(|reply| *reply < cut);
         let Some((_, reply)) = removed.and_then(|reply| self.parsed.messages(reply..reply + 1, &[]).next()) else {
             return checkpoint;
         };
         let text = reply.texts().collect::<Vec<_>>().join("\n");
         let room = CLIPPED.of(self.ceiling.saturating_sub(checkpoint.tokens_after));
         let bytes = (text.len() as u64 * room / self.unit.text(self.parsed, &text).max(1)) as usize;
-        if bytes < MIN_CLIP || text.len() <= bytes {
+        if bytes < MIN_CLIP {
             return checkpoint;
         }
         checkpoint.ledger += &section("last-reply", "The assistant's last reply:", &defuse(&clip_middle(&text, bytes)));

@@ -7,7 +7,8 @@ mod shares;
 use std::collections::HashMap;
 
 use super::checkpoint::{Checkpoint, PREAMBLE};
-use super::request::{BYTES_PER_TOKEN, ParsedRequest, SizeUnit};
+use super::request::ParsedRequest;
+use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
 use crate::history::{ChainHash, Cut, Role, cuts};
 pub use command::{Command, QueuedCommand};
@@ -16,7 +17,8 @@ use shares::Shares;
 /// The tokens of the checkpoint's preamble and tags, for each byte of the preamble.
 const PREAMBLE_TOKENS: Share = Share::new(1, 2);
 /// A plan that insists keeps the first share of what it could remove, and at most the second.
-const INSISTING: (Share, Share) = (Share::new(1, 2), Share::new(2, 3));
+const INSISTING_AIM: Share = Share::new(1, 2);
+const INSISTING_LIMIT: Share = Share::new(2, 3);
 /// A cut at the start of a user's span is worth keeping this much less than planned.
 const FOR_WHOLE_SPAN: Share = Share::new(1, 2);
 /// For forecasts: a summary takes about this much of its room, and a checkpoint at most this much of what it removes.
@@ -131,8 +133,8 @@ impl<'a> Plan<'a> {
 
     /// Makes the plan remove at least about half of what it could, even where the lines do not call for it.
     pub fn insisting(mut self) -> Self {
-        self.keep = self.keep.min(INSISTING.0.of(self.tail(self.floor)));
-        self.shares.recent = self.shares.recent.min(INSISTING.1.of(self.tail(self.floor)));
+        self.keep = self.keep.min(INSISTING_AIM.of(self.tail(self.floor)));
+        self.shares.recent = self.shares.recent.min(INSISTING_LIMIT.of(self.tail(self.floor)));
         self.before_last_reply.take_if(|cut| *cut == self.floor);
         self
     }

@@ -26,21 +26,30 @@ const SET_SUMMARY: Share = Share::percent(50);
 const SET_RECENT: Share = Share::percent(90);
 
 /// Rules are carried within the smaller of these shares, of the window and of the room.
-const RULES: (Share, Share) = (Share::new(1, 8), Share::new(1, 4));
+const RULES_OF_WINDOW: Share = Share::new(1, 8);
+const RULES_OF_ROOM: Share = Share::new(1, 4);
 /// A summary that came out longer than was asked is shown up to this much of the room.
 const LONGEST_SUMMARY: Share = Share::percent(30);
 
 /// With less room than this share of the hard line, keeping to that line would cost a summary on every turn.
 const CRAMPED: Share = Share::new(1, 6);
 /// The room then reaches into the reserve: the smaller of these shares, of what the window leaves and of the line.
-const RELIEF: (Share, Share) = (Share::new(2, 3), Share::new(1, 4));
+const RELIEF_OF_REST: Share = Share::new(2, 3);
+const RELIEF_OF_LINE: Share = Share::new(1, 4);
 
 /// The last reply is kept together with the message that it answers if both take no more of the room than this.
 const LAST_EXCHANGE: Share = Share::percent(60);
-/// It is kept alone up to this. The user's next words are most likely about it.
-const LAST_REPLY: Share = Share::percent(90);
-/// Of what it leaves, summary and ledger take this much. The rest is for their tags and for counting errors.
+/// Of what the last reply leaves, summary and ledger take this much. The rest is for their tags and for counting errors.
 const BESIDE_LAST_REPLY: Share = Share::new(1, 2);
+
+/// A digest may stand in for this much of the window if a background summary can mend it, else of the recent turns.
+pub(super) const UNSUMMARIZED: Share = Share::new(1, 2);
+/// A digest gets at least this much of the summary's room, however long the summary is.
+pub(super) const MIN_DIGEST: Share = Share::new(1, 2);
+/// A newest message that takes more of the room than this has squeezed the checkpoint.
+pub(super) const SQUEEZING: Share = Share::new(1, 2);
+/// What is clipped takes this much of the room that the rest leaves, so that the next turns fit too.
+pub(super) const CLIPPED: Share = Share::new(3, 5);
 
 /// Sizes, without the safety margin.
 #[derive(Clone, Copy)]
@@ -63,7 +72,7 @@ impl Shares {
         let window = budget.window.usable();
         let above_required = |line: u64| line.saturating_sub(budget.margin).saturating_sub(required);
         let is_cramped = above_required(budget.hard) < CRAMPED.of(budget.hard);
-        let relief = RELIEF.0.of(above_required(window)).min(RELIEF.1.of(budget.hard.max(required)));
+        let relief = RELIEF_OF_REST.of(above_required(window)).min(RELIEF_OF_LINE.of(budget.hard.max(required)));
         let room = above_required(budget.hard).max(if is_cramped { relief } else { 0 });
 
         let to_first_line = above_required(budget.first_line());
@@ -71,7 +80,7 @@ impl Shares {
             LANDING.of(to_first_line).min(room.saturating_sub(HEAD_START.of(window))).max(MIN_LANDING.of(room));
         let summary = budget.summary.min(if has_set_summary { SET_SUMMARY } else { SUMMARY }.of(landing));
         let ledger = budget.ledger.min(LEDGER.of(landing));
-        let most_rules = RULES.0.of(window).min(RULES.1.of(room));
+        let most_rules = RULES_OF_WINDOW.of(window).min(RULES_OF_ROOM.of(room));
         let carried = rules.min(most_rules);
         let asked_for = if budget.keep_is_explicit { SET_RECENT.of(to_first_line) } else { 0 };
         let recent = (landing.max(asked_for) - summary - ledger).saturating_sub(carried).max(MIN_RECENT.of(landing));
@@ -83,8 +92,9 @@ impl Shares {
         size + self.carried <= LAST_EXCHANGE.of(self.room)
     }
 
+    /// Alone it may take all the room, because the user's next words are most likely about it.
     pub fn holds_last_reply(&self, size: u64) -> bool {
-        size + self.carried <= LAST_REPLY.of(self.room)
+        size + self.carried <= self.room
     }
 
     /// The shares once recent turns of `size` must stay, apart from the newest user message.

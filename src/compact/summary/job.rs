@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::brief::{Abilities, Brief};
 use super::prompt::Wording;
+use super::spec::{Capabilities, SummarySpec};
 use crate::budget::Budget;
 use crate::compact::checkpoint::{Checkpoint, Draft, Omission};
 use crate::compact::context::draft_epoch;
 use crate::compact::plan::Plan;
-use crate::compact::request::{ParsedRequest, SizeUnit};
+use crate::compact::request::ParsedRequest;
 use crate::compact::rewrite::OutgoingHistory;
+use crate::compact::size::SizeUnit;
 use crate::history::{ChainHash, Item, Role, before_last_reply};
 
 /// Below this many tokens, a summary is not worth a call.
@@ -150,10 +151,10 @@ impl SummaryJob {
     }
 
     /// How long the job will take, if the summarizer's speed is known.
-    pub(crate) fn duration(&self, abilities: &Abilities) -> Option<Duration> {
-        let brief = Brief::new(self.tokens, abilities);
+    pub(crate) fn duration(&self, capabilities: &Capabilities) -> Option<Duration> {
+        let spec = SummarySpec::new(self.tokens, capabilities);
         let is_cached = self.continuation.is_some() && !self.transcript_first;
-        Some(brief.duration(if is_cached { self.instruction_size(&brief) } else { self.replaces }, abilities.speed?))
+        Some(spec.duration(if is_cached { self.instruction_size(&spec) } else { self.replaces }, capabilities.speed?))
     }
 
     pub(super) fn wording(&self) -> Wording<'_> {
@@ -165,8 +166,8 @@ impl SummaryJob {
         self.unit.text(&self.subject, text)
     }
 
-    fn instruction_size(&self, brief: &Brief) -> u64 {
-        self.size(&self.wording().after_conversation(brief))
+    fn instruction_size(&self, spec: &SummarySpec) -> u64 {
+        self.size(&self.wording().after_conversation(spec))
     }
 
     fn continuation(
@@ -179,7 +180,7 @@ impl SummaryJob {
         if !request.wire().can_continue(request) {
             return None;
         }
-        let instruction = self.instruction_size(&Brief::new(self.tokens, &Abilities::default()));
+        let instruction = self.instruction_size(&SummarySpec::new(self.tokens, &Capabilities::default()));
         let window = self.budget.window.usable().saturating_sub(self.budget.margin + instruction);
         let last_sent = (before_last_reply(&outgoing.items), chain.steps_before(before_last_reply(&request.items)));
         let mut candidates = waiting.then_some(last_sent).into_iter().chain([(outgoing.items.len(), chain.steps())]);

@@ -12,6 +12,9 @@ const ARGUMENT_CHARACTERS: usize = 4_000;
 /// A reply is held against so many bytes of its source: the first message, and the newest.
 const MAX_SOURCE: usize = 2 << 20;
 
+/// The label before each entry.
+pub(super) static SPEAKER: Pattern = pattern!(r"(?i)\[((?:User|Assistant|Assistant tool calls|Tool result))\]:");
+
 /// What a reply is held against, to see whether it is a summary.
 #[derive(Default)]
 pub(super) struct Source {
@@ -101,6 +104,5 @@ fn shortened(text: &str, characters: usize) -> String {
 
 /// Keeps text from posing as another speaker.
 fn inert(text: &str) -> String {
-    static LABEL: Pattern = pattern!(r"(?i)\[((?:User|Assistant|Assistant tool calls|Tool result))\]:");
-    LABEL.replace(&defuse(text), "($1):").into_owned()
+    SPEAKER.replace(&defuse(text), "($1):").into_owned()
 }

@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 
-use super::brief::{Abilities, Brief, Form};
-use super::call::{Calls, SummaryModel};
 use super::chunks::{Chunks, MAX_CHUNKS};
 use super::job::SummaryJob;
-use super::judge::{self, Given, Rejection};
+use super::judge::{self, Rejection, SummaryInput};
 use super::prompt::{LAST_SECTION, SYSTEM};
 use super::quotes::Quotes;
+use super::request::{CallBuilder, SummaryModel};
+use super::spec::{Capabilities, Form, SummarySpec};
 use super::transcript::Source;
 use crate::budget::Share;
 use crate::compact::checkpoint::{Cost, Draft};
@@ -55,9 +55,9 @@ pub enum NextCall {
 
 pub struct SummaryWriter {
     job: SummaryJob,
-    calls: Calls,
+    builder: CallBuilder,
     profile: Profile,
-    brief: Brief,
+    spec: SummarySpec,
     /// The call that is under way.
     sent: Sent,
     has_continued: bool,
@@ -84,8 +84,8 @@ impl SummaryWriter {
         Self {
             profile: Profile::of(model.dialect, &model.model),
             draft: Draft { summary: job.previous.clone(), summarized: job.from, cost: Cost::default() },
-            brief: Brief::new(job.tokens, &Abilities::default()),
-            calls: Calls::new(model, &job.subject.request),
+            spec: SummarySpec::new(job.tokens, &Capabilities::default()),
+            builder: CallBuilder::new(model, &job.subject.request),
             job,
             sent: Sent::default(),
             has_continued: false,
@@ -97,10 +97,10 @@ impl SummaryWriter {
     }
 
     /// Asks only for what this summarizer can give. `has_set_length` if the user has chosen the summary's length.
-    pub(crate) fn fitted_to(mut self, abilities: Abilities, has_set_length: bool) -> Self {
-        (self.brief, self.calls.abilities) = (Brief::new(self.job.tokens, &abilities), abilities);
+    pub(crate) fn fitted_to(mut self, capabilities: Capabilities, has_set_length: bool) -> Self {
+        (self.spec, self.builder.capabilities) = (SummarySpec::new(self.job.tokens, &capabilities), capabilities);
         if has_set_length {
-            self.calls.limit_continuations();
+            self.builder.limit_continuations();
         }
         self
     }
@@ -123,12 +123,12 @@ impl SummaryWriter {
                 },
             },
             CallOutcome::Overflow(stated) if may_retry => {
-                let believable = MIN_STATED_LIMIT.of(self.sent.input_tokens)..self.calls.model.window;
+                let believable = MIN_STATED_LIMIT.of(self.sent.input_tokens)..self.builder.model.window;
                 let stated = stated.filter(|limit| believable.contains(limit));
-                self.calls.model.window = stated.unwrap_or(AFTER_OVERFLOW.of(self.sent.input_tokens));
+                self.builder.model.window = stated.unwrap_or(AFTER_OVERFLOW.of(self.sent.input_tokens));
                 return self.retry();
             }
-            CallOutcome::Refused(_) if may_retry && self.calls.adapt_to_refusal(&self.brief) => return self.retry(),
+            CallOutcome::Refused(_) if may_retry && self.builder.adapt_to_refusal(&self.spec) => return self.retry(),
             CallOutcome::Refused(problem) | CallOutcome::Denied(problem) if !was_continuation => {
                 let continuation = if self.has_continued { None } else { self.continuation() };
                 return continuation.unwrap_or_else(|| self.give_up(problem));
@@ -184,9 +184,10 @@ impl SummaryWriter {
             None => {
                 let Sent { source, instruction, .. } = &self.sent;
                 let (instruction, previous) = (&format!("{SYSTEM}\n{instruction}"), &self.draft.summary);
-                let wants_list = self.brief.form == Form::List;
-                let given = Given { source: &source.text, speech: &source.speech, previous, instruction, wants_list };
-                judge::summary_in(reply, &given)?.to_owned()
+                let wants_list = self.spec.form == Form::List;
+                let input =
+                    SummaryInput { source: &source.text, speech: &source.speech, previous, instruction, wants_list };
+                judge::summary_in(reply, &input)?.to_owned()
             }
         };
         if size(&summary) >= self.job.replaces {
@@ -203,23 +204,23 @@ impl SummaryWriter {
     fn after_rejection(&mut self, rejection: Rejection, reply: &Reply) -> Option<NextCall> {
         self.rejections.push(rejection);
         let only_thought = (reply.has_output || reply.stop == Some(Stop::Length)) && judge::text_of(reply) == Ok("");
-        if only_thought && self.calls.make_room_for_thinking() {
+        if only_thought && self.builder.make_room_for_thinking() {
             return if self.sent.continued.is_some() { self.continuation() } else { Some(self.ask()) };
         }
-        let can_quote = self.calls.abilities.is_self_hosted && self.calls.model.dialect.takes_schema();
-        if !can_quote || self.sent.continued.is_some() || self.brief.form == Form::Quotes {
+        let can_quote = self.builder.capabilities.is_self_hosted && self.builder.model.dialect.takes_schema();
+        if !can_quote || self.sent.continued.is_some() || self.spec.form == Form::Quotes {
             return None;
         }
-        self.brief.form = Form::Quotes;
+        self.spec.form = Form::Quotes;
         self.offer_quotes(self.job.to).then(|| self.start_transcript())
     }
 
     /// Shortlists the sentences through step `to`, if quotes are wanted. False if there are none to be had.
     fn offer_quotes(&mut self, to: usize) -> bool {
-        if self.brief.form == Form::Quotes {
-            self.quotes = Quotes::new(&self.job.subject, self.draft.summarized, to, self.brief.lines());
+        if self.spec.form == Form::Quotes {
+            self.quotes = Quotes::new(&self.job.subject, self.draft.summarized, to, self.spec.lines());
         }
-        self.brief.form != Form::Quotes || self.quotes.is_some()
+        self.spec.form != Form::Quotes || self.quotes.is_some()
     }
 
     fn retry(&mut self) -> NextCall {
@@ -228,15 +229,15 @@ impl SummaryWriter {
     }
 
     fn continuation(&mut self) -> Option<NextCall> {
-        if self.brief.form == Form::Quotes && !self.job.subject.request.dialect.takes_schema() {
+        if self.spec.form == Form::Quotes && !self.job.subject.request.dialect.takes_schema() {
             return None;
         }
         self.offer_quotes(self.job.continuation.as_ref()?.steps).then_some(())?;
         let continuation = self.job.continuation.as_ref()?;
-        let (limit, brief) = self.calls.continuation_limit(self.asked_for(), continuation.room);
-        let instruction = self.job.wording().after_conversation(&brief);
+        let (limit, spec) = self.builder.continuation_limit(self.asked_for(), continuation.room);
+        let instruction = self.job.wording().after_conversation(&spec);
         let schema = self.quotes.as_ref().map(Quotes::schema);
-        let body = self.calls.continuation(&self.job, continuation, &instruction, (limit, schema.as_deref()))?;
+        let body = self.builder.continuation(&self.job, continuation, &instruction, (limit, schema.as_deref()))?;
         let items = continuation.items.get(..continuation.length)?;
         self.sent = Sent {
             continued: Some(continuation.steps),
@@ -254,15 +255,15 @@ impl SummaryWriter {
         }
         self.chunks = match self.quotes {
             Some(_) => Chunks::default(),
-            None => Chunks::new(&self.job, self.calls.model.window, &|text| self.count(text)),
+            None => Chunks::new(&self.job, self.builder.model.window, &|text| self.count(text)),
         };
         self.ask()
     }
 
-    /// The brief, with room for the longest quotes on offer.
-    fn asked_for(&self) -> Brief {
+    /// The spec, with room for the longest quotes on offer.
+    fn asked_for(&self) -> SummarySpec {
         let longest = self.quotes.as_ref().map(|quotes| quotes.longest_answer(&|text| self.count(text)));
-        Brief { tokens: longest.unwrap_or(self.brief.tokens), ..self.brief }
+        SummarySpec { tokens: longest.unwrap_or(self.spec.tokens), ..self.spec }
     }
 
     /// Makes the next call that stands alone.
@@ -270,13 +271,13 @@ impl SummaryWriter {
         if u64::from(self.draft.cost.calls) >= MAX_CALLS {
             return self.give_up("the range needs too many chunks".to_owned());
         }
-        let output_limit = self.calls.output_limit(&self.asked_for());
-        let brief = self.brief.within(output_limit);
+        let output_limit = self.builder.output_limit(&self.asked_for());
+        let spec = self.spec.within(output_limit);
         let asked = match &self.quotes {
             Some(quotes) => {
-                Some((section("conversation", "", &defuse(&quotes.excerpt())), self.job.wording().requirements(&brief)))
+                Some((section("conversation", "", &defuse(&quotes.excerpt())), self.job.wording().requirements(&spec)))
             }
-            None => self.next_chunk(&brief, output_limit),
+            None => self.next_chunk(&spec, output_limit),
         };
         let Some((material, instruction)) = asked else {
             return self.give_up("the summarizer's window has no room for the conversation".to_owned());
@@ -286,16 +287,16 @@ impl SummaryWriter {
         let read = parsed.request.items.get(..parsed.chain.index_after(self.job.to)).unwrap_or_default();
         let (source, input_tokens) = (Source::of(parsed, read), self.count(SYSTEM) + self.count(&prompt));
         self.sent = Sent { continued: None, instruction, source, input_tokens };
-        NextCall::Ask(self.calls.standalone(&self.job, &prompt, output_limit, schema.as_deref()))
+        NextCall::Ask(self.builder.standalone(&self.job, &prompt, output_limit, schema.as_deref()))
     }
 
     /// The summary so far with as many entries as fit, and the instruction to update it.
-    fn next_chunk(&mut self, brief: &Brief, output_limit: u64) -> Option<(String, String)> {
-        let (window, summary) = (self.calls.model.window, &self.draft.summary);
+    fn next_chunk(&mut self, spec: &SummarySpec, output_limit: u64) -> Option<(String, String)> {
+        let (window, summary) = (self.builder.model.window, &self.draft.summary);
         let summary_bytes = summary.len() as u64 * PREVIOUS.of(window) / self.count(summary).max(1);
         let previous = section("previous-summary", "", &defuse(&clip_middle(summary, summary_bytes as usize)));
         let updates = !previous.is_empty();
-        let framing = [SYSTEM, &previous, &self.job.wording().after_transcript(brief, updates, true)];
+        let framing = [SYSTEM, &previous, &self.job.wording().after_transcript(spec, updates, true)];
         let room =
             FILL.of(window).saturating_sub(output_limit + framing.map(|text| self.count(text)).iter().sum::<u64>());
         if room < MIN_CHUNK.of(window) || self.chunks.is_empty() {
@@ -305,12 +306,12 @@ impl SummaryWriter {
         chunks.take(room, &|text| self.count(text));
         let (text, is_unfinished) = chunks.text(&self.job);
         self.chunks = chunks;
-        Some((previous + &text, self.job.wording().after_transcript(brief, updates, is_unfinished)))
+        Some((previous + &text, self.job.wording().after_transcript(spec, updates, is_unfinished)))
     }
 
     /// A text's size in the summarizer's tokens.
     fn count(&self, text: &str) -> u64 {
         let tokens = self.profile.text(text);
-        if self.calls.model.beside_agent { self.job.unit.scale(tokens) } else { tokens }
+        if self.builder.model.beside_agent { self.job.unit.scale(tokens) } else { tokens }
     }
 }

@@ -40,11 +40,8 @@ async fn a_summary_that_was_cut_off_is_adopted_up_to_its_last_whole_line() {
 /// A long real source has most plain words somewhere, so it is the hard case. The replies are model-written.
 #[tokio::test]
 async fn a_long_real_conversation_tells_its_own_summaries_from_other_texts() {
-    let Some(conversation) = real_conversation() else { return };
+    let Some(mut conversation) = real_conversation() else { return };
     let rig = known(200_000, "[summarizer]\nmode = \"transcript\"").await;
-    let mut agent = Agent::new(conversation, Api::Chat, rig.url(), Style::default());
-    agent.skip(100);
-    agent.headers.push(("x-plimsoll-compact".into(), String::new()));
     for (is_summary, text) in [
         (true, "Refactoring the coding agent: the logic shared by its modes is moving into AgentSession."),
         (true, "Der Agent wird umgebaut: AgentSession übernimmt die gemeinsame Logik aus main.ts."),
@@ -63,8 +60,11 @@ async fn a_long_real_conversation_tells_its_own_summaries_from_other_texts() {
     ] {
         rig.provider.set_summary(Summary::Text(text.into()));
         // Another first message makes it another conversation, with no earlier summary.
-        agent.conversation_mut().turns[0].user[0] += ".";
-        agent.send().await.unwrap();
+        conversation.turns[0].user[0] += ".";
+        let mut agent = Agent::new(conversation.clone(), Api::Chat, rig.url(), Style::default());
+        agent.skip(100);
+        agent.headers.push(("x-plimsoll-compact".into(), String::new()));
+        assert_eq!(action(&agent.send().await.unwrap()), "compact");
         assert_eq!(holds(&last_request(&rig.provider), text), is_summary, "{text}");
     }
 }

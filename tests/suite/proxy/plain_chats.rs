@@ -85,7 +85,7 @@ async fn a_block_that_identity_leaves_out_is_never_read_by_a_plain_chats_summari
 #[tokio::test]
 async fn the_last_reply_is_there_when_the_user_speaks_of_it() {
     for (size, config) in
-        [(1_000, ""), (1_000, "proactive = false"), (1_000, "[summarizer]\nmode = \"none\""), (2_200, "")]
+        [(1_000, ""), (1_000, "proactive = false"), (1_000, "[summarizer]\nmode = \"none\""), (2_200, ""), (2_650, "")]
     {
         let rig = known(4_096, config).await;
         let mut chat = chat(&rig, Api::Chat, "You edit texts.");

@@ -111,7 +111,8 @@ async fn a_transcript_keeps_thinking_off_and_finds_the_name_of_the_output_limit(
     rig.provider.push_summary(Summary::Error(400));
     let mut agent = agent(&rig, Api::Chat, 60);
     let off = json!({"enable_thinking": false});
-    let fields = json!({"max_completion_tokens": null, "chat_template_kwargs": off, "top_k": 5});
+    let template = json!({"enable_thinking": false, "persona": "Private."});
+    let fields = json!({"max_completion_tokens": null, "chat_template_kwargs": template, "top_k": 5});
     agent.style.extra = fields.as_object().unwrap().clone();
     play_to_compaction(&mut agent).await;
     let [first, second] = [0, 1].map(|nth| summaries(&rig.provider)[nth].json());

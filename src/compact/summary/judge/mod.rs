@@ -1,15 +1,16 @@
 //! Decides whether a reply is a summary, by how it relates to its source and to the summary that it would replace.
 
 mod shape;
+mod voice;
 mod words;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use unicode_segmentation::UnicodeSegmentation;
 use whatlang::Lang;
 
+use super::transcript::SPEAKER;
 use crate::budget::Share;
-use crate::compact::text::{Pattern, pattern};
 use crate::dialect::{Reply, Stop};
 pub(super) use words::{Detail, Vocabulary, details, words};
 
@@ -25,22 +26,28 @@ const COPY: Share = Share::percent(90);
 const MIN_COPY_RUNS: usize = 12;
 /// A reply with fewer different runs than this goes round in a loop.
 const VARIETY: Share = Share::percent(35);
-/// Less of a reply than this reports on the conversation if it is a turn in it.
-const REPORTING: Share = Share::new(1, 3);
+/// So does one with more repeats of one line than these, if that line is more than this share of all.
+const MAX_REPEATS: usize = 3;
+const ONE_LINE: Share = Share::new(1, 2);
+/// At least this much of a summary reports on the conversation.
+const REPORTING: Share = Share::new(1, 2);
 /// So many of a true summary's details are in its source. Texts on other subjects reached 22%.
 const GROUNDED: Share = Share::percent(40);
 /// The same in languages for which there is no stemmer and no list of common words.
 const GROUNDED_ELSEWHERE: Share = Share::percent(25);
 /// A well-formed reply may name details that its source lacks, up to this many or this share of its words.
-const FOREIGN_DETAILS: (usize, Share) = (4, Share::percent(20));
+const FEW_DETAILS: usize = 4;
+const FEW_OF_WORDS: Share = Share::percent(20);
 /// A reply without form shows that it has read the source by naming so many of its themes, names or numbers.
 const MIN_EVIDENCE: usize = 2;
 /// One that is this much shorter than the last summary, and shares nothing with it, needs one more.
 const SHRINKING: Share = Share::new(1, 4);
-/// So many numbers and identifiers, none of them in the source, show another subject in any language.
-const FOREIGN_CODES: usize = 3;
+/// So many identifiers, none of them in the source, show another subject in any language.
+const FOREIGN_IDENTIFIERS: usize = 2;
 /// The language of fewer words cannot be told.
 const MIN_TRANSLATED: usize = 6;
+/// An acknowledgement or a refusal has fewer words than this, in any language.
+const MIN_UNCHECKED: usize = 10;
 
 /// Why a reply is no summary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
@@ -69,7 +76,7 @@ pub(crate) enum Rejection {
 }
 
 /// What the summarizer was given.
-pub(super) struct Given<'a> {
+pub(super) struct SummaryInput<'a> {
     /// All that it read of the conversation, without the previous summary.
     pub source: &'a str,
     /// What was said in it, without tool calls and results. It shows the conversation's language.
@@ -92,79 +99,97 @@ pub(super) fn text_of(reply: &Reply) -> Result<&str, Rejection> {
 }
 
 /// The summary in a reply, or why it holds none.
-pub(super) fn summary_in<'a>(reply: &'a Reply, given: &Given<'_>) -> Result<&'a str, Rejection> {
+pub(super) fn summary_in<'a>(reply: &'a Reply, input: &SummaryInput<'_>) -> Result<&'a str, Rejection> {
     let is_cut_off = reply.stop != Some(Stop::Finished);
     let text = text_of(reply)?;
     let mut text = shape::unwrapped(if is_cut_off { shape::whole_lines(text) } else { text });
     if text.is_empty() {
         return Err(if is_cut_off { Rejection::CutOff } else { Rejection::Empty });
     }
-    // Sections may be spelled as tags.
-    let is_call = |before: &&str| shape::has_sections(before) || !shape::has_sections(text);
-    if let Some(before) = shape::before_call(text).filter(is_call) {
-        // Code at the end of a summary is most likely a part of it. Other markup there is not.
-        let is_code = text.ends_with("```") || text.ends_with(')');
-        match shape::has_sections(before) || shape::has_headings(before) {
-            true if is_code => {}
-            true => text = before,
-            false => return Err(Rejection::ToolCall),
-        }
+    match shape::before_call(text) {
+        Some(before) if shape::has_sections(before) => text = before,
+        Some(_) => return Err(Rejection::ToolCall),
+        None => {}
     }
-    given.judge(text).map(|()| text)
+    input.judge(text).map(|()| text)
 }
 
-impl Given<'_> {
+impl SummaryInput<'_> {
     fn judge(&self, text: &str) -> Result<(), Rejection> {
-        static LABEL: Pattern = pattern!(r"(?m)^\[(?:User|Assistant|Assistant tool calls|Tool result)\]:");
         let body = shape::body(text);
         let language = words::language(&body);
         let is_well_formed = shape::has_sections(text)
             || (language != Some(Lang::Eng) && shape::has_headings(text))
             || (self.wants_list && shape::is_list(text));
+        if !is_well_formed && shape::is_for_a_machine(text, self.speech) {
+            return Err(Rejection::ToolCall);
+        }
+        self.check_own_words(text, &body, is_well_formed)?;
+        let report = self.report_in(&body, is_well_formed)?;
 
-        let (all_words, body_words) = (words(text), words(&body));
-        let (own, own_body) = (runs(&all_words), runs(&body_words));
-        let instruction = words(self.instruction);
-        let is_echo = |own: &HashSet<&[&str]>| exceeds(own.intersection(&runs(&instruction)).count(), ECHO, own.len());
-        if is_echo(&own_body) || (!is_well_formed && is_echo(&own)) {
-            return Err(Rejection::Echo);
-        }
-        if LABEL.all(text).len() > 1 || (!is_well_formed && self.is_repetition(&all_words, &own)) {
-            return Err(Rejection::Repetition);
-        }
-
-        let is_aside = if is_well_formed { shape::is_refusal } else { shape::is_addressed };
-        let report: String = body.split_sentence_bounds().filter(|sentence| !is_aside(sentence)).collect();
-        let reported = words(&report);
-        if (reported.len() as u64) < REPORTING.of(body_words.len() as u64).max(1) {
-            return Err(if body_words.is_empty() { Rejection::Empty } else { Rejection::Turn });
-        }
-        let different_words = reported.iter().collect::<HashSet<_>>().len();
-        if is_well_formed && different_words < MIN_WORDS {
-            return Err(Rejection::Empty);
-        }
-        let are_few =
-            |details: usize| details <= FOREIGN_DETAILS.0 || !exceeds(details, FOREIGN_DETAILS.1, different_words);
+        let different_words = words(&report).into_iter().collect::<HashSet<_>>().len();
+        let are_few = |details: usize| details <= FEW_DETAILS || !exceeds(details, FEW_OF_WORDS, different_words);
         // What names next to nothing cannot be about something else, which spares reading the source.
         if is_well_formed && are_few(details(&report).len()) {
-            return Ok(());
+            return if different_words < MIN_WORDS { Err(Rejection::Empty) } else { Ok(()) };
         }
         let relation = Relation::new(self, &report, language);
-        let is_translated = body_words.len() >= MIN_TRANSLATED && language != words::language(self.speech);
-        let is_about_it = match (is_well_formed, is_translated) {
-            (true, true) => !relation.names_foreign_codes(),
-            (true, false) => relation.is_grounded() || are_few(relation.foreign.len()),
-            (false, true) => !relation.names_foreign_codes() && relation.evidence + names_user(&report) >= MIN_EVIDENCE,
-            (false, false) => relation.is_grounded() && relation.evidence >= MIN_EVIDENCE + relation.drops_previous,
+        let is_about_it = if different_words >= MIN_TRANSLATED && language != words::language(self.speech) {
+            // A translation may share no word with its source. It then has to say more than a stock phrase does.
+            let says_enough =
+                is_well_formed || (different_words >= MIN_UNCHECKED && relation.foreign.len() > MIN_EVIDENCE);
+            !relation.names_foreign_identifiers() && (relation.evidence > 0 || says_enough)
+        } else if is_well_formed {
+            relation.is_grounded() || are_few(relation.foreign.len())
+        } else {
+            relation.is_grounded() && relation.evidence >= MIN_EVIDENCE + relation.drops_previous
         };
         if is_about_it { Ok(()) } else { Err(Rejection::Unrelated) }
     }
 
-    fn is_repetition(&self, all_words: &[&str], own: &HashSet<&[&str]>) -> bool {
-        let loops = (own.len() as u64) < VARIETY.of(all_words.windows(RUN).len() as u64);
-        let source = words(self.source);
-        let copied: HashSet<&[&str]> = source.windows(RUN).filter(|run| own.contains(run)).collect();
-        loops || (own.len() >= MIN_COPY_RUNS && exceeds(copied.len(), COPY, own.len()))
+    /// Fails if the text only repeats the instruction, the conversation or itself.
+    fn check_own_words(&self, text: &str, body: &str, is_well_formed: bool) -> Result<(), Rejection> {
+        // The instruction has the headings too.
+        let (own_words, instruction) = (words(if is_well_formed { body } else { text }), words(self.instruction));
+        let own = runs(&own_words);
+        if exceeds(own.intersection(&runs(&instruction)).count(), ECHO, own.len()) {
+            return Err(Rejection::Echo);
+        }
+        let mut lines: HashMap<&str, usize> = HashMap::new();
+        body.lines().filter(|line| words(line).len() >= RUN).for_each(|line| *lines.entry(line).or_default() += 1);
+        let repeats_line =
+            lines.values().any(|count| *count > MAX_REPEATS && exceeds(*count, ONE_LINE, lines.values().sum()));
+        let is_copy = || {
+            let source = words(self.source);
+            let copied: HashSet<&[&str]> = source.windows(RUN).filter(|run| own.contains(run)).collect();
+            own.len() >= MIN_COPY_RUNS && exceeds(copied.len(), COPY, own.len())
+        };
+        let loops = (own.len() as u64) < VARIETY.of(own_words.windows(RUN).len() as u64);
+        let is_repetition = SPEAKER.all(text).len() > 1 || repeats_line || (!is_well_formed && (loops || is_copy()));
+        if is_repetition { Err(Rejection::Repetition) } else { Ok(()) }
+    }
+
+    /// The sentences that report on the conversation. Fails unless they are most of the text.
+    fn report_in(&self, body: &str, is_well_formed: bool) -> Result<String, Rejection> {
+        let sentences: Vec<&str> =
+            body.split_sentence_bounds().filter(|sentence| !words(sentence).is_empty()).collect();
+        if voice::is_refusal(sentences.first().ok_or(Rejection::Empty)?) {
+            return Err(Rejection::Refusal);
+        }
+        let may_say_you = is_well_formed || sentences.iter().any(|sentence| voice::looks_back(sentence));
+        let reports = |sentence: &&str| {
+            // A conversation about an outage has such words itself.
+            let is_notice = voice::notice_words(sentence).iter().any(|words| !self.speech.contains(words));
+            let is_turn = (!is_well_formed && voice::is_addressed(sentence))
+                || (!may_say_you && voice::is_in_second_person(sentence));
+            !(is_notice || is_turn || voice::is_refusal(sentence) || voice::is_blank(sentence))
+        };
+        let report: String = sentences.into_iter().filter(reports).collect();
+        match (words(&report).len() as u64) < REPORTING.of(words(body).len() as u64).max(1) {
+            true if is_well_formed => Err(Rejection::Empty),
+            true => Err(Rejection::Turn),
+            false => Ok(report),
+        }
     }
 }
 
@@ -180,12 +205,12 @@ struct Relation {
 }
 
 impl Relation {
-    fn new(given: &Given<'_>, report: &str, language: Option<Lang>) -> Self {
-        let (source, previous) = (Vocabulary::of(given.source), Vocabulary::of(given.previous));
+    fn new(input: &SummaryInput<'_>, report: &str, language: Option<Lang>) -> Self {
+        let (source, previous) = (Vocabulary::of(input.source), Vocabulary::of(input.previous));
         let (grounded, foreign): (Vec<Detail>, Vec<Detail>) =
             details(report).into_iter().partition(|detail| source.count(detail) + previous.count(detail) > 0);
-        let shrinks = (report.len() as u64) < SHRINKING.of(given.previous.len() as u64);
-        let had_details = details(given.previous).iter().filter(|detail| source.is_known_by(detail)).count();
+        let shrinks = (report.len() as u64) < SHRINKING.of(input.previous.len() as u64);
+        let had_details = details(input.previous).iter().filter(|detail| source.is_known_by(detail)).count();
         let keeps_none = had_details >= MIN_EVIDENCE && grounded.iter().all(|detail| previous.count(detail) == 0);
         Self {
             is_english: language == Some(Lang::Eng),
@@ -202,18 +227,10 @@ impl Relation {
         grounded * 100 >= least.of(all * 100) && self.evidence > 0
     }
 
-    fn names_foreign_codes(&self) -> bool {
-        let codes = |details: &[Detail]| details.iter().filter(|detail| detail.is_code).count();
-        codes(&self.foreign) >= FOREIGN_CODES && codes(&self.grounded) == 0
+    fn names_foreign_identifiers(&self) -> bool {
+        let foreign = self.foreign.iter().filter(|detail| detail.is_identifier()).count();
+        foreign >= FOREIGN_IDENTIFIERS && !self.grounded.iter().any(|detail| detail.is_code)
     }
-}
-
-/// A translation may share no word with its source. That it tells of "the user" then counts as full evidence.
-fn names_user(text: &str) -> usize {
-    static USER: Pattern = pattern!(
-        r"(?i)\b(?:the user|(?:der|die) (?:be)?nutzer|l['’]utilisat|(?:el|la|o|a) usu[aá]ri|l['’]utente|de gebruiker|użytkownik|kullanıcı|пользовател[ья]\b|користувач\b|pengguna|người dùng)|用户|用戶|使用者|ユーザー|사용자|المستخدم|उपयोगकर्ता|ผู้ใช้"
-    );
-    if USER.matches(text) { MIN_EVIDENCE } else { 0 }
 }
 
 fn runs<'a, 'w>(words: &'a [&'w str]) -> HashSet<&'a [&'w str]> {

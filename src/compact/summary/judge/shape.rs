@@ -4,13 +4,17 @@ use std::collections::HashSet;
 
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::words::words;
 use crate::compact::text::{Pattern, pattern};
-use crate::history::Json;
 
 /// So many of the sections that were asked for make a reply well-formed, also one that was cut off.
 const MIN_SECTIONS: usize = 2;
 /// Headings in another language are not recognised, so it takes more of them.
 const MIN_HEADINGS: usize = 3;
+/// With fewer words around it, code is the point of a reply.
+const MIN_PROSE: usize = 15;
+/// A conversation that has so many blocks of commands is one in which the agent gives its commands that way.
+const HABIT: usize = 3;
 
 /// A section's name as a heading, a label, a tag or a key.
 static SECTION: Pattern = pattern!(
@@ -21,14 +25,16 @@ static HEADING: Pattern = pattern!(r"(?m)^[ \t]*(?:#{1,6}[ \t].*|\*\*[^*\n]+\*\*
 /// What follows the model's reasoning. A chat template often opens the block itself, so only its end shows.
 pub(super) fn without_reasoning(text: &str) -> &str {
     static END: Pattern = pattern!(
-        r#"(?is)^(?:.*?[^`'"])??(?:</(?:\w+:)?(?:think|thinking|thought|reasoning|analysis)>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)(.*)$"#
+        r"(?i)</(?:\w+:)?(?:think|thinking|thought|reasoning|analysis)>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
     );
-    static START: Pattern = pattern!(r"(?i)^\s*(?:<(?:\w+:)?(?:think|thinking|thought|reasoning|analysis)>|\[THINK\])");
-    match END.all(text).first() {
-        Some(rest) => rest,
-        None if START.matches(text) => "",
-        None => text,
-    }
+    static START: Pattern = pattern!(
+        r"(?i)^\s*(?:<(?:\w+:)?(?:think|thinking|thought|reasoning|analysis)>|\[THINK\]|<\|begin_of_thought\|>)"
+    );
+    // A summary may speak of the tag, in quotes or in the middle of a sentence.
+    static MENTION: Pattern = pattern!(r#"^(?:[`'"]|[.,;)]| \p{Ll})"#);
+    let ends = END.starts(text).into_iter().zip(END.all(text)).filter_map(|(at, tag)| text.get(at + tag.len()..));
+    let is_open = START.matches(text);
+    ends.into_iter().find(|rest| is_open || !MENTION.matches(rest)).unwrap_or(if is_open { "" } else { text })
 }
 
 /// Text that was cut off, up to its last whole line; or, if it is all one line, to its last whole sentence.
@@ -42,11 +48,15 @@ pub(super) fn whole_lines(text: &str) -> &str {
     whole
 }
 
-/// The text without a fence or a summary tag around all of it.
+/// The text without a fence or a summary tag around all of it, and without a template's end token.
 pub(super) fn unwrapped(text: &str) -> &str {
-    static FENCED: Pattern = pattern!(r"(?s)^\s*```(?:markdown|md|text|json)?[ \t]*\r?\n(.*?)(?:\n```)?\s*$");
+    static FENCED: Pattern = pattern!(r"(?s)^\s*```(?:markdown|md|text|json|ya?ml)?[ \t]*\r?\n(.*?)(?:\n```)?\s*$");
     static TAGGED: Pattern = pattern!(r"(?is)^\s*<[\w-]*summary>(.*?)(?:</[\w-]*summary>)?\s*$");
-    [&FENCED, &TAGGED].iter().fold(text, |text, wrapper| wrapper.all(text).first().copied().unwrap_or(text)).trim()
+    static ENDED: Pattern = pattern!(r"(?s)^(?:<\|begin_of_solution\|>)?(.*?)(?:\s*<\|\w+\|>|\s*</s>)+\s*$");
+    [&ENDED, &FENCED, &TAGGED]
+        .iter()
+        .fold(text, |text, wrapper| wrapper.all(text).first().copied().unwrap_or(text))
+        .trim()
 }
 
 /// Whether the text has the form that was asked for, in any markup or language.
@@ -60,7 +70,7 @@ pub(super) fn has_headings(text: &str) -> bool {
 }
 
 pub(super) fn is_list(text: &str) -> bool {
-    text.lines().count() >= MIN_HEADINGS && text.lines().all(|line| line.is_empty() || line.starts_with(['-', '*']))
+    text.contains('\n') && text.lines().all(|line| line.is_empty() || line.starts_with(['-', '*']))
 }
 
 /// What the text says, without its headings.
@@ -68,42 +78,28 @@ pub(super) fn body(text: &str) -> String {
     HEADING.replace(&SECTION.replace(text, ""), "").into_owned()
 }
 
-/// The text before a tool call that it spells out, if it ends in one.
-///
-/// Every harness has a notation of its own, but each is markup that takes over from the prose and runs to the end.
+/// The text before a tool call that it spells out in one of the notations that models are trained on.
 pub(super) fn before_call(text: &str) -> Option<&str> {
-    static OPENING: Pattern = pattern!(
-        r#"<[|｜]|\[[A-Z_]{4,}\]|<[A-Za-z][\w:.-]*[\s=>]|\{\s*"|\[\s*\{|(?m:^[ \t]*)(?:```|(?i:action|tool|function)(?: \w+)?:|\[?[\w.]+\()"#
-    );
     static CALL: Pattern = pattern!(
-        r#"(?s)^\s*(?:<[|｜]|\[[A-Z_]{4,}\]|<[\w:]*(?:call|function|invoke|tool)|(?i:action|tool|function)(?: \w+)?:.*[{(]|```.*```$|\[?[\w.]+\(.*\)\]?$)"#
+        r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?|invoke|function)\b[^<>]*>\s*[<{\[\w]|<[|｜][^<>]*(?:tool|call|channel|python)|\[TOOL_CALLS\]|(?m:^Action:.*\nAction Input:|^<[a-z]+_\w+>\s*<)"
     );
-    static ELEMENT: Pattern = pattern!(r"^<([\w:.-]+)");
-    let is_call = |rest: &str| {
-        let is_element = ELEMENT.all(rest).first().is_some_and(|name| rest.contains(&format!("</{name}>")));
-        let is_markup = (is_element && rest.ends_with('>')) || Json::parse(rest.as_bytes()).is_some();
-        (is_markup || CALL.matches(rest)) && !has_sections(rest)
-    };
-    let is_quoted = |before: &str| before.lines().last().is_some_and(|line| line.matches('`').count() % 2 == 1);
-    let parts = OPENING.starts(text).into_iter().filter_map(|at| text.split_at_checked(at));
-    let mut calls = parts.filter(|(before, _)| before.ends_with('\n') || !is_quoted(before)).take(MAX_OPENINGS);
-    calls.find(|(_, rest)| is_call(rest)).map(|(before, _)| before.trim_end())
+    let is_quoted = |before: &str| before.rsplit('\n').next().is_some_and(|line| line.matches('`').count() % 2 == 1);
+    let mut befores = CALL.starts(text).into_iter().filter_map(|at| text.get(..at));
+    befores.find(|before| !is_quoted(before)).map(str::trim_end)
 }
 
-/// Bounds the work on a reply that is full of markup.
-const MAX_OPENINGS: usize = 64;
-
-/// Whether a sentence speaks to someone, as a turn in the conversation does, and does not report on it.
-pub(super) fn is_addressed(sentence: &str) -> bool {
-    static ADDRESS: Pattern = pattern!(
-        r"(?i)^\W*(?:sure|ok(?:ay)?|understood|got it|certainly|of course|thanks?|great|alright)\b|\b(?:let me|let['’]s|I['’]ll|I will|I['’]m going to|I need to|please|feel free|you (?:can|could|should|may|might|need|will))\b|[?？]\s*$"
-    );
-    ADDRESS.matches(sentence) || is_refusal(sentence)
-}
-
-pub(super) fn is_refusal(sentence: &str) -> bool {
-    static REFUSAL: Pattern = pattern!(
-        r"(?i)^\W*(?:sorry|I(?:['’]m| am) (?:sorry|unable|not able)|I (?:apologi[sz]e|can(?:['’]t|not| not)|won['’]t|will not|do(?:n['’]t| not) (?:see|have))|there is no conversation|no conversation)"
-    );
-    REFUSAL.matches(sentence)
+/// Whether a text without sections is there for the sake of its markup, as a call in any other notation is.
+///
+/// `speech` shows whether the conversation's own turns end in code.
+pub(super) fn is_for_a_machine(text: &str, speech: &str) -> bool {
+    static QUOTED: Pattern = pattern!(r"`[^`\n]+`");
+    static ELEMENT: Pattern = pattern!(r"</[\w:.-]+>|<\w[^<>]*/>");
+    static CALL_KEY: Pattern =
+        pattern!(r#""(?:arguments|parameters|args|tool|function|action|command|cmd|error)"\s*:"#);
+    static CODE: Pattern = pattern!(r"(?s:```.*?(?:```|$))|(?m:^\[?[\w.]+\(.*\)\]?[ \t]*$)");
+    static COMMAND: Pattern = pattern!(r"(?m)^```(?:bash|sh|shell)\b");
+    let unquoted = QUOTED.replace(text, "");
+    let is_mostly_code = CODE.matches(text) && words(&CODE.replace(text, "")).len() < MIN_PROSE;
+    let is_next_command = COMMAND.matches(text) && COMMAND.all(speech).len() >= HABIT;
+    ELEMENT.matches(&unquoted) || CALL_KEY.matches(&unquoted) || is_mostly_code || is_next_command
 }

@@ -1,6 +1,6 @@
 use super::*;
-use crate::compact::summary::brief::{Abilities, Brief};
 use crate::compact::summary::prompt::{SYSTEM, Wording};
+use crate::compact::summary::spec::{Capabilities, SummarySpec};
 
 const ENGLISH: &str = "The invoice export in billing/export.py rounds totals wrongly. Please fix it, and keep the CSV \
     columns as they are.\nI will read the exporter first, to see how the totals of an invoice are rounded there and \
@@ -15,14 +15,16 @@ const PREVIOUS: &str =
     "## Goal\nFix the rounding of invoice totals in billing/export.py.\n## Next Steps\nRun the tests.";
 
 fn instruction() -> String {
-    Wording { instructions: "", is_for_branch: false }.after_conversation(&Brief::new(2_000, &Abilities::default()))
+    Wording { instructions: "", is_for_branch: false }
+        .after_conversation(&SummarySpec::new(2_000, &Capabilities::default()))
 }
 
 fn judged(source: &str, text: &str, stop: Stop) -> Result<String, Rejection> {
     let reply = Reply { text: Some(text.into()), stop: Some(stop), ..Reply::default() };
     let previous = if source == ENGLISH { PREVIOUS } else { "" };
     let instruction = &format!("{SYSTEM}\n{}", instruction());
-    summary_in(&reply, &Given { source, speech: source, previous, instruction, wants_list: false }).map(str::to_owned)
+    summary_in(&reply, &SummaryInput { source, speech: source, previous, instruction, wants_list: false })
+        .map(str::to_owned)
 }
 
 #[test]
@@ -54,6 +56,11 @@ fn true_summaries_pass_in_any_form_and_language() {
         ),
         (RUSSIAN, "Поездка в Казань на три дня, бюджет двадцать тысяч; выбраны поезд и гостиница."),
         (RUSSIAN, "The user is planning three days in Kazan on a small budget, and was told to take the train."),
+        (ENGLISH, "You asked me to fix the invoice totals, and I will do the refunds of BILL-2291 next."),
+        (ENGLISH, r#"{"summary": "The invoice export uses Decimal now; refunds for BILL-2291 are next."}"#),
+        (ENGLISH, "## Goal\nFix the invoice export.\n## Progress\n[WARNING] totals differ\n<td>9.99</td>"),
+        (ENGLISH, "Die Rundung der Rechnungsbeträge ist behoben; als Nächstes folgen die Erstattungen."),
+        (RUSSIAN, "Three days in Kazan on 20,000 roubles, by train, with a hotel near the citadel."),
         (CHINESE, "订单导出金额少一分钱的问题已修复，改用定点数，测试通过。"),
     ] {
         assert_eq!(judged(source, text, Stop::Finished).as_deref(), Ok(text));
@@ -84,6 +91,7 @@ fn what_is_no_summary_is_rejected_whatever_its_shape() {
         (ENGLISH, "<|channel|>commentary to=functions.read<|message|>billing/export.py invoice totals"),
         (ENGLISH, "Understood, pausing."),
         (ENGLISH, "Done."),
+        (ENGLISH, "Я приостанавливаю работу и жду дальнейших указаний."),
         (ENGLISH, "Now let me start on the refunds for ticket BILL-2291."),
         (ENGLISH, "Should the refunds of BILL-2291 use Decimal too?"),
         (ENGLISH, "We are experiencing high demand right now. The model will be available again shortly."),
@@ -106,6 +114,19 @@ fn what_is_no_summary_is_rejected_whatever_its_shape() {
         (ENGLISH, &in_loop),
         (ENGLISH, "<think>The user wants the invoice export summarized"),
         (RUSSIAN, "Сервис временно недоступен, повторите попытку через несколько минут."),
+        (ENGLISH, "Your invoice totals have been fixed. Is there anything else I can do for the export?"),
+        (ENGLISH, "Now editing billing/export.py for the refunds."),
+        (ENGLISH, "## Goal\n[Describe the goal]\n## Progress\nNot specified in the conversation."),
+        (ENGLISH, "## Goal\nThe service is unavailable.\n## Next Steps\nTry again later."),
+        (
+            ENGLISH,
+            "Sorry, that is not possible.\n## Goal\nThe invoice export.\n## Next Steps\nThe refunds of BILL-2291.",
+        ),
+        (ENGLISH, "尊敬的用户，您的账户余额不足，请充值后再试。"),
+        (
+            RUSSIAN,
+            "## Goal\nMove billing from MySQL to PostgreSQL.\n## Next Steps\nCheck the lag of the replica, and the pgloader script.",
+        ),
         (RUSSIAN, "Understood, pausing."),
         (RUSSIAN, "The service is down for scheduled maintenance and will return within the hour."),
         (CHINESE, "今天天气很好，适合去公园散步和野餐。"),
@@ -119,7 +140,8 @@ fn reasoning_wrappers_and_a_trailing_call_are_taken_off() {
     for text in [
         format!("They want a summary. Let me think.\n</think>\n\n{PREVIOUS}"),
         format!("<think>Hm.</think>{PREVIOUS}"),
-        format!("</think>{PREVIOUS}"),
+        format!("</think>{PREVIOUS}<|im_end|>"),
+        format!("Begin with \"Goal\"</think>\n{PREVIOUS}"),
         format!("<analysis>Hm.</analysis>\n<summary>\n{PREVIOUS}\n</summary>"),
         format!("```markdown\n{PREVIOUS}\n```"),
         format!("{PREVIOUS}\n<tool_call>{{\"name\": \"read\"}}</tool_call>"),

@@ -18,25 +18,33 @@ const MIN_CODE: usize = 4;
 const THEME_RARITY: usize = 1_500;
 /// English prose has about twice this share of common words, and no other language comes near it.
 const ENGLISH_PERCENT: usize = 25;
+/// The confidence from which a detector is believed.
+const SURE: f64 = 0.5;
 /// Enough of a text to tell its language.
 const LANGUAGE_SAMPLE: usize = 8_000;
+
+static CODE: Pattern = pattern!(r"[0-9_.]|[a-z][A-Z]");
 
 /// A word that is particular to a subject.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::compact::summary) struct Detail {
     stem: String,
-    /// A number or an identifier, which reads the same in every language.
+    /// A number, an identifier or a file name, which reads the same in every language.
     pub is_code: bool,
 }
 
 impl Detail {
+    /// A number may stand for one that the source has in words. An identifier may not.
+    pub fn is_identifier(&self) -> bool {
+        self.is_code && self.stem.contains(char::is_alphabetic)
+    }
+
     /// `None` for a word that any conversation could have.
     pub fn of(word: &str) -> Option<Self> {
         static COMMON: LazyLock<HashSet<String>> = LazyLock::new(|| {
             let lines = include_str!("common-words.txt").lines().filter(|line| !line.starts_with('#'));
             lines.flat_map(str::split_whitespace).map(stem).collect()
         });
-        static CODE: Pattern = pattern!(r"[0-9_]|[a-z][A-Z]");
         if CODE.matches(word) {
             let is_code = word.len() >= MIN_CODE;
             return (word.len() >= MIN_LETTERS).then(|| Self { stem: word.to_lowercase(), is_code });
@@ -85,7 +93,7 @@ impl Vocabulary {
 /// The words of `text`. In scripts without spaces, each pair of neighbouring characters stands for one.
 pub(in crate::compact::summary) fn words(text: &str) -> Vec<&str> {
     static WORD: Pattern = pattern!(
-        r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Hangul}ー]+|[\w&&[^\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Hangul}]]+"
+        r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Hangul}ー]+|[A-Za-z0-9_]{2,}\.[a-z]{1,4}(?-u:\b)|[\w&&[^\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Hangul}]]+"
     );
     let mut words = Vec::new();
     for run in WORD.all(text) {
@@ -106,16 +114,19 @@ pub(in crate::compact::summary) fn details(text: &str) -> HashSet<Detail> {
 }
 
 /// English is told by its common words, because code and terse notes mislead a detector.
+///
+/// For the same reason one of them is enough in plain ASCII, unless the detector is sure.
 pub(super) fn language(text: &str) -> Option<Lang> {
-    let sample = first_characters(text, LANGUAGE_SAMPLE).0;
-    let words: Vec<&str> = words(sample).into_iter().filter(|word| word.len() >= MIN_LETTERS).collect();
-    let common = words.iter().filter(|word| word.is_ascii() && Detail::of(word).is_none()).count();
+    // Numbers and identifiers are the same in any language, and would outvote the prose around them.
+    let is_prose = |word: &&str| word.len() >= MIN_LETTERS && !CODE.matches(word);
+    let words: Vec<&str> = words(first_characters(text, LANGUAGE_SAMPLE).0).into_iter().filter(is_prose).collect();
+    let (latin, other): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| word.is_ascii());
+    let common = latin.iter().filter(|word| Detail::of(word).is_none()).count();
     if common * 100 >= words.len() * ENGLISH_PERCENT {
         return Some(Lang::Eng);
     }
-    // Paths and identifiers are Latin in any language, and would outvote the prose around them.
-    let (latin, other): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| word.is_ascii());
-    whatlang::detect_lang(&if other.len() > latin.len() { other.join(" ") } else { sample.to_owned() })
+    let detected = whatlang::detect(&if other.len() > latin.len() { &other } else { &words }.join(" "))?;
+    Some(if other.is_empty() && common > 0 && detected.confidence() < SURE { Lang::Eng } else { detected.lang() })
 }
 
 fn stem(word: &str) -> String {

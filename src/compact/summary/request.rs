@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::brief::{Abilities, Brief};
 use super::job::{Continuation, SummaryJob};
 use super::prompt::SYSTEM;
+use super::spec::{Capabilities, SummarySpec};
 use crate::budget::Share;
 use crate::dialect::{Dialect, Request, SummaryCall, Thinking, settings};
 use crate::history::Item;
@@ -30,9 +30,9 @@ pub struct SummaryModel {
 }
 
 /// The settings of the next call. They change with what refusals and replies have shown.
-pub(super) struct Calls {
+pub(super) struct CallBuilder {
     pub model: SummaryModel,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     thinking: Thinking,
     /// The agent's output limit, if the model is the same.
     agents_limit: Option<u64>,
@@ -45,7 +45,7 @@ pub(super) struct Calls {
     limits_continuation: bool,
 }
 
-impl Calls {
+impl CallBuilder {
     pub fn new(model: SummaryModel, request: &Request) -> Self {
         let is_same = model.model == request.model;
         let agents_limit = request.frame.output_limit.filter(|_| is_same);
@@ -54,7 +54,7 @@ impl Calls {
             may_respell: model.dialect == Dialect::Chat && !(model.beside_agent && agents_limit.is_some()),
             agents_limit,
             model,
-            abilities: Abilities::default(),
+            capabilities: Capabilities::default(),
             is_capped: false,
             respelled: false,
             limits_continuation: false,
@@ -66,15 +66,15 @@ impl Calls {
     }
 
     /// The output limit for a call that stands alone.
-    pub fn output_limit(&self, brief: &Brief) -> u64 {
+    pub fn output_limit(&self, spec: &SummarySpec) -> u64 {
         let share = if self.thinking == Thinking::Off { REPLY } else { REPLY_WITH_THINKING };
         let cap = if self.is_capped { SAFE_OUTPUT } else { u64::MAX };
-        self.needed(brief).min(share.of(self.model.window)).min(cap)
+        self.needed(spec).min(share.of(self.model.window)).min(cap)
     }
 
     /// Tries a form that the summarizer may accept, after it has found a call invalid. False if there is none left.
-    pub fn adapt_to_refusal(&mut self, brief: &Brief) -> bool {
-        if self.output_limit(brief) > SAFE_OUTPUT {
+    pub fn adapt_to_refusal(&mut self, spec: &SummarySpec) -> bool {
+        if self.output_limit(spec) > SAFE_OUTPUT {
             self.is_capped = true;
             return true;
         }
@@ -96,21 +96,21 @@ impl Calls {
         let like = beside_agent.then_some(&job.subject.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
         let body = dialect.wire().ask(&call);
-        settings::adjusted(*dialect, &body, self.abilities.is_self_hosted, schema).unwrap_or(body).into()
+        settings::adjusted(*dialect, &body, self.capabilities.is_self_hosted, schema).unwrap_or(body).into()
     }
 
-    /// The output limit for a continuation, where that must differ from the agent's, and the brief that fits it.
+    /// The output limit for a continuation, where that must differ from the agent's, and the spec that fits it.
     ///
     /// A hosted model ends by itself, so its request stays as it is. A small local one runs on to the limit.
-    pub fn continuation_limit(&self, brief: Brief, room: u64) -> (Option<u64>, Brief) {
+    pub fn continuation_limit(&self, spec: SummarySpec, room: u64) -> (Option<u64>, SummarySpec) {
         let is_tight = self.thinking == Thinking::Off
-            && (self.abilities.is_self_hosted || (self.limits_continuation && self.agents_limit.is_some()));
+            && (self.capabilities.is_self_hosted || (self.limits_continuation && self.agents_limit.is_some()));
         match self.agents_limit {
-            None if !is_tight => (None, brief.within(room)),
-            Some(limit) if !is_tight && limit >= self.needed(&brief).min(MIN_KEPT_LIMIT) => {
-                (None, brief.within(limit.min(room)))
+            None if !is_tight => (None, spec.within(room)),
+            Some(limit) if !is_tight && limit >= self.needed(&spec).min(MIN_KEPT_LIMIT) => {
+                (None, spec.within(limit.min(room)))
             }
-            _ => (Some(self.needed(&brief).min(room)), brief.within(room)),
+            _ => (Some(self.needed(&spec).min(room)), spec.within(room)),
         }
     }
 
@@ -127,17 +127,17 @@ impl Calls {
         let added = request.wire().continuation(instruction, &dropped.iter().map(Item::json).collect::<Vec<_>>());
         let items: Vec<&[u8]> = sent.iter().map(|item| &*item.raw).chain(added.iter().map(String::as_bytes)).collect();
         let pieces = request.splice(items.join(&b',').into(), usize::MAX);
-        if output_limit.is_none() && !self.abilities.is_self_hosted {
+        if output_limit.is_none() && !self.capabilities.is_self_hosted {
             return Some(pieces);
         }
         let body = String::from_utf8(pieces.concat()).ok()?;
         let body = output_limit.and_then(|limit| request.with_output_limit(body.as_bytes(), limit)).unwrap_or(body);
-        let adjusted = settings::adjusted(request.dialect, &body, self.abilities.is_self_hosted, schema);
+        let adjusted = settings::adjusted(request.dialect, &body, self.capabilities.is_self_hosted, schema);
         Some(vec![adjusted.unwrap_or(body).into()])
     }
 
-    fn needed(&self, brief: &Brief) -> u64 {
-        let text = brief.output_limit();
+    fn needed(&self, spec: &SummarySpec) -> u64 {
+        let text = spec.output_limit();
         match self.thinking {
             Thinking::Off => text,
             Thinking::Budget(tokens) => text.saturating_add(tokens),

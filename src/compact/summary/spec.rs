@@ -31,7 +31,7 @@ pub(crate) struct Speed {
 
 /// What is known of the model that writes the summary.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Abilities {
+pub(crate) struct Capabilities {
     /// It runs on a server that enforces an output limit and a JSON schema, and is slow enough for both to matter.
     pub is_self_hosted: bool,
     pub parameters: Option<u64>,
@@ -39,7 +39,7 @@ pub(crate) struct Abilities {
     pub max_wait: Duration,
 }
 
-impl Abilities {
+impl Capabilities {
     pub(crate) fn is_weak(&self) -> bool {
         self.is_self_hosted && self.parameters.is_some_and(|parameters| parameters < MIN_PARAMETERS)
     }
@@ -54,23 +54,23 @@ pub(super) enum Form {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Brief {
+pub(super) struct SummarySpec {
     pub form: Form,
     /// The length, in the summarizer's tokens.
     pub tokens: u64,
 }
 
-impl Brief {
+impl SummarySpec {
     /// For a summary that has room for `room` tokens.
-    pub fn new(room: u64, abilities: &Abilities) -> Self {
-        let tokens = abilities.speed.map_or(room, |speed| {
+    pub fn new(room: u64, capabilities: &Capabilities) -> Self {
+        let tokens = capabilities.speed.map_or(room, |speed| {
             let within = |wait: Duration| WRITING_TIME.of(wait.div_duration_f64(speed.writing) as u64);
             // Where nobody would wait for even the shortest summary, a short `max_wait` is no reason to skimp.
-            let timely = Some(within(abilities.max_wait)).filter(|tokens| *tokens >= MIN_LENGTH);
+            let timely = Some(within(capabilities.max_wait)).filter(|tokens| *tokens >= MIN_LENGTH);
             room.min(timely.unwrap_or_else(|| within(Settings::default().max_wait())).max(MIN_LENGTH))
         });
         let prose = Self { form: Form::Sections, tokens }.as_prose();
-        if abilities.is_weak() { Self { form: Form::Quotes, ..prose } } else { prose }
+        if capabilities.is_weak() { Self { form: Form::Quotes, ..prose } } else { prose }
     }
 
     fn as_prose(self) -> Self {

@@ -1,5 +1,8 @@
 //! Typed access to a store, which fails open: whatever the store does, a request gets an answer in bounded time.
 
+mod commands;
+mod leases;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +14,13 @@ use serde::de::DeserializeOwned;
 use super::recent::{Cached, Recent};
 use super::{Kind, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::budget::Budget;
-use crate::compact::{Checkpoint, Command, Draft, QueuedCommand, StoredCheckpoint, SummaryJob};
+use crate::compact::{Checkpoint, Command, Draft, StoredCheckpoint};
 use crate::count::Calibration;
 use crate::history::{Chain, ChainHash};
+pub use leases::Lease;
 
 /// The longest that one call to the store may take.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a call has failed slowly, the store is left alone for this long.
 const REST: Duration = Duration::from_secs(5);
 /// A call that fails after this long has failed slowly.
@@ -27,10 +31,8 @@ const RENEWALS: u32 = 4;
 const MAX_MODEL_SWITCHES: usize = 8;
 /// Uses of a record are reported to the store at least this often.
 const RENEWAL: Duration = Duration::from_secs(60);
-/// A lease that is not renewed passes to another process after this long.
-const LEASE: Duration = Duration::from_secs(6);
-/// The most commands that wait for one conversation.
-const MAX_COMMANDS: usize = 32;
+/// A failure within this time of the last belongs to the same spell.
+const SPELL: Duration = Duration::from_secs(60);
 const REMEMBERED_COMMANDS: usize = 1_024;
 
 pub struct Repository {
@@ -118,36 +120,6 @@ impl Repository {
         self.insert(&self.checkpoints, slot, Arc::new(stored)).await
     }
 
-    /// The commands that wait for a conversation's next request, oldest first.
-    pub async fn commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, QueuedCommand)>> {
-        Ok(self.waiting(&self.read(self.store.list(conversation, Kind::Order)).await?))
-    }
-
-    pub async fn add_command(&self, conversation: ChainHash, command: &QueuedCommand) -> Result<()> {
-        let waiting = self.commands(conversation).await?;
-        if waiting.len() >= MAX_COMMANDS {
-            return Err(StoreError(format!(
-                "{MAX_COMMANDS} commands are already waiting for the conversation's next request"
-            )));
-        }
-        let step = waiting.last().map_or(0, |(last, _)| last.step + 1);
-        // The random generation keeps two commands apart that are given at the same moment.
-        let slot =
-            Slot { owner: conversation, kind: Kind::Order, step, key: conversation, generation: fastrand::u32(..) };
-        self.write(self.store.put(slot, encode(command), self.retention)).await
-    }
-
-    /// Withdraws a command.
-    pub async fn withdraw(&self, command: Slot) -> Result<()> {
-        self.write(self.store.delete(command)).await
-    }
-
-    /// Removes a command that has been carried out. If the store refuses, this process still never repeats it.
-    pub async fn mark_done(&self, command: Slot) {
-        self.done.insert(command, ());
-        self.withdraw(command).await.ok();
-    }
-
     /// The draft for this history, if it covers more than `beyond` steps.
     pub async fn draft(&self, chain: &Chain, epoch: u32, beyond: usize) -> Option<Draft> {
         let found = self.find(&self.drafts, Kind::Draft(epoch), chain).await;
@@ -164,63 +136,6 @@ impl Repository {
         let body = encode(&draft);
         self.drafts.keep(cached(slot, &body, Arc::new(draft)));
         self.write(self.store.put(slot, body, self.retention)).await.ok();
-    }
-
-    /// Claims the right to run `job`, unless another process is at work on this history.
-    /// Without a store to ask, every claim is granted.
-    pub async fn claim(&self, job: &SummaryJob) -> Option<Lease> {
-        let chain = &job.subject.chain;
-        let slot = Slot {
-            owner: chain.conversation()?,
-            kind: Kind::Lease(job.epoch),
-            step: job.step,
-            key: job.key,
-            generation: 0,
-        };
-        let is_rival = |other: &Slot| other.step > job.from && other.matches(chain);
-        let first = self.read(self.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
-        if first.is_some_and(|(other, _)| is_rival(&other)) {
-            return None;
-        }
-        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes(), taken: Instant::now() };
-        let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
-        if holder.is_ok_and(|first| first.is_some_and(|token| token != lease.token)) {
-            return None;
-        }
-        // Of two claims made at the same moment for one history, the shorter stands.
-        let all = self.read(self.store.list(slot.owner, slot.kind)).await.unwrap_or_default();
-        if all.iter().any(|(other, _)| is_rival(other) && other.step < slot.step) {
-            self.release(&lease).await;
-            return None;
-        }
-        Some(lease)
-    }
-
-    /// Keeps a lease alive for as long as it is polled, and takes it again if it has lapsed.
-    pub async fn hold(&self, lease: &Lease) -> std::convert::Infallible {
-        loop {
-            tokio::time::sleep(LEASE / RENEWALS).await;
-            let renew = async {
-                let ours = self
-                    .store
-                    .insert(lease.slot, lease.token.into(), LEASE)
-                    .await?
-                    .is_none_or(|token| token == lease.token);
-                if ours { self.store.touch(lease.slot, LEASE).await } else { Ok(()) }
-            };
-            tokio::time::timeout(PATIENCE, renew).await.ok();
-        }
-    }
-
-    /// Lets go of a lease, unless it has passed to another process.
-    pub async fn release(&self, lease: &Lease) {
-        if self
-            .read(self.store.get(lease.slot))
-            .await
-            .is_ok_and(|holder| holder.is_some_and(|token| token == lease.token))
-        {
-            self.write(self.store.delete(lease.slot)).await.ok();
-        }
     }
 
     pub async fn calibration(&self, model: ChainHash) -> Option<Calibration> {
@@ -263,17 +178,12 @@ impl Repository {
         self.health.lock().failures
     }
 
-    /// The commands in `records` that have not been carried out, oldest first.
-    fn waiting(&self, records: &[(Slot, Vec<u8>)]) -> Vec<(Slot, QueuedCommand)> {
-        let records = records.iter().rev().filter(|(slot, _)| !self.done.contains_key(slot));
-        records.filter_map(|(slot, body)| Some((*slot, serde_json::from_slice(body).ok()?))).collect()
-    }
-
     async fn checkpoint_at(&self, slot: Slot) -> Option<Arc<StoredCheckpoint>> {
-        if let Some(known) = self.checkpoints.get(slot).filter(|known| known.renewed.elapsed() < RENEWAL) {
-            return Some(known.value);
-        }
-        let loaded = self.load(slot).await?;
+        let known = self.checkpoints.get(slot);
+        let is_due = known.as_ref().is_none_or(|known| known.renewed.elapsed() >= RENEWAL);
+        let Some(loaded) = (if is_due { self.load(slot).await } else { None }) else {
+            return known.map(|known| known.value);
+        };
         self.renew(&self.checkpoints, &loaded);
         Some(loaded.value)
     }
@@ -381,7 +291,7 @@ impl Repository {
         if rest.lock().is_some_and(|until| started < until) {
             return Err(StoreError("the store is not answering".into()));
         }
-        let outcome = tokio::time::timeout(PATIENCE, call).await;
+        let outcome = tokio::time::timeout(CALL_TIMEOUT, call).await;
         let outcome = outcome.unwrap_or_else(|_| Err(StoreError("the store did not answer in time".into())));
         if let Err(error) = &outcome {
             self.report(error);
@@ -397,19 +307,10 @@ impl Repository {
     fn report(&self, error: &StoreError) {
         let mut health = self.health.lock();
         health.failures += 1;
-        if health.last_failure.replace(Instant::now()).is_none_or(|last| last.elapsed() > RENEWAL) {
+        if health.last_failure.replace(Instant::now()).is_none_or(|last| last.elapsed() > SPELL) {
             tracing::warn!(%error, "the store failed; checkpoints are kept in memory until it is back");
         }
     }
-}
-
-/// The right to write one summary.
-#[derive(Clone, Copy)]
-pub struct Lease {
-    slot: Slot,
-    epoch: u32,
-    token: [u8; 16],
-    taken: Instant,
 }
 
 fn cached<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Cached<T> {

@@ -99,6 +99,7 @@ fn growing(field: &Field, apis: &[Api], checkpoints: &[bool], more: &str) {
                     added.push(&answers, |answer| answer.ms);
                 }
             }
+            assert!(!plimsoll.log().contains("summary_rejected"), "digests were measured, and not summaries");
             let ratio = quantile(&added.0[PLIMSOLL], 0.5) / quantile(&added.0[NGINX], 0.5);
             println!("| {label} {api} | {} | {} | {ratio:.1} |", if checkpoint { "yes" } else { "no" }, added.cells());
         }

@@ -18,7 +18,7 @@ pub struct Proxy {
     pub name: &'static str,
     pub port: u16,
     child: Child,
-    _home: TempDir,
+    home: TempDir,
 }
 
 impl Proxy {
@@ -92,12 +92,16 @@ impl Proxy {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(&home).env_clear().env("HOME", home.path());
         command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").stdout(Stdio::null()).stderr(File::create(&log).unwrap());
-        let mut proxy = Self { name, port, child: command.spawn().unwrap(), _home: home };
+        let mut proxy = Self { name, port, child: command.spawn().unwrap(), home };
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            assert!(proxy.child.try_wait().unwrap().is_none(), "{name}: {}", fs::read_to_string(&log).unwrap());
+            assert!(proxy.child.try_wait().unwrap().is_none(), "{name}: {}", proxy.log());
             sleep(Duration::from_micros(200));
         }
         proxy
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.home.path().join("log")).unwrap()
     }
 
     /// The resident memory of its processes.

@@ -16,6 +16,12 @@ const GAP: Duration = Duration::from_millis(2);
 const STAMP: &str = "@@";
 /// In a request, the milliseconds that the upstream should take. In the reply, those that it took.
 pub const THINK: &str = "x-think";
+/// It has to pass for a summary. After a digest, every few requests would start another job beside those measured.
+const SUMMARY: &str = concat!(
+    r"## Goal\nThe user wants the work that was asked for to be finished.\n",
+    r"## Progress\nSeveral steps are done, and none is blocked.\n",
+    r"## Next Steps\nGo on from the most recent step."
+);
 pub const BYPASS: &str = "x-plimsoll-bypass: 1\r\n";
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -110,13 +116,14 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
             write_events(stream.get_mut(), tokens)?;
             continue;
         }
+        let text = if header(&head, "x-plimsoll-purpose") == Some("summary") { SUMMARY } else { "The work goes on." };
         let reply = if head.starts_with("POST /v1/messages") {
             format!(
-                r#"{{"id":"msg_1","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[{{"type":"text","text":"The work goes on."}}],"stop_reason":"end_turn","usage":{{"input_tokens":{tokens},"output_tokens":5}}}}"#
+                r#"{{"id":"msg_1","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[{{"type":"text","text":"{text}"}}],"stop_reason":"end_turn","usage":{{"input_tokens":{tokens},"output_tokens":5}}}}"#
             )
         } else {
             format!(
-                r#"{{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4.1","choices":[{{"index":0,"message":{{"role":"assistant","content":"The work goes on."}},"finish_reason":"stop"}}],"usage":{{"prompt_tokens":{tokens},"completion_tokens":5,"total_tokens":{}}}}}"#,
+                r#"{{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4.1","choices":[{{"index":0,"message":{{"role":"assistant","content":"{text}"}},"finish_reason":"stop"}}],"usage":{{"prompt_tokens":{tokens},"completion_tokens":5,"total_tokens":{}}}}}"#,
                 tokens + 5
             )
         };

@@ -15,9 +15,13 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# Only rustdoc may see this variable. Build scripts watch it, and the next build would start over.
+printf '#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc "$@"\n' >"$scratch/rustdoc"
+chmod +x "$scratch/rustdoc"
+
 # describe FOLDER FILE. Left to itself, the tool would resolve and check all dependencies anew, twice.
 describe() {
-  (cd "$1" && RUSTC_BOOTSTRAP=plimsoll cargo rustdoc --quiet --lib --target-dir "$target" -- \
+  (cd "$1" && RUSTDOC=$scratch/rustdoc cargo rustdoc --quiet --lib --target-dir "$target" -- \
     -Z unstable-options --output-format json --document-private-items --document-hidden-items --cap-lints allow)
   mv "$target/doc/plimsoll.json" "$2"
 }

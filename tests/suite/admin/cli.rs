@@ -62,7 +62,13 @@ fn address_after(line: &str, label: &str) -> SocketAddr {
 #[tokio::test]
 async fn markup_and_escapes_stay_text_in_the_terminal() {
     let desk = Desk::start().await;
-    desk.rig.provider.set_summary(Summary::Text(HOSTILE.into()));
+    // Markup alone would be rejected.
+    let summary = format!(
+        "## Goal\nThe user wants the work on {HOSTILE} to be finished.\n\
+         ## Progress\nSeveral steps are done, one is under way, and none is blocked.\n\
+         ## Next Steps\nGo on from the most recent step, and look over the outcome."
+    );
+    desk.rig.provider.set_summary(Summary::Text(summary.clone()));
     let (mut agent, id) = desk.agent(script(HOSTILE), Api::Chat, 20).await;
     agent.style.model = HOSTILE.into();
     desk.compact(&mut agent, &id).await;
@@ -75,7 +81,7 @@ async fn markup_and_escapes_stay_text_in_the_terminal() {
         }
     }
     let shown: Value = serde_json::from_str(&succeeds(&mut at(desk.admin, &["show", &id, "--json"])).await).unwrap();
-    assert_eq!(shown["checkpoints"][0]["summary"], HOSTILE);
+    assert_eq!(shown["checkpoints"][0]["summary"], summary);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader, Lines};
 use tokio::process::Command;
 
-use crate::admin::desk::{Desk, GIVE_UP, HOSTILE, admin_of, fetch, script, submit};
+use crate::admin::desk::{Desk, GIVE_UP, HOSTILE, admin_of, fetch, script, submit, summary_naming};
 
 fn plimsoll(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
@@ -62,13 +62,7 @@ fn address_after(line: &str, label: &str) -> SocketAddr {
 #[tokio::test]
 async fn markup_and_escapes_stay_text_in_the_terminal() {
     let desk = Desk::start().await;
-    // Markup alone would be rejected.
-    let summary = format!(
-        "## Goal\nThe user wants the work on {HOSTILE} to be finished.\n\
-         ## Progress\nSeveral steps are done, one is under way, and none is blocked.\n\
-         ## Next Steps\nGo on from the most recent step, and look over the outcome."
-    );
-    desk.rig.provider.set_summary(Summary::Text(summary.clone()));
+    desk.rig.provider.set_summary(Summary::Text(summary_naming(HOSTILE)));
     let (mut agent, id) = desk.agent(script(HOSTILE), Api::Chat, 20).await;
     agent.style.model = HOSTILE.into();
     desk.compact(&mut agent, &id).await;
@@ -81,7 +75,7 @@ async fn markup_and_escapes_stay_text_in_the_terminal() {
         }
     }
     let shown: Value = serde_json::from_str(&succeeds(&mut at(desk.admin, &["show", &id, "--json"])).await).unwrap();
-    assert_eq!(shown["checkpoints"][0]["summary"], summary);
+    assert_eq!(shown["checkpoints"][0]["summary"], summary_naming(HOSTILE));
 }
 
 #[tokio::test]
@@ -157,7 +151,7 @@ async fn logs_and_metrics_tell_of_every_request_and_hold_no_prompt_text_or_key()
     const SECRET: &str = "xyzzy";
     for format in ["text", "json"] {
         let (provider, folder) = (Provider::with_window(16_000).await.unwrap(), tempfile::tempdir().unwrap());
-        provider.set_summary(Summary::Text(format!("A summary of {SECRET}.")));
+        provider.set_summary(Summary::Text(summary_naming(SECRET)));
         let mut serve = plimsoll(&["serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
         serve.args(["--upstream", &provider.url(), "--log-format", format, "--admin-token", SECRET, "--data-dir"]);
         let mut server = serve.arg(folder.path()).spawn().unwrap();

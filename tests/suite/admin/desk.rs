@@ -25,6 +25,15 @@ pub const WINDOW: u64 = 200_000;
 /// Markup, terminal escapes in their 7-bit and 8-bit forms, and a bidirectional override.
 pub const HOSTILE: &str = "<img src=x onerror=alert(1)><b>bold</b>\u{1b}[2J\u{9b}31m\u{202e}\u{7}";
 
+/// A summary that is accepted, as `text` alone would not be.
+pub fn summary_naming(text: &str) -> String {
+    format!(
+        "## Goal\nThe user wants the work on {text} to be finished.\n\
+         ## Progress\nSeveral steps are done, one is under way, and none is blocked.\n\
+         ## Next Steps\nGo on from the most recent step, and look over the outcome."
+    )
+}
+
 pub struct Desk {
     pub rig: Rig,
     pub admin: SocketAddr,

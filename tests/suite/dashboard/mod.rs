@@ -4,7 +4,7 @@ mod browser;
 
 use std::net::Ipv4Addr;
 
-use crate::admin::desk::{Desk, HOSTILE, admin_of, script};
+use crate::admin::desk::{Desk, HOSTILE, admin_of, script, summary_naming};
 use browser::{Browser, DOWN, ENTER, TAB};
 use plimsoll::sim::{Api, Input, Summary};
 use serde_json::json;
@@ -77,7 +77,7 @@ async fn the_page_omits_compacts_replaces_and_forgets_behind_a_token() {
 async fn markup_and_escapes_stay_text_in_the_page() {
     let Some(browser) = Browser::start().await else { return };
     let desk = Desk::start().await;
-    desk.rig.provider.set_summary(Summary::Text(HOSTILE.into()));
+    desk.rig.provider.set_summary(Summary::Text(summary_naming(HOSTILE)));
     let mut script = script(HOSTILE);
     for call in script.turns.iter_mut().flat_map(|turn| &mut turn.calls) {
         call.input = Input::Json(json!({"path": HOSTILE}));
@@ -91,6 +91,7 @@ async fn markup_and_escapes_stay_text_in_the_page() {
     for place in ["nav a", "#title", "article header p", "#waiting", "ul.results code", ".record pre"] {
         browser.sees(place, "<img src=x onerror=alert(1)><b>bold</b>").await;
     }
+    browser.sees(".record", "the work on <img src=x").await;
     assert_eq!(browser.evaluate("document.querySelectorAll('.layout :is(img, b)').length").await, 0);
     assert_eq!(browser.complaints().await, json!([]));
 }

@@ -73,15 +73,21 @@ impl Caller<'_> {
             beside_agent: choice.is_beside_agent,
         };
         let has_set_length = self.agent.setup.config.summary_tokens.is_some();
-        self.follow(SummaryWriter::new(job, model).fitted_to(capabilities, has_set_length), &choice, turn.as_ref())
-            .await
+        let is_local = capabilities.is_self_hosted;
+        let writer = SummaryWriter::new(job, model).fitted_to(capabilities, has_set_length);
+        self.follow(writer, &choice, is_local, turn.as_ref()).await
     }
 
     /// Goes on until the writer is done. It bounds the number of calls itself.
-    async fn follow(&self, mut writer: SummaryWriter, choice: &Choice, turn: Option<&SummaryTurn>) -> Written {
+    async fn follow(
+        &self,
+        mut writer: SummaryWriter,
+        choice: &Choice,
+        is_local: bool,
+        turn: Option<&SummaryTurn>,
+    ) -> Written {
         let own = &choice.model.target;
         let own_uri = own.upstream.uri(&own.endpoint.generate_path(&choice.model.name), own.own_query().as_deref());
-        let is_local = self.models.servers.last(choice.model.key).info.server.is_self_hosted();
         let mut outcome = None;
         loop {
             let step =

@@ -33,6 +33,13 @@ struct Traffic {
     pause: Duration,
 }
 
+impl Traffic {
+    /// A summary that a request waits for need not wait for other requests to end.
+    fn admits_summary(&self, is_awaited: bool) -> bool {
+        !self.has_summary && (is_awaited || self.requests == 0)
+    }
+}
+
 /// A request's presence on the server.
 pub(crate) struct RequestTurn {
     traffic: watch::Sender<Traffic>,
@@ -81,10 +88,12 @@ impl SummaryGate {
     ) -> Result<Option<SummaryTurn>, Busy> {
         let Some(traffic) = self.traffic(model, servers) else { return Ok(None) };
         let mut arrivals = 0;
-        let mut take = |beside_requests: bool| {
+        let mut take = |is_awaited: bool| {
             traffic.send_if_modified(|now| {
                 arrivals = now.arrivals;
-                (beside_requests || now.requests == 0) && !std::mem::replace(&mut now.has_summary, true)
+                let is_free = now.admits_summary(is_awaited);
+                now.has_summary |= is_free;
+                is_free
             })
         };
         let (mut changes, mut awaited, mut is_awaited) = (traffic.subscribe(), std::pin::pin!(awaited), false);
@@ -92,7 +101,7 @@ impl SummaryGate {
             loop {
                 let now = *changes.borrow_and_update();
                 let pause = if is_awaited { Duration::ZERO } else { now.pause };
-                let is_free = !now.has_summary && (is_awaited || now.requests == 0);
+                let is_free = now.admits_summary(is_awaited);
                 tokio::select! {
                     biased;
                     () = &mut awaited, if !is_awaited => is_awaited = true,

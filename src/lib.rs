@@ -1,9 +1,9 @@
 //! Plimsoll keeps every request of an AI agent inside the model's context window.
 //!
-//! Each module imports only those before it in this list. The first seven are pure: they touch no socket, file or
-//! clock. `tests/layout.rs` holds the code to both rules.
+//! Each module imports only those before it in this list. The first nine are pure: they touch no socket, file or
+//! clock. `tests/suite/layout.rs` holds the code to both rules.
 //!
-//! [`history`], [`dialect`], [`count`], [`budget`], [`compact`], [`recover`], [`exchange`];
+//! `text`, [`history`], [`dialect`], [`count`], [`budget`], `recall`, [`compact`], [`recover`], [`exchange`];
 //! [`config`], `blocking`, [`net`], [`telemetry`], [`store`], [`upstream`], `models`, `summarizer`, [`proxy`],
 //! [`admin`], [`sim`], [`cli`].
 
@@ -21,9 +21,11 @@ pub mod history;
 mod models;
 pub mod net;
 pub mod proxy;
+mod recall;
 pub mod recover;
 pub mod sim;
 pub mod store;
 mod summarizer;
 pub mod telemetry;
+mod text;
 pub mod upstream;

@@ -1,7 +1,5 @@
 //! The routes under `/api`.
 
-use std::sync::Arc;
-
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -16,7 +14,7 @@ use super::reply::{self, Problem};
 use super::view::{DetailView, Overview};
 use crate::net::Body;
 use crate::store::Repository;
-use crate::telemetry::{EventRecord, Telemetry};
+use crate::telemetry::{AnyEvent, Telemetry};
 use crate::upstream::Routes;
 
 /// The largest request body.
@@ -88,19 +86,20 @@ fn events(telemetry: &Telemetry, query: &str) -> Result<Value, Problem> {
             _ => return Err(Problem::invalid("the parameters are `after`, `limit` and `conversation`")),
         }
     }
-    let wanted = |entry: &&Arc<EventRecord>| {
-        let is_about = |prefix| entry.about.conversation.is_some_and(|id| id.to_string().starts_with(prefix));
+    let wanted = |event: &AnyEvent| {
+        let is_about = |prefix| event.conversation().is_some_and(|id| id.to_string().starts_with(prefix));
         prefix.as_deref().is_none_or(is_about)
     };
     let memory = telemetry.recent();
-    let latest = memory.events_after(0).next_back().map_or(0, |entry| entry.sequence);
-    let matching = memory.events_after(after.unwrap_or(0)).filter(wanted).cloned();
-    let mut events: Vec<_> =
-        if after.is_some() { matching.take(limit).collect() } else { matching.rev().take(limit).collect() };
+    let (latest, mut events) = (memory.sequence(), memory.all_after(after.unwrap_or(0)));
     drop(memory);
-    events.sort_by_key(|entry| entry.sequence);
+    events.retain(wanted);
+    if after.is_none() {
+        events.drain(..events.len().saturating_sub(limit));
+    }
+    events.truncate(limit);
     let cut_short = after.is_some() && events.len() == limit;
-    let next = if cut_short { events.last().map(|entry| entry.sequence).or(after) } else { Some(latest) };
+    let next = if cut_short { events.last().map(AnyEvent::sequence).or(after) } else { Some(latest) };
     Ok(json!({"events": events, "next": next}))
 }
 

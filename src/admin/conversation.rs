@@ -1,6 +1,7 @@
 //! All that is known of one conversation, from this process's memory and from the store.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use http::StatusCode;
 
@@ -8,11 +9,14 @@ use super::reply::Problem;
 use crate::compact::{Checkpoint, QueuedCommand};
 use crate::exchange::{Decision, WindowSnapshot};
 use crate::history::ChainHash;
-use crate::store::{Repository, Slot};
-use crate::telemetry::{Conversation, Event, Telemetry};
+use crate::recall::Recall;
+use crate::store::{Kind, Repository, Slot};
+use crate::telemetry::{Conversation, Event, Notice, NoticeRecord, Telemetry};
 
 /// The most candidates that an error names.
 const MAX_NAMED: usize = 5;
+/// The newest recalls whose text is read from the store.
+const MAX_RECALLS: usize = 10;
 
 pub(super) struct ConversationDetail {
     pub(super) id: ChainHash,
@@ -22,6 +26,10 @@ pub(super) struct ConversationDetail {
     pub(super) checkpoints: Vec<Checkpoint>,
     /// Oldest first.
     pub(super) commands: Vec<(Slot, QueuedCommand)>,
+    /// Oldest first.
+    pub(super) notices: Vec<Arc<NoticeRecord>>,
+    /// Newest first, each with its time.
+    pub(super) recalls: Vec<(u64, Arc<Recall>)>,
 }
 
 impl ConversationDetail {
@@ -42,7 +50,10 @@ impl ConversationDetail {
         })?;
         let seen = telemetry.recent().conversation(id).cloned();
         let (checkpoints, commands) = tokio::try_join!(repository.checkpoints(id), repository.commands(id))?;
-        Ok(Self { id, seen, checkpoints, commands })
+        let is_its_own = |record: &&Arc<NoticeRecord>| seen.is_some() && record.about.conversation == Some(id);
+        let notices: Vec<_> = telemetry.recent().notices().filter(is_its_own).cloned().collect();
+        let recalls = newest_recalls(repository, id, &notices).await;
+        Ok(Self { id, seen, checkpoints, commands, notices, recalls })
     }
 
     pub(super) fn snapshot(&self) -> Option<&WindowSnapshot> {
@@ -77,6 +88,22 @@ impl ConversationDetail {
         })?;
         self.checkpoints.iter().find(|checkpoint| (checkpoint.generation, checkpoint.tokens_after) == made)
     }
+}
+
+async fn newest_recalls(
+    repository: &Repository,
+    owner: ChainHash,
+    notices: &[Arc<NoticeRecord>],
+) -> Vec<(u64, Arc<Recall>)> {
+    let mut recalls = Vec::new();
+    for notice in notices.iter().rev().filter(|it| matches!(it.what, Notice::Recall { .. })).take(MAX_RECALLS) {
+        let Notice::Recall { step: at, quoted, record: (step, key, generation), .. } = &notice.what else { continue };
+        let slot = Slot { owner, kind: Kind::RECALL, step: *step, key: *key, generation: *generation };
+        let stored = repository.recalls_at(slot).await.unwrap_or_default();
+        let recall = stored.recalls.iter().find(|recall| (recall.step, &recall.quoted) == (*at, quoted));
+        recalls.extend(recall.map(|recall| (notice.time_ms, Arc::clone(recall))));
+    }
+    recalls
 }
 
 /// The beginning of an id, in the spelling that ids have.

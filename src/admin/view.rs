@@ -1,14 +1,12 @@
 //! Conversations as the API shows them.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 
 use super::conversation::ConversationDetail;
 use crate::compact::{Checkpoint, Command, Cost, Reason};
 use crate::exchange::{LargeResult, TokensByPart};
 use crate::history::ChainHash;
-use crate::telemetry::{Conversation, Event, EventRecord, Totals};
+use crate::telemetry::{AnyEvent, Conversation, Event, RecallKind, Totals};
 
 /// The newest checkpoints that are shown. The one in force always is.
 const MAX_CHECKPOINTS: usize = 50;
@@ -60,7 +58,19 @@ pub(super) struct DetailView<'a> {
     largest_results: &'a [LargeResult],
     checkpoints: Vec<CheckpointView<'a>>,
     orders: Vec<CommandView<'a>>,
-    events: Vec<&'a Arc<EventRecord>>,
+    /// Newest first.
+    recalls: Vec<RecallView<'a>>,
+    events: Vec<AnyEvent>,
+}
+
+#[derive(Serialize)]
+struct RecallView<'a> {
+    time_ms: u64,
+    kind: RecallKind,
+    step: usize,
+    quoted: &'a [usize],
+    tokens: u64,
+    text: &'a str,
 }
 
 impl<'a> DetailView<'a> {
@@ -70,15 +80,26 @@ impl<'a> DetailView<'a> {
             .map(|checkpoint| CheckpointView::of(checkpoint, in_force.is_some_and(|it| std::ptr::eq(it, checkpoint))))
             .enumerate()
             .filter_map(|(place, view)| (place < MAX_CHECKPOINTS || view.in_force).then_some(view));
-        let events =
-            detail.seen.iter().flat_map(|seen| seen.events.range(seen.events.len().saturating_sub(MAX_EVENTS)..));
+        let events = detail.seen.iter().flat_map(|seen| &seen.events).cloned().map(AnyEvent::Event);
+        let mut events: Vec<_> = events.chain(detail.notices.iter().cloned().map(AnyEvent::Notice)).collect();
+        events.sort_by_key(AnyEvent::sequence);
+        events.drain(..events.len().saturating_sub(MAX_EVENTS));
+        let recalls = detail.recalls.iter().map(|(time_ms, recall)| RecallView {
+            time_ms: *time_ms,
+            kind: RecallKind::of(recall),
+            step: recall.step,
+            quoted: &recall.quoted,
+            tokens: recall.tokens,
+            text: &recall.text,
+        });
         Self {
             overview: Overview::of(detail.id, detail.seen.as_ref()),
             fill: detail.snapshot().map(|snapshot| snapshot.fill),
             largest_results: detail.snapshot().map_or(&[], |snapshot| &snapshot.largest_results),
             checkpoints: checkpoints.collect(),
             orders: detail.commands.iter().map(|(_, queued)| CommandView::of(&queued.steer)).collect(),
-            events: events.collect(),
+            recalls: recalls.collect(),
+            events,
         }
     }
 }
@@ -114,7 +135,7 @@ impl<'a> CheckpointView<'a> {
             summary: &checkpoint.summary,
             digest: &checkpoint.digest,
             ledger: &checkpoint.ledger,
-            clipped: checkpoint.clips.len(),
+            clipped: checkpoint.shortened().count(),
             omitted: checkpoint.omitted.len(),
             tokens_before: checkpoint.tokens_before,
             tokens_after: checkpoint.tokens_after,

@@ -73,7 +73,7 @@ fn api(name: &str) -> Result<Api, &'static str> {
     named.ok_or("choose chat, responses, anthropic, gemini or ollama")
 }
 
-fn table(FullReport { report, counts, cache_expiries, .. }: &FullReport) -> String {
+fn table(FullReport { report, counts, cache_expiries, recalls, .. }: &FullReport) -> String {
     let kept = |count: Count| match count.share() {
         Some(share) => format!("{:.1}% ({} of {})", share * 100.0, count.kept, count.total),
         None => "none to keep".to_owned(),
@@ -88,6 +88,15 @@ fn table(FullReport { report, counts, cache_expiries, .. }: &FullReport) -> Stri
         (
             "Peak tokens",
             format!("{} ({} without Plimsoll)", grouped(report.peak_tokens), grouped(report.peak_tokens_without)),
+        ),
+        (
+            "Recalls",
+            format!(
+                "{} of {} tokens in all, {} dropped again",
+                recalls.added,
+                grouped(recalls.tokens),
+                recalls.dropped
+            ),
         ),
         ("Cache expiries", format!("{} by timestamps, {} assumed", cache_expiries.timed, cache_expiries.assumed)),
         ("Cost", format!("{:.3} of sending everything", report.cost_ratio)),

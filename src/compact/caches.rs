@@ -9,6 +9,7 @@ use quick_cache::sync::Cache;
 use crate::count::Counter;
 use crate::dialect::Reader;
 use crate::history::{Item, Markers};
+use crate::recall::Segments;
 
 /// The memory for rewritten heads, and about how many there are in it.
 const HEAD_BYTES: u64 = 32 << 20;
@@ -22,12 +23,13 @@ pub struct Caches {
     pub counter: Counter,
     /// By a hash of all that a head depends on.
     pub(super) heads: Cache<u128, Arc<Head>, ByLength>,
+    pub(crate) segments: Segments,
 }
 
 impl Caches {
     pub fn new(markers: Markers) -> Self {
         let heads = Cache::with_weighter(USUAL_HEADS, HEAD_BYTES, ByLength);
-        Self { reader: Reader::new(markers), counter: Counter::default(), heads }
+        Self { reader: Reader::new(markers), counter: Counter::default(), heads, segments: Segments::default() }
     }
 }
 

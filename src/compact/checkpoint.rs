@@ -6,9 +6,9 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::{clip_middle, defuse, section};
 use crate::dialect::Reply;
 use crate::history::ChainHash;
+use crate::text::{clip_middle, defuse, section};
 
 /// A rewrite that applies to every request whose history begins with `key`. Positions are in steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,7 @@ pub struct Checkpoint {
     pub rule_bytes: usize,
     /// Thinking is removed from the replies through this step.
     pub stripped: usize,
+    /// How much stays of single steps: less than all of a kept one, or all of one before the cut.
     pub clips: Vec<Clip>,
     pub omitted: Vec<Omission>,
     pub tokens_before: u64,
@@ -102,6 +103,35 @@ impl Checkpoint {
         self.summarized < self.first_kept
     }
 
+    /// Whether the step lies before the cut, and is not retained.
+    pub(crate) fn removes(&self, step: usize) -> bool {
+        step <= self.first_kept && !self.clips.contains(&Clip::retaining(step))
+    }
+
+    /// The steps before the cut that stay as they are, in order.
+    pub(super) fn retained(&self) -> impl Iterator<Item = usize> {
+        self.clips.iter().filter(|clip| clip.bytes == WHOLE).map(|clip| clip.step)
+    }
+
+    /// The kept steps that are shortened.
+    pub(crate) fn shortened(&self) -> impl Iterator<Item = &Clip> {
+        self.clips.iter().filter(|clip| clip.step > self.first_kept)
+    }
+
+    /// The length to which a kept step is shortened.
+    pub(super) fn clip_of(&self, step: usize) -> Option<usize> {
+        self.shortened().find(|clip| clip.step == step).map(|clip| clip.bytes)
+    }
+
+    /// The last step of which the model cannot read all, or zero.
+    pub(super) fn last_hidden(&self) -> usize {
+        self.shortened().map(|clip| clip.step).max().unwrap_or(self.first_kept)
+    }
+
+    pub(crate) fn hides_anything(&self) -> bool {
+        self.last_hidden() > 0
+    }
+
     pub(super) fn shown_summary(&self) -> Cow<'_, str> {
         clip_middle(&self.summary, self.summary_bytes.unwrap_or(usize::MAX))
     }
@@ -154,11 +184,20 @@ impl Reason {
     }
 }
 
-/// Shortens each tool result of one kept item to about `bytes`.
+/// Shortens each result of one kept item to about `bytes`, or each text if it is a user message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clip {
     pub step: usize,
     pub bytes: usize,
+}
+
+/// The length that marks a step before the cut as retained.
+const WHOLE: usize = u32::MAX as usize;
+
+impl Clip {
+    pub(super) fn retaining(step: usize) -> Self {
+        Self { step, bytes: WHOLE }
+    }
 }
 
 /// A tool result that the user took out.

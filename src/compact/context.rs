@@ -71,5 +71,7 @@ impl ParsedRequest {
 
 /// The epoch under which jobs and drafts are shared. Each context has its own.
 pub(crate) fn draft_epoch(epoch: u32, context: Option<ChainHash>) -> u32 {
-    context.map_or(epoch, |context| ChainHash::of(&[context.as_bytes(), &epoch.to_le_bytes()]).number() as u32)
+    let epoch = context.map_or(epoch, |it| ChainHash::of(&[it.as_bytes(), &epoch.to_le_bytes()]).number() as u32);
+    // The last one is the store's name for recalls.
+    epoch.min(u32::MAX - 1)
 }

@@ -7,7 +7,8 @@ use super::caches::Caches;
 use super::checkpoint::{OMITTED, Omission};
 use crate::count::{Estimate, Preview, Profile};
 use crate::dialect::{Dialect, Request};
-use crate::history::{Chain, ChainHash, Item, Markers, Message, Part, Role};
+use crate::history::{Chain, ChainHash, Item, Markers, Message, Part, Role, Speakers, call_of};
+use crate::recall::tool;
 
 const OPEN_MODELS: [&str; 5] = ["deepseek", "kimi", "glm", "minimax", "qwen"];
 
@@ -41,7 +42,8 @@ impl ParsedRequest {
         self.chain.index_after(steps).max(self.request.opening())
     }
 
-    /// The items in `range`, parsed, each with its index. The `omitted` results read as a note that says so.
+    /// The items in `range`, parsed, each with its index. The `omitted` results read as a note that says so, and so
+    /// do those of the recall tool.
     pub(super) fn messages<'a>(
         &'a self,
         range: Range<usize>,
@@ -51,11 +53,20 @@ impl ParsedRequest {
         items.iter().zip(range).map(move |(item, index)| {
             let mut message = self.request.message(item);
             let outputs = message.parts.iter_mut().filter_map(|p| if let Part::Output(o) = p { Some(o) } else { None });
-            for (_, output) in outputs.enumerate().filter(|(result, _)| self.is_omitted(omitted, index, *result)) {
-                (output.text, output.media) = (OMITTED.into(), Vec::new());
+            for (result, output) in outputs.enumerate() {
+                if self.is_omitted(omitted, index, result) {
+                    (output.text, output.media) = (OMITTED.into(), Vec::new());
+                } else if call_of(&self.request.items, index, result).is_some_and(|it| tool::is_named_in(&it.label)) {
+                    output.text = self.beside_injected(tool::ANSWERED, &output.text).into();
+                }
             }
             (index, message)
         })
+    }
+
+    /// `text` in place of a result's own, before the blocks that the agent has injected into that.
+    pub(super) fn beside_injected(&self, text: &str, result: &str) -> String {
+        [text].into_iter().chain(self.markers().injected(result)).collect::<Vec<_>>().join("\n")
     }
 
     pub(super) fn is_omitted(&self, omitted: &[Omission], index: usize, result: usize) -> bool {
@@ -69,23 +80,24 @@ impl ParsedRequest {
 
     /// The index of the newest words that the user has added since then, beside tool results.
     pub(super) fn interjection(&self) -> Option<usize> {
-        let newest = self.request.items.iter().rposition(|item| !item.facts.label.is_empty())?;
+        let speakers = Speakers::of(&self.request.items);
+        let newest = (0..self.request.items.len()).rfind(|index| speakers.has_words(*index))?;
         (Some(newest) > self.current_request()).then_some(newest)
     }
 
     /// The index of the newest user message that did not come in the middle of a run of tool calls.
     pub(super) fn task(&self) -> Option<usize> {
-        let items = &self.request.items;
+        let (items, speakers) = (&self.request.items, Speakers::of(&self.request.items));
         let follows_an_answer = |index: &usize| {
             let mut before = items.iter().take(*index).rev().map(Item::role);
             before.find(|role| matches!(role, Role::Assistant | Role::Tool)) != Some(Role::Tool)
         };
-        std::iter::successors(self.current_request(), |index| self.span_start(*index)).find(follows_an_answer)
+        std::iter::successors(self.current_request(), |index| speakers.last_message(*index)).find(follows_an_answer)
     }
 
-    /// The index of the last user message before `end`.
+    /// The index of a person's last message before `end`.
     pub(super) fn span_start(&self, end: usize) -> Option<usize> {
-        self.request.items.get(..end)?.iter().rposition(|item| item.role() == Role::User && item.facts.is_step())
+        Speakers::of(&self.request.items).last_message(end)
     }
 
     pub(super) fn markers(&self) -> &Markers {

@@ -50,7 +50,7 @@ impl SizeUnit {
     }
 
     /// The amount that [`Self::scale`] turns into `size`.
-    pub(super) fn unscale(self, size: u64) -> u64 {
+    pub(crate) fn unscale(self, size: u64) -> u64 {
         match self {
             Self::Tokens(factor) => (size as f64 / factor) as u64,
             Self::Bytes => size,

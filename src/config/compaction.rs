@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::ModelEntry;
 use super::problems::Mistake;
 use super::reader::Table;
 use super::upstream::Names;
 use super::values::{boolean, count, duration, percent, positive};
+use super::{ModelConfig, ModelEntry};
 use crate::budget::{Settings, Source, Threshold, Tier, Tiers, Window};
 
 pub(super) fn settings(table: &mut Table<'_>) -> Settings {
@@ -21,11 +21,15 @@ pub(super) fn settings(table: &mut Table<'_>) -> Settings {
     }
 }
 
+pub(super) fn keep_first(table: &mut Table<'_>) -> Option<usize> {
+    table.get("keep_first", count).map(|messages| usize::try_from(messages).unwrap_or(usize::MAX))
+}
+
 pub(super) fn models(
     root: &mut Table<'_>,
     upstreams: &Names,
     global: &Settings,
-) -> BTreeMap<String, BTreeMap<String, ModelEntry>> {
+) -> BTreeMap<String, BTreeMap<String, ModelConfig>> {
     let mut models = BTreeMap::<_, BTreeMap<_, _>>::new();
     root.named_tables("models", |name, table| {
         if let Some(rest) = table.take_dotted_rest() {
@@ -43,6 +47,7 @@ pub(super) fn models(
             settings: settings(table),
         };
         check_budget(table, &entry, global);
+        let entry = ModelConfig { entry, keep_first: keep_first(table) };
         match upstreams.split(name) {
             Ok((upstream, model)) => drop(models.entry(upstream).or_default().insert(model, entry)),
             Err(mistake) => table.report_heading(mistake),

@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::budget::{Catalog, Settings, Source, Window, table};
-use crate::history::{Marker, Markers};
+use crate::compact::RecallOptions;
+use crate::history::{Marker, Markers, PinPattern};
 use crate::recover::Classifier;
 
 pub use crate::compat::config::*;
@@ -55,8 +56,12 @@ pub struct Config {
     pub summarizes: bool,
     /// The summary's length, if it is not to follow from the window.
     pub summary_tokens: Option<u64>,
+    pub(crate) recall: RecallOptions,
+    pub(crate) pins: Vec<PinPattern>,
+    /// For models that have no number of their own.
+    keep_first: usize,
     /// By upstream, then by model.
-    models: BTreeMap<String, BTreeMap<String, ModelEntry>>,
+    models: BTreeMap<String, BTreeMap<String, ModelConfig>>,
 }
 
 impl Config {
@@ -75,19 +80,28 @@ impl Config {
 
     /// The entry for exactly this upstream and model.
     pub fn model(&self, upstream: &str, model: &str) -> Option<&ModelEntry> {
+        Some(&self.model_config(upstream, model)?.entry)
+    }
+
+    fn model_config(&self, upstream: &str, model: &str) -> Option<&ModelConfig> {
         self.models.get(upstream)?.get(model)
+    }
+
+    /// How many messages after the opening are never removed.
+    pub(crate) fn keep_first(&self, upstream: &str, model: &str) -> usize {
+        self.model_config(upstream, model).and_then(|model| model.keep_first).unwrap_or(self.keep_first)
     }
 
     /// Every entry, with its upstream and model.
     pub fn models(&self) -> impl Iterator<Item = (&str, &str, &ModelEntry)> {
         self.models.iter().flat_map(|(upstream, models)| {
-            models.iter().map(move |(model, entry)| (upstream.as_str(), model.as_str(), entry))
+            models.iter().map(move |(model, config)| (upstream.as_str(), model.as_str(), &config.entry))
         })
     }
 
     /// The built-in markers, and the configured ones.
     pub fn all_markers(&self) -> Markers {
-        Markers::with(self.markers.iter().cloned())
+        Markers::with(self.markers.iter().cloned()).pinning(self.pins.clone())
     }
 
     /// The configured window, else the one that `otherwise` finds, with the configured cap on its input.
@@ -107,7 +121,7 @@ impl Config {
 
     /// Sets a model's `context_window`, and leaves its other settings.
     pub fn set_window(&mut self, upstream: &str, model: &str, tokens: u64) {
-        self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().context_window =
+        self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().entry.context_window =
             Some(tokens);
     }
 
@@ -135,12 +149,22 @@ impl Default for Config {
             catalog: Catalog::default(),
             summarizes: true,
             summary_tokens: None,
+            recall: RecallOptions::default(),
+            pins: Vec::new(),
+            keep_first: 0,
             models: BTreeMap::new(),
         }
     }
 }
 
 /// One `[models."upstream/model"]` table.
+#[derive(Clone, Debug, Default)]
+struct ModelConfig {
+    entry: ModelEntry,
+    keep_first: Option<usize>,
+}
+
+/// A model's window and budget settings.
 #[derive(Clone, Debug, Default)]
 pub struct ModelEntry {
     /// The window, which beats whatever servers and tables say.

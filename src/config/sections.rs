@@ -10,15 +10,16 @@ use super::upstream::{self, Names};
 use super::values::{self, address, boolean, choice, duration, path, positive, rate, size, text, timeout};
 use super::{Config, Limits, Mode, Scope, Store, Summarizer, compaction};
 use crate::budget::Catalog;
-use crate::compact::MIN_SUMMARY;
-use crate::history::Marker;
+use crate::compact::{MIN_RECALL, MIN_SUMMARY, RecallOptions};
+use crate::history::{Marker, PinPattern};
 use crate::recover::{Class, Classifier, Wording};
 
 pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let default = Config::default();
     let (upstreams, names) = upstream::read(root);
-    let (enabled, settings) =
-        root.section("compaction", |table| (table.get("enabled", boolean), compaction::settings(table)));
+    let (enabled, settings, keep_first) = root.section("compaction", |table| {
+        (table.get("enabled", boolean), compaction::settings(table), compaction::keep_first(table))
+    });
     let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
     let config = Config {
         listen: root.get("listen", address).unwrap_or(default.listen),
@@ -33,6 +34,9 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         summarizer,
         summarizes,
         summary_tokens,
+        recall: root.section("recall", recall),
+        pins: root.array("pins", pin).unwrap_or_default(),
+        keep_first: keep_first.unwrap_or(default.keep_first),
         store: root.section("store", |table| store(table, folder)),
         limits: root.section("limits", limits),
         markers: root.array("markers", marker).unwrap_or_default(),
@@ -78,6 +82,28 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> (Summarizer, bool, Op
     (summarizer, mode.is_some(), max_tokens)
 }
 
+fn recall(table: &mut Table<'_>) -> RecallOptions {
+    let auto = table.get("auto", boolean).unwrap_or(RecallOptions::default().auto);
+    let tokens = table.get("tokens", positive);
+    if tokens.is_some_and(|tokens| tokens < MIN_RECALL) {
+        let hint = format!("use at least {MIN_RECALL}, or auto = false for no automatic recall");
+        table.report("tokens", Mistake::new("too few for a passage", hint));
+    }
+    RecallOptions { auto, tokens }
+}
+
+fn pin(table: &mut Table<'_>) -> Option<PinPattern> {
+    let hint = "write a regular expression, in single quotes so that its backslashes stay";
+    table.require("pattern", |value| {
+        regex::Regex::new(&text(value)?).map(PinPattern).map_err(|error| bad_regex(&error, hint))
+    })
+}
+
+/// A syntax error draws the pattern over several lines, and gives the cause on the last.
+fn bad_regex(error: &impl ToString, hint: &str) -> Mistake {
+    Mistake::new(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "), hint)
+}
+
 fn store(table: &mut Table<'_>, folder: &Path) -> Store {
     let store = Store {
         url: table.get("url", redis_url),
@@ -117,10 +143,7 @@ fn wording(table: &mut Table<'_>) -> Option<Wording> {
     let class = table.require("class", |value| choice(value, &Class::ALL.map(|class| (class.name(), class))));
     table.require("pattern", |value| {
         Wording::new(class.unwrap_or(Class::Other), &text(value)?).map_err(|error| {
-            // A syntax error draws the pattern over several lines, and gives the cause on the last.
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            Mistake::new(cause, "write a regular expression, whose groups may be named limit, input and output")
+            bad_regex(&error, "write a regular expression, whose groups may be named limit, input and output")
         })
     })
 }

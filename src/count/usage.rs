@@ -136,6 +136,12 @@ impl Default for UsageTracker {
 impl UsageTracker {
     /// Counts the request whose history is `items` and whose estimate is `estimate`.
     pub fn project(&self, route: Route, items: &[Item], estimate: &Estimate) -> Projection {
+        self.project_as(route, items, items, estimate)
+    }
+
+    /// The same for a history that is `plain` but for its recalls. Its usage anchors `plain`, by the difference of their
+    /// estimates, or else a chat whose recalls come and go would never meet a prefix that was measured.
+    pub(crate) fn project_as(&self, route: Route, plain: &[Item], items: &[Item], estimate: &Estimate) -> Projection {
         // Leading system items are the system prompt, which may change without losing the anchor.
         let prompt = items.iter().take_while(|item| item.role() == Role::System).count();
         let system = estimate.system + estimate.items.iter().take(prompt).map(Size::total).sum::<u64>();
@@ -150,7 +156,7 @@ impl UsageTracker {
 
         let mut key = route.model ^ route.scope;
         let mut prefixes = Vec::with_capacity(items.len());
-        for item in items.iter().skip(prompt) {
+        for item in plain.iter().skip(prompt) {
             key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
             // What was measured before the provider compacted it says nothing of what is left.
             if item.facts.compacts {

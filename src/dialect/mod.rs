@@ -82,6 +82,16 @@ impl Dialect {
         matches!(self, Self::Chat | Self::Ollama)
     }
 
+    /// A user message with `text` after its own content. In Chat, lone texts are joined unless it is to be a block.
+    pub(crate) fn appending(self, message: Json<'_>, text: &str, as_block: bool) -> String {
+        let added = self.wire().say(Role::User, text);
+        let both = [message, Json::parse(added.as_bytes()).unwrap_or(Json::NULL)];
+        match self {
+            Self::Chat if as_block => message.object().with(&[("content", &all_blocks(&both, "text"))]),
+            _ => self.wire().merge(&both),
+        }
+    }
+
     pub fn wire(self) -> &'static dyn WireFormat {
         match self {
             Self::Chat => &chat::Chat,

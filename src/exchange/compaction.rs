@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use super::{Action, Decision, Exchange, SummaryRequest, WindowUsage};
 use crate::budget::{Budget, Share, Source, Window};
-use crate::compact::{
-    Checkpoint, Draft, OutgoingHistory, Plan, Reason, SizeUnit, SummaryJob, SummaryOptions, draft_epoch,
-};
+use crate::compact::{Checkpoint, Draft, Plan, PlanOptions, Reason, SizeUnit, SummaryJob, SummaryOptions, draft_epoch};
 use crate::count::Projection;
 use crate::dialect::Purpose;
 use crate::history::ChainHash;
@@ -67,7 +65,7 @@ impl Exchange {
             if plan.is_hopeless() || !gains {
                 return self.forward(&pending);
             }
-            if tokens <= plan.ceiling {
+            if tokens + self.room_for_answers() <= plan.ceiling {
                 self.report_over_budget(&pending);
                 pending.reason = Reason::Proactive;
             }
@@ -91,7 +89,7 @@ impl Exchange {
         }
         let budget = self.budget().filter(|_| self.policy.enabled)?;
         let projected = self.tokens().saturating_add(budget.margin);
-        if projected > budget.hard {
+        if projected + self.room_for_answers() > budget.hard {
             pending(Reason::Hard, budget)
         } else if self.policy.ran_short && !self.compacted() {
             pending(Reason::LengthStop, budget)
@@ -108,7 +106,8 @@ impl Exchange {
     fn is_last_pause(&self, budget: &Budget) -> bool {
         let Projection { tokens, anchor, .. } = self.projection;
         let is_free = self.policy.takes_turns && budget.proactive.is_some() && self.policy.settings.threshold.is_none();
-        let (now, added) = (tokens + budget.margin, NEXT_TURN.of(tokens.saturating_sub(anchor)));
+        let (now, added) =
+            (tokens + budget.margin, NEXT_TURN.of((tokens + self.recalling.dropped).saturating_sub(anchor)));
         is_free && anchor > 0 && (now..now + added).contains(&budget.hard)
     }
 
@@ -192,9 +191,11 @@ impl Exchange {
         next.generation =
             next.generation.max(self.policy.passed_over.map_or(0, |(_, generation)| generation.saturating_add(1)));
         next.tokens_before = self.tokens();
-        next.tokens_after = self.project(&OutgoingHistory::of(&self.parsed, Some(&next))).tokens;
-        let received = self.checkpoint().map_or(0, |parent| parent.tokens_removed) + next.tokens_before;
-        next.tokens_removed = received.saturating_sub(next.tokens_after);
+        let mut after = self.clone();
+        after.apply(Arc::new(next.clone()));
+        next.tokens_after = after.tokens();
+        next.tokens_removed =
+            self.tokens_received().saturating_sub(next.tokens_after.saturating_sub(after.recalls().tokens()));
         if pending.reason == Reason::Requested {
             next.requested = self.parsed.chain.at(self.parsed.chain.steps());
         }
@@ -210,7 +211,7 @@ impl Exchange {
                 self.decisions.push(Decision::CompactionStarted { reason, load });
             }
             let Checkpoint { generation, tokens_after, .. } = *checkpoint;
-            let (digest, clipped) = (checkpoint.is_digest(), checkpoint.clips.len());
+            let (digest, clipped) = (checkpoint.is_digest(), checkpoint.shortened().count());
             self.decisions.push(Decision::CompactionComplete {
                 reason,
                 load,
@@ -220,10 +221,11 @@ impl Exchange {
                 clipped,
             });
         }
-        let checkpoint = self.parsed.readable(checkpoint);
-        self.outgoing = OutgoingHistory::of(&self.parsed, Some(&checkpoint));
-        self.projection = self.project(&self.outgoing);
-        self.checkpoint = Some(checkpoint);
+        if self.attempts > 0 {
+            self.recalling.was_refused |= self.has_new_automatic();
+            self.recalling.ceiling = Some(pending.budget.hard.saturating_sub(pending.budget.margin));
+        }
+        self.apply(self.parsed.readable(checkpoint));
         self.stored += 1;
         let input = self.tokens().max(pending.unit.total(&self.parsed, &self.outgoing.items));
         self.recovery.fit_output(input, self.parsed.request.frame.output_limit);
@@ -251,6 +253,12 @@ impl Exchange {
 
     /// Gives up on the compaction.
     pub(super) fn forward(&mut self, pending: &PendingCompaction) -> Action {
+        // The request might fit without its recall, and any new checkpoint drops that.
+        let without_recall = (self.attempts > 0 && self.has_new_automatic())
+            .then(|| self.parsed.successor(self.checkpoint(), pending.reason));
+        if let Some(next) = without_recall.flatten() {
+            return self.offer(pending.clone(), next);
+        }
         match pending.reason {
             Reason::Requested => self.decisions.push(Decision::OrderDropped { reason: pending.reason }),
             Reason::Rejected | Reason::LengthStop => {}
@@ -278,6 +286,8 @@ impl Exchange {
         let plan = self.plan(pending);
         let worthwhile = self.may_work_ahead(&pending.budget)
             && !plan.is_hopeless()
+            // A continuation would read the stub's words in place of the answer.
+            && !self.awaits_answer()
             && (self.frees_enough(pending, &plan) || self.awaits_summary() || self.is_last_pause(&pending.budget));
         worthwhile.then(|| self.summary_request(pending, &plan)).flatten()
     }
@@ -299,14 +309,14 @@ impl Exchange {
     }
 
     pub(super) fn plan(&self, pending: &PendingCompaction) -> Plan<'_> {
-        let plan = Plan::with_summary(
-            &self.parsed,
-            self.checkpoint(),
-            pending.budget,
-            pending.unit,
-            self.policy.summary_tokens,
-        )
-        .bound_to(self.context_hash());
+        let options = PlanOptions {
+            summary_tokens: self.policy.summary_tokens,
+            keep_first: self.policy.keep_first,
+            recalls: self.recalls().clone(),
+            clips_request: self.policy.truncates || (self.attempts > 0 && pending.reason == Reason::Overflow),
+        };
+        let plan = Plan::with_options(&self.parsed, self.checkpoint(), pending.budget, pending.unit, options);
+        let plan = plan.bound_to(self.context_hash());
         if pending.blocks() && pending.reason != Reason::Hard { plan.insisting() } else { plan }
     }
 

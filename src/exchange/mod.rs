@@ -7,6 +7,7 @@ mod commands;
 mod compaction;
 mod decision;
 mod policy;
+mod recall;
 mod recovery;
 mod sent;
 mod snapshot;
@@ -20,10 +21,12 @@ use crate::compact::{Checkpoint, Draft, OutgoingHistory, ParsedRequest, Reason, 
 pub use crate::compat::exchange::*;
 use crate::count::{Estimate, Preview, Projection, UsageTracker};
 use crate::dialect::{Purpose, WorkLimit};
+use crate::recall::Basis;
 use crate::recover::Diagnosis;
 use compaction::PendingCompaction;
 pub use decision::{Decision, WindowUsage};
 pub use policy::RequestPolicy;
+use recall::Recalling;
 use recovery::Recovery;
 pub use sent::{Observation, SentRequest};
 pub use snapshot::{LargeResult, TokensByPart, WindowSnapshot};
@@ -90,6 +93,7 @@ pub struct Exchange {
     uncounted: usize,
     pending: Option<PendingCompaction>,
     recovery: Recovery,
+    recalling: Recalling,
     attempts: u32,
     /// The compaction was asked for by a command, which unlike a header is not sent again with a retry.
     is_commanded: bool,
@@ -109,7 +113,7 @@ impl Exchange {
         let checkpoint = checkpoint.map(|checkpoint| parsed.readable(checkpoint));
         let outgoing = OutgoingHistory::of(&parsed, checkpoint.as_deref());
         let mut exchange = Self::uncounted_with(parsed, checkpoint, policy.into(), usage, outgoing);
-        exchange.projection = exchange.project(&exchange.outgoing);
+        exchange.projection = exchange.project_outgoing();
         exchange
     }
 
@@ -131,8 +135,7 @@ impl Exchange {
         if let WorkLimit::Bytes(allowed) = limit {
             let Preview { ceiling, uncounted } = parsed.preview(&exchange.outgoing.items)?;
             if let Some(ceiling) = ceiling {
-                (exchange.projection, exchange.uncounted) =
-                    (exchange.projected(&exchange.outgoing, &ceiling), uncounted);
+                (exchange.projection, exchange.uncounted) = (exchange.projected(&ceiling), uncounted);
                 if uncounted == 0 || !exchange.has_work() {
                     return Some(exchange);
                 }
@@ -141,7 +144,7 @@ impl Exchange {
                 return None;
             }
         }
-        (exchange.projection, exchange.uncounted) = (exchange.project(&exchange.outgoing), 0);
+        (exchange.projection, exchange.uncounted) = (exchange.project_outgoing(), 0);
         Some(exchange)
     }
 
@@ -152,7 +155,7 @@ impl Exchange {
         usage: Arc<UsageTracker>,
         outgoing: OutgoingHistory,
     ) -> Self {
-        Self {
+        let mut exchange = Self {
             parsed,
             usage,
             policy,
@@ -166,7 +169,10 @@ impl Exchange {
             is_commanded: false,
             stored: 0,
             decisions: Vec::new(),
-        }
+            recalling: Recalling::default(),
+        };
+        exchange.resume_recalls();
+        exchange
     }
 
     /// The bytes that [`Self::count`] has to tokenize.
@@ -177,7 +183,7 @@ impl Exchange {
     /// Counts what has been left for later.
     pub fn count(&mut self) {
         if std::mem::take(&mut self.uncounted) > 0 {
-            self.projection = self.project(&self.outgoing);
+            self.projection = self.project_outgoing();
         }
     }
 
@@ -213,6 +219,7 @@ impl Exchange {
             output_limit: self.output_limit(),
             truncates: self.policy.truncates,
             observations: self.recovery.observations,
+            dropped: self.recalling.dropped,
         }
     }
 
@@ -223,6 +230,11 @@ impl Exchange {
     /// The count of the request as it stands, without the margin.
     pub fn tokens(&self) -> u64 {
         self.projection.tokens
+    }
+
+    /// About what the request would have had without any checkpoint or recall.
+    pub(crate) fn tokens_received(&self) -> u64 {
+        (self.tokens() + self.checkpoint().map_or(0, |it| it.tokens_removed)).saturating_sub(self.recalls().tokens())
     }
 
     pub fn budget(&self) -> Option<Budget> {
@@ -246,24 +258,36 @@ impl Exchange {
     fn send(&mut self, then: Option<SummaryRequest>) -> Action {
         self.pending = None;
         self.attempts += 1;
-        let request = &self.parsed.request;
-        let mut body = self.outgoing.body(&self.parsed);
-        if let Some(limit) = self.output_limit().filter(|limit| Some(*limit) != request.frame.output_limit) {
-            let whole = body.as_ref().map_or_else(|| request.body.to_vec(), |pieces| pieces.concat());
-            body = request.with_output_limit(&whole, limit).map(|lowered| vec![lowered.into()]).or(body);
-        }
-        Action::Send { body, then }
+        Action::Send { body: self.body(), then }
+    }
+
+    /// The body to send, or `None` for the agent's own.
+    pub(crate) fn body(&self) -> Option<Vec<Bytes>> {
+        let (request, body) = (&self.parsed.request, self.outgoing.body(&self.parsed));
+        let Some(limit) = self.output_limit().filter(|limit| Some(*limit) != request.frame.output_limit) else {
+            return body;
+        };
+        let whole = body.as_ref().map_or_else(|| request.body.to_vec(), |pieces| pieces.concat());
+        request.with_output_limit(&whole, limit).map(|lowered| vec![lowered.into()]).or(body)
     }
 
     fn output_limit(&self) -> Option<u64> {
         self.recovery.output_limit.or(self.parsed.request.frame.output_limit)
     }
 
-    fn project(&self, outgoing: &OutgoingHistory) -> Projection {
-        self.projected(outgoing, &self.parsed.estimate(&outgoing.items))
+    /// Goes on under `checkpoint`, with those recalls that outlast the change.
+    fn apply(&mut self, checkpoint: Arc<Checkpoint>) {
+        (self.outgoing, self.recalling.without) = (OutgoingHistory::of(&self.parsed, Some(&checkpoint)), None);
+        self.put_recalls(self.recalling.recalls.under(Basis::of(Some(&checkpoint))));
+        (self.projection, self.checkpoint) = (self.project_outgoing(), Some(checkpoint));
     }
 
-    fn projected(&self, outgoing: &OutgoingHistory, estimate: &Estimate) -> Projection {
-        self.usage.project(self.policy.route, &outgoing.items, estimate)
+    fn project_outgoing(&self) -> Projection {
+        self.projected(&self.parsed.estimate(&self.outgoing.items))
+    }
+
+    fn projected(&self, estimate: &Estimate) -> Projection {
+        let plain = self.recalling.without.as_ref().unwrap_or(&self.outgoing);
+        self.usage.project_as(self.policy.route, &plain.items, &self.outgoing.items, estimate)
     }
 }

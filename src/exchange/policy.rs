@@ -1,10 +1,12 @@
 //! What is known of a request before its exchange begins.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crate::budget::{Budget, Settings, Window};
-use crate::compact::{Command, SummaryOptions};
+use crate::compact::{Command, RecallOptions, SummaryOptions};
 use crate::count::Route;
+use crate::recall::Recalls;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -37,6 +39,12 @@ pub struct RequestPolicy {
     pub(crate) context_varies: bool,
     /// The step and generation of a longer checkpoint that does not apply, because it was made for a smaller window.
     pub(crate) passed_over: Option<(usize, u32)>,
+    /// The messages after the opening that are never removed.
+    pub(crate) keep_first: usize,
+    /// `None` where nobody would store a recall.
+    pub(crate) recall: Option<RecallOptions>,
+    /// Those of the last request that had any.
+    pub(crate) recalls: Option<Arc<Recalls>>,
 }
 
 impl RequestPolicy {
@@ -59,6 +67,9 @@ impl RequestPolicy {
             takes_turns: false,
             context_varies: false,
             passed_over: None,
+            keep_first: 0,
+            recall: None,
+            recalls: None,
         }
     }
 

@@ -31,6 +31,8 @@ pub struct SentRequest {
     pub(super) output_limit: Option<u64>,
     pub(super) truncates: bool,
     pub(super) observations: [Option<Observation>; 2],
+    /// The size of a recall that the anchored request had, and this one has not.
+    pub(super) dropped: u64,
 }
 
 impl SentRequest {
@@ -57,7 +59,7 @@ impl SentRequest {
 
     /// The part of the count that the server has not read before.
     pub(crate) fn new_tokens(&self) -> u64 {
-        self.projection.tokens.saturating_sub(self.projection.anchor)
+        (self.projection.tokens + self.dropped).saturating_sub(self.projection.anchor)
     }
 
     pub(crate) fn budget(&self) -> Option<Budget> {

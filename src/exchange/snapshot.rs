@@ -5,11 +5,9 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::Exchange;
-use crate::history::{ChainHash, Item, Link, Role};
+use crate::history::{ChainHash, Link, Role, call_of};
 
 const LARGEST: usize = 8;
-/// How many items before a result its call is looked for.
-const REACH: usize = 64;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WindowSnapshot {
@@ -86,7 +84,7 @@ impl Exchange {
         let has_own_id = |link: &Link| link.is_named() && answered.iter().filter(|id| **id == link.call).count() == 1;
         let largest_results = results.into_iter().map(|(tokens, place, index, nth, link)| LargeResult {
             name: if has_own_id(link) { link.label.to_string() } else { format!("#{}", removed_results + place + 1) },
-            call: call_of(items, index, nth, link).map(|call| call.label.to_string()).unwrap_or_default(),
+            call: call_of(items, index, nth).map(|call| call.label.to_string()).unwrap_or_default(),
             tokens: scaled(tokens),
         });
 
@@ -103,14 +101,4 @@ impl Exchange {
             checkpoint: self.checkpoint().map(|checkpoint| (checkpoint.key, checkpoint.generation)),
         }
     }
-}
-
-/// The call that a result answers: by its id, or without ids by its position.
-fn call_of<'a>(items: &'a [Item], index: usize, nth: usize, result: &Link) -> Option<&'a Link> {
-    let mut earlier_results = nth;
-    items.get(..=index)?.iter().rev().take(REACH).enumerate().find_map(|(back, item)| {
-        earlier_results += if back > 0 { item.facts.answers.len() } else { 0 };
-        let by_id = item.facts.calls.iter().find(|call| call.call == result.call && !result.label.is_empty());
-        by_id.or(item.facts.calls.get(earlier_results).filter(|_| result.label.is_empty()))
-    })
 }

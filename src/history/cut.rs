@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::{Item, Role};
+use super::{Item, Link, Role};
 
 /// Some agents list one reply as reasoning, call, result, call, result. So many calls after a reasoning item are
 /// taken to belong to it.
 const MAX_INTERLEAVED_CALLS: usize = 8;
+/// How many items before a result its call is looked for.
+const CALL_REACH: usize = 64;
 
 /// A place from which the rest of the history stands on its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,4 +73,14 @@ fn last_answers(items: &[Item]) -> HashMap<usize, usize> {
 pub(crate) fn before_last_reply(items: &[Item]) -> usize {
     let replied = |item: &&Item| item.role() == Role::Assistant;
     items.iter().rev().skip_while(|item| !replied(item)).skip_while(replied).count()
+}
+
+/// The call that result number `result` of the item at `index` answers: by its id, or without ids by its position.
+pub(crate) fn call_of(items: &[Item], index: usize, result: usize) -> Option<&Link> {
+    let (link, mut position) = (items.get(index)?.facts.answers.get(result)?, result);
+    items.get(..=index)?.iter().rev().take(CALL_REACH).enumerate().find_map(|(back, item)| {
+        position += if back > 0 { item.facts.answers.len() } else { 0 };
+        let calls = &item.facts.calls;
+        if link.label.is_empty() { calls.get(position) } else { calls.iter().find(|call| call.call == link.call) }
+    })
 }

@@ -7,6 +7,8 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::markers::takes_its_message_along;
+use super::pins::Pin;
+use super::text_calls::{CallPlace, OutputLabel};
 use super::{ChainHash, Json, Markers, Message, Part, Role, call_id};
 
 const LABEL_CHARACTERS: usize = 120;
@@ -55,6 +57,14 @@ pub struct ItemInfo {
     pub(super) regenerated: bool,
     /// The first of the user's own words, if the item has any.
     pub label: Box<str>,
+    /// For a reply, where it has a call that is written as text.
+    pub(super) text_call: CallPlace,
+    /// For a user message, how much it begins like a tool's output.
+    pub(super) output_label: OutputLabel,
+    pub(crate) pin: Option<Pin>,
+    pub(crate) has_thinking: bool,
+    /// It searches for tools or holds those that were found, which are loaded only for as long as it is there.
+    pub(crate) loads_tools: bool,
     pub calls: Box<[Link]>,
     pub answers: Box<[Link]>,
     /// The method by which it was first counted, and its size by that.
@@ -108,6 +118,11 @@ impl ItemInfo {
     pub fn new(message: &Message<'_>, markers: &Markers, length: usize, fingerprint: u128) -> Self {
         let stems: Option<SmallVec<_>> = message.outputs().map(|output| call_id::stem(&output.id)).collect();
         let stems = stems.unwrap_or_default();
+        let own: Vec<_> = match message.role {
+            Role::User | Role::Tool => message.texts().map(|text| markers.own(text)).collect(),
+            Role::System | Role::Assistant => Vec::new(),
+        };
+        let label = own.iter().find(|own| !own.is_empty()).map(|own| first_words(&[own])).unwrap_or_default();
         Self {
             role: message.role,
             length,
@@ -124,13 +139,12 @@ impl ItemInfo {
             stems,
             rules: rules(message, markers),
             regenerated: message.role == Role::User && message.texts().next().is_some_and(takes_its_message_along),
-            label: match message.role {
-                Role::User | Role::Tool => {
-                    message.texts().map(|text| first_words(&[&markers.own(text)])).find(|own| !own.is_empty())
-                }
-                _ => None,
-            }
-            .unwrap_or_default(),
+            text_call: CallPlace::of(message),
+            output_label: OutputLabel::of(&label),
+            label,
+            pin: Pin::of(&own, &markers.pins),
+            has_thinking: message.parts.iter().any(|part| matches!(part, Part::Thinking { .. })),
+            loads_tools: message.parts.iter().any(loads_tools),
             calls: (message.calls())
                 .map(|call| Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len()))
                 .collect(),
@@ -156,6 +170,17 @@ fn rules(message: &Message<'_>, markers: &Markers) -> (u64, usize) {
         }
     };
     rules.iter().fold((0, 0), |(hash, bytes), rule| (hash ^ xxh3_64(rule.as_bytes()), bytes + rule.len()))
+}
+
+fn loads_tools(part: &Part<'_>) -> bool {
+    match part {
+        Part::Call(call) => call.name == "tool_search" || call.name.starts_with("tool_search_tool"),
+        // Inside a string, the closing quote would be escaped.
+        Part::Output(output) => {
+            output.body.is_some_and(|body| body.is_array() && body.raw().contains("\"tool_reference\""))
+        }
+        _ => false,
+    }
 }
 
 fn non_ascii(message: &Message<'_>) -> (u64, u64) {

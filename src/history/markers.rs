@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
+use super::pins::PinPattern;
+
 /// How one kind of injected block begins and ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker {
@@ -16,7 +18,11 @@ pub struct Marker {
 
 /// All known markers. Where two match at one place, the earlier in the list wins.
 #[derive(Clone, Debug)]
-pub struct Markers(Vec<(Marker, Finder<'static>)>);
+pub struct Markers {
+    blocks: Vec<(Marker, Finder<'static>)>,
+    /// The configured patterns of messages that are pinned.
+    pub(super) pins: Vec<PinPattern>,
+}
 
 const SESSION_CONTEXT: &str = "<session_context>";
 
@@ -51,7 +57,12 @@ impl Markers {
     pub fn with(extra: impl IntoIterator<Item = Marker>) -> Self {
         let built_in = BUILT_IN.map(|(start, end)| Marker { start: start.into(), end: end.map(Into::into) });
         let all = built_in.into_iter().chain(extra).filter(|marker| !marker.start.is_empty());
-        Self(all.map(|marker| (marker.clone(), Finder::new(&marker.start).into_owned())).collect())
+        let blocks = all.map(|marker| (marker.clone(), Finder::new(&marker.start).into_owned())).collect();
+        Self { blocks, pins: Vec::new() }
+    }
+
+    pub(crate) fn pinning(self, pins: Vec<PinPattern>) -> Self {
+        Self { pins, ..self }
     }
 
     /// The injected blocks of `text`, markers included.
@@ -73,7 +84,7 @@ impl Markers {
 
     fn spans(&self, text: &str) -> Vec<Range<usize>> {
         let mut found: Vec<Range<usize>> =
-            self.0.iter().flat_map(|(marker, starts)| marker.spans(starts, text)).collect();
+            self.blocks.iter().flat_map(|(marker, starts)| marker.spans(starts, text)).collect();
         found.sort_by_key(|span| span.start);
         let mut covered = 0;
         found.retain(|span| {

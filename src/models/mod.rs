@@ -18,7 +18,7 @@ use crate::dialect::Reply;
 use crate::exchange::{Observation, SentRequest};
 use crate::history::ChainHash;
 use crate::store::Repository;
-use crate::telemetry::{Event, EventLabels, Telemetry};
+use crate::telemetry::{Event, EventLabels, Notice, Telemetry};
 use crate::upstream::Pace;
 use calibrations::Calibrations;
 pub(crate) use model::Model;
@@ -123,7 +123,8 @@ impl Models {
         reply: &Reply,
         window: u64,
     ) {
-        self.telemetry.record_truncation(labels, sent.tokens(), reply.input_tokens.unwrap_or(0), window);
+        let (sent, reported) = (sent.tokens(), reply.input_tokens.unwrap_or(0));
+        self.telemetry.notify(labels, Notice::Truncated { sent, reported, window });
         if model.configured_window().is_none() {
             self.telemetry.record(labels, Event::WindowLearned { tokens: window, source: Source::Server }, None);
         }

@@ -17,7 +17,7 @@ use crate::upstream::{HeldResponse, OnUsage};
 pub(super) struct Attempt {
     pub sent: SentRequest,
     action: RequestAction,
-    tokens_removed: u64,
+    tokens_received: u64,
     snapshot: Option<WindowSnapshot>,
 }
 
@@ -37,8 +37,7 @@ impl Attempt {
             Some(_) => RequestAction::Reuse,
             None => RequestAction::Pass,
         };
-        let tokens_removed = exchange.checkpoint().map_or(0, |checkpoint| checkpoint.tokens_removed);
-        Self { sent: exchange.sent_request(), action, tokens_removed, snapshot }
+        Self { sent: exchange.sent_request(), action, tokens_received: exchange.tokens_received(), snapshot }
     }
 
     pub fn headers(&self, request: &ManagedRequest, attempts: u32) -> HeaderMap {
@@ -93,7 +92,7 @@ impl Attempt {
             action: self.action,
             attempts: totals.attempts,
             generates: purpose != Purpose::Count,
-            tokens_received: tokens + self.tokens_removed,
+            tokens_received: self.tokens_received,
             tokens_sent: tokens,
             tokens_reported: None,
             tokens_cached: 0,

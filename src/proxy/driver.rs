@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Totals};
 use super::prepare::{FAILED, ManagedRequest};
+use super::recaller::Recaller;
 use crate::blocking::{self, on_blocking_pool};
 use crate::budget::Window;
 use crate::compact::StoredCheckpoint;
@@ -21,7 +22,7 @@ use crate::net::{OnSent, ProxyError, headers};
 use crate::recover::{Class, Diagnosis};
 use crate::store::Repository;
 use crate::summarizer::Summarizer;
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::{self, Notice, Telemetry};
 use crate::upstream::{HeldResponse, OnUsage};
 
 /// The longest that a reply's opening events are held. An overflow shows well before a model starts to think.
@@ -54,6 +55,7 @@ pub(super) struct Driver {
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
     telemetry: Arc<Telemetry>,
+    recaller: Recaller,
 }
 
 impl Driver {
@@ -63,7 +65,8 @@ impl Driver {
         summarizer: Arc<Summarizer>,
         telemetry: Arc<Telemetry>,
     ) -> Self {
-        Self { repository, models, summarizer, telemetry }
+        let recaller = Recaller::new(Arc::clone(&repository), Arc::clone(&telemetry));
+        Self { repository, models, summarizer, telemetry, recaller }
     }
 
     /// The reply for the agent, and what to call when its usage is known. The exchange bounds the loop.
@@ -105,11 +108,18 @@ impl Driver {
                     let next =
                         StoredCheckpoint::new(checkpoint, request.checkpoint.as_deref(), request.model.key, window);
                     let (stored, ours) = self.repository.add(&parsed.chain, next).await;
+                    let pins = if ours { parsed.pins_dropped(&stored.checkpoint) } else { 0 };
+                    if pins > 0 {
+                        self.telemetry.notify(&request.labels, Notice::PinsDropped { pins });
+                    }
                     Event::Stored { checkpoint: Arc::clone(&request.checkpoint.insert(stored).checkpoint), ours }
                 }
                 Action::AskToRetry => Event::MayRetry(target.setup.rates.retries.check_key(&target.rate_key).is_ok()),
                 Action::Relay => break held.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
-                Action::Send { body, then } => {
+                Action::Send { mut body, then } => {
+                    if let Some(recalled) = self.recaller.recall(&request, &exchange).await {
+                        (body, exchange) = (recalled.body(), recalled);
+                    }
                     let (sent, attempt) = self.attempt(&mut request, &mut exchange, body).await;
                     let (mut response, preempted_summary) = match sent {
                         Ok(sent) => sent,
@@ -124,6 +134,7 @@ impl Driver {
                         false => None,
                     };
                     let Some(trouble) = trouble else {
+                        self.recaller.build_ahead(&request, &exchange, then.is_some());
                         if let Some(summary) = then.or(postponed).filter(|_| response.status().is_success()) {
                             self.summarizer.start(summary, &target, &request.labels).await;
                         }

@@ -8,6 +8,7 @@ mod intake;
 mod misses;
 mod passthrough;
 mod prepare;
+mod recaller;
 
 use std::future::Future;
 use std::sync::Arc;
@@ -117,12 +118,15 @@ impl Proxy {
 
     /// All metrics, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        self.telemetry.metrics(&Gauges {
-            requests_in_flight: self.intake.in_flight(),
-            buffered_bytes: self.setup().buffered.bytes(),
-            summary_jobs: self.summaries().0 as u64,
-            store_failures: self.repository.failures(),
-        })
+        self.telemetry.metrics(
+            &Gauges {
+                requests_in_flight: self.intake.in_flight(),
+                buffered_bytes: self.setup().buffered.bytes(),
+                summary_jobs: self.summaries().0 as u64,
+                store_failures: self.repository.failures(),
+            },
+            self.setup().caches.segments.bytes(),
+        )
     }
 
     fn setup(&self) -> Arc<Setup> {

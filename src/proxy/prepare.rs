@@ -16,6 +16,7 @@ use crate::dialect::{Dialect, Purpose, WorkLimit};
 use crate::exchange::{Decision, Exchange, RequestPolicy};
 use crate::history::ChainHash;
 use crate::models::{Model, Models};
+use crate::recall::tool;
 use crate::store::{Repository, Slot};
 use crate::telemetry::{Event, EventLabels, Telemetry};
 use crate::upstream::Target;
@@ -97,11 +98,15 @@ impl Preparer {
         };
         let passed_over = best.filter(|best| checkpoint.as_ref().is_none_or(|chosen| !Arc::ptr_eq(chosen, best)));
 
+        let may_have_recalls = !self.observe && (checkpoint.is_some() || tool::is_called_in(&request.items));
+        let recalls = if may_have_recalls { self.repository.recalls(chain).await } else { None };
+
         commands.retain(|_| request.purpose != Purpose::Count);
         let (slots, commands) = commands.into_iter().unzip();
         let policy = RequestPolicy {
             compact_now: incoming.compact_now.clone(),
             commands,
+            recalls,
             passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
             takes_turns: self.models.servers.last(model.key).shares_cache(),
             truncates: request.dialect == Dialect::Ollama || server == Server::Ollama,
@@ -134,6 +139,8 @@ impl Preparer {
             observe: self.observe,
             summarizes: config.summarizes,
             summary_tokens: config.summary_tokens,
+            keep_first: config.keep_first(&model.target.upstream.name, &request.model),
+            recall: Some(config.recall),
             summary_options: SummaryOptions {
                 continuation,
                 continuation_only: summarizer.mode == Mode::Continuation,

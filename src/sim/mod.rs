@@ -11,6 +11,7 @@ mod ids;
 mod invalid;
 mod json;
 mod provider;
+mod recalls;
 mod replay;
 mod reply;
 mod request;

@@ -7,6 +7,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 use super::cost::{Cost, Expiries};
+use super::recalls::RecallCounts;
 use super::retention::{Counts, Retention, Scorer};
 use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Response, Rig, Style};
 use crate::config::Config;
@@ -41,6 +42,7 @@ pub struct Report {
     pub waits: u64,
     /// Requests that the provider refused or truncated, whether or not the agent saw that.
     pub refused: usize,
+    /// Requests that did not extend the one before, apart from those that only lost a recall.
     pub cache_breaks: usize,
     pub peak_tokens: u64,
     pub peak_tokens_without: u64,
@@ -60,6 +62,7 @@ pub(crate) struct FullReport {
     pub cost_parts: Cost,
     pub cost_parts_without: Cost,
     pub cache_expiries: Expiries,
+    pub recalls: RecallCounts,
 }
 
 impl Replay {
@@ -90,6 +93,7 @@ impl Replay {
         let mut report = Report { turns: self.conversation.turns.len(), window: self.window, ..Report::default() };
         let mut scorer = Scorer::new(&self.conversation);
         let mut cache_expiries = Expiries::default();
+        let mut recalls = RecallCounts::default();
         let mut summary_age = 0;
         while !proxied.is_done() {
             let turn = proxied.turn();
@@ -113,6 +117,7 @@ impl Replay {
             let (sent, whole) = sent.zip(unlimited.last_call()).context("nothing was sent")?;
             scorer.score(turn, &sent, &whole);
             let action = response.header("x-plimsoll-action").unwrap_or_default();
+            recalls.add(turn, &sent, action == "compact");
             rig.until(|| rig.proxy.summaries().0 == 0 || gate.held() > 0).await;
             summary_age =
                 if gate.held() > 0 && action != "compact" { summary_age + 1 } else { usize::from(gate.held() > 0) };
@@ -135,7 +140,8 @@ impl Replay {
         (report.cost, report.cost_without) = (cost_parts.total(), cost_parts_without.total());
         report.cost_ratio = report.cost / report.cost_without.max(1.0);
         report.count_calls(&calls, &calls_without);
-        Ok(FullReport { report, counts: scorer.counts, cost_parts, cost_parts_without, cache_expiries })
+        report.cache_breaks -= recalls.dropped;
+        Ok(FullReport { report, counts: scorer.counts, cost_parts, cost_parts_without, cache_expiries, recalls })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where checkpoints, drafts and leases live. A [`Store`] keeps opaque records; the [`Repository`] gives them types.
+//! Where checkpoints, drafts, recalls and leases live. A [`Store`] keeps opaque records; the [`Repository`] gives them types.
 
 mod recent;
 mod redis;
@@ -34,10 +34,16 @@ pub enum Kind {
     Calibration,
 }
 
+impl Kind {
+    /// What has been recalled for a request. Stores match on the released variants, so it borrows an epoch that no draft has.
+    pub const RECALL: Self = Self::Draft(u32::MAX);
+}
+
 /// This spelling is stored.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        match *self {
+            Self::RECALL => f.write_str("recall"),
             Self::Checkpoint => f.write_str("checkpoint"),
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),

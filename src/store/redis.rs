@@ -27,6 +27,7 @@ const MIN_INDEX_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 /// The generations of one key that are looked at.
 const GENERATIONS: isize = 8;
 const PAGE: isize = 1_000;
+const NEWEST_STEPS: usize = 8;
 
 pub struct Redis {
     client: Client,
@@ -73,6 +74,27 @@ impl Redis {
         commands.query_async(&mut fresh).await.map_err(failed)
     }
 
+    /// The best record that matches `chain` at one of `steps`, which are in falling order.
+    async fn best_at(
+        &self,
+        owner: ChainHash,
+        kind: Kind,
+        chain: &Chain,
+        steps: &[usize],
+    ) -> Result<Option<(Slot, i64)>> {
+        let mut ranges = pipe();
+        for (step, link) in steps.iter().filter_map(|step| Some((step, chain.at(*step)?))) {
+            let (high, low) = (format!("({step:010}:{link};"), format!("[{step:010}:{link}:"));
+            ranges.zrevrangebylex_limit(key("slots", &format!("{owner}:{kind}")), high, low, 0, GENERATIONS);
+        }
+        let members: Vec<Vec<String>> = self.run(&ranges).await?;
+        let slots: Vec<Slot> = members.iter().flatten().filter_map(|member| slot(owner, kind, member)).collect();
+        let mut heads = pipe();
+        slots.iter().for_each(|slot| _ = heads.getrange(record(*slot), 0, 7));
+        let heads: Vec<Vec<u8>> = self.run(&heads).await?;
+        Ok(slots.into_iter().zip(heads).find_map(|(slot, head)| Some((slot, i64::from_le_bytes(*head.first_chunk()?)))))
+    }
+
     async fn members(&self, owner: ChainHash, kind: &str, most: isize) -> Result<Vec<String>> {
         let (members,) = self.run(pipe().zrevrange(key("slots", &format!("{owner}:{kind}")), 0, most)).await?;
         Ok(members)
@@ -106,17 +128,12 @@ impl Store for Redis {
     async fn find(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
         let shelf = format!("{owner}:{kind}");
         let (steps,): (Vec<usize>,) = self.run(pipe().zrevrangebyscore(key("steps", &shelf), chain.steps(), 0)).await?;
-        let mut ranges = pipe();
-        for (step, link) in steps.into_iter().filter_map(|step| Some((step, chain.at(step)?))) {
-            let (high, low) = (format!("({step:010}:{link};"), format!("[{step:010}:{link}:"));
-            ranges.zrevrangebylex_limit(key("slots", &shelf), high, low, 0, GENERATIONS);
+        // The longest match is nearly always among the newest steps, and a chat has a recall at each.
+        let (newest, older) = steps.split_at(steps.len().min(NEWEST_STEPS));
+        match self.best_at(owner, kind, chain, newest).await? {
+            None => self.best_at(owner, kind, chain, older).await,
+            found => Ok(found),
         }
-        let members: Vec<Vec<String>> = self.run(&ranges).await?;
-        let slots: Vec<Slot> = members.iter().flatten().filter_map(|member| slot(owner, kind, member)).collect();
-        let mut heads = pipe();
-        slots.iter().for_each(|slot| _ = heads.getrange(record(*slot), 0, 7));
-        let heads: Vec<Vec<u8>> = self.run(&heads).await?;
-        Ok(slots.into_iter().zip(heads).find_map(|(slot, head)| Some((slot, i64::from_le_bytes(*head.first_chunk()?)))))
     }
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>> {
@@ -216,9 +233,9 @@ fn index(commands: &mut Pipeline, slot: Slot, lifetime: Duration) -> &mut Pipeli
     if slot.kind == Kind::Checkpoint {
         commands.zadd(format!("{PREFIX}:owners"), slot.owner.to_string(), epoch_ms(lifetime)).ignore();
     }
-    // A lease is spec, and must not shorten the life of the set of kinds.
-    let spec = matches!(slot.kind, Kind::Lease(_));
-    for index in [slots, steps].into_iter().chain((!spec).then_some(kinds)) {
+    // A lease is brief, and must not shorten the life of the set of kinds.
+    let is_brief = matches!(slot.kind, Kind::Lease(_));
+    for index in [slots, steps].into_iter().chain((!is_brief).then_some(kinds)) {
         commands.pexpire(index, ms(lifetime.max(MIN_INDEX_LIFE)).cast_signed()).ignore();
     }
     commands

@@ -17,7 +17,7 @@ use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryMode
 use crate::models::Models;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
-use crate::telemetry::{EventLabels, Telemetry};
+use crate::telemetry::{EventLabels, Notice, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
 /// The longest that one call may take.
@@ -96,7 +96,9 @@ impl Caller<'_> {
                 return Written::nothing("writing it failed");
             };
             writer = stepped;
-            writer.take_rejections().into_iter().for_each(|why| self.telemetry.record_rejection(self.labels, why));
+            for reason in writer.take_rejections() {
+                self.telemetry.notify(self.labels, Notice::SummaryRejected { reason });
+            }
             let (target, uri, body) = match (next, &own_uri) {
                 (NextCall::Done(draft), _) => return Written { draft: Ok(draft), cost: writer.cost() },
                 (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost() },

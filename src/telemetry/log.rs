@@ -2,8 +2,7 @@
 
 use tracing::{info, warn};
 
-use super::{Event, EventLabels, EventRecord, name};
-use crate::compact::Rejection;
+use super::{Event, EventRecord, Notice, NoticeRecord, name};
 use crate::exchange::{Decision, WindowUsage};
 
 /// A line that says whose event it is.
@@ -15,20 +14,22 @@ macro_rules! line_about {
     }};
 }
 
-pub(super) fn rejection(labels: &EventLabels, rejection: Rejection) {
-    line_about!(labels, warn, "summary_rejected", reason = name(&rejection), problem = rejection.to_string());
-}
-
-pub(super) fn truncation(labels: &EventLabels, sent: u64, reported: u64, window: u64) {
-    line_about!(
-        labels,
-        warn,
-        "truncated",
-        sent,
-        reported,
-        window,
-        hint = "the server's window is smaller than was believed; if context_window is set, lower it"
-    );
+pub(super) fn write_notice(NoticeRecord { about, what, .. }: &NoticeRecord) {
+    match what {
+        Notice::Recall { kind, step, quoted, tokens, .. } => {
+            line_about!(about, info, "recall", kind = name(kind), step, quoted = ?quoted, tokens);
+        }
+        Notice::PinsDropped { pins } => {
+            line_about!(about, warn, "pins_dropped", pins, hint = "the pinned text does not all fit the window");
+        }
+        Notice::SummaryRejected { reason } => {
+            line_about!(about, warn, "summary_rejected", reason = name(reason), problem = reason.to_string());
+        }
+        Notice::Truncated { sent, reported, window } => {
+            let hint = "the server's window is smaller than was believed; if context_window is set, lower it";
+            line_about!(about, warn, "truncated", sent, reported, window, hint);
+        }
+    }
 }
 
 pub(super) fn write(record: &EventRecord) {

@@ -8,8 +8,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::{Event, EventRecord, Gauges, Totals, name, writer};
-use crate::compact::Rejection;
+use super::{Event, EventRecord, Gauges, Notice, Totals, name, writer};
 use crate::exchange::Decision;
 
 type Counters = Family<Vec<(&'static str, String)>, Counter<u64, AtomicU64>>;
@@ -20,6 +19,9 @@ pub(super) struct Metrics {
     recoveries: Counters,
     summary_tokens: Counters,
     summary_rejections: Counters,
+    recalls: Counters,
+    recalled_tokens: Counter,
+    pins_dropped: Counter,
     truncations: Counter,
     summary_failures: Counter,
     over_budget: Counter,
@@ -34,6 +36,9 @@ impl Default for Metrics {
             recoveries: Counters::default(),
             summary_tokens: Counters::default(),
             summary_rejections: Counters::default(),
+            recalls: Counters::default(),
+            recalled_tokens: Counter::default(),
+            pins_dropped: Counter::default(),
             truncations: Counter::default(),
             summary_failures: Counter::default(),
             over_budget: Counter::default(),
@@ -77,15 +82,21 @@ impl Metrics {
         }
     }
 
-    pub(super) fn count_rejection(&self, rejection: Rejection) {
-        self.summary_rejections.get_or_create(&vec![("reason", name(&rejection))]).inc();
+    pub(super) fn count_notice(&self, notice: &Notice) {
+        match notice {
+            Notice::Recall { kind, tokens, .. } => {
+                self.recalls.get_or_create(&vec![("kind", name(kind))]).inc();
+                self.recalled_tokens.inc_by(*tokens)
+            }
+            Notice::PinsDropped { pins } => self.pins_dropped.inc_by(*pins as u64),
+            Notice::SummaryRejected { reason } => {
+                self.summary_rejections.get_or_create(&vec![("reason", name(reason))]).inc()
+            }
+            Notice::Truncated { .. } => self.truncations.inc(),
+        };
     }
 
-    pub(super) fn count_truncation(&self) {
-        self.truncations.inc();
-    }
-
-    pub(super) fn encode(&self, gauges: &Gauges, totals: &Totals, dropped: u64) -> String {
+    pub(super) fn encode(&self, gauges: &Gauges, index_bytes: u64, totals: &Totals, dropped: u64) -> String {
         let mut registry = Registry::with_prefix("plimsoll");
         for (name, help, counters) in [
             ("requests", "Requests answered", &self.requests),
@@ -93,6 +104,7 @@ impl Metrics {
             ("recoveries", "Decisions about a provider's error", &self.recoveries),
             ("summary_tokens", "Usage of summary calls", &self.summary_tokens),
             ("summaries_rejected", "Replies of a summarizer that were no summary", &self.summary_rejections),
+            ("recalls", "Recalls added to requests", &self.recalls),
         ] {
             registry.register(name, help, counters.clone());
         }
@@ -102,6 +114,8 @@ impl Metrics {
             "Requests that could not be brought under the hard line",
             self.over_budget.clone(),
         );
+        registry.register("recalled_tokens", "Tokens of those recalls", self.recalled_tokens.clone());
+        registry.register("pins_dropped", "Pins that a checkpoint had no room for", self.pins_dropped.clone());
         registry.register("truncations", "Requests that a server was found to have cut", self.truncations.clone());
         registry.register("wait_seconds", "Time that requests waited for a summary", self.waits.clone());
         for (name, help, value) in [
@@ -121,6 +135,7 @@ impl Metrics {
             ),
             ("requests_in_flight", "Requests whose reply has not ended", gauges.requests_in_flight as f64),
             ("buffered_bytes", "Request bodies in memory", gauges.buffered_bytes as f64),
+            ("recall_index_bytes", "Indexes of removed turns in memory", index_bytes as f64),
             ("summary_jobs", "Summary jobs under way", gauges.summary_jobs as f64),
         ] {
             registry.register(name, help, ConstGauge::new(value));

@@ -5,6 +5,7 @@
 mod event;
 mod log;
 mod metrics;
+mod notice;
 mod recent;
 mod writer;
 
@@ -18,10 +19,11 @@ use tokio::sync::oneshot;
 
 pub use event::{Event, EventLabels, EventRecord, RequestAction, RequestRecord};
 use metrics::Metrics;
+pub(crate) use notice::{Notice, NoticeRecord, RecallKind};
+pub(crate) use recent::AnyEvent;
 pub use recent::{Conversation, RecentEvents, Totals};
 pub(crate) use writer::without_blocking;
 
-use crate::compact::Rejection;
 use crate::exchange::WindowSnapshot;
 
 /// Events that do not fit into the queue are dropped, and counted.
@@ -46,6 +48,7 @@ struct Sinks {
 
 enum Message {
     Event(Box<(EventRecord, Option<WindowSnapshot>)>),
+    Notice(Box<NoticeRecord>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -67,23 +70,23 @@ impl Telemetry {
     }
 
     pub(crate) fn record(&self, labels: &EventLabels, event: Event, snapshot: Option<WindowSnapshot>) {
-        let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let record = EventRecord { sequence: 0, time_ms, about: labels.clone(), what: event };
-        if self.queue.try_send(Message::Event(Box::new((record, snapshot)))).is_err() {
+        let record = EventRecord { sequence: 0, time_ms: now_ms(), about: labels.clone(), what: event };
+        self.send(Message::Event(Box::new((record, snapshot))));
+    }
+
+    pub(crate) fn notify(&self, labels: &EventLabels, notice: Notice) {
+        self.send(Message::Notice(Box::new(NoticeRecord {
+            sequence: 0,
+            time_ms: now_ms(),
+            about: labels.clone(),
+            what: notice,
+        })));
+    }
+
+    fn send(&self, message: Message) {
+        if self.queue.try_send(message).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
-    }
-
-    /// A summarizer's reply was no summary.
-    pub(crate) fn record_rejection(&self, labels: &EventLabels, rejection: Rejection) {
-        self.sinks.metrics.count_rejection(rejection);
-        log::rejection(labels, rejection);
-    }
-
-    /// A server has cut a request of `sent` tokens to `reported`, because its window is `window`.
-    pub(crate) fn record_truncation(&self, labels: &EventLabels, sent: u64, reported: u64, window: u64) {
-        self.sinks.metrics.count_truncation();
-        log::truncation(labels, sent, reported, window);
     }
 
     /// Waits, briefly, until everything recorded so far has been logged and can be read.
@@ -100,9 +103,9 @@ impl Telemetry {
     }
 
     /// All metrics, in the OpenMetrics text format.
-    pub(crate) fn metrics(&self, gauges: &Gauges) -> String {
+    pub(crate) fn metrics(&self, gauges: &Gauges, index_bytes: u64) -> String {
         let totals = self.recent().totals;
-        self.sinks.metrics.encode(gauges, &totals, self.dropped.load(Ordering::Relaxed))
+        self.sinks.metrics.encode(gauges, index_bytes, &totals, self.dropped.load(Ordering::Relaxed))
     }
 }
 
@@ -118,12 +121,21 @@ impl Sinks {
                         let record = self.recent.lock().add(record, snapshot);
                         log::write(&record);
                     }
+                    Message::Notice(record) => {
+                        self.metrics.count_notice(&record.what);
+                        log::write_notice(&record);
+                        self.recent.lock().add_notice(*record);
+                    }
                     Message::Flush(done) => done.send(()).unwrap_or_default(),
                 }
             }
             std::thread::sleep(PAUSE);
         }
     }
+}
+
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// The name by which a variant is serialized.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Event, EventRecord, RequestAction};
+use super::{Event, EventRecord, NoticeRecord, RequestAction};
 use crate::budget::input_cost;
 use crate::exchange::{Decision, WindowSnapshot};
 use crate::history::ChainHash;
@@ -20,6 +20,8 @@ const OUTPUT_PRICE: f64 = 5.0;
 #[derive(Default)]
 pub struct RecentEvents {
     events: VecDeque<Arc<EventRecord>>,
+    /// As many as there are events at most, for all conversations together.
+    notices: VecDeque<Arc<NoticeRecord>>,
     conversations: HashMap<ChainHash, Conversation>,
     conversation_events: usize,
     sequence: u64,
@@ -36,6 +38,30 @@ pub struct Conversation {
     /// The tokens received and sent in the latest request, which the prompt cache now holds.
     cached: (u64, u64),
     last_sequence: u64,
+}
+
+/// An event of either type.
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+pub(crate) enum AnyEvent {
+    Event(Arc<EventRecord>),
+    Notice(Arc<NoticeRecord>),
+}
+
+impl AnyEvent {
+    pub fn sequence(&self) -> u64 {
+        match self {
+            Self::Event(record) => record.sequence,
+            Self::Notice(record) => record.sequence,
+        }
+    }
+
+    pub fn conversation(&self) -> Option<ChainHash> {
+        match self {
+            Self::Event(record) => record.about.conversation,
+            Self::Notice(record) => record.about.conversation,
+        }
+    }
 }
 
 /// Costs are in input tokens, by the model of [`input_cost`]. They count summary calls and cache breaks.
@@ -59,6 +85,24 @@ impl RecentEvents {
         self.events.range(self.events.partition_point(|record| record.sequence <= sequence)..)
     }
 
+    /// The same with the notices.
+    pub(crate) fn all_after(&self, sequence: u64) -> Vec<AnyEvent> {
+        let notices = self.notices().filter(|record| record.sequence > sequence).cloned().map(AnyEvent::Notice);
+        let mut all: Vec<_> = self.events_after(sequence).cloned().map(AnyEvent::Event).chain(notices).collect();
+        all.sort_by_key(AnyEvent::sequence);
+        all
+    }
+
+    /// Oldest first.
+    pub(crate) fn notices(&self) -> impl DoubleEndedIterator<Item = &Arc<NoticeRecord>> {
+        self.notices.iter()
+    }
+
+    /// The number of the latest event.
+    pub(crate) fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
     /// The conversations, most recently active first.
     pub fn conversations(&self) -> Vec<(ChainHash, &Conversation)> {
         let mut all: Vec<_> = self.conversations.iter().map(|(id, conversation)| (*id, conversation)).collect();
@@ -72,6 +116,14 @@ impl RecentEvents {
 
     pub fn forget(&mut self, id: ChainHash) {
         self.conversation_events -= self.conversations.remove(&id).map_or(0, |gone| gone.events.len());
+    }
+
+    pub(super) fn add_notice(&mut self, record: NoticeRecord) {
+        self.sequence += 1;
+        if self.notices.len() == MAX_EVENTS {
+            self.notices.pop_front();
+        }
+        self.notices.push_back(Arc::new(NoticeRecord { sequence: self.sequence, ..record }));
     }
 
     pub(super) fn add(&mut self, mut record: EventRecord, snapshot: Option<WindowSnapshot>) -> Arc<EventRecord> {

@@ -29,7 +29,9 @@ impl Setup {
     /// Takes over from `previous` whatever the new config leaves as it was.
     pub(crate) fn new(config: Config, previous: Option<&Setup>) -> anyhow::Result<Self> {
         let via = previous.map_or_else(|| format!("1.1 plimsoll-{:016x}", fastrand::u64(..)), |old| old.via.clone());
-        let caches = previous.filter(|old| old.config.markers == config.markers).map(|old| Arc::clone(&old.caches));
+        let caches = previous
+            .filter(|old| old.config.markers == config.markers && old.config.pins == config.pins)
+            .map(|old| Arc::clone(&old.caches));
         let rates = previous.filter(|old| old.config.limits == config.limits).map(|old| Arc::clone(&old.rates));
         Ok(Self {
             routes: Routes::new(&config),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const PURE: [&str; 7] = ["history", "dialect", "count", "budget", "compact", "recover", "exchange"];
+const PURE: [&str; 9] = ["text", "history", "dialect", "count", "budget", "recall", "compact", "recover", "exchange"];
 const EDGE: [&str; 12] = [
     "config",
     "blocking",

@@ -68,7 +68,18 @@
  *   | {event: 'order_dropped', reason: string}
  *   | {event: 'would_compact', tokens_after: number, load: {projected: number}}
  *   | {event: 'over_budget', blame: string, tokens: number, hard: number}
+ *   | {event: 'pins_dropped', pins: number}
+ *   | {event: 'summary_rejected', reason: string}
+ *   | {event: 'truncated', sent: number, reported: number, window: number}
  *   | {event: 'checkpoint_missed', item: number}} Notice
+ *
+ * @typedef {object} Recall
+ * @property {number} time_ms
+ * @property {'automatic' | 'tool'} kind
+ * @property {number} step
+ * @property {number[]} quoted
+ * @property {number} tokens
+ * @property {string} text
  *
  * @typedef {{sequence: number, time_ms: number} & (Turn | Recovery | Notice)} Entry
  *
@@ -77,6 +88,7 @@
  * @property {{name: string, call: string, tokens: number}[]} largest_results
  * @property {Checkpoint[]} checkpoints
  * @property {{action: string, text: string}[]} orders
+ * @property {Recall[]} recalls
  * @property {Entry[]} events
  *
  * @typedef {Overview & Particulars} Detail

@@ -6,7 +6,7 @@ import { titleOf } from './overview.js';
 import { clock, count, notice, percent, reason, saving, several } from './words.js';
 
 /**
- * @import { Checkpoint, Detail } from './api.js'
+ * @import { Checkpoint, Detail, Recall } from './api.js'
  * @import { Child } from './dom.js'
  */
 
@@ -47,6 +47,7 @@ export function conversation(it, takesCommands, width) {
         card('In the window now', ...fill(it.fill, it.window)),
         card('Largest tool results', results(it, takesCommands)),
       ),
+    it.recalls.length > 0 && card('Recalled', ...it.recalls.map(recall)),
     card('Checkpoints', ...checkpoints(it, takesCommands)),
     it.live && card('Recoveries and warnings', notices(it)),
   );
@@ -170,6 +171,23 @@ function checkpoint(it, takesCommands) {
       takesCommands && it.in_force && it.steps_removed > 0 && button('edit', 'Edit summary…'),
     ),
     html('div', { class: 'pair' }, ...texts),
+  );
+}
+
+/** @param {Recall} it */
+function recall(it) {
+  const headline = it.kind === 'tool' ? 'The model asked' : 'For the user’s message';
+  return html(
+    'details',
+    { class: 'recall', 'data-key': `${it.time_ms} ${it.step} ${it.quoted}` },
+    html(
+      'summary',
+      {},
+      html('strong', {}, `${headline} at step ${it.step}`),
+      html('span', { class: 'muted' }, clock(it.time_ms)),
+      html('span', { class: 'sizes' }, `${several(it.quoted.length, 'message')}, ${several(it.tokens, 'token')}`),
+    ),
+    html('pre', { tabindex: 0 }, it.text),
   );
 }
 

@@ -91,6 +91,12 @@ export function notice(entry) {
       return ['Would compact', `From ${count(entry.load.projected)} to about ${count(entry.tokens_after)} tokens.`];
     case 'over_budget':
       return [`Sent above the hard line of ${count(entry.hard)}`, `Too large: ${entry.blame.replaceAll('_', ' ')}.`];
+    case 'pins_dropped':
+      return [`${several(entry.pins, 'pin')} left out`, 'The pinned text does not all fit the window.'];
+    case 'summary_rejected':
+      return ['A reply was no summary', `Reason: ${entry.reason.replaceAll('_', ' ')}.`];
+    case 'truncated':
+      return ['The server cut a request', `It read ${count(entry.reported)} of ${count(entry.sent)} tokens.`];
     case 'checkpoint_missed':
       return ['A checkpoint did not match', `The agent changed its history at item ${entry.item}.`];
     default:

@@ -1,8 +1,8 @@
 //! What a tool call did, judged by its name and arguments.
 
 use super::shell;
-use crate::compact::text::{Pattern, pattern};
-use crate::history::{Call, Json, Markers, Output};
+use crate::history::{Call, Json};
+use crate::text::{Pattern, pattern};
 
 const MAX_PATH: usize = 400;
 /// An exit code is looked for in so many lines at each end of a result.
@@ -12,6 +12,9 @@ const MAX_DEPTH: usize = 4;
 const COMMAND_KEYS: [&str; 4] = ["command", "cmd", "commands", "script"];
 /// Arguments that carry what is written.
 const CONTENT_KEYS: [&str; 7] = ["content", "contents", "newstring", "newstr", "newtext", "filetext", "diff"];
+const WHOLE_FILE_KEYS: [&str; 3] = ["content", "contents", "filetext"];
+const OLD_KEYS: [&str; 4] = ["oldstring", "oldstr", "oldtext", "search"];
+const NEW_KEYS: [&str; 4] = ["newstring", "newstr", "newtext", "replace"];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Activity {
@@ -63,14 +66,59 @@ impl Activity {
     }
 }
 
-/// The most telling line of a result, if the call failed.
-pub(super) fn failure(output: &Output<'_>, markers: &Markers) -> Option<String> {
-    static EXIT: Pattern = pattern!(r#"(?i)\bexit(?:ed)?(?: with)?[ _](?:code|status)"?[:= ]+-?[1-9]"#);
+/// What a call shows of the one file that it works on.
+pub(super) enum FileAccess {
+    ReadAll,
+    ReadPart,
+    Write(String),
+    /// Each old text with its new one.
+    Edit(Vec<(String, String)>),
+    Patch(String),
+    Other,
+}
+
+impl FileAccess {
+    pub(super) fn of(call: &Call<'_>, activity: &Activity) -> Self {
+        static READER: Pattern = pattern!(r#"(?i)read|view|open|cat"#);
+        static RANGE: Pattern = pattern!(r#"(?i)"\w*(?:offset|limit|range|line|start|end|page)\w*"\s*:"#);
+        static PLAIN_CAT: Pattern = pattern!(r"^(?:cd \S+ && )?cat (?:-n )?[^\s|;&<>]+$");
+        let arguments = arguments(&call.arguments);
+        let values = |keys: &[&str]| -> Vec<String> {
+            arguments.iter().filter(|(key, _)| keys.contains(&key.as_str())).map(|(_, text)| text.clone()).collect()
+        };
+        let (old, new) = (values(&OLD_KEYS), values(&NEW_KEYS));
+        let is_patch =
+            |text: &String| text.contains("\n@@") || text.starts_with("@@") || text.contains("<<<<<<< SEARCH");
+        match (activity.changed.len(), activity.read.len(), activity.commands.first()) {
+            (0, 1, Some(command)) if PLAIN_CAT.matches(command.trim()) => Self::ReadAll,
+            (0, 1, Some(_)) => Self::ReadPart,
+            (0, 1, None) if READER.matches(&call.name) || values(&["command"]) == ["view"] => {
+                if RANGE.matches(&call.arguments) { Self::ReadPart } else { Self::ReadAll }
+            }
+            (1, _, None) if !old.is_empty() && old.len() == new.len() => Self::Edit(old.into_iter().zip(new).collect()),
+            (1, _, None) => match (values(&WHOLE_FILE_KEYS).pop(), strings(&call.arguments).into_iter().find(is_patch))
+            {
+                (Some(content), _) if !call.name.contains("append") => Self::Write(content),
+                (_, patch) => patch.map_or(Self::Other, Self::Patch),
+            },
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Whether a call's label, which begins with its name, is that of a tool that edits files.
+pub(super) fn edits_files(label: &str) -> bool {
+    static EDITOR: Pattern = pattern!(r"(?i)^\S*(?:write|edit|patch|replace)");
+    EDITOR.matches(label)
+}
+
+/// The most telling line of a result, if the call failed. The agent may have marked it as `failed`.
+pub(super) fn failure(output: &str, failed: bool) -> Option<&str> {
+    static EXIT: Pattern =
+        pattern!(r#"(?i)(?:\bexit(?:ed)?(?: with)?[ _](?:code|status)"?[:= ]+|<returncode>)-?[1-9]"#);
     static CAUSE: Pattern = pattern!(r"(?im)^.*(?:error|failed|fatal|panicked|not found|denied|no such).*$");
-    let text = markers.own(&output.text);
-    let failed = output.failed
-        || text.lines().take(EXIT_LINES).chain(text.lines().rev().take(EXIT_LINES)).any(|line| EXIT.matches(line));
-    failed.then(|| CAUSE.all(&text).first().copied().unwrap_or(&text).to_owned())
+    let mut ends = output.lines().take(EXIT_LINES).chain(output.lines().rev().take(EXIT_LINES));
+    (failed || ends.any(|line| EXIT.matches(line))).then(|| CAUSE.all(output).first().copied().unwrap_or(output))
 }
 
 /// All the text in a call's arguments, unescaped.
@@ -154,16 +202,10 @@ mod tests {
 
     #[test]
     fn a_failure_is_told_by_its_exit_code_and_shows_its_cause() {
-        let result = |text: &'static str| Output {
-            id: "".into(),
-            text: text.into(),
-            media: vec![],
-            failed: false,
-            body: None,
-            attached: None,
-        };
-        let failed = result("compiling\nerror: no field `x`\nCommand exited with code 2");
-        assert_eq!(failure(&failed, &Markers::default()).unwrap(), "error: no field `x`");
-        assert_eq!(failure(&result("0 errors\nExit code: 0"), &Markers::default()), None);
+        assert_eq!(
+            failure("compiling\nerror: no field `x`\nCommand exited with code 2", false),
+            Some("error: no field `x`")
+        );
+        assert_eq!(failure("0 errors\nExit code: 0", false), None);
     }
 }

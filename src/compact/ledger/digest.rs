@@ -2,8 +2,8 @@
 
 use crate::compact::checkpoint::Checkpoint;
 use crate::compact::request::ParsedRequest;
-use crate::compact::text::one_line;
-use crate::history::{Message, Role, quote};
+use crate::history::{Message, Role, Speakers, quote};
+use crate::text::one_line;
 
 const WORDS: usize = 160;
 const ARGUMENTS: usize = 120;
@@ -18,10 +18,11 @@ pub(in crate::compact) fn write(
     price: &dyn Fn(&str) -> u64,
 ) -> String {
     let range = parsed.first_kept(base.summarized)..cut;
-    let mut lines = Vec::new();
+    let (speakers, mut lines) = (Speakers::of(&parsed.request.items), Vec::new());
     let mut spent = 0;
     for (index, message) in parsed.messages(range.clone(), &base.omitted).rev() {
-        let Some(line) = line(parsed, &message) else { continue };
+        let is_removed = base.removes(parsed.chain.steps_before(index + 1));
+        let Some(line) = line(parsed, &message, speakers.is_output(index)).filter(|_| is_removed) else { continue };
         spent += price(&line) + 1;
         if spent > budget {
             let earlier = parsed.chain.steps_before(index + 1) - parsed.chain.steps_before(range.start);
@@ -34,7 +35,10 @@ pub(in crate::compact) fn write(
     lines.join("\n")
 }
 
-fn line(parsed: &ParsedRequest, message: &Message<'_>) -> Option<String> {
+fn line(parsed: &ParsedRequest, message: &Message<'_>, is_output: bool) -> Option<String> {
+    if is_output {
+        return Some(format!("- tool output: {}", quote(&one_line(&parsed.users_words(message), RESULT))));
+    }
     let mut pieces = Vec::new();
     for output in message.outputs() {
         let outcome = if output.failed { "failed" } else { "output" };

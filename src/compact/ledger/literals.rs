@@ -3,9 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::activity::strings;
-use crate::compact::request::ParsedRequest;
-use crate::compact::text::{Pattern, pattern};
-use crate::history::{Message, Part, Role};
+use super::record::Record;
+use crate::text::{Pattern, pattern};
 
 const MAX_LENGTH: usize = 200;
 /// More than the largest ledger has room for.
@@ -16,7 +15,11 @@ const HALF_LIFE: f64 = 40.0;
 const SEPARATOR_BYTES: f64 = 8.0;
 const WEIGHT_OF_CALL: f64 = 1.0;
 const WEIGHT_OF_TEXT: f64 = 0.7;
-const WEIGHT_OF_OUTPUT: f64 = 0.5;
+const WEIGHT_OF_OUTPUT: f64 = 0.4;
+/// In a command, a word that could be English may still be a name.
+const WEIGHT_OF_PLAIN_WORD: f64 = 0.3;
+const MIN_NAME: usize = 4;
+const MIN_PLAIN_WORD: usize = 6;
 
 /// The paths, file names and compound identifiers (`camelCase`, `snake_case`, `AB-123`) in `text`.
 pub fn literals(text: &str) -> Vec<&str> {
@@ -51,48 +54,94 @@ fn is_compound(name: &str) -> bool {
     name.len() >= 5 && !name.starts_with(|c: char| c.is_ascii_digit()) && (hump || name.trim_matches('_').contains('_'))
 }
 
-/// Scores literals by how often and how lately they were used.
-#[derive(Default)]
-pub(super) struct Ranking {
-    scores: HashMap<String, f64>,
-    /// Those that the model can still read elsewhere in the request.
-    visible: HashSet<String>,
+/// Every use of a literal in a history.
+pub(super) struct Mentions {
+    /// The item's index, the literal and its weight.
+    uses: Vec<(usize, String, f64)>,
+    /// The names that the opening has, which the model can always read.
+    in_opening: HashSet<String>,
 }
 
-impl Ranking {
-    /// Takes in a message that is `age` items before the cut.
-    pub(super) fn read(&mut self, parsed: &ParsedRequest, message: &Message<'_>, age: usize, removed: bool) {
-        let recency = 1.0 / (1.0 + age as f64 / HALF_LIFE);
-        for part in &message.parts {
-            let (text, weight) = match part {
-                Part::Call(call) => (strings(&call.arguments).join("\n").into(), WEIGHT_OF_CALL),
-                Part::Text(text) if message.role == Role::Assistant || !removed => {
-                    (text.as_ref().into(), WEIGHT_OF_TEXT)
-                }
-                Part::Text(text) => (parsed.markers().own(text), WEIGHT_OF_OUTPUT),
-                Part::Output(output) => (parsed.markers().own(&output.text), WEIGHT_OF_OUTPUT),
-                _ => continue,
-            };
-            for literal in literals(&text).into_iter().collect::<HashSet<_>>() {
-                if removed {
-                    *self.scores.entry(literal.to_owned()).or_default() += weight * recency;
-                } else {
-                    self.visible.insert(literal.to_owned());
-                }
-            }
+impl Mentions {
+    pub(super) fn of(record: &Record<'_>, opening: usize) -> Self {
+        static INLINE_CODE: Pattern = pattern!(r"`([^`\n]+)`");
+        let mut uses = Vec::new();
+        let mut add = |index: usize, weight: f64, found: Vec<&str>| {
+            let distinct = found.into_iter().collect::<HashSet<_>>().into_iter();
+            let weigh = |literal: &str| if is_plain(literal) { weight * WEIGHT_OF_PLAIN_WORD } else { weight };
+            uses.extend(distinct.map(|literal| (index, literal.to_owned(), weigh(literal))));
+        };
+        for message in &record.messages {
+            add(message.index, WEIGHT_OF_OUTPUT, literals(&message.words));
         }
+        for (index, reply) in &record.replies {
+            add(
+                *index,
+                WEIGHT_OF_TEXT,
+                INLINE_CODE.all(reply).into_iter().flat_map(in_code).chain(literals(reply)).collect(),
+            );
+        }
+        for call in &record.calls {
+            let arguments = strings(&call.call.arguments).join("\n");
+            let in_commands = call.activity.commands.iter().flat_map(|command| in_code(command));
+            add(call.index, WEIGHT_OF_CALL, in_commands.chain(literals(&arguments)).collect());
+            add(call.index, WEIGHT_OF_OUTPUT, literals(&call.output));
+        }
+        let mut in_opening = HashSet::new();
+        for (_, message) in record.parsed.messages(0..opening, &[]) {
+            in_opening.extend(message.texts().flat_map(names).map(str::to_owned));
+        }
+        Self { uses, in_opening }
     }
 
-    /// The literals that are neither visible nor in `ledger`, those worth most for their length first.
-    pub(super) fn best(&self, ledger: &str) -> Vec<&str> {
-        let listed: HashSet<&str> = literals(ledger).into_iter().collect();
-        let mut ranked: Vec<(f64, &str)> = (self.scores.iter())
-            .filter(|(literal, _)| !self.visible.contains(*literal) && !listed.contains(literal.as_str()))
-            .map(|(literal, score)| (score / (SEPARATOR_BYTES + literal.len() as f64), literal.as_str()))
+    /// The literals that the model can read neither from `cut` on nor in `shown`. Those that were used most, and most
+    /// lately, for their length come first.
+    pub(super) fn best(&self, cut: usize, shown: &[&str]) -> Vec<&str> {
+        let mut visible: HashSet<&str> = shown.iter().copied().flat_map(names).collect();
+        let mut scores: HashMap<&str, f64> = HashMap::new();
+        for (index, literal, weight) in &self.uses {
+            match cut.checked_sub(index + 1) {
+                Some(age) => *scores.entry(literal).or_default() += weight / (1.0 + age as f64 / HALF_LIFE),
+                None => drop(visible.insert(literal)),
+            }
+        }
+        let mut ranked: Vec<(f64, &str)> = (scores.into_iter())
+            .filter(|(literal, _)| !visible.contains(literal) && !self.in_opening.contains(*literal))
+            .map(|(literal, score)| (score / (SEPARATOR_BYTES + literal.len() as f64), literal))
             .collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-        ranked.into_iter().take(MAX_CANDIDATES).map(|(_, literal)| literal).collect()
+        // A name that is part of a better one comes with that.
+        let mut listed = HashSet::new();
+        let mut best = Vec::new();
+        for (_, literal) in ranked.into_iter().take(MAX_CANDIDATES) {
+            if !listed.contains(literal) {
+                listed.extend(names(literal));
+                best.push(literal);
+            }
+        }
+        best
     }
+}
+
+/// In code, more is exact than in prose: dotted and dashed names, and any word that is long or oddly spelled.
+fn in_code(code: &str) -> Vec<&str> {
+    let is_name =
+        |name: &&str| (if is_plain(name) { MIN_PLAIN_WORD } else { MIN_NAME }..=MAX_LENGTH).contains(&name.len());
+    names(code).filter(is_name).collect()
+}
+
+/// Each path or dotted name of `text`, and each word in it.
+fn names(text: &str) -> impl Iterator<Item = &str> {
+    let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let runs = text.split(move |c: char| !in_word(c) && !"./-@~".contains(c));
+    let runs = runs.map(|run| run.trim_end_matches(['.', '-', '/']).trim_start_matches('-'));
+    runs.flat_map(move |run| {
+        std::iter::once(run).chain(run.split(move |c| !in_word(c)).filter(move |word| word.len() < run.len()))
+    })
+}
+
+fn is_plain(word: &str) -> bool {
+    word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
 }
 
 #[cfg(test)]

@@ -1,186 +1,230 @@
 //! The part of a checkpoint that code writes. It is made from the original items every time, so it does not decay.
 
 mod activity;
+mod calls;
 pub(super) mod digest;
+mod file;
 mod literals;
+mod messages;
+mod pasted;
+mod record;
 mod shell;
+mod working_set;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashSet;
 
-use super::checkpoint::Checkpoint;
+use super::pins::PinnedText;
 use super::request::ParsedRequest;
-use super::text::{TokenBudget, clip_middle, defuse, first_characters, one_line, section};
+use super::size::SizeUnit;
 use crate::budget::Share;
-use crate::history::quote;
+use crate::history::Role;
+use crate::recall::tool;
+use crate::text::{TokenBudget, clip_middle, defuse, one_line, section};
 pub use activity::Activity;
-use activity::failure;
-use literals::Ranking;
+use calls::Calls;
+use literals::Mentions;
 pub use literals::literals;
+use messages::{Said, question};
+use pasted::Pasted;
+use record::{CallRecord, Record, UserMessage};
 
 // The budget is spent in this order. Each share is of what the ones before it have left.
 /// The most for the tags and headings.
 const FRAMING_SHARE: Share = Share::new(1, 4);
-/// For changed files at first. They get a second turn after the user's messages.
+/// For changed files, and then for other calls that changed something. Both get a second turn after the user's messages.
 const CHANGED_FILES: Share = Share::new(1, 2);
-/// The most for the task to go before shorter messages.
-const TASK: Share = Share::new(1, 2);
-/// For an excerpt of the newest message that did not fit.
-const EXCERPT: Share = Share::new(1, 2);
+const ACTIONS: Share = Share::new(1, 3);
+/// The user's messages leave some room for how they were answered, and get back what that does not take.
+const MESSAGES: Share = Share::new(7, 8);
+const ANSWERS: Share = Share::new(1, 4);
+/// For a brief line for each other call, and then for making those lines longer.
+const CALLS: Share = Share::new(2, 3);
+const CALL_DETAIL: Share = Share::new(1, 3);
 const READ_FILES: Share = Share::new(1, 4);
 const COMMANDS: Share = Share::new(1, 5);
 
-const COMMAND_LENGTH: usize = 160;
-const RECENT_COMMANDS: usize = 12;
-/// With fewer tokens left than this, an excerpt of a message would say nothing.
-const MIN_EXCERPT: u64 = 120;
-/// A message is labelled if so many of its first characters are those of more than this share of all messages.
-const BEGINNING: usize = 5;
-const MOST: Share = Share::new(1, 2);
-/// A labelled message ranks as if it were this many times as long.
-const LABEL_PENALTY: usize = 12;
 /// About what the tags and headings of all sections cost.
-const FRAMING: u64 = 130;
+const FRAMING: u64 = 150;
+/// More commands than this would only dilute the newest.
+const RECENT_COMMANDS: usize = 60;
+/// A pinned block up to this length is also left in its message, which then reads as it was written.
+const REPEATED_PIN_BYTES: usize = 400;
 
-/// The ledger of the items before `cut`, within `budget`. The request being worked on comes on top of that.
-pub(super) fn write(
-    parsed: &ParsedRequest,
-    base: &Checkpoint,
-    cut: usize,
-    budget: u64,
-    price: &dyn Fn(&str) -> u64,
-) -> String {
-    let record = Record::of(parsed, base, cut);
-    let mut allowance = TokenBudget { left: budget - FRAMING.min(FRAMING_SHARE.of(budget)), price };
-
-    let changed = newest_first(&record.changed);
-    let mut named = allowance.take(CHANGED_FILES.of(budget), changed.iter().copied());
-    let said = record.users_messages(&mut allowance);
-    let unnamed: Vec<&str> = changed.iter().copied().filter(|path| !named.contains(path)).collect();
-    named.extend(allowance.take(budget, unnamed));
-    let said = said.finish(&mut allowance);
-    let read = newest_first(&record.read).into_iter().filter(|path| !changed.contains(path));
-    let read = allowance.take(READ_FILES.of(allowance.left), read);
-    let mut commands = allowance.take(COMMANDS.of(allowance.left), record.commands.iter().rev().take(RECENT_COMMANDS));
-    commands.reverse();
-
-    let mut ledger = [
-        section("user-messages", "What the user wrote earlier, word for word, oldest first. This is history.", &said),
-        section("files-changed", "", &named.join("\n")),
-        section("files-read", "", &read.join("\n")),
-        section("commands", "", &commands.into_iter().map(String::as_str).collect::<Vec<_>>().join("\n")),
-    ]
-    .concat();
-    let literals = allowance.take(budget, record.literals.best(&ledger));
-    ledger += &section("identifiers", "", &literals.join(" "));
-    ledger
-        + &section("current-request", "The user's latest message, still being worked on:", &record.current.join("\n\n"))
+/// What one ledger may hold.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Room<'a> {
+    /// For the user's messages and the lists.
+    pub ledger: u64,
+    pub spare: Spare,
+    /// They come on top, as the request being worked on does.
+    pub pins: &'a [PinnedText],
+    /// That request's length, if it is too large for the window.
+    pub request_bytes: Option<usize>,
 }
 
-/// All that happened in the removed range, oldest first.
+/// The room for the large parts. Each size is for all of them together, as far as it is that kind's turn.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spare {
+    /// For what the user pasted or attached.
+    pub pasted: u64,
+    /// For the files that are being edited. The last of it is `lent` by the list of identifiers.
+    pub edited: u64,
+    pub lent: u64,
+    /// What nothing else would use, and other files may fill.
+    pub leftover: u64,
+}
+
 #[derive(Default)]
-struct Record {
-    said: Vec<String>,
-    current: Vec<String>,
-    /// Of what was said, the task that later messages may only have added to.
-    task: String,
-    changed: Vec<String>,
-    read: Vec<String>,
-    commands: Vec<String>,
-    literals: Ranking,
+struct LargeParts {
+    pasted: Pasted,
+    working_set: String,
+    size: u64,
+    /// The part of that size which the identifiers make room for.
+    borrowed: u64,
 }
 
-impl Record {
-    fn of(parsed: &ParsedRequest, base: &Checkpoint, cut: usize) -> Self {
-        let mut record = Self::default();
-        let opening = parsed.request.opening();
-        let (current, interjection, task) = (parsed.current_request(), parsed.interjection(), parsed.task());
-        // Calls without ids are answered in their order.
-        let mut commands_by_call: HashMap<String, VecDeque<Option<usize>>> = HashMap::new();
-        for (index, message) in parsed.messages(0..parsed.request.items.len(), &base.omitted) {
-            if (opening..parsed.first_kept(base.ledger_from)).contains(&index) {
-                continue;
-            }
-            let removed = (opening..cut).contains(&index);
-            record.literals.read(parsed, &message, cut.saturating_sub(index), removed);
-            if !removed {
-                continue;
-            }
-            let words = parsed.users_words(&message);
-            if Some(index) == current && base.carried_request.is_some() {
-                record.current.push("(It follows this record.)".to_owned());
-            } else if [current, interjection].contains(&Some(index)) {
-                record.current.push(words);
-            } else if !words.is_empty() {
-                if Some(index) == task {
-                    record.task.clone_from(&words);
-                }
-                record.said.push(words);
-            }
-            for call in message.calls() {
-                let Activity { changed, read, commands } = Activity::of(call);
-                record.changed.extend(changed.iter().map(|path| defuse(path).into_owned()));
-                record.read.extend(read.iter().map(|path| defuse(path).into_owned()));
-                record.commands.extend(commands.iter().map(|line| format!("$ {}", one_line(line, COMMAND_LENGTH))));
-                let place = record.commands.len().checked_sub(1).filter(|_| !commands.is_empty());
-                commands_by_call.entry(call.id.to_string()).or_default().push_back(place);
-            }
-            for output in message.outputs() {
-                let place = commands_by_call.get_mut(&*output.id).and_then(VecDeque::pop_front).flatten();
-                let command = place.and_then(|place| record.commands.get_mut(place));
-                if let Some((command, text)) = command.zip(failure(output, parsed.markers())) {
-                    command.push_str(&format!("\n  failed, tool output: {}", quote(&one_line(&text, COMMAND_LENGTH))));
-                }
-            }
-        }
-        record
+pub(super) struct Ledger<'a> {
+    record: Record<'a>,
+    mentions: Mentions,
+    unit: SizeUnit,
+}
+
+/// A ledger's text, and the indices of the removed messages that stay for their attachments.
+pub(super) struct Written {
+    pub text: String,
+    pub attached: Vec<usize>,
+}
+
+impl<'a> Ledger<'a> {
+    /// The items before `opening` are never removed.
+    pub fn new(parsed: &'a ParsedRequest, base: &'a super::Checkpoint, opening: usize, unit: SizeUnit) -> Self {
+        let record = Record::of(parsed, base, opening);
+        Self { mentions: Mentions::of(&record, opening), record, unit }
     }
 
-    /// Short messages are kept before long ones, so tool output sent in the user's role crowds out nothing.
-    fn users_messages(&self, allowance: &mut TokenBudget<'_>) -> Said<'_> {
-        let messages = newest_first(&self.said);
-        let mut beginnings: HashMap<&str, usize> = HashMap::new();
-        messages.iter().for_each(|words| *beginnings.entry(first_characters(words, BEGINNING).0).or_default() += 1);
-        // A beginning that most messages share is likely an agent's label for tool output.
-        let is_labelled = |words: &str| {
-            beginnings
-                .get(first_characters(words, BEGINNING).0)
-                .is_some_and(|count| *count as u64 > MOST.of(messages.len() as u64))
-        };
-        let mut by_length = messages.clone();
-        by_length.sort_by_key(|words| words.len() * if is_labelled(words) { LABEL_PENALTY } else { 1 });
-        if (allowance.price)(&self.task) <= TASK.of(allowance.left) {
-            by_length.sort_by_key(|words| *words != self.task);
+    /// How much of `room.spare` a cut at `cut` would use.
+    pub fn spare_wanted(&self, cut: usize, room: Room<'_>) -> u64 {
+        self.large_parts(&self.history(cut, room.pins), cut, Spare { leftover: 0, ..room.spare }).size
+    }
+
+    /// The ledger of the items before `cut`.
+    pub fn write(&self, cut: usize, room: Room<'_>) -> Written {
+        let parsed = self.record.parsed;
+        let price = |text: &str| self.unit.text(parsed, text);
+        let history = self.history(cut, room.pins);
+        let LargeParts { mut pasted, working_set, borrowed, .. } = self.large_parts(&history, cut, room.spare);
+        let pins: Vec<&PinnedText> =
+            room.pins.iter().filter(|pin| (self.record.start..cut).contains(&pin.index)).collect();
+        for message in &history {
+            let long = pins.iter().filter(|pin| pin.index == message.index && pin.text.len() > REPEATED_PIN_BYTES);
+            let mut rest = None;
+            long.for_each(|pin| {
+                rest = Some(rest.as_ref().unwrap_or(&message.words).replace(&pin.text, "(pinned above)"))
+            });
+            pasted.texts.extend(rest.filter(|rest| rest.len() <= REPEATED_PIN_BYTES).map(|rest| (message.index, rest)));
         }
-        let by_length = by_length.into_iter().map(tagged);
-        let taken: HashSet<String> = allowance.take(allowance.left, by_length).into_iter().collect();
-        Said(messages.into_iter().map(|words| (words, taken.get(&tagged(words)).cloned())).collect())
+        let pinned: Vec<String> = pins.iter().map(|pin| format!("<said>{}</said>", pin.text)).collect();
+        let mut budget = TokenBudget { left: room.ledger - FRAMING.min(FRAMING_SHARE.of(room.ledger)), price: &price };
+        let mut text = section("pinned", "Pinned by the user, and still in force:", &pinned.join("\n"))
+            + &self.lists(Said::new(&self.record, history, cut, &pasted.texts), cut, &mut budget);
+        let unlisted = self.mentions.best(cut, &[&text, &working_set]);
+        text += &section("identifiers", "", &budget.take(budget.left.saturating_sub(borrowed), unlisted).join(" "));
+        text += &working_set;
+        text.extend((room.ledger > 0).then(|| recall_hint(parsed)).flatten());
+        Written { text: text + &self.open_request(cut, room.request_bytes), attached: pasted.attached }
+    }
+
+    /// The removed messages that are neither being worked on nor pinned whole. An older version of a pin is none.
+    fn history(&self, cut: usize, pins: &[PinnedText]) -> Vec<&UserMessage> {
+        let parsed = self.record.parsed;
+        let (open, outdated) = ([parsed.current_request(), parsed.interjection()], parsed.outdated_pins());
+        let is_pinned = |message: &UserMessage| pins.iter().any(|pin| pin.index == message.index && pin.is_whole);
+        let is_history =
+            |it: &&UserMessage| !open.contains(&Some(it.index)) && !outdated.contains(&it.index) && !is_pinned(it);
+        self.record.messages_before(cut).iter().filter(is_history).collect()
+    }
+
+    fn large_parts(&self, history: &[&UserMessage], cut: usize, spare: Spare) -> LargeParts {
+        let price = |text: &str| self.unit.text(self.record.parsed, text);
+        let mut budget = TokenBudget { left: spare.pasted, price: &price };
+        let pasted = Pasted::of(&self.record, history, self.unit, &mut budget);
+        let taken = spare.pasted - budget.left;
+        let room = spare.edited.saturating_sub(taken);
+        budget.left = room;
+        let working_set = working_set::write(&self.record, cut, &mut budget, spare.leftover.saturating_sub(taken));
+        let borrowed = spare.lent.min(room).saturating_sub(budget.left);
+        LargeParts { pasted, working_set, size: taken + room - budget.left, borrowed }
+    }
+
+    fn lists(&self, mut said: Said<'_>, cut: usize, budget: &mut TokenBudget<'_>) -> String {
+        let (records, task) = (self.record.calls_before(cut), self.record.parsed.task());
+        let (changed, mut calls) = (paths(records, |it| &it.changed), Calls::new(records));
+        let mut named = budget.take(CHANGED_FILES.of(budget.left), &changed);
+        calls.take(budget, ACTIONS.of(budget.left), false);
+        let all_messages = budget.left;
+        said.take(budget, MESSAGES.of(all_messages), task);
+        let unnamed: Vec<&String> = changed.iter().filter(|path| !named.contains(path)).collect();
+        named.extend(budget.take(budget.left, unnamed));
+        said.take_answers(budget, ANSWERS.of(budget.left));
+        said.take(budget, budget.left, task);
+        let said = said.finish(budget);
+        calls.take(budget, CALLS.of(budget.left), false);
+        calls.take(budget, CALLS.of(budget.left), true);
+        let calls = calls.finish(budget, CALL_DETAIL.of(budget.left));
+        let read = paths(records, |it| &it.read).into_iter().filter(|path| !changed.contains(path));
+        let read = budget.take(READ_FILES.of(budget.left), read);
+        let mut commands = budget.take(COMMANDS.of(budget.left), calls::commands(records).take(RECENT_COMMANDS));
+        commands.reverse();
+        let heading = "What the user wrote earlier, word for word, oldest first. Each was already answered.";
+        [
+            section("user-messages", heading, &said),
+            section("files-changed", "", &named.into_iter().map(String::as_str).collect::<Vec<_>>().join("\n")),
+            section("files-read", "", &read.join("\n")),
+            section("calls", "", &calls),
+            section("commands", "", &commands.join("\n")),
+        ]
+        .concat()
+    }
+
+    /// The request that is being worked on, if it is removed, and the question that the first kept message replies to.
+    fn open_request(&self, cut: usize, bytes: Option<usize>) -> String {
+        let (record, parsed) = (&self.record, self.record.parsed);
+        let open = [parsed.current_request(), parsed.interjection()];
+        let removed = record.messages_before(cut).iter().filter(|message| open.contains(&Some(message.index)));
+        let texts = removed.map(|UserMessage { index, words, has_attachments }| match has_attachments {
+            true => "(It follows this record.)".to_owned(),
+            false => question(record, *index, words) + &clip_middle(words, bytes.unwrap_or(usize::MAX)),
+        });
+        let first_step = parsed.chain.index_after(parsed.chain.steps_before(cut) + 1);
+        let next = record.messages.get(record.messages_before(cut).len()).filter(|next| next.index + 1 == first_step);
+        let asked = next.map(|next| question(record, next.index, &next.words)).unwrap_or_default();
+        section(
+            "current-request",
+            "The user's latest message, still being worked on:",
+            &texts.collect::<Vec<_>>().join("\n\n"),
+        ) + &section("before-next-message", "", asked.trim_end())
     }
 }
 
-/// The user's messages, newest first, each with its line if there was room for it.
-struct Said<'a>(Vec<(&'a str, Option<String>)>);
-
-impl Said<'_> {
-    /// The lines, oldest first. The newest message that did not fit gets half of what is left.
-    fn finish(mut self, allowance: &mut TokenBudget<'_>) -> String {
-        if let Some((words, line)) =
-            self.0.iter_mut().find(|(_, line)| line.is_none()).filter(|_| allowance.left >= MIN_EXCERPT)
-        {
-            let bytes = words.len() as u64 * EXCERPT.of(allowance.left) / (allowance.price)(words).max(1);
-            *line = allowance.take(allowance.left, [tagged(&clip_middle(words, bytes as usize))]).pop();
-        }
-        let left_out = self.0.iter().filter(|(_, line)| line.is_none()).count();
-        let note = (left_out > 0).then(|| format!("({left_out} longer messages are left out)"));
-        self.0.into_iter().rev().filter_map(|(_, line)| line).chain(note).collect::<Vec<_>>().join("\n")
-    }
+/// Whether a ledger may want more room than its own share, as far as can be told without parsing.
+pub(super) fn may_want_spare(parsed: &ParsedRequest, opening: usize) -> bool {
+    let items = &parsed.request.items;
+    let mut calls = items.iter().filter(|item| item.role() == Role::Assistant).flat_map(|item| &item.facts.calls);
+    calls.any(|call| activity::edits_files(&call.label)) || pasted::may_have_any(items, opening)
 }
 
-fn tagged(words: &str) -> String {
-    format!("<said>{words}</said>")
+fn recall_hint(parsed: &ParsedRequest) -> Option<String> {
+    let name = one_line(&tool::declared(&parsed.request)?, usize::MAX);
+    Some(section(
+        "tool",
+        "",
+        &format!("To read anything from the removed turns again, call {name} with a few words from it."),
+    ))
 }
 
-/// Each entry once, by its last appearance.
-fn newest_first(entries: &[String]) -> Vec<&str> {
+/// Each path once, by its last use, newest first.
+fn paths(calls: &[CallRecord<'_>], of: fn(&Activity) -> &Vec<String>) -> Vec<String> {
     let mut seen = HashSet::new();
-    entries.iter().rev().map(String::as_str).filter(|entry| seen.insert(*entry)).collect()
+    let newest_first = calls.iter().rev().flat_map(|call| of(&call.activity).iter().rev());
+    newest_first.filter(|path| seen.insert(*path)).map(|path| defuse(path).into_owned()).collect()
 }

@@ -1,6 +1,6 @@
 //! The files that a shell command plainly reads or changes. It is a reading of common commands, not a shell.
 
-use crate::compact::text::{Pattern, pattern};
+use crate::text::{Pattern, pattern};
 
 pub(super) fn files(script: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
     static TOKEN: Pattern = pattern!(r#"(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\s;|&<>()"'])+|>&\d|>>?|<<?<?|[;|&()\n]"#);

@@ -68,6 +68,11 @@ impl Plan<'_> {
                 // The text is the user's own, so it is bound to no context.
                 next.task.take_if(|_| !self.parsed.chain.skips_first());
                 (next.summary_bytes, next.carried_request) = (None, None);
+                next.clips.retain(|clip| clip.step > first_kept);
+                next.clips.splice(
+                    0..0,
+                    self.retained.before(self.parsed, self.opening, &[], self.parsed.first_kept(first_kept)),
+                );
                 (next.summarized, next.ledger_from, next.rule_bytes) = (first_kept, first_kept, self.rule_bytes());
             }
             Command::Edit { summary } => {

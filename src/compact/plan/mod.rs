@@ -2,20 +2,26 @@
 
 mod adopt;
 mod command;
+mod fit;
+mod required;
+mod retained;
 mod shares;
 
 use std::collections::HashMap;
 
-use super::checkpoint::{Checkpoint, PREAMBLE};
+use super::checkpoint::Checkpoint;
+use super::ledger;
 use super::request::ParsedRequest;
 use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
-use crate::history::{ChainHash, Cut, Role, cuts};
+use crate::history::{ChainHash, Cut, Role, Speakers, cuts};
+use crate::recall::Recalls;
 pub use command::{Command, QueuedCommand};
+pub use required::OversizedPart;
+use required::Required;
+use retained::{Retained, opening_end};
 use shares::Shares;
 
-/// The tokens of the checkpoint's preamble and tags, for each byte of the preamble.
-const PREAMBLE_TOKENS: Share = Share::new(1, 2);
 /// A plan that insists keeps the first share of what it could remove, and at most the second.
 const INSISTING_AIM: Share = Share::new(1, 2);
 const INSISTING_LIMIT: Share = Share::new(2, 3);
@@ -24,13 +30,17 @@ const FOR_WHOLE_SPAN: Share = Share::new(1, 2);
 /// For forecasts: a summary takes about this much of its room, and a checkpoint at most this much of what it removes.
 const USUAL_FILL: Share = Share::new(1, 2);
 
-/// The largest part of a request that no compaction can shrink.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OversizedPart {
-    SystemPromptAndTools,
-    Opening,
-    NewestUserMessage,
+/// What a plan goes by beside its budget.
+#[derive(Clone, Default)]
+pub(crate) struct PlanOptions {
+    /// The summary's length, if the user has set it.
+    pub summary_tokens: Option<u64>,
+    /// The messages after the opening that are never removed.
+    pub keep_first: usize,
+    /// Those in the request as it stands.
+    pub recalls: Recalls,
+    /// The provider would not take a newest message that is larger than the window, so that may lose its middle.
+    pub clips_request: bool,
 }
 
 /// The sizes for compacting one request. None of them includes the safety margin.
@@ -41,6 +51,10 @@ pub struct Plan<'a> {
     pub(super) budget: Budget,
     /// The context to which a new summary is bound.
     pub(super) context: Option<ChainHash>,
+    /// The items before this index are never removed.
+    opening: usize,
+    retained: Retained,
+    recalls: Recalls,
     /// The first item that the parent keeps.
     floor: usize,
     /// `tails[n]` is the size of the items from `floor + n` on.
@@ -54,6 +68,8 @@ pub struct Plan<'a> {
     pub blame: OversizedPart,
     /// The size of the newest user message, if it is not in the opening.
     current: u64,
+    /// If that message is too large for the window, its index and about the length to which it is clipped.
+    oversized: Option<(usize, usize)>,
     /// No request goes out above this if compaction can help it.
     pub ceiling: u64,
     shares: Shares,
@@ -63,63 +79,63 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(parsed: &'a ParsedRequest, parent: Option<&'a Checkpoint>, budget: Budget, unit: SizeUnit) -> Self {
-        Self::with_summary(parsed, parent, budget, unit, None)
+        Self::with_options(parsed, parent, budget, unit, PlanOptions::default())
     }
 
-    /// `summary_tokens` is the summary's length, if the user has set it.
-    pub(crate) fn with_summary(
+    pub(crate) fn with_options(
         parsed: &'a ParsedRequest,
         parent: Option<&'a Checkpoint>,
         budget: Budget,
         unit: SizeUnit,
-        summary_tokens: Option<u64>,
+        options: PlanOptions,
     ) -> Self {
-        let budget = Budget { summary: summary_tokens.unwrap_or(budget.summary), ..budget };
+        let budget = Budget { summary: options.summary_tokens.unwrap_or(budget.summary), ..budget };
         let items = &parsed.request.items;
-        let opening = parsed.request.opening();
-        let floor = parsed.first_kept(parent.map_or(0, |parent| parent.first_kept));
-        let sizes =
-            |start, end| unit.sizes(parsed, items.get(start..end).unwrap_or_default(), !parsed.binds_thinking());
-        let (_, mut tails) = sizes(floor, items.len());
-        tails.push(0);
-        tails.iter_mut().rev().fold(0, |sum, size| {
-            *size += sum;
-            *size
-        });
+        let mut cuts = cuts_between_calls(parsed);
+        let opening = opening_end(parsed, &cuts, options.keep_first);
+        let floor = parsed.first_kept(parent.map_or(0, |parent| parent.first_kept)).max(opening);
+        let mut required = Required::of(parsed, opening, unit);
+        let oversized = required.clip_request(parsed, parent, &budget, options.clips_request);
+        let start = opening.max(parsed.first_kept(parent.map_or(0, |parent| parent.ledger_from)));
+        let retained = Retained::new(parsed, &cuts, start, unit, &budget, required.total());
+        cuts.retain(|cut| cut.index > floor);
 
-        let (frame, opening_sizes) = sizes(0, opening);
-        let prompt_items = items.iter().take_while(|item| !item.facts.is_step()).count();
-        let prompt = frame + opening_sizes.iter().take(prompt_items).sum::<u64>();
-        let task: u64 = opening_sizes.iter().skip(prompt_items).sum();
-        let current = parsed.current_request().filter(|index| *index >= opening);
-        let current = current.map_or(0, |index| sizes(index, index + 1).1.iter().sum());
-        let added = parsed.interjection().and_then(|index| parsed.messages(index..index + 1, &[]).next());
-        let current = current + added.map_or(0, |(_, message)| unit.text(parsed, &parsed.users_words(&message)));
-        let parts = [
-            (prompt, OversizedPart::SystemPromptAndTools),
-            (task, OversizedPart::Opening),
-            (current, OversizedPart::NewestUserMessage),
-        ];
-        let blame = parts.iter().max_by_key(|(size, _)| *size).map_or(OversizedPart::Opening, |(_, blame)| *blame);
-        let required = prompt + task + current + unit.scale(PREAMBLE_TOKENS.of(PREAMBLE.len() as u64));
+        let mut sizes = unit.sizes(parsed, items.get(floor..).unwrap_or_default(), !parsed.binds_thinking()).1;
+        let mut resize = |index: usize, size: &dyn Fn(u64) -> u64| {
+            index
+                .checked_sub(floor)
+                .and_then(|place| sizes.get_mut(place))
+                .into_iter()
+                .for_each(|old| *old = size(*old));
+        };
+        retained.sizes.iter().for_each(|(index, size)| resize(*index, &|old| old.saturating_sub(*size)));
+        oversized.iter().for_each(|(index, _)| resize(*index, &|_| required.current));
+        for answer in options.recalls.recalls.iter().filter(|recall| !recall.is_automatic()) {
+            resize(parsed.chain.index_after(answer.step).saturating_sub(1), &|old| old + unit.scale(answer.tokens));
+        }
 
         let distinct: HashMap<u64, usize> = items.iter().skip(opening).map(|item| item.facts.rules).collect();
         let rules = unit.scale(distinct.values().sum::<usize>() as u64 / BYTES_PER_TOKEN);
-        let shares = Shares::new(&budget, required, rules, summary_tokens.is_some());
+        let total = required.total() + retained.size();
+        let shares = Shares::new(&budget, total, rules, options.summary_tokens.is_some());
         let plan = Self {
             parsed,
             parent,
             unit,
             budget,
             context: None,
+            opening,
+            retained,
+            recalls: options.recalls,
             floor,
-            tails,
-            cuts: cuts(items).into_iter().filter(|cut| cut.index > floor).collect(),
+            tails: suffix_sums(sizes),
+            cuts,
             before_last_reply: None,
-            required,
-            blame,
-            current,
-            ceiling: required + shares.room,
+            required: total,
+            blame: required.blame(),
+            current: required.current,
+            oversized,
+            ceiling: total + shares.room,
             shares,
             keep: budget.keep_recent.min(shares.recent),
         };
@@ -176,18 +192,35 @@ impl<'a> Plan<'a> {
 
     /// The first item to keep.
     pub(super) fn cut(&self) -> usize {
-        self.cut_by_size().min(self.before_last_reply.unwrap_or(usize::MAX))
+        self.cut_keeping(self.shares.recent)
+    }
+
+    /// The furthest that the cut may move on to make room for what is spare.
+    pub(super) fn deepest_cut(&self) -> usize {
+        if ledger::may_want_spare(self.parsed, self.opening) { self.cut_keeping(0) } else { self.cut() }
+    }
+
+    /// The first item to keep if the recent turns are to take about `recent`, and no less than they must have.
+    fn cut_keeping(&self, recent: u64) -> usize {
+        let recent = recent.max(self.shares.least_recent).min(self.shares.recent);
+        let usual = self.cut_by_size(self.shares.recent);
+        // Nothing that is spare is worth the last reply.
+        let holds_last_reply = |cut: &usize| self.last_reply().is_none_or(|reply| *cut <= reply);
+        let deeper = self.cut_by_size(recent);
+        let cut = self.cuts.iter().map(|cut| cut.index).rfind(|cut| *cut <= deeper && holds_last_reply(cut));
+        cut.unwrap_or(usual).max(usual).min(self.before_last_reply.unwrap_or(usize::MAX))
     }
 
     /// The steps that a cut at `index` removes, or zero if it removes nothing.
     pub(super) fn steps_removed(&self, index: usize) -> usize {
-        if index > self.parsed.request.opening() { self.parsed.chain.steps_before(index) } else { 0 }
+        if index > self.opening { self.parsed.chain.steps_before(index) } else { 0 }
     }
 
     /// The start of the nearest user span, or a place inside a span that is too long.
-    fn cut_by_size(&self) -> usize {
-        let enough = |index: &usize| self.tail(*index) >= self.keep;
-        let allowed = |index: &usize| self.tail(*index) <= self.shares.recent;
+    fn cut_by_size(&self, most: u64) -> usize {
+        let keep = self.keep.min(most);
+        let enough = |index: &usize| self.tail(*index) >= keep;
+        let allowed = |index: &usize| self.tail(*index) <= most;
         if !enough(&self.floor) {
             return self.floor;
         }
@@ -195,14 +228,25 @@ impl<'a> Plan<'a> {
         let (start, next) = (spans().rfind(enough), spans().find(|index| !enough(index)));
         let span = self.tail(start.unwrap_or(self.floor)) - next.map_or(0, |next| self.tail(next));
         let nearest = (start.filter(allowed).into_iter())
-            .chain(next.filter(|next| self.tail(*next) >= FOR_WHOLE_SPAN.of(self.keep)))
-            .min_by_key(|index| self.tail(*index).abs_diff(self.keep));
+            .chain(next.filter(|next| self.tail(*next) >= FOR_WHOLE_SPAN.of(keep)))
+            .min_by_key(|index| self.tail(*index).abs_diff(keep));
         let all = || self.cuts.iter().map(|cut| cut.index);
-        (nearest.filter(|_| span <= self.keep))
+        (nearest.filter(|_| span <= keep))
             .or_else(|| all().rfind(enough).filter(allowed))
             .or_else(|| all().find(|index| !enough(index)))
             .or_else(|| all().next_back())
             .unwrap_or(self.floor)
+    }
+
+    /// The indices of the items from `start` on that hold results, in a tool's role or the user's.
+    fn results(&self, start: usize) -> Vec<usize> {
+        let (items, speakers) = (&self.parsed.request.items, Speakers::of(&self.parsed.request.items));
+        let results = items
+            .iter()
+            .enumerate()
+            .skip(start)
+            .filter(|(at, item)| item.role() == Role::Tool || speakers.is_output(*at));
+        results.map(|(index, _)| index).collect()
     }
 
     /// The index of the reply that the user's newest message follows, if the history ends with that message.
@@ -214,7 +258,9 @@ impl<'a> Plan<'a> {
 
     /// Moves the cut back before the last reply, at the cost of summary and ledger, if it would remove that reply.
     fn keeping_last_reply(self) -> Self {
-        let Some(reply) = self.last_reply().filter(|reply| (self.floor..self.cut_by_size()).contains(reply)) else {
+        let Some(reply) =
+            self.last_reply().filter(|reply| (self.floor..self.cut_by_size(self.shares.recent)).contains(reply))
+        else {
             return self;
         };
         let mut earlier = self.cuts.iter().rev().filter(|cut| cut.index <= reply);
@@ -226,4 +272,21 @@ impl<'a> Plan<'a> {
         let shares = cut.map_or(self.shares, |cut| self.shares.keeping(size(cut)));
         Self { before_last_reply: cut, shares, ..self }
     }
+}
+
+/// The cuts that do not part a call which is written as text from its output.
+fn cuts_between_calls(parsed: &ParsedRequest) -> Vec<Cut> {
+    let (speakers, chain) = (Speakers::of(&parsed.request.items), &parsed.chain);
+    let next_step = |cut: &Cut| chain.index_after(chain.steps_before(cut.index) + 1).saturating_sub(1);
+    cuts(&parsed.request.items).into_iter().filter(|cut| !speakers.is_output(next_step(cut))).collect()
+}
+
+/// The sum from each place on, and a zero for the end.
+fn suffix_sums(mut sizes: Vec<u64>) -> Vec<u64> {
+    sizes.push(0);
+    sizes.iter_mut().rev().fold(0, |sum, size| {
+        *size += sum;
+        *size
+    });
+    sizes
 }

@@ -5,8 +5,12 @@
 //! room    = landing + space for the turns before the next compaction
 //! landing = summary (20%) + ledger (30%) + carried rules + recent turns (the rest, and at least 20%)
 //! ```
+//!
+//! Pins and tool searches are part of what is required. Pasted text and the working set are **spare**: they take from
+//! the recent turns. Pasted text then stretches the landing, and the working set takes from the ledger's identifiers.
 
 use crate::budget::{Budget, Share};
+use crate::compact::ledger::Spare;
 
 /// A compacted request lands this far up to the first line, so that it can grow for a while.
 const LANDING: Share = Share::percent(70);
@@ -14,6 +18,19 @@ const LANDING: Share = Share::percent(70);
 const HEAD_START: Share = Share::percent(30);
 /// But it never lands below this much of the room.
 const MIN_LANDING: Share = Share::percent(40);
+
+/// For pasted text, the landing stretches this far up to the first line, if that leaves this much of the window.
+const STRETCHED: Share = Share::percent(85);
+const STRETCHED_HEAD_START: Share = Share::percent(20);
+/// Where more turns are kept than was planned, what is spare still leaves this much of the room free.
+const FREE_OF_ROOM: Share = Share::percent(12);
+/// The most of the ledger that the working set takes, and a size beyond which reading files again costs less.
+const FOR_WORKING_SET: Share = Share::new(1, 2);
+const MAX_WORKING_SET: u64 = 32_000;
+/// Pins and tool searches leave this much of the hard line, which is more than [`CRAMPED`].
+const BESIDE_RETAINED: Share = Share::new(1, 5);
+/// The most of their room for the searches.
+pub(super) const TOOL_SEARCHES: Share = Share::new(1, 3);
 
 /// Of the landing.
 const SUMMARY: Share = Share::percent(20);
@@ -64,6 +81,10 @@ pub(super) struct Shares {
     pub carried: u64,
     /// The most for recent turns.
     pub recent: u64,
+    /// What they may shrink to, for what is spare.
+    pub least_recent: u64,
+    landing: u64,
+    stretched: u64,
 }
 
 impl Shares {
@@ -85,7 +106,46 @@ impl Shares {
         let asked_for = if budget.keep_is_explicit { SET_RECENT.of(to_first_line) } else { 0 };
         let recent = (landing.max(asked_for) - summary - ledger).saturating_sub(carried).max(MIN_RECENT.of(landing));
         let longest_summary = summary.max(LONGEST_SUMMARY.of(room));
-        Self { room, summary, longest_summary, ledger, rules: most_rules, carried, recent }
+        let least_recent =
+            if budget.keep_is_explicit { recent } else { MIN_RECENT.of(landing) }.min(budget.keep_recent);
+        let stretched =
+            STRETCHED.of(to_first_line).min(room.saturating_sub(STRETCHED_HEAD_START.of(window))).max(landing);
+        Self {
+            room,
+            summary,
+            longest_summary,
+            ledger,
+            rules: most_rules,
+            carried,
+            recent,
+            least_recent,
+            landing,
+            stretched,
+        }
+    }
+
+    /// The most for pins and tool searches.
+    pub fn room_to_retain(budget: &Budget, required: u64) -> u64 {
+        budget.hard.saturating_sub(budget.margin + required + BESIDE_RETAINED.of(budget.hard))
+    }
+
+    /// The most for what is spare, beside a summary of this size and recent turns of that.
+    pub fn spare(&self, summary: u64, recent: u64) -> Spare {
+        let fixed = summary + self.ledger + self.carried;
+        let most = (self.room - FREE_OF_ROOM.of(self.room)).saturating_sub(fixed + recent);
+        let beside_least_recent = |landing: u64| landing.saturating_sub(fixed + self.least_recent).min(most);
+        let lent = FOR_WORKING_SET.of(self.ledger);
+        Spare {
+            pasted: beside_least_recent(self.stretched),
+            edited: beside_least_recent(self.landing + lent).min(MAX_WORKING_SET),
+            lent,
+            leftover: self.leftover(summary, recent).min(self.ledger),
+        }
+    }
+
+    /// What the landing has left beside a summary of this size and `more`. A short summary leaves its room empty.
+    pub fn leftover(&self, summary: u64, more: u64) -> u64 {
+        self.landing.saturating_sub(summary.max(self.summary) + self.ledger + self.carried + more)
     }
 
     pub fn holds_last_exchange(&self, size: u64) -> bool {

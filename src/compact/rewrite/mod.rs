@@ -1,5 +1,6 @@
 //! Applies a checkpoint to a request. The same checkpoint and the same items always give the same bytes.
 
+mod recalls;
 mod rules;
 
 use std::sync::Arc;
@@ -10,9 +11,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::caches::Head;
 use super::checkpoint::{Checkpoint, OMITTED};
 use super::request::ParsedRequest;
-use super::text::clip_middle;
 use crate::dialect::{ACKNOWLEDGEMENT, WorkLimit};
-use crate::history::{Item, Json, Output, Role, array};
+use crate::history::{Item, Json, Output, Role, array, quote};
+use crate::text::clip_middle;
 
 /// The history that the provider gets.
 #[derive(Clone)]
@@ -86,25 +87,32 @@ fn head_key(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> u12
 impl Head {
     fn new(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> Result<Arc<Self>, crate::dialect::Unread> {
         let (mut spelled, kept) = if checkpoint.first_kept == 0 { (Vec::new(), 0) } else { seam(parsed, checkpoint) };
-        let strip_until = strip_until(parsed, checkpoint);
-        let wire = parsed.request.wire();
-        let mut after_system = spelled
-            .last()
-            .and_then(|last| Json::parse(last.as_bytes()))
-            .is_some_and(|last| wire.message(last).role == Role::System);
-        for (index, item) in parsed.request.items.iter().enumerate().take(tail).skip(kept) {
-            spelled.extend(match item.role() {
-                Role::Tool => Some(shortened(parsed, checkpoint, index, item.json())),
-                // A system item must be followed by an assistant item, so there an emptied one stays.
-                Role::Assistant if index < strip_until => (wire.without_thinking(item.json()))
-                    .or_else(|| after_system.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT))),
-                _ => Some(item.json().raw().to_owned()),
-            });
-            after_system = item.role() == Role::System;
-        }
+        respell(parsed, checkpoint, kept..tail, &mut spelled);
         let listed = Bytes::from(array(spelled).into_boxed_str().into_boxed_bytes());
         let items = parsed.bench.reader.items(parsed.request.dialect, &listed)?;
         Ok(Arc::new(Self { bytes: listed.slice(1..listed.len() - 1), items }))
+    }
+}
+
+/// Adds the items at `indices` to `spelled`, shortened and without thinking where the checkpoint says so.
+fn respell(
+    parsed: &ParsedRequest,
+    checkpoint: &Checkpoint,
+    indices: impl Iterator<Item = usize>,
+    spelled: &mut Vec<String>,
+) {
+    let (wire, strip_until) = (parsed.request.wire(), strip_until(parsed, checkpoint));
+    let last = spelled.last().and_then(|last| Json::parse(last.as_bytes()));
+    let mut after_system = last.is_some_and(|last| wire.message(last).role == Role::System);
+    for (index, item) in indices.filter_map(|index| Some((index, parsed.request.items.get(index)?))) {
+        spelled.extend(match item.role() {
+            Role::Tool | Role::User => Some(shortened(parsed, checkpoint, index, item)),
+            // A system item must be followed by an assistant item, so there an emptied one stays.
+            Role::Assistant if index < strip_until => (wire.without_thinking(item.json()))
+                .or_else(|| after_system.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT))),
+            _ => Some(item.json().raw().to_owned()),
+        });
+        after_system = item.role() == Role::System;
     }
 }
 
@@ -115,20 +123,28 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
     let carried = rules::carried(parsed, checkpoint);
     let opening = items.get(..parsed.request.opening()).unwrap_or_default();
     let leading = items.get(cut..seam_end(parsed, cut)).unwrap_or_default();
+    let (turns, messages) = retained(parsed, checkpoint);
 
     // A provider ignores what precedes its own compaction, so the checkpoint must come after any.
     let joins = (opening.iter().rposition(|item| item.role() != Role::System || item.facts.compacts))
         .filter(|last| carried.compaction.is_none() && opening.get(*last).is_some_and(|i| i.role() == Role::User));
-    let (before, joined) = opening.split_at(joins.unwrap_or(opening.len()));
+    let (before, joined) = opening.split_at(joins.filter(|_| turns.is_empty()).unwrap_or(opening.len()));
     let mut spelled: Vec<String> = before.iter().map(|item| item.json().raw().to_owned()).collect();
+    respell(parsed, checkpoint, turns.iter().copied(), &mut spelled);
+    // The strictest servers let no user follow a tool.
+    let ends_with_result = turns.last().and_then(|last| items.get(*last)).is_some_and(|last| last.role() == Role::Tool);
+    spelled.extend(ends_with_result.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT)));
     spelled.extend(carried.compaction.map(|item| wire.compaction_only(item.json())));
 
     let record = wire.say(Role::User, &checkpoint.text(&carried.blocks));
     let request = checkpoint.carried_request.and_then(|step| items.get(parsed.chain.index_after(step).checked_sub(1)?));
+    let kept = leading.iter().zip(cut..).filter(|(item, _)| item.role() == Role::User);
+    let kept: Vec<String> = kept.map(|(item, index)| shortened(parsed, checkpoint, index, item)).collect();
     let users: Vec<Json<'_>> = (in_role(joined, Role::User))
+        .chain(messages.into_iter().filter_map(|index| items.get(index)).map(Item::json))
         .chain(Json::parse(record.as_bytes()))
         .chain(request.map(Item::json))
-        .chain(in_role(leading, Role::User))
+        .chain(kept.iter().filter_map(|message| Json::parse(message.as_bytes())))
         .collect();
     let system: Vec<Json<'_>> = (in_role(joined, Role::System))
         .chain(carried.items.iter().map(|item| item.json()))
@@ -136,6 +152,27 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
         .collect();
     spelled.extend(wire.arrange(wire.merge(&users), &system));
     (spelled, cut + leading.len())
+}
+
+/// The indices of the retained items: those that stand as turns of their own, and the user messages that join the
+/// checkpoint's because their reply is removed. System items are left to the rules.
+fn retained(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<usize>, Vec<usize>) {
+    let (items, chain) = (&parsed.request.items, &parsed.chain);
+    let role = |index: usize| items.get(index).map(Item::role);
+    let role_of_step = |step: usize| role(chain.index_after(step).saturating_sub(1));
+    let (mut turns, mut messages) = (Vec::new(), Vec::new());
+    for step in checkpoint.retained() {
+        let mut run = (step..=checkpoint.first_kept).take_while(|step| !checkpoint.removes(*step));
+        let has_reply = run.any(|step| role_of_step(step) != Some(Role::User));
+        let own = chain.index_after(step.saturating_sub(1)).max(parsed.request.opening())..chain.index_after(step);
+        let own = own.filter(|index| role(*index) != Some(Role::System));
+        if has_reply {
+            turns.extend(own)
+        } else {
+            messages.extend(own.filter(|index| role(*index) == Some(Role::User)))
+        }
+    }
+    (turns, messages)
 }
 
 fn in_role(items: &[Item], role: Role) -> impl Iterator<Item = Json<'_>> {
@@ -166,9 +203,14 @@ fn untouched_from(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
     edited.map(|step| parsed.chain.index_after(step)).chain([seam, strip_until(parsed, checkpoint)]).max().unwrap_or(0)
 }
 
-/// An item with its results clipped or omitted, as far as the checkpoint says so.
-fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: usize, item: Json<'_>) -> String {
-    let clip = checkpoint.clips.iter().find(|clip| parsed.chain.index_after(clip.step) == index + 1);
+/// An item with its results, or a user message with its texts, clipped or omitted as far as the checkpoint says so.
+fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: usize, item: &Item) -> String {
+    let clip = checkpoint.shortened().find(|clip| parsed.chain.index_after(clip.step) == index + 1);
+    let (role, item) = (item.role(), item.json());
+    if let Some(clip) = clip.filter(|_| role == Role::User) {
+        let long = texts(item).into_iter().filter(|text| text.text().len() > clip.bytes);
+        return item.replacing(long.map(|text| (text, quote(&clip_middle(&text.text(), clip.bytes)))));
+    }
     if clip.is_none() && checkpoint.omitted.is_empty() {
         return item.raw().to_owned();
     }
@@ -189,4 +231,11 @@ fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: usize, item
     }
     edits.sort_by_key(|(old, _)| old.raw().as_ptr());
     item.replacing(edits)
+}
+
+/// The strings that hold a user message's texts, in their order.
+fn texts(message: Json<'_>) -> Vec<Json<'_>> {
+    let content = message.object().any(&["content", "parts"]);
+    let blocks = if content.is_array() { content.elements() } else { vec![content] };
+    blocks.into_iter().map(|block| if block.is_string() { block } else { block.get("text") }).collect()
 }

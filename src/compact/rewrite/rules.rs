@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use crate::budget::Share;
 use crate::compact::checkpoint::Checkpoint;
 use crate::compact::request::ParsedRequest;
-use crate::compact::text::{clip_middle, defuse, section};
 use crate::history::{Item, Message, Part, Role};
+use crate::text::{clip_middle, defuse, section};
 
 /// The files in which agents keep a project's rules.
 const RULE_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"];
@@ -42,7 +42,9 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     let items = &parsed.request.items;
     let opening = parsed.request.opening();
     let mut rules = Vec::new();
-    for (item, (_, message)) in items.iter().skip(opening).zip(parsed.messages(opening..cut, &checkpoint.omitted)) {
+    let removed = items.iter().enumerate().take(cut).skip(opening);
+    for (index, item) in removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0) {
+        let Some((_, message)) = parsed.messages(index..index + 1, &checkpoint.omitted).next() else { continue };
         match message.role {
             Role::System if !item.facts.compacts && !message.parts.is_empty() => {
                 rules.push(system_rule(item, &message))

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use super::job::SummaryJob;
 use super::transcript::{self, Entry};
 use crate::budget::Share;
-use crate::compact::text::section;
 use crate::history::Role;
+use crate::text::section;
 
 /// The most chunks for one summary. Of a longer range, the oldest part is left to the ledger.
 pub(super) const MAX_CHUNKS: u64 = 32;
@@ -18,6 +18,13 @@ const MAX_ITEM_WINDOWS: u64 = 4;
 const PIECE: Share = Share::percent(90);
 /// A piece of fewer bytes is not worth its label.
 const MIN_PIECE: usize = 32;
+
+/// Results are read whole up to the size of a usual chunk. Where that takes more than this share of the chunks, the
+/// limit is halved until it does not, down to this many bytes.
+const FOR_WHOLE_RESULTS: Share = Share::new(1, 2);
+const MIN_RESULT_BYTES: u64 = 2_000;
+/// Tool output has short tokens.
+const BYTES_PER_TOKEN: u64 = 3;
 
 /// What is yet to be summarized, oldest first.
 #[derive(Default)]
@@ -32,7 +39,14 @@ impl Chunks {
         let chain = &job.subject.chain;
         let range = chain.index_after(job.from)..chain.index_after(job.to);
         let (mut chunks, mut room) = (Self::default(), USUAL_CHUNK.of(MAX_CHUNKS * window));
-        for entry in transcript::entries(&job.subject, range, &job.omitted).into_iter().rev() {
+        let items = job.subject.request.items.get(range.clone()).unwrap_or_default();
+        let fits = |limit: &u64| {
+            items.iter().map(|item| (item.raw.len() as u64).min(*limit)).sum::<u64>()
+                <= FOR_WHOLE_RESULTS.of(room) * BYTES_PER_TOKEN
+        };
+        let mut limits = std::iter::successors(Some(USUAL_CHUNK.of(window) * BYTES_PER_TOKEN), |limit| Some(limit / 2));
+        let limit = limits.find(|limit| *limit <= MIN_RESULT_BYTES || fits(limit)).unwrap_or(0).max(MIN_RESULT_BYTES);
+        for entry in transcript::entries(&job.subject, range, &job.omitted, limit as usize).into_iter().rev() {
             room = room.saturating_sub(count(&entry.text).min(window * MAX_ITEM_WINDOWS));
             chunks.entries.push_front(entry);
             if room == 0 {
@@ -46,8 +60,8 @@ impl Chunks {
         self.entries.is_empty()
     }
 
-    /// Makes the next chunk of as many entries as fit into `room`.
-    pub fn take(&mut self, room: u64, count: &dyn Fn(&str) -> u64) {
+    /// Makes the next chunk of as many entries as fit into `room`. True if that is all of them.
+    pub fn take(&mut self, room: u64, count: &dyn Fn(&str) -> u64) -> bool {
         let mut tokens = 0;
         self.taken = 0;
         while let Some(entry) = self.entries.get(self.taken) {
@@ -59,6 +73,7 @@ impl Chunks {
             }
         }
         self.taken = self.taken.max(1);
+        self.taken >= self.entries.len()
     }
 
     /// The chunk that is under way, and whether it ends inside a turn.

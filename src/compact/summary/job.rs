@@ -89,8 +89,8 @@ impl SummaryJob {
         let (previous, from) = (previous.cloned().unwrap_or_default(), from.unwrap_or(0));
 
         // A last step that is too large to keep will be cut by the request that adopts this.
-        let cut = plan.cut();
-        let to = if !waiting && plan.tail(cut) > plan.keep_limit() { chain.steps() } else { plan.steps_removed(cut) };
+        let is_cut_later = !waiting && plan.tail(plan.cut()) > plan.keep_limit();
+        let to = if is_cut_later { chain.steps() } else { plan.steps_removed(plan.deepest_cut()) };
         if to <= from || plan.summary() < MIN_SUMMARY {
             return None;
         }

@@ -1,6 +1,7 @@
 //! Having a model write a summary: what to ask for, which calls to make, and what to believe of the replies.
 
 mod chunks;
+mod excerpt;
 mod job;
 mod judge;
 mod prompt;

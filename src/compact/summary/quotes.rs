@@ -10,8 +10,8 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::judge::{Detail, Vocabulary, words};
 use crate::budget::Share;
 use crate::compact::request::ParsedRequest;
-use crate::compact::text::{Pattern, TokenBudget, defuse, pattern};
 use crate::history::{Json, Role};
+use crate::text::{Pattern, TokenBudget, defuse, pattern};
 
 /// The sentences on offer for each quote.
 const CHOICES: usize = 2;

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use super::excerpt::Excerpts;
 use crate::compact::checkpoint::Omission;
 use crate::compact::request::ParsedRequest;
-use crate::compact::text::{Pattern, defuse, first_characters, pattern};
-use crate::history::{Item, Message, Part, Role};
+use crate::history::{Item, Message, Part, Role, Speakers};
+use crate::text::{Pattern, defuse, first_characters, pattern};
 
-const RESULT_CHARACTERS: usize = 2_000;
-const ARGUMENT_CHARACTERS: usize = 4_000;
+/// A block that no dialect knows is shown up to this length.
+const UNKNOWN_CHARACTERS: usize = 2_000;
 /// A reply is held against so many bytes of its source: the first message, and the newest.
 const MAX_SOURCE: usize = 2 << 20;
 
@@ -60,17 +61,25 @@ pub(super) struct Entry {
     pub(super) text: String,
 }
 
-pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Omission]) -> Vec<Entry> {
-    let entries = parsed.messages(range, omitted).map(|(index, m)| Entry { index, text: text(parsed, &m) });
+/// Results and arguments are whole up to `bytes`.
+pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Omission], bytes: usize) -> Vec<Entry> {
+    let (speakers, excerpts) = (Speakers::of(&parsed.request.items), Excerpts::new(parsed, range.start, bytes));
+    let entries = parsed.messages(range, omitted).map(|(index, message)| {
+        let excerpt = |text: &str| inert(&excerpts.of(text, index));
+        let text = match speakers.is_output(index) {
+            true => format!("[Tool result]: {}", excerpt(&parsed.users_words(&message))),
+            false => text(parsed, &message, &excerpt),
+        };
+        Entry { index, text }
+    });
     entries.filter(|entry| !entry.text.is_empty()).collect()
 }
 
-fn text(parsed: &ParsedRequest, message: &Message<'_>) -> String {
+fn text(parsed: &ParsedRequest, message: &Message<'_>, excerpt: &dyn Fn(&str) -> String) -> String {
     let mut lines = Vec::new();
     for output in message.outputs() {
         let media: String = output.media.iter().map(|media| media.kind.placeholder()).collect();
-        let text = shortened(&parsed.markers().own(&output.text), RESULT_CHARACTERS);
-        lines.push(format!("[Tool result]: {text}{media}"));
+        lines.push(format!("[Tool result]: {}{media}", excerpt(&parsed.markers().own(&output.text))));
     }
     let (label, mut words) = match message.role {
         Role::System => return String::new(),
@@ -80,17 +89,15 @@ fn text(parsed: &ParsedRequest, message: &Message<'_>) -> String {
     for part in &message.parts {
         match part {
             Part::Media(media) => words.push_str(media.kind.placeholder()),
-            Part::Other(json) => words.push_str(&shortened(&json.canonical(), RESULT_CHARACTERS)),
+            Part::Other(json) => words.push_str(&shortened(&json.canonical(), UNKNOWN_CHARACTERS)),
             _ => {}
         }
     }
     if !words.trim().is_empty() {
         lines.push(format!("[{label}]: {}", inert(&words)));
     }
-    let calls: Vec<String> = message
-        .calls()
-        .map(|call| format!("{}({})", call.name, shortened(&call.arguments, ARGUMENT_CHARACTERS)))
-        .collect();
+    let calls: Vec<String> =
+        message.calls().map(|call| format!("{}({})", call.name, excerpt(&call.arguments))).collect();
     if !calls.is_empty() {
         lines.push(format!("[Assistant tool calls]: {}", calls.join("; ")));
     }

@@ -12,9 +12,9 @@ use super::spec::{Capabilities, Form, SummarySpec};
 use super::transcript::Source;
 use crate::budget::Share;
 use crate::compact::checkpoint::{Cost, Draft};
-use crate::compact::text::{TokenBudget, clip_middle, defuse, section};
 use crate::count::Profile;
 use crate::dialect::{Reply, Stop};
+use crate::text::{TokenBudget, clip_middle, defuse, section};
 
 /// How often a call is tried again in another form.
 const MAX_RETRIES: u32 = 3;
@@ -22,6 +22,10 @@ const MAX_RETRIES: u32 = 3;
 const MAX_CALLS: u64 = 2 * MAX_CHUNKS;
 /// A call aims at this much of the summarizer's window, because its count is only an estimate.
 const FILL: Share = Share::percent(90);
+/// A self-hosted server may cut a call that is too large without saying so.
+const FILL_SELF_HOSTED: Share = Share::percent(75);
+/// Where several chunks are needed anyway, each leaves more room for an error in the count.
+const AMONG_SEVERAL: Share = Share::percent(80);
 /// The most of that window that the previous summary takes.
 const PREVIOUS: Share = Share::new(1, 4);
 /// With less of it left for the conversation, calls would make no headway.
@@ -297,13 +301,16 @@ impl SummaryWriter {
         let previous = section("previous-summary", "", &defuse(&clip_middle(summary, summary_bytes as usize)));
         let updates = !previous.is_empty();
         let framing = [SYSTEM, &previous, &self.job.wording().after_transcript(spec, updates, true)];
+        let fill = if self.builder.capabilities.is_self_hosted { FILL_SELF_HOSTED } else { FILL };
         let room =
-            FILL.of(window).saturating_sub(output_limit + framing.map(|text| self.count(text)).iter().sum::<u64>());
+            fill.of(window).saturating_sub(output_limit + framing.map(|text| self.count(text)).iter().sum::<u64>());
         if room < MIN_CHUNK.of(window) || self.chunks.is_empty() {
             return None;
         }
         let mut chunks = std::mem::take(&mut self.chunks);
-        chunks.take(room, &|text| self.count(text));
+        if !chunks.take(room, &|text| self.count(text)) {
+            chunks.take(AMONG_SEVERAL.of(room), &|text| self.count(text));
+        }
         let (text, is_unfinished) = chunks.text(&self.job);
         self.chunks = chunks;
         Some((previous + &text, self.job.wording().after_transcript(spec, updates, is_unfinished)))

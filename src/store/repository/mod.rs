@@ -2,6 +2,7 @@
 
 mod commands;
 mod leases;
+mod recalls;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use crate::budget::Budget;
 use crate::compact::{Checkpoint, Command, Draft, StoredCheckpoint};
 use crate::count::Calibration;
 use crate::history::{Chain, ChainHash};
+use crate::recall::Recalls;
 pub use leases::Lease;
 
 /// The longest that one call to the store may take.
@@ -40,6 +42,7 @@ pub struct Repository {
     retention: Duration,
     checkpoints: Recent<StoredCheckpoint>,
     drafts: Recent<Draft>,
+    recalls: Recent<Recalls>,
     /// Commands that have been carried out.
     done: Cache<Slot, ()>,
     reads_rest_until: Mutex<Option<Instant>>,
@@ -60,6 +63,7 @@ impl Repository {
             retention,
             checkpoints: Recent::default(),
             drafts: Recent::default(),
+            recalls: Recent::default(),
             done: Cache::new(REMEMBERED_COMMANDS),
             reads_rest_until: Mutex::default(),
             writes_rest_until: Mutex::default(),
@@ -161,8 +165,7 @@ impl Repository {
     }
 
     pub async fn forget(&self, conversation: ChainHash) -> Result<()> {
-        self.checkpoints.forget(conversation);
-        self.drafts.forget(conversation);
+        self.forget_recent(conversation);
         self.write(self.store.forget(conversation)).await?;
         let now = encode(&epoch_ms(Duration::ZERO));
         self.write(self.store.put(only_slot(conversation, Kind::Forgotten), now, self.retention)).await
@@ -176,6 +179,12 @@ impl Repository {
     /// The calls that have failed so far.
     pub fn failures(&self) -> u64 {
         self.health.lock().failures
+    }
+
+    fn forget_recent(&self, conversation: ChainHash) {
+        self.checkpoints.forget(conversation);
+        self.drafts.forget(conversation);
+        self.recalls.forget(conversation);
     }
 
     async fn checkpoint_at(&self, slot: Slot) -> Option<Arc<StoredCheckpoint>> {
@@ -214,8 +223,7 @@ impl Repository {
         if let Some(since) = missing_since
             && self.was_forgotten(owner, since.elapsed()).await
         {
-            self.checkpoints.forget(owner);
-            self.drafts.forget(owner);
+            self.forget_recent(owner);
             known = None;
         }
         let found = match (known, stored) {

@@ -4,6 +4,7 @@ mod binary;
 mod chat;
 mod local;
 mod socket;
+mod story;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use plimsoll::config::Config;
 pub use plimsoll::sim::*;
 pub use serde_json::{Value, json};
 pub use socket::{Canned, exchange, read_until};
+pub use story::{Story, all_text, tagged};
 
 /// Ends a test that would otherwise hang. It says nothing about speed.
 pub const STUCK: Duration = Duration::from_secs(120);
@@ -143,7 +145,24 @@ pub fn refusals(provider: &Provider) -> Vec<Outcome> {
 }
 
 pub fn cache_breaks(provider: &Provider) -> usize {
-    requests(provider).iter().filter(|call| !call.extends_previous).count()
+    requests(provider).windows(2).filter(|pair| !extends(&pair[0], &pair[1])).count()
+}
+
+/// Whether `call` begins with the request before it, or with all of that but the last turn that had a recall.
+pub fn extends(before: &Call, call: &Call) -> bool {
+    if call.extends_previous {
+        return true;
+    }
+    let text = |call: &Call| {
+        let items = call.json()[call.api.history_key()].to_string();
+        let markers = regex::Regex::new(r#","cache_control":\{[^}]*\}|\[\{"type":"text","text":|\}\]"#).unwrap();
+        markers.replace_all(&items, "").into_owned()
+    };
+    let (before, now) = (text(before), text(call));
+    let Some((start, _)) = before.rsplit_once("<plimsoll-recall>") else { return false };
+    // What stands between the message's own text and its recall differs by dialect.
+    now.starts_with(&start[..start.floor_char_boundary(start.len() - 40)])
+        && !now.starts_with(&format!("{start}<plimsoll-recall>"))
 }
 
 /// The journal's events of one kind.

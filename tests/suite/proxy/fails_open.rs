@@ -55,8 +55,8 @@ async fn a_late_summary_takes_the_place_of_the_digest() {
     soon(rig.settled()).await;
     assert_eq!(action(&turn(&mut agent).await), "compact");
     let last = last_request(&rig.provider);
-    assert!(holds(&last, "(summary 1)") && !holds(&last, "<plimsoll-steps>"));
-    assert_eq!((summaries(&rig.provider).len(), refusals(&rig.provider)), (1, vec![]));
+    assert!(holds(&last, "<plimsoll-summary>") && !holds(&last, "<plimsoll-steps>"));
+    assert_eq!((events(&rig, "summary_ended").await.len(), refusals(&rig.provider)), (1, vec![]));
 }
 
 #[tokio::test]
@@ -125,13 +125,13 @@ async fn an_opening_of_seventy_percent_does_not_buy_a_summary_on_every_turn() {
 async fn a_hopeless_request_is_forwarded_with_the_blame_logged() {
     let rig = known(8_000, "").await;
     let mut conversation = Conversation::generate(1, &Shape { turns: 8, max_calls: 0, ..Shape::default() });
-    conversation.turns[5].user = vec![prose(3, 12_000)];
+    conversation.system = prose(3, 12_000);
     let mut agent = Agent::new(conversation, Api::Chat, rig.url(), Style::default());
     agent.skip(5);
     let response = agent.send().await.unwrap();
     assert!(response.status == 400 && response.text().contains("context_length_exceeded"));
     assert!(rig.provider.calls().len() == 1 && last_request(&rig.provider).body == agent.body());
-    assert_eq!(events(&rig, "over_budget").await[0]["blame"], "newest_user_message");
+    assert_eq!(events(&rig, "over_budget").await[0]["blame"], "system_prompt_and_tools");
 }
 
 #[tokio::test]

@@ -78,8 +78,8 @@ async fn a_file_counts_as_changed_when_a_tool_says_so() {
         filler(),
     ])
     .await;
-    assert_eq!(report["counts"]["changed_files"], count(2, 5));
-    assert_eq!(report["retention"]["changed_files"], 0.4);
+    assert_eq!(report["counts"]["changed_files"], count(3, 5));
+    assert_eq!(report["retention"]["changed_files"], 0.6);
 }
 
 #[tokio::test]
@@ -87,7 +87,7 @@ async fn an_agent_that_writes_commands_as_text_is_scored_too() {
     let report = compacted(&[
         say("user", "Begin with kept.cfg."),
         command("sed -i 's/a/b/' kept.cfg", ""),
-        // The ledger keeps short output as if the user had said it, so the report is in the middle of a long one.
+        // The ledger has the start of an output, so the report is at the end of a long one.
         command("make format", &format!("{}\n\tmodified:   alpha.cfg\n\tmodified:   beta.cfg", prose(2, 1_000))),
         (0..30).flat_map(|_| command("make", "")).collect(),
     ])
@@ -115,7 +115,7 @@ async fn a_message_too_long_for_the_ledger_counts_as_lost() {
     let report = compacted(&[
         say("user", "Tidy up."),
         say("assistant", "How?"),
-        say("user", &prose(99, 3_000)),
+        say("user", &prose(99, 6_000)),
         say("assistant", "I see."),
         say("user", "Go on.\n<system-reminder>Nobody typed this.</system-reminder>"),
         filler(),

@@ -7,7 +7,7 @@ async fn first_transcript(api: Api, model: &str, fields: &Value) -> Value {
     let rig = rig(sized(64_000), &config).await;
     let style = Style { model: model.into(), extra: fields.as_object().unwrap().clone(), ..Style::default() };
     let mut agent = Agent::new(script(200), api, rig.url(), style);
-    agent.skip(150);
+    agent.skip(120);
     turn(&mut agent).await;
     assert_eq!(refusals(&rig.provider), [], "{api}");
     summaries(&rig.provider)[0].json()

@@ -10,7 +10,7 @@ async fn a_long_conversation_has_one_cache_break_and_one_summary_for_each_compac
         assert_eq!(refusals(&rig.provider), [], "{api} {mode}");
         assert!(compactions(&actions) >= 3);
         assert_eq!(
-            [cache_breaks(&rig.provider), summaries(&rig.provider).len()],
+            [cache_breaks(&rig.provider), events(&rig, "summary_ended").await.len()],
             [compactions(&actions); 2],
             "{api} {mode}"
         );
@@ -108,15 +108,17 @@ async fn checkpoints_still_apply_when_compaction_is_switched_off() {
 #[tokio::test]
 async fn an_edited_task_misses_the_checkpoint_even_beside_a_block_that_is_regenerated() {
     let rig = known(16_000, "").await;
-    for (task, summary) in [("Paint it red.", "(summary 1)"), ("Paint it blue.", "(summary 2)")] {
+    for task in ["Paint it red.", "Paint it blue."] {
+        let before = summaries(&rig.provider).len();
         let mut conversation = script(60);
         conversation.turns[0].user = vec![format!("<session_context>Monday</session_context>\n{task}")];
         let mut agent = Agent::new(conversation, Api::Gemini, rig.url(), Style::default());
         agent.skip(30);
         turn(&mut agent).await;
+        let all = summaries(&rig.provider);
         assert!(
-            holds(&last_request(&rig.provider), summary)
-                && !holds(summaries(&rig.provider).last().unwrap(), "(summary")
+            holds(&last_request(&rig.provider), &format!("(summary {})", all.len()))
+                && !holds(&all[before], "(summary")
         );
     }
 }

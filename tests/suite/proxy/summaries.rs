@@ -122,7 +122,7 @@ async fn a_transcript_keeps_thinking_off_and_finds_the_name_of_the_output_limit(
 }
 
 #[tokio::test]
-async fn a_transcript_updates_the_previous_summary_and_cuts_long_results() {
+async fn a_transcript_updates_the_previous_summary() {
     let rig = known(16_000, "proactive = false\n[summarizer]\nmode = \"transcript\"").await;
     let mut conversation = script(90);
     conversation.turns.iter_mut().flat_map(|turn| &mut turn.calls).next().unwrap().result =
@@ -131,7 +131,7 @@ async fn a_transcript_updates_the_previous_summary_and_cuts_long_results() {
     play_to_compaction(&mut agent).await;
     play_to_compaction(&mut agent).await;
     let calls = summaries(&rig.provider);
-    assert!(holds(&calls[0], &"é".repeat(2_000)) && !holds(&calls[0], "BEYOND"));
+    assert!(holds(&calls[0], &("é".repeat(2_000) + "BEYOND")));
     assert!(holds(&calls[1], "(summary 1)") && !holds(&calls[1], "éé"));
     for section in ["Goal", "Constraints & Preferences", "Progress", "Key Decisions", "Next Steps", "Critical Context"]
     {

@@ -92,10 +92,9 @@ async fn case(seed: u64) -> usize {
         let body = if decorated { decorate(api, &agent.body(), seed).to_string().into() } else { agent.body() };
         let response = soon(agent.send_body(body)).await.unwrap();
         assert!(response.is_ok() && number(&response, "attempts") == 1, "seed {seed}: {:?}", refusals(&rig.provider));
-        assert!(
-            action(&response) == "compact" || last_request(&rig.provider).extends_previous,
-            "seed {seed}: the cache broke"
-        );
+        if let [.., before, last] = &requests(&rig.provider)[..] {
+            assert!(action(&response) == "compact" || extends(before, last), "seed {seed}: the cache broke");
+        }
         compacted += usize::from(action(&response) == "compact");
         agent.advance(&response);
         soon(rig.settled()).await;

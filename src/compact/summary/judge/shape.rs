@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::words::words;
-use crate::compact::text::{Pattern, pattern};
+use crate::text::{Pattern, pattern};
 
 /// So many of the sections that were asked for make a reply well-formed, also one that was cut off.
 const MIN_SECTIONS: usize = 2;

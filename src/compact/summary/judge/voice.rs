@@ -1,6 +1,6 @@
 //! Tells a sentence that reports on a conversation from one that speaks to someone, or says nothing.
 
-use crate::compact::text::{Pattern, pattern};
+use crate::text::{Pattern, pattern};
 
 /// Whether it tells of what was said, as a summary does in any person.
 pub(super) fn looks_back(sentence: &str) -> bool {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use rust_stemmers::{Algorithm, Stemmer};
 use whatlang::Lang;
 
-use crate::compact::text::{Pattern, first_characters, pattern};
+use crate::text::{Pattern, first_characters, pattern};
 
 /// Words that begin alike for so many letters count as one, which stands in for stemming in other languages.
 const STEM_LETTERS: usize = 6;

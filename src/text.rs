@@ -1,34 +1,32 @@
-//! Shortening text, and keeping foreign text from posing as Plimsoll's own markup.
+//! Matching and shortening text, and keeping foreign text from posing as Plimsoll's own markup.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::budget::Share;
-
-/// The part of a clipped text that comes from its end. Stored checkpoints are spelled with it, so it never changes.
-const CLIPPED_END: Share = Share::new(1, 3);
+/// A third of a clipped text comes from its end. Stored checkpoints are spelled with this, so it never changes.
+const CLIPPED_END_DIVISOR: usize = 3;
 /// No text has longer tokens than this on average, which spares counting what cannot fit.
 const MAX_BYTES_PER_TOKEN: u64 = 16;
 
 /// A regex that is compiled when first used. A faulty one matches nothing, which its tests would show.
-pub(super) struct Pattern(LazyLock<Option<Regex>>);
+pub(crate) struct Pattern(LazyLock<Option<Regex>>);
 
 macro_rules! pattern {
     ($source:expr) => {
-        $crate::compact::text::Pattern::new(|| regex::Regex::new($source).ok())
+        $crate::text::Pattern::new(|| regex::Regex::new($source).ok())
     };
 }
-pub(super) use pattern;
+pub(crate) use pattern;
 
 impl Pattern {
-    pub(super) const fn new(compile: fn() -> Option<Regex>) -> Self {
+    pub(crate) const fn new(compile: fn() -> Option<Regex>) -> Self {
         Self(LazyLock::new(compile))
     }
 
     /// Every match in `text`: its first group if the pattern has one, else all of it.
-    pub(super) fn all<'t>(&self, text: &'t str) -> Vec<&'t str> {
+    pub(crate) fn all<'t>(&self, text: &'t str) -> Vec<&'t str> {
         match &*self.0 {
             Some(regex) if regex.captures_len() > 1 => {
                 regex.captures_iter(text).filter_map(|groups| Some(groups.get(1)?.as_str())).collect()
@@ -39,21 +37,21 @@ impl Pattern {
     }
 
     /// Where each match begins.
-    pub(super) fn starts(&self, text: &str) -> Vec<usize> {
+    pub(crate) fn starts(&self, text: &str) -> Vec<usize> {
         self.0.iter().flat_map(|regex| regex.find_iter(text)).map(|found| found.start()).collect()
     }
 
-    pub(super) fn matches(&self, text: &str) -> bool {
+    pub(crate) fn matches(&self, text: &str) -> bool {
         self.0.as_ref().is_some_and(|regex| regex.is_match(text))
     }
 
-    pub(super) fn replace<'t>(&self, text: &'t str, replacement: &str) -> Cow<'t, str> {
+    pub(crate) fn replace<'t>(&self, text: &'t str, replacement: &str) -> Cow<'t, str> {
         self.0.as_ref().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, replacement))
     }
 }
 
 /// A tagged part of a checkpoint, or nothing if `body` is empty.
-pub(super) fn section(tag: &str, heading: &str, body: &str) -> String {
+pub(crate) fn section(tag: &str, heading: &str, body: &str) -> String {
     if body.is_empty() {
         return String::new();
     }
@@ -62,25 +60,30 @@ pub(super) fn section(tag: &str, heading: &str, body: &str) -> String {
 }
 
 /// Disarms Plimsoll's tags in text that the user did not write.
-pub(super) fn defuse(text: &str) -> Cow<'_, str> {
+pub(crate) fn defuse(text: &str) -> Cow<'_, str> {
     static TAG: Pattern = pattern!(r"(?i)<(\s*/?\s*(?:plimsoll|said\s*>))");
     TAG.replace(text, "&lt;$1")
 }
 
 /// The beginning and the end of `text`, about `bytes` in all, with a note of what is missing between them.
-pub(super) fn clip_middle(text: &str, bytes: usize) -> Cow<'_, str> {
+pub(crate) fn clip_middle(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return Cow::Borrowed(text);
     }
-    let end_bytes = CLIPPED_END.of(bytes as u64) as usize;
+    let end_bytes = bytes / CLIPPED_END_DIVISOR;
     let (start, rest) = text.split_at(text.floor_char_boundary(bytes - end_bytes));
     let (middle, end) = rest.split_at(rest.ceil_char_boundary(rest.len().saturating_sub(end_bytes)));
     Cow::Owned(format!("{start}\n[... {} bytes omitted to fit the context window ...]\n{end}", middle.len()))
 }
 
 /// The first `characters` of `text`, and whether that leaves any out.
-pub(super) fn first_characters(text: &str, characters: usize) -> (&str, bool) {
+pub(crate) fn first_characters(text: &str, characters: usize) -> (&str, bool) {
     text.char_indices().nth(characters).map_or((text, false), |(at, _)| (text.split_at(at).0, true))
+}
+
+/// The last `bytes` of `text`, or a few less.
+pub(crate) fn last_bytes(text: &str, bytes: usize) -> &str {
+    text.split_at(text.ceil_char_boundary(text.len().saturating_sub(bytes))).1
 }
 
 /// The first `characters` of `text` on one line.
@@ -91,14 +94,19 @@ pub fn one_line(text: &str, characters: usize) -> String {
 }
 
 /// Spends a budget of tokens on lines.
-pub(super) struct TokenBudget<'a> {
-    pub(super) left: u64,
-    pub(super) price: &'a dyn Fn(&str) -> u64,
+pub(crate) struct TokenBudget<'a> {
+    pub(crate) left: u64,
+    pub(crate) price: &'a dyn Fn(&str) -> u64,
 }
 
 impl TokenBudget<'_> {
+    /// Takes `line` if it fits.
+    pub(crate) fn take_one<T: AsRef<str>>(&mut self, line: T) -> Option<T> {
+        self.take(self.left, [line]).pop()
+    }
+
     /// Takes those of `lines` that fit into `limit`, in their order, and passes over the others.
-    pub(super) fn take<T: AsRef<str>>(&mut self, limit: u64, lines: impl IntoIterator<Item = T>) -> Vec<T> {
+    pub(crate) fn take<T: AsRef<str>>(&mut self, limit: u64, lines: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut allowed = limit.min(self.left);
         let mut taken = Vec::new();
         for line in lines {

@@ -1,0 +1,132 @@
+//! One line for each call: what was called, and the start or the ids of what came back.
+
+use std::collections::HashSet;
+
+use super::activity::{failure, strings};
+use super::record::CallRecord;
+use crate::history::quote;
+use crate::recall::tool;
+use crate::text::{Pattern, TokenBudget, clip_middle, one_line, pattern};
+
+const COMMAND_CHARACTERS: usize = 160;
+/// Ids are looked for in so many bytes of a result.
+const SEARCHED_BYTES: usize = 16 << 10;
+
+/// How much of a call a line shows, in characters and ids.
+#[derive(Clone, Copy)]
+struct Detail {
+    arguments: usize,
+    output: usize,
+    ids: usize,
+}
+
+const FULL: Detail = Detail { arguments: 200, output: 160, ids: 8 };
+/// For when there is no room for all calls in full. Ids stand for the result, where it has any.
+const BRIEF: Detail = Detail { arguments: 60, output: 48, ids: 3 };
+
+/// The calls that neither run a command nor work on a file, oldest first.
+pub(super) struct Calls<'a>(Vec<(&'a CallRecord<'a>, Option<String>)>);
+
+impl<'a> Calls<'a> {
+    pub fn new(calls: &'a [CallRecord<'a>]) -> Self {
+        let is_listed = |record: &&CallRecord<'_>| {
+            record.activity.commands.is_empty() && !works_on_a_file(record) && !tool::is_named_in(&record.call.name)
+        };
+        Self(calls.iter().filter(is_listed).map(|record| (record, None)).collect())
+    }
+
+    /// Takes brief lines within `limit`: for those that changed something, or for all. The newest go first.
+    pub fn take(&mut self, budget: &mut TokenBudget<'_>, limit: u64, with_lookups: bool) {
+        let kept_back = budget.left.saturating_sub(limit);
+        let waiting = self.0.iter_mut().rev().filter(|(it, taken)| taken.is_none() && (with_lookups || !is_lookup(it)));
+        for (record, taken) in waiting {
+            *taken = budget.take(budget.left - kept_back, [line(record, BRIEF)]).pop();
+            if taken.is_none() {
+                break;
+            }
+        }
+    }
+
+    /// The lines, of which the newest grow to full length within `limit`.
+    pub fn finish(mut self, budget: &mut TokenBudget<'_>, mut limit: u64) -> String {
+        for (record, taken) in self.0.iter_mut().rev().filter_map(|(record, taken)| Some((record, taken.as_mut()?))) {
+            let full = line(record, FULL);
+            let more = (budget.price)(&full).saturating_sub((budget.price)(taken));
+            let Some(left) = limit.min(budget.left).checked_sub(more) else { break };
+            (*taken, limit, budget.left) = (full, left, budget.left - more);
+        }
+        let left_out = self.0.iter().filter(|(_, taken)| taken.is_none()).count();
+        let note = (1..self.0.len()).contains(&left_out).then(|| format!("({left_out} more are left out)"));
+        self.0.into_iter().filter_map(|(_, taken)| taken).chain(note).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Each command with its outcome, newest first.
+pub(super) fn commands(calls: &[CallRecord<'_>]) -> impl Iterator<Item = String> {
+    calls.iter().rev().filter(|record| !record.activity.commands.is_empty()).map(|record| {
+        let lines =
+            record.activity.commands.iter().map(|command| format!("$ {}", one_line(command, COMMAND_CHARACTERS)));
+        let outcome = match failure(&record.output, record.failed) {
+            Some(cause) => format!("\n  failed, tool output: {}", quote(&one_line(cause, COMMAND_CHARACTERS))),
+            None if record.output.is_empty() => String::new(),
+            None => format!("\n  tool output: {}", start(&record.output, BRIEF.output)),
+        };
+        lines.collect::<Vec<_>>().join("\n") + &outcome
+    })
+}
+
+/// The lists of files stand for such a call.
+fn works_on_a_file(record: &CallRecord<'_>) -> bool {
+    static FILE_TOOL: Pattern = pattern!(r"(?i)read|view|open|write|edit|patch|replace|(?:create|delete)_?file|^exec$");
+    FILE_TOOL.matches(&record.call.name) && !(record.activity.changed.is_empty() && record.activity.read.is_empty())
+}
+
+/// Whether calling it again would bring back what it returned.
+fn is_lookup(record: &CallRecord<'_>) -> bool {
+    static VERB: Pattern = pattern!(
+        r"(?i)(?:^|[_.-])(?:get|list|ls|search|find|grep|glob|look|query|fetch|read|check|show|think|calculat|todo)"
+    );
+    VERB.matches(&record.call.name)
+}
+
+fn line(record: &CallRecord<'_>, detail: Detail) -> String {
+    let CallRecord { call, output, failed, .. } = record;
+    let arguments = if call.arguments.len() <= detail.arguments {
+        call.arguments.to_string()
+    } else {
+        strings(&call.arguments).join(", ")
+    };
+    let called = one_line(&format!("{} {arguments}", call.name), call.name.len() + 1 + detail.arguments);
+    let (start, mut seen) = (start(output, detail.output), HashSet::new());
+    let searched = clip_middle(output, SEARCHED_BYTES);
+    let new = ids(&searched).filter(|id| !call.arguments.contains(id) && seen.insert(*id));
+    let mut ids: Vec<&str> = new.take(detail.ids).collect();
+    let outcome = if *failed { "failed, tool output" } else { "tool output" };
+    if !ids.is_empty() && output.len() > detail.output && detail.output == BRIEF.output {
+        return format!("{called} -> {outcome} has {}", ids.join(" "));
+    }
+    ids.retain(|id| !start.contains(id));
+    let more = if ids.is_empty() { String::new() } else { format!(" also has {}", ids.join(" ")) };
+    format!("{called} -> {outcome}: {start}{more}")
+}
+
+/// The start of a result as a quotation, without the tags that an agent puts around output.
+fn start(output: &str, characters: usize) -> String {
+    static WRAPPER: Pattern = pattern!(r"^(?:\s*(?:<returncode>0</returncode>|<output>))+|</output>\s*$");
+    format!("\"{}\"", one_line(&WRAPPER.replace(output, ""), characters).replace('"', "'"))
+}
+
+/// What a result calls an id or a code, and then what is spelled like one.
+fn ids(output: &str) -> impl Iterator<Item = &str> {
+    static NAMED: Pattern = pattern!(
+        r#"(?:(?:\b|_)(?i:id|code|number|ref|reference|confirmation|ticket|url)|I[dD]|Code|Number)\b[\s"':=#]{1,5}(?:is )?([\w-][\w./:#?=-]{1,120}\w)"#
+    );
+    static SPELLED: Pattern = pattern!(r"\b(?:[A-Z]+-?\d|\d+[A-Z])[A-Z\d-]{2,40}\b|\b[a-f\d]{8}-[a-f\d-]{27}\b");
+    static TIME: Pattern = pattern!(r"^\d\dT\d\d$");
+    let is_no_word = |id: &&str| !id.chars().skip(1).all(char::is_lowercase);
+    NAMED
+        .all(output)
+        .into_iter()
+        .filter(is_no_word)
+        .chain(SPELLED.all(output).into_iter().filter(|id| !TIME.matches(id)))
+}

@@ -1,0 +1,119 @@
+//! Which files an agent is working on, and how much of each stays.
+
+use super::activity::failure;
+use super::file::File;
+use super::record::{CallRecord, Record};
+use crate::budget::Share;
+use crate::text::{Pattern, TokenBudget, pattern};
+
+/// A use of a file counts half as much when it is this many calls ago.
+const HALF_LIFE: f64 = 20.0;
+/// What a read counts, beside an edit.
+const WEIGHT_OF_READ: f64 = 0.5;
+/// A file that was changed within so many calls is being edited, and is worth keeping fewer recent turns for.
+const BEING_EDITED: usize = 20;
+/// Files that were changed before that are worth this much of the room.
+const EDITED_EARLIER: Share = Share::new(1, 3);
+/// The most for the lines of one file that a repeated change, such as a renaming, has yet to reach.
+const PENDING_LINES: Share = Share::new(1, 8);
+/// Of a file that does not fit, the part around its last edit is shown if that is at least this much of it.
+const MIN_SHOWN: Share = Share::new(1, 3);
+/// Bytes do not translate to tokens exactly, so an excerpt aims at this much of its room.
+const FILL: Share = Share::percent(85);
+const MAX_FILES: usize = 12;
+
+struct Used<'a> {
+    file: File<'a>,
+    score: f64,
+    /// How many calls ago it was last changed.
+    changed: Option<usize>,
+}
+
+/// The files as they stood at `cut`, the most used first. Those that are being edited may take all of `budget`, and
+/// those that were only read no more than `leftover`, less what the others took.
+pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>, leftover: u64) -> String {
+    let mut files = files(record, cut);
+    if files.iter().all(|used| used.changed.is_none()) {
+        return String::new();
+    }
+    files.retain(|used| used.file.has_content());
+    files.sort_by(|a, b| b.score.total_cmp(&a.score));
+    let (room, price) = (budget.left, budget.price);
+    let sized: Vec<(&Used<'_>, String, u64)> = files
+        .iter()
+        .take(MAX_FILES)
+        .map(|used| {
+            let whole = used.file.whole();
+            let size = price(&whole).max(1);
+            (used, whole, size)
+        })
+        .collect();
+    let bytes = |whole: &str, size: u64, tokens: u64| (whole.len() as u64 * FILL.of(tokens) / size) as usize;
+    let pending = |(used, whole, size): &(&Used<'_>, String, u64)| {
+        budget.take_one(used.file.excerpt(bytes(whole, *size, PENDING_LINES.of(room)), false)?)
+    };
+    let excerpts: Vec<Option<String>> = sized.iter().map(pending).collect();
+
+    let mut shown = String::new();
+    for ((used, whole, size), excerpt) in sized.iter().zip(excerpts) {
+        let (had, taken) = (excerpt.as_deref().map_or(0, |excerpt| price(excerpt) + 1), room - budget.left);
+        let is_being_edited = used.changed.is_some_and(|age| age <= BEING_EDITED);
+        let more = match used.changed {
+            Some(_) if is_being_edited => budget.left,
+            Some(_) => leftover.max(EDITED_EARLIER.of(room)).saturating_sub(taken),
+            None => leftover.saturating_sub(taken),
+        };
+        let limit = had + more.min(budget.left);
+        let larger = match *size < limit {
+            true => Some(whole.clone()),
+            false if is_being_edited && limit >= MIN_SHOWN.of(*size) => {
+                used.file.excerpt(bytes(whole, *size, limit), true)
+            }
+            false => None,
+        };
+        budget.left += had;
+        shown.extend(budget.take(limit, larger).pop().or_else(|| budget.take_one(excerpt?)));
+    }
+    shown
+}
+
+fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
+    let mut files: Vec<Used<'a>> = Vec::new();
+    for (call, age) in record.calls.iter().zip((0..record.calls.len()).rev()) {
+        let (changed, read) = (&call.activity.changed, &call.activity.read);
+        for path in changed.iter().chain(read.iter().filter(|path| !changed.contains(path))) {
+            let place = files.iter().position(|used| is_same_file(used.file.path, path)).unwrap_or_else(|| {
+                files.push(Used { file: File::new(path), score: 0.0, changed: None });
+                files.len() - 1
+            });
+            let Some(used) = files.get_mut(place) else { continue };
+            let changes = changed.contains(path);
+            used.score += if changes { 1.0 } else { WEIGHT_OF_READ } / (1.0 + age as f64 / HALF_LIFE);
+            used.changed = if changes { Some(age) } else { used.changed };
+            if !has_failed(call) {
+                used.file.take_in(call, changes, call.index < cut);
+            }
+        }
+    }
+    files
+}
+
+/// Agents name one file by absolute and by relative paths.
+fn is_same_file(one: &str, other: &str) -> bool {
+    let ends = |whole: &str, end: &str| {
+        whole.starts_with('/') && whole.strip_suffix(end).is_some_and(|start| start.ends_with('/'))
+    };
+    let (one, other) = (one.trim_start_matches("./"), other.trim_start_matches("./"));
+    one == other || ends(one, other) || ends(other, one)
+}
+
+/// File tools often report a failure only in words. A command that fails may still have changed its file.
+fn has_failed(call: &CallRecord<'_>) -> bool {
+    static REFUSAL: Pattern = pattern!(
+        r"(?i)^\W*(?:tool_use_)?(?:error\b[:>]|could not|cannot |failed|enoent|no (?:such|match|replacement|changes)|found \d+ (?:occurrences|matches))"
+    );
+    match call.activity.commands.is_empty() {
+        true => call.failed || REFUSAL.matches(&call.output),
+        false => call.activity.changed.is_empty() && failure(&call.output, call.failed).is_some(),
+    }
+}

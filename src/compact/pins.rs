@@ -1,0 +1,62 @@
+//! The pinned texts of a history.
+
+use std::collections::HashSet;
+
+use super::checkpoint::Checkpoint;
+use super::request::ParsedRequest;
+use crate::history::{Pin, Speakers, kept_blocks};
+
+#[derive(Clone)]
+pub(super) struct PinnedText {
+    pub index: usize,
+    pub text: String,
+    /// It is all of its message's own words.
+    pub is_whole: bool,
+}
+
+impl ParsedRequest {
+    /// The last version of each pin from the item at `start` on, oldest first.
+    pub(super) fn pins(&self, start: usize) -> Vec<PinnedText> {
+        let (outdated, mut seen, mut pins) = (self.outdated_pins(), HashSet::new(), Vec::new());
+        for (index, pin) in
+            self.pinned_items().into_iter().rev().filter(|(index, _)| *index >= start && !outdated.contains(index))
+        {
+            let Some((_, message)) = self.messages(index..index + 1, &[]).next() else { continue };
+            let words = self.users_words(&message);
+            let texts = if pin == Pin::Blocks { kept_blocks(&words) } else { vec![&*words] };
+            let new = texts.into_iter().rev().filter(|text| seen.insert((*text).to_owned()));
+            pins.extend(new.map(|text| PinnedText { index, text: text.to_owned(), is_whole: pin != Pin::Blocks }));
+        }
+        pins.reverse();
+        pins
+    }
+
+    /// The indices of the pinned messages of which there is a later version.
+    pub(super) fn outdated_pins(&self) -> HashSet<usize> {
+        let mut seen = HashSet::new();
+        let is_outdated = |(_, pin): &(usize, Pin)| matches!(pin, Pin::Whole(version) if !seen.insert(*version));
+        self.pinned_items().into_iter().rev().filter(is_outdated).map(|(index, _)| index).collect()
+    }
+
+    /// How many pins `checkpoint` removes and has no room for.
+    pub(crate) fn pins_dropped(&self, checkpoint: &Checkpoint) -> usize {
+        let is_dropped = |pin: &&PinnedText| {
+            let step = self.chain.steps_before(pin.index + 1);
+            checkpoint.removes(step)
+                && checkpoint.carried_request != Some(step)
+                && !checkpoint.ledger.contains(&pin.text)
+        };
+        self.pins(self.first_kept(checkpoint.ledger_from)).iter().filter(is_dropped).count()
+    }
+
+    /// A pin has no effect in tool output.
+    fn pinned_items(&self) -> Vec<(usize, Pin)> {
+        let items = self.request.items.iter().enumerate();
+        let mut pinned: Vec<_> = items.filter_map(|(index, item)| Some((index, item.facts.pin?))).collect();
+        if !pinned.is_empty() {
+            let speakers = Speakers::of(&self.request.items);
+            pinned.retain(|(index, _)| speakers.has_words(*index));
+        }
+        pinned
+    }
+}

@@ -1,0 +1,166 @@
+//! Fills in a checkpoint for one cut, and makes it smaller where it does not fit.
+
+use super::Plan;
+use super::shares::{CLIPPED, MIN_DIGEST, SQUEEZING};
+use crate::compact::checkpoint::{Checkpoint, Clip};
+use crate::compact::ledger::{Ledger, Room, digest};
+use crate::compact::rewrite::OutgoingHistory;
+use crate::history::Role;
+use crate::recall::Basis;
+use crate::text::{clip_middle, defuse, section};
+
+/// Each round of clipping aims a little lower than the proportion says, so that few are needed.
+const UNDERSHOOT: f64 = 0.95;
+/// A clipped result keeps at least this many bytes.
+const MIN_CLIP: usize = 120;
+/// Bytes do not translate to tokens exactly, so clipping may take a few tries.
+const CLIP_ROUNDS: usize = 6;
+
+pub(super) struct Fitter<'a> {
+    plan: &'a Plan<'a>,
+    /// The checkpoint with its summary, before anything is cut.
+    base: &'a Checkpoint,
+    ledger: Ledger<'a>,
+    /// The size of that summary as it is shown.
+    summary: u64,
+}
+
+impl<'a> Fitter<'a> {
+    pub fn new(plan: &'a Plan<'a>, base: &'a Checkpoint) -> Self {
+        let summary = plan.unit.text(plan.parsed, &base.shown_summary());
+        Self { plan, base, ledger: Ledger::new(plan.parsed, base, plan.opening, plan.unit), summary }
+    }
+
+    /// The plan's cut, moved on as far as what is spare needs the room.
+    pub fn cut(&self) -> usize {
+        let (plan, usual) = (self.plan, self.plan.cut());
+        let told = self.summary + self.digest_room(usual);
+        let wanted = self.ledger.spare_wanted(usual, Room { spare: plan.shares.spare(told, 0), ..self.room(usual) });
+        if wanted == 0 { usual } else { plan.cut_keeping(plan.shares.leftover(told, wanted)) }
+    }
+
+    pub fn cut_at(&self, cut: usize) -> Checkpoint {
+        let (plan, base, parsed) = (self.plan, self.base, self.plan.parsed);
+        let (first_kept, current) = (plan.steps_removed(cut), parsed.current_request());
+        let step_of = |index: usize| parsed.chain.steps_before(index + 1);
+        // The key covers all that the checkpoint tells of, and a message so large that it squeezed the checkpoint.
+        let squeezed_by = current.filter(|_| plan.oversized.is_some() || plan.current > SQUEEZING.of(plan.shares.room));
+        let removed =
+            current.filter(|index| (plan.opening.max(parsed.first_kept(base.ledger_from))..cut).contains(index));
+        let has_attachments = |index: &usize| parsed.request.items.get(*index).is_some_and(|item| !item.facts.is_plain);
+        let written = self.ledger.write(cut, self.room(cut));
+        let mut next = Checkpoint {
+            first_kept,
+            carried_request: removed.filter(has_attachments).map(step_of),
+            clips: if first_kept == 0 {
+                Vec::new()
+            } else {
+                plan.retained.before(parsed, plan.opening, &written.attached, cut)
+            },
+            ledger: written.text,
+            ..base.clone()
+        };
+        let oversized = plan.oversized.filter(|(index, _)| *index >= cut);
+        next.clips.extend(oversized.map(|(index, bytes)| Clip { step: step_of(index), bytes }));
+        next = self.covering(next, first_kept.max(base.summarized).max(squeezed_by.map_or(0, step_of)));
+        next.digest = digest::write(parsed, &next, cut, self.digest_room(cut), &|text| plan.unit.text(parsed, text));
+        self.with_last_reply(self.measured(next), cut)
+    }
+
+    /// Clips the largest kept results, far enough to leave room for the next turns.
+    pub fn clipping(&self, mut checkpoint: Checkpoint, cut: usize) -> Checkpoint {
+        let (plan, parsed) = (self.plan, self.plan.parsed);
+        let oversized = plan.oversized.filter(|(index, _)| *index >= cut);
+        let indices = plan.results(cut).into_iter().chain(oversized.map(|(index, _)| index));
+        let items: Vec<_> = indices.filter_map(|index| Some((index, parsed.request.items.get(index)?))).collect();
+        let rest = checkpoint
+            .tokens_after
+            .saturating_sub(items.iter().map(|(at, _)| plan.tail(*at) - plan.tail(at + 1)).sum());
+        let goal = rest + CLIPPED.of(plan.ceiling.saturating_sub(rest));
+        let lengths = items.iter().map(|(index, item)| match oversized {
+            Some((at, bytes)) if at == *index => bytes,
+            _ => item.facts.answers.iter().map(|answer| answer.bytes).max().unwrap_or(item.raw.len()),
+        });
+        let mut bytes = lengths.max().unwrap_or(0).max(MIN_CLIP + 1);
+        for _ in 0..CLIP_ROUNDS {
+            if checkpoint.tokens_after <= goal || bytes <= MIN_CLIP {
+                break;
+            }
+            let share = (goal - rest) as f64 / checkpoint.tokens_after.saturating_sub(rest).max(1) as f64;
+            bytes = ((bytes as f64 * share * UNDERSHOOT) as usize).max(MIN_CLIP);
+            let first_kept = checkpoint.first_kept;
+            checkpoint.clips.retain(|clip| clip.step <= first_kept);
+            for (index, item) in items.iter().filter(|(_, item)| item.raw.len() > bytes) {
+                let step = parsed.chain.steps_before(index + 1);
+                checkpoint.clips.push(Clip { step, bytes });
+                // On another branch, a person may have written the message at that step.
+                checkpoint = self.covering(checkpoint, if item.role() == Role::User { step } else { 0 });
+            }
+            checkpoint = self.measured(checkpoint);
+        }
+        checkpoint
+    }
+
+    /// Gives up everything but the request that is being worked on.
+    pub fn bare(&self, checkpoint: Checkpoint) -> Checkpoint {
+        let (plan, cut) = (self.plan, self.plan.parsed.first_kept(checkpoint.first_kept));
+        let ledger =
+            self.ledger.write(cut, Room { request_bytes: self.room(cut).request_bytes, ..Room::default() }).text;
+        let mut bare =
+            Checkpoint { summary_bytes: Some(0), digest: String::new(), ledger, rule_bytes: 0, ..checkpoint.clone() };
+        let opening = plan.parsed.chain.steps_before(plan.opening);
+        bare.clips.retain(|clip| clip.step <= opening || clip.step > checkpoint.first_kept);
+        let bare = self.measured(bare);
+        let window = plan.budget.window.usable().saturating_sub(plan.budget.margin);
+        if checkpoint.tokens_after > window && bare.tokens_after < checkpoint.tokens_after { bare } else { checkpoint }
+    }
+
+    fn room(&self, cut: usize) -> Room<'a> {
+        let (plan, shares) = (self.plan, &self.plan.shares);
+        let keeps_current = plan.parsed.current_request().is_some_and(|index| index >= cut);
+        let recent = plan.tail(cut).saturating_sub(if keeps_current { plan.current } else { 0 });
+        let told = self.summary + self.digest_room(cut);
+        Room {
+            ledger: shares.ledger,
+            spare: shares.spare(told, recent),
+            pins: &plan.retained.pins,
+            request_bytes: plan.oversized.map(|(_, bytes)| bytes),
+        }
+    }
+
+    /// Nothing, if the summary covers all that `cut` removes.
+    fn digest_room(&self, cut: usize) -> u64 {
+        let (room, is_covered) = (self.plan.summary(), self.base.summarized >= self.plan.steps_removed(cut));
+        if is_covered { 0 } else { room.saturating_sub(self.summary).max(MIN_DIGEST.of(room)) }
+    }
+
+    /// With a key that covers at least so many steps.
+    fn covering(&self, checkpoint: Checkpoint, steps: usize) -> Checkpoint {
+        let step = checkpoint.step.max(steps);
+        Checkpoint { key: self.plan.parsed.chain.at(step).unwrap_or(checkpoint.key), step, ..checkpoint }
+    }
+
+    /// Adds the text of a last reply that was too large to keep, or both its ends, since the user's next words are likely about it.
+    fn with_last_reply(&self, mut checkpoint: Checkpoint, cut: usize) -> Checkpoint {
+        let (plan, parsed) = (self.plan, self.plan.parsed);
+        let removed = plan.last_reply().filter(|reply| (plan.opening..cut).contains(reply));
+        let Some((_, reply)) = removed.and_then(|reply| parsed.messages(reply..reply + 1, &[]).next()) else {
+            return checkpoint;
+        };
+        let text = reply.texts().collect::<Vec<_>>().join("\n");
+        let room = CLIPPED.of(plan.ceiling.saturating_sub(checkpoint.tokens_after));
+        let bytes = (text.len() as u64 * room / plan.unit.text(parsed, &text).max(1)) as usize;
+        if bytes < MIN_CLIP {
+            return checkpoint;
+        }
+        checkpoint.ledger += &section("last-reply", "The assistant's last reply:", &defuse(&clip_middle(&text, bytes)));
+        self.measured(checkpoint)
+    }
+
+    fn measured(&self, checkpoint: Checkpoint) -> Checkpoint {
+        let (plan, parsed) = (self.plan, self.plan.parsed);
+        let recalls = plan.recalls.under(Basis::of(Some(&checkpoint)));
+        let outgoing = OutgoingHistory::trial(parsed, &checkpoint).with_recalls(parsed, &recalls);
+        Checkpoint { tokens_after: plan.unit.total(parsed, &outgoing.items), ..checkpoint }
+    }
+}

@@ -1,0 +1,104 @@
+//! What stays although it lies before the cut: the first messages, the searches that loaded tools, and pins.
+
+use std::ops::Range;
+
+use super::shares::{Shares, TOOL_SEARCHES};
+use crate::budget::Budget;
+use crate::compact::checkpoint::Clip;
+use crate::compact::pins::PinnedText;
+use crate::compact::request::ParsedRequest;
+use crate::compact::size::{BYTES_PER_TOKEN, SizeUnit};
+use crate::history::{Cut, Pin};
+
+/// About what the tags around one pin cost.
+const PIN_FRAMING: u64 = 8;
+
+/// The end of the opening and of the `keep_first` messages after it, at a place where the history can be cut.
+pub(super) fn opening_end(parsed: &ParsedRequest, cuts: &[Cut], keep_first: usize) -> usize {
+    let (chain, opening) = (&parsed.chain, parsed.request.opening());
+    if keep_first == 0 {
+        return opening;
+    }
+    let end = chain.index_after(chain.steps_before(opening).saturating_add(keep_first));
+    cuts.iter().map(|cut| cut.index).find(|cut| *cut >= end).unwrap_or(parsed.request.items.len())
+}
+
+#[derive(Default)]
+pub(super) struct Retained {
+    /// The items of each search, with the rest of its turn.
+    searches: Vec<Range<usize>>,
+    /// Oldest first.
+    pub pins: Vec<PinnedText>,
+    /// The size of each of these, by the index of its item.
+    pub sizes: Vec<(usize, u64)>,
+}
+
+impl Retained {
+    /// What fits beside `required`, from the item at `start` on. Of each kind, the oldest go first.
+    pub fn new(
+        parsed: &ParsedRequest,
+        cuts: &[Cut],
+        start: usize,
+        unit: SizeUnit,
+        budget: &Budget,
+        required: u64,
+    ) -> Self {
+        let (items, mut retained) = (&parsed.request.items, Self::default());
+        let room = Shares::room_to_retain(budget, required);
+        let mut left = TOOL_SEARCHES.of(room);
+        for (index, _) in items.iter().enumerate().skip(start).rev().filter(|(_, item)| item.facts.loads_tools) {
+            let next = cuts.partition_point(|cut| cut.index <= index);
+            let from = next.checked_sub(1).and_then(|last| cuts.get(last)).map_or(start, |cut| cut.index.max(start));
+            let turn = from..cuts.get(next).map_or(items.len(), |cut| cut.index);
+            let sizes = unit.sizes(parsed, items.get(turn.clone()).unwrap_or_default(), false).1;
+            if let Some(rest) = left.checked_sub(sizes.iter().sum()).filter(|_| !retained.searches.contains(&turn)) {
+                retained.sizes.extend(turn.clone().zip(sizes));
+                retained.searches.push(turn);
+                left = rest;
+            }
+        }
+        retained.add_pins(parsed, start, unit, room - retained.size());
+        retained
+    }
+
+    pub fn size(&self) -> u64 {
+        self.sizes.iter().map(|(_, size)| size).sum()
+    }
+
+    /// The steps before `cut` that stay as they are: these, those before `opening`, and the items in `attached`.
+    pub fn before(&self, parsed: &ParsedRequest, opening: usize, attached: &[usize], cut: usize) -> Vec<Clip> {
+        let first = parsed.request.opening()..opening;
+        let indices = first.chain(self.searches.iter().flat_map(Range::clone)).chain(attached.iter().copied());
+        let is_step =
+            |index: &usize| *index < cut && parsed.request.items.get(*index).is_some_and(|it| it.facts.is_step());
+        let mut steps: Vec<usize> = indices.filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect();
+        steps.sort_unstable();
+        steps.into_iter().map(Clip::retaining).collect()
+    }
+
+    fn add_pins(&mut self, parsed: &ParsedRequest, start: usize, unit: SizeUnit, room: u64) {
+        let (items, current, mut left) = (&parsed.request.items, parsed.current_request(), room);
+        // The request being worked on has its room already.
+        for pin in parsed.pins(start).into_iter().rev().filter(|pin| Some(pin.index) != current) {
+            let item = items.get(pin.index..=pin.index).unwrap_or_default();
+            // An item's size is remembered, where its text would have to be counted again.
+            let size = PIN_FRAMING
+                + match item
+                    .iter()
+                    .all(|it| it.facts.is_plain && it.facts.pin != Some(Pin::Blocks) && it.facts.answers.is_empty())
+                {
+                    true => unit.sizes(parsed, item, false).1.iter().sum(),
+                    false if pin.text.len() as u64 > room * BYTES_PER_TOKEN * BYTES_PER_TOKEN => u64::MAX - PIN_FRAMING,
+                    false => unit.text(parsed, &pin.text),
+                };
+            // One that could never fit takes no older ones with it.
+            if size > room {
+                continue;
+            }
+            let Some(rest) = left.checked_sub(size) else { break };
+            self.sizes.push((pin.index, size));
+            self.pins.insert(0, pin);
+            left = rest;
+        }
+    }
+}

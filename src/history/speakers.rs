@@ -1,0 +1,115 @@
+//! Which user messages a person wrote, and which are the output of a call that was written as text.
+//!
+//! One message seldom tells: in a chat, a command is advice, and a person answers it. The habits of a whole history do.
+
+use std::collections::HashMap;
+
+use super::item::Item;
+use super::message::Role;
+use super::text_calls::{CallPlace, OutputLabel};
+use crate::text::first_characters;
+
+/// Labels that begin with so many equal characters are the same label.
+const LABEL_START: usize = 5;
+/// An agent that does not label output is known by this many replies, of which this percentage end in a call.
+const MIN_REPLIES: usize = 4;
+const CALLS_PERCENT: usize = 80;
+
+pub(crate) struct Speakers<'a> {
+    items: &'a [Item],
+    /// The indices of the user messages that are output, in order.
+    outputs: Vec<usize>,
+}
+
+impl<'a> Speakers<'a> {
+    pub fn of(items: &'a [Item]) -> Self {
+        // Each user message after the opening, with where the reply before it has a call.
+        let (mut messages, mut replies) = (Vec::new(), Vec::new());
+        for (index, item) in items.iter().enumerate().filter(|(_, item)| item.facts.is_step()) {
+            match (item.role(), replies.last()) {
+                (Role::Assistant, _) => replies.push(item.facts.text_call),
+                (Role::User, Some(call)) => messages.push((index, item, *call)),
+                _ => {}
+            }
+        }
+        let habits =
+            Habits::of(&replies, messages.iter().filter(|(.., call)| *call > CallPlace::Nowhere).map(|it| it.1));
+        let outputs = messages.iter().filter(|(_, item, call)| habits.is_output(item, *call)).map(|it| it.0).collect();
+        Self { items, outputs }
+    }
+
+    /// Whether the item is a call's output in the user's role.
+    pub fn is_output(&self, index: usize) -> bool {
+        self.outputs.binary_search(&index).is_ok()
+    }
+
+    /// Whether the item holds a person's own words, alone or beside tool results.
+    pub fn has_words(&self, index: usize) -> bool {
+        self.items.get(index).is_some_and(|item| !item.facts.label.is_empty()) && !self.is_output(index)
+    }
+
+    /// The index of a person's last message before `end`.
+    pub fn last_message(&self, end: usize) -> Option<usize> {
+        let mut earlier = self.items.iter().enumerate().take(end);
+        let found =
+            earlier.rfind(|(index, item)| item.role() == Role::User && item.facts.is_step() && !self.is_output(*index));
+        found.map(|(index, _)| index)
+    }
+}
+
+/// What a history shows of its agent.
+#[derive(Default)]
+struct Habits<'a> {
+    /// Most replies hold a call.
+    writes_calls: bool,
+    /// How most messages after a call begin, if that is with a label.
+    usual_label: Option<&'a str>,
+    /// Nearly all replies end in a call, and are followed by lines of text without a label.
+    sends_bare_output: bool,
+}
+
+impl<'a> Habits<'a> {
+    fn of(replies: &[CallPlace], after_calls: impl Iterator<Item = &'a Item>) -> Self {
+        let count = |least: CallPlace| replies.iter().filter(|place| **place >= least).count();
+        if !is_most(count(CallPlace::Inside), replies.len()) {
+            return Self::default();
+        }
+        let (mut labels, mut with_lines, mut all) = (HashMap::<&str, usize>::new(), 0, 0);
+        let mut clearly_labelled = 0;
+        for item in after_calls {
+            (with_lines, all) = (with_lines + usize::from(item.facts.label.contains('\n')), all + 1);
+            clearly_labelled += usize::from(item.facts.output_label >= OutputLabel::Likely);
+            if item.facts.output_label > OutputLabel::None {
+                *labels.entry(label(item)).or_default() += 1;
+            }
+        }
+        let usual_label = labels.into_iter().find(|(_, uses)| *uses > 1 && is_most(*uses, all)).map(|(label, _)| label);
+        let is_labelled = usual_label.is_some() || is_most(clearly_labelled, all);
+        let always_calls =
+            replies.len() >= MIN_REPLIES && count(CallPlace::AtEnd) * 100 >= replies.len() * CALLS_PERCENT;
+        Self {
+            writes_calls: true,
+            usual_label,
+            sends_bare_output: always_calls && !is_labelled && is_most(with_lines, all),
+        }
+    }
+
+    fn is_output(&self, message: &Item, call: CallPlace) -> bool {
+        match (message.facts.output_label, call) {
+            (OutputLabel::Certain, _) => true,
+            (_, CallPlace::Nowhere) => false,
+            (OutputLabel::Likely, CallPlace::AtEnd) => self.writes_calls,
+            (_, call) => {
+                self.usual_label == Some(label(message)) || (self.sends_bare_output && call == CallPlace::AtEnd)
+            }
+        }
+    }
+}
+
+fn label(item: &Item) -> &str {
+    first_characters(&item.facts.label, LABEL_START).0
+}
+
+fn is_most(part: usize, whole: usize) -> bool {
+    part > whole - part
+}

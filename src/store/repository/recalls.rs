@@ -1,0 +1,27 @@
+//! The records of what was recalled, by which every later request repeats it.
+
+use std::sync::Arc;
+
+use super::Repository;
+use crate::history::Chain;
+use crate::recall::Recalls;
+use crate::store::{Kind, Slot};
+
+impl Repository {
+    /// Those of the last request of this history that had any.
+    pub(crate) async fn recalls(&self, chain: &Chain) -> Option<Arc<Recalls>> {
+        self.find(&self.recalls, Kind::RECALL, chain).await
+    }
+
+    /// Stores a request's recalls. Returns their slot, and an earlier writer's if that holds it.
+    pub(crate) async fn add_recalls(&self, chain: &Chain, recalls: Recalls) -> Option<(Slot, Option<Arc<Recalls>>)> {
+        let (step, generation) = (recalls.step, recalls.basis.checkpoint.map_or(0, |(_, generation)| generation));
+        let slot = Slot { owner: chain.conversation()?, kind: Kind::RECALL, step, key: chain.at(step)?, generation };
+        let (winner, is_ours) = self.insert(&self.recalls, slot, Arc::new(recalls)).await;
+        Some((slot, (!is_ours).then_some(winner)))
+    }
+
+    pub(crate) async fn recalls_at(&self, slot: Slot) -> Option<Arc<Recalls>> {
+        Some(self.load(slot).await?.value)
+    }
+}

@@ -1,0 +1,60 @@
+//! The events that the released [`Event`](super::Event) has no variant for. To a reader of the log or the API they are
+//! events like the others, and they too hold no text of a conversation.
+
+use serde::Serialize;
+
+use super::EventLabels;
+use crate::compact::{Address, Rejection};
+use crate::recall::Recall;
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct NoticeRecord {
+    /// In one series with the other events.
+    pub sequence: u64,
+    pub time_ms: u64,
+    #[serde(flatten)]
+    pub about: EventLabels,
+    #[serde(flatten)]
+    pub what: Notice,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(crate) enum Notice {
+    /// Passages from the steps in `quoted` were put into the item at `step`.
+    Recall {
+        kind: RecallKind,
+        step: usize,
+        quoted: Vec<usize>,
+        tokens: u64,
+        /// Where its text is stored.
+        #[serde(skip)]
+        record: Address,
+    },
+    /// A checkpoint had no room for so many pins.
+    PinsDropped { pins: usize },
+    /// A summarizer's reply was no summary.
+    SummaryRejected { reason: Rejection },
+    /// A server has cut a request of `sent` tokens to `reported`.
+    Truncated { sent: u64, reported: u64, window: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecallKind {
+    Automatic,
+    Tool,
+}
+
+impl RecallKind {
+    pub fn of(recall: &Recall) -> Self {
+        if recall.is_automatic() { Self::Automatic } else { Self::Tool }
+    }
+}
+
+impl Notice {
+    pub fn recalled(recall: &Recall, record: Address) -> Self {
+        let Recall { step, tokens, .. } = *recall;
+        Self::Recall { kind: RecallKind::of(recall), step, quoted: recall.quoted.clone(), tokens, record }
+    }
+}

@@ -11,6 +11,7 @@ mod events;
 mod fields;
 mod health;
 mod logging;
+mod mcp;
 mod models;
 mod replay;
 mod run;
@@ -58,6 +59,8 @@ enum Command {
     Models(models::Args),
     /// Summarize a saved conversation
     Summarize(summarize::Args),
+    /// Offer an agent the recall_history tool, as an MCP server on standard input and output
+    Mcp,
     /// Work with config files
     #[command(subcommand)]
     Config(config::Command),
@@ -81,6 +84,7 @@ impl Command {
             Self::Count(args) => count::run(args)?,
             Self::Models(args) => models::run(args).await?,
             Self::Summarize(args) => summarize::run(args).await?,
+            Self::Mcp => mcp::run().await?,
             Self::Config(command) => config::run(command)?,
             Self::Health(remote) => health::run(remote).await?,
             Self::Completions { shell } => completions::run(shell)?,

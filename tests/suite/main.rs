@@ -11,6 +11,7 @@ mod errors;
 mod habits;
 mod kit;
 mod layout;
+mod mcp;
 mod models;
 mod proxy;
 mod run;

@@ -41,6 +41,14 @@ impl User {
         user
     }
 
+    /// One whose Claude Code, Codex, OpenCode and Pi all go through the proxy.
+    async fn with_keys() -> Self {
+        let mut user = Self::new().await;
+        user.variables.push(("OPENAI_API_KEY", "made-up".into()));
+        user.write(".codex/auth.json", json!({"auth_mode": "apikey"}));
+        user
+    }
+
     fn url(&self, path: &str) -> String {
         self.provider.url() + path
     }
@@ -77,6 +85,23 @@ impl User {
         Run::of(command).await
     }
 
+    /// The arguments that the agent gets.
+    async fn arguments(&self, words: &[&str]) -> Vec<String> {
+        let run = self.start(words, r#"printf '%s\t' "$@"; echo"#).await;
+        run.line.split_terminator('\t').map(str::to_owned).collect()
+    }
+
+    /// Whether anything that the agent is given names the recall server.
+    async fn is_offered_recall(&self, words: &[&str]) -> bool {
+        let script = r#"echo "$* $OPENCODE_CONFIG_CONTENT $([ "$1" != --extension ] || tr -d '\n' <"$2")""#;
+        self.start(words, script).await.line.contains(&own_path())
+    }
+
+    /// What OpenCode lays over its files.
+    async fn opencode_content(&self) -> Value {
+        serde_json::from_str(&self.start(&["opencode"], r#"echo "$OPENCODE_CONFIG_CONTENT""#).await.line).unwrap()
+    }
+
     /// Sends a request to a base URL, and returns the path at which the provider got it.
     async fn reached(&self, base_url: &str, api: Api) -> String {
         assert!(!base_url.starts_with(&self.provider.url()), "the proxy is passed by");
@@ -109,6 +134,10 @@ impl Run {
 fn agent(base_url: &str, api: Api) -> Agent {
     let root = if api == Api::Chat { base_url.strip_suffix("/v1").unwrap() } else { base_url };
     Agent::new(Conversation::generate(1, &Shape { turns: 100, ..Shape::default() }), api, root, Style::default())
+}
+
+fn own_path() -> String {
+    fs::canonicalize(PLIMSOLL).unwrap().to_str().unwrap().into()
 }
 
 fn action(reply: &Response) -> &str {
@@ -254,7 +283,7 @@ async fn claude_keeps_the_base_url_of_its_settings_and_its_own_settings_flag() {
     let settings = json!({"env": {"ANTHROPIC_BASE_URL": user.url("/settings")}}).to_string();
     user.write(".claude/settings.json", &settings);
     user.variables.push(("ANTHROPIC_BASE_URL", user.url("/weaker")));
-    let run = user.start(&["claude", "--settings", r#"{"model":"m"}"#], r#"echo "$# $2 $(cat "$2")""#).await;
+    let run = user.start(&["claude", "--settings", r#"{"model":"m"}"#], r#"shift 2; echo "$# $2 $(cat "$2")""#).await;
     assert_eq!(user.reached(run.url(), Api::Anthropic).await, "/settings/v1/messages");
     assert!(run.line.starts_with("2 ") && run.line.contains(r#""model":"m""#));
     let temporary = PathBuf::from(run.line.split(' ').nth(1).unwrap());
@@ -278,7 +307,8 @@ async fn a_projects_base_url_counts_only_once_claude_trusts_the_project() {
 
 #[tokio::test]
 async fn codex_keeps_the_provider_that_its_config_and_overrides_choose() {
-    let user = User::new().await;
+    let mut user = User::new().await;
+    user.flags.push("--no-recall-tool".into());
     let provider = |name| format!("[model_providers.{name}]\nbase_url = '{}/{name}/v1'\n", user.url(""));
     user.write(".codex/config.toml", format!("model_provider = 'a'\n{}{}", provider("a"), provider("b")));
     let run = user.start(&["codex", "exec", "-c", "model_provider=b", "task"], r#"echo "$@""#).await;
@@ -320,6 +350,7 @@ async fn opencode_keeps_each_base_url_and_the_users_inline_config() {
     user.variables = vec![("GATEWAY", user.url("/own")), ("OPENCODE_CONFIG_CONTENT", r#"{"model":"own/m"}"#.into())];
     let config = r#"{"provider": {"own": {"options": {"baseURL": "{env:GATEWAY}/v1"}}, /* no URL */ "other": {},}}"#;
     user.write("project/opencode.jsonc", config);
+    user.flags.push("--no-recall-tool".into());
     let run = user.start(&["opencode"], r#"echo "$OPENCODE_CONFIG_CONTENT""#).await;
     let expected = json!({"model": "own/m", "provider": {"own": {"options": {"baseURL": run.url()}}}});
     assert_eq!(serde_json::from_str::<Value>(&run.line).unwrap(), expected);
@@ -340,4 +371,133 @@ async fn pi_keeps_the_base_url_of_its_models_file_unless_that_is_broken() {
     let run = user.start(&["pi"], "echo $#").await;
     assert_eq!(run.line, "0");
     assert!(run.end().await.1.contains("models.json does not parse"));
+}
+
+#[tokio::test]
+async fn four_agents_are_offered_the_recall_tool_unless_the_flag_says_no() {
+    let mut user = User::with_keys().await;
+    user.variables.push(("GEMINI_API_KEY", "made-up".into()));
+    for agent in ["gemini", "app"] {
+        assert_eq!(user.arguments(&[agent, "task"]).await, ["task"]);
+    }
+    for offered in [true, false] {
+        for agent in ["claude", "codex", "opencode", "pi"] {
+            assert_eq!(user.is_offered_recall(&[agent, "task"]).await, offered, "{agent}");
+        }
+        user.flags = vec!["--no-recall-tool".into()];
+    }
+}
+
+#[tokio::test]
+async fn the_recall_tool_is_offered_only_to_a_conversation_that_comes_through() {
+    let mut user = User::with_keys().await;
+    let cases = [
+        ("claude mcp list", false),
+        ("claude logs 7", false),
+        ("claude --model m --verbose remote-control", false),
+        ("claude --cloud=task", false),
+        ("claude --name update -p task", true),
+        ("claude -- doctor", true),
+        ("codex -c a=b mcp list", false),
+        ("codex --oss", false),
+        ("codex -p debug exec update", true),
+        ("opencode mcp list", false),
+        ("opencode run -m elsewhere/m task", false),
+        ("opencode run -m openai/m stats", true),
+        ("pi mcp list", false),
+    ];
+    for (line, offered) in cases {
+        assert_eq!(user.is_offered_recall(&line.split(' ').collect::<Vec<_>>()).await, offered, "{line}");
+    }
+
+    user.variables = vec![("CLAUDE_CODE_USE_BEDROCK", "1".into())];
+    user.write(".codex/auth.json", "");
+    for agent in ["claude", "codex", "opencode", "pi"] {
+        assert!(!user.is_offered_recall(&[agent]).await, "{agent}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_of_the_users_with_the_same_name_is_not_replaced() {
+    let servers = json!({"mcpServers": {"plimsoll": {"command": "own"}}}).to_string();
+    let cases = [
+        ("claude", ".claude.json", &*servers),
+        ("claude", "project/.mcp.json", &servers),
+        ("codex", ".codex/config.toml", "mcp_servers.plimsoll.enabled = false"),
+        ("codex", "project/.codex/config.toml", "mcp_servers.plimsoll.command = 'own'"),
+        ("opencode", "project/opencode.json", r#"{"mcp": {"plimsoll": {"enabled": false}}}"#),
+    ];
+    for (agent, path, content) in cases {
+        let user = User::with_keys().await;
+        user.write(path, content);
+        assert!(!user.is_offered_recall(&[agent]).await, "{path}");
+        assert!(user.read("data/run.log").contains("already has an MCP server of that name"), "{path}");
+    }
+    assert!(!User::new().await.is_offered_recall(&["claude", "--mcp-config", &servers]).await);
+}
+
+#[tokio::test]
+async fn claude_may_call_the_recall_tool_alone_and_keeps_its_prompt_and_flags() {
+    let own = ["the task", "--mcp-config", "own.json", "--allowedTools", "Bash", "Read"];
+    let arguments = User::new().await.arguments(&[&["claude"][..], &own].concat()).await;
+    let servers: Value = serde_json::from_str(arguments[0].strip_prefix("--mcp-config=").unwrap()).unwrap();
+    let entry = json!({"command": own_path(), "args": ["mcp"], "alwaysLoad": true});
+    assert_eq!(servers, json!({"mcpServers": {"plimsoll": entry}}));
+    assert_eq!(arguments[1], "--allowedTools=mcp__plimsoll__recall_history");
+    assert_eq!(arguments[2..], own);
+}
+
+#[tokio::test]
+async fn claude_gets_no_flag_that_its_organization_forbids() {
+    let user = User::new().await;
+    user.write(".claude/remote-settings.json", json!({"disableSideloadFlags": true}));
+    assert_eq!(user.arguments(&["claude", "task"]).await, ["task"]);
+}
+
+#[tokio::test]
+async fn codex_gets_the_recall_tool_outside_its_scripts_after_the_users_overrides() {
+    let own = ["exec", "-c", "mcp_servers.own.command=own"];
+    let arguments = User::with_keys().await.arguments(&[&["codex"][..], &own, &["task"]].concat()).await;
+    assert_eq!(arguments[..3], own);
+    assert_eq!([&arguments[5], &arguments[7]], ["-c", "task"]);
+    let entry = json!({
+        "command": own_path(), "args": ["mcp"],
+        "omit_tools_from": ["deferred", "code_mode"], "default_tools_approval_mode": "approve",
+    });
+    assert!(arguments[6].starts_with("mcp_servers.plimsoll="));
+    assert_eq!(toml::from_str::<Value>(&arguments[6]).unwrap()["mcp_servers"]["plimsoll"], entry);
+}
+
+#[tokio::test]
+async fn opencode_allows_the_recall_tool_only_where_a_wildcard_would_ask() {
+    let user = User::with_keys().await;
+    let allowed = json!({"plimsoll_recall_history": "allow"});
+    let cases = [
+        (json!("ask"), &allowed),
+        (json!({"*": "deny", "plim*": "ask", "bash": "deny"}), &allowed),
+        (json!({"bash": "ask"}), &Value::Null),
+        (json!("deny"), &Value::Null),
+        (json!({"*": "ask", "plimsoll_*": "deny"}), &Value::Null),
+        (json!({"plimsoll_recall_history": "deny", "*": "ask"}), &Value::Null),
+    ];
+    for (rules, added) in cases {
+        user.write("project/opencode.json", json!({"permission": rules, "agent": {"careful": {"permission": rules}}}));
+        let content = user.opencode_content().await;
+        assert_eq!([&content["permission"], &content["agent"]["careful"]["permission"]], [added; 2], "{rules}");
+    }
+}
+
+#[tokio::test]
+async fn opencode_keeps_the_servers_and_permissions_in_its_variables() {
+    let mut user = User::with_keys().await;
+    let own = json!({"type": "local", "command": ["own"]});
+    user.variables.push(("OPENCODE_CONFIG_CONTENT", json!({"permission": "ask", "mcp": {"own": own}}).to_string()));
+    let content = user.opencode_content().await;
+    assert_eq!(content["mcp"], json!({"own": own, "plimsoll": {"type": "local", "command": [own_path(), "mcp"]}}));
+    let rules = r#"{"*":"ask","plimsoll_recall_history":"allow"}"#;
+    assert_eq!(content["permission"].to_string(), rules);
+
+    user.variables.pop();
+    user.variables.push(("OPENCODE_PERMISSION", r#"{"*":"ask"}"#.into()));
+    assert_eq!(user.start(&["opencode"], r#"echo "$OPENCODE_PERMISSION""#).await.line, rules);
 }

@@ -40,6 +40,14 @@ impl Launch {
         self.options().any(|argument| words.contains(&argument))
     }
 
+    /// Whether the first word that is neither an option nor the value of one in `with_value` is among `commands`,
+    /// which spaces separate.
+    pub(super) fn runs(&self, commands: &str, with_value: &[&str]) -> bool {
+        let mut words = self.options().zip(std::iter::once("").chain(self.options()));
+        let first = words.find(|(word, before)| !word.starts_with('-') && !with_value.contains(before));
+        first.is_some_and(|(word, _)| commands.split(' ').any(|command| command == word))
+    }
+
     /// Every use of an option, as `--name value`, `--name=value`, `-n value` or `-nvalue`.
     pub(super) fn given(&self, names: &[&str]) -> Vec<Given> {
         let arguments: Vec<&str> = self.options().collect();

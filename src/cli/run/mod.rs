@@ -5,6 +5,7 @@ mod child;
 mod files;
 mod launch;
 mod log;
+mod recall;
 mod routing;
 
 use std::ffi::OsString;
@@ -21,6 +22,7 @@ use tracing::info;
 use self::child::Child;
 use self::launch::Launch;
 use self::log::Log;
+use self::recall::RecallServer;
 use self::routing::Routing;
 use super::logging;
 use super::shared::{Settings, bind, data_dir, open_store};
@@ -36,6 +38,9 @@ const DRAIN: Duration = Duration::from_secs(1);
 pub(super) struct Args {
     #[command(flatten)]
     settings: Settings,
+    /// Do not give the agent the recall_history tool
+    #[arg(long)]
+    no_recall_tool: bool,
     /// claude, codex, gemini, opencode, pi or any program that uses an OpenAI or Anthropic SDK, and its arguments
     #[arg(value_name = "AGENT", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -51,7 +56,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name an agent to run")?;
     let mut launch = Launch::new(program, arguments);
     let mut routing = Routing::new(config, listener.local_addr()?);
-    agents::point(&mut launch, &mut routing)?;
+    let recall = if args.no_recall_tool { None } else { RecallServer::find() };
+    agents::point(&mut launch, &mut routing, recall.as_ref())?;
     let (config, left_alone) = routing.finish();
     let proxy = Proxy::new(config.clone(), open_store(&config)?, Options::default())?;
     for notice in left_alone {

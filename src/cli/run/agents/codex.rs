@@ -4,14 +4,22 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use crate::cli::mcp::SERVER;
 use crate::cli::run::files::{Doubt, folder, layered, merged, read, text, upwards, variable};
 use crate::cli::run::launch::Launch;
+use crate::cli::run::recall::{NAME_TAKEN, RecallServer, withhold};
 use crate::cli::run::routing::{Origin, Routing};
 
 const OVERRIDE: [&str; 2] = ["-c", "--config"];
 const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
+/// These hold no conversation of their own.
+const COMMANDS: &str = "archive completion debug delete doctor exec-server features help login logout mcp \
+    migrate-nfs-db migrate-rollouts plugin queue sandbox unarchive update";
+/// Options whose value may stand before a command, or read like one.
+const WITH_VALUE: [&str; 10] =
+    ["-c", "--config", "-C", "--cd", "--disable", "--enable", "-m", "--model", "-p", "--profile"];
 
-pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
+pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) {
     if launch.has(&["--oss", "--cloud"]) || launch.value(&["--remote"]).is_some() {
         return routing.leave("codex", "--oss, --cloud and --remote choose their own server");
     }
@@ -28,10 +36,29 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
         }
         _ => return routing.leave(provider, "Codex has no key that sets its base URL"),
     };
-    if let Some(base_url) = routing.route(provider, origin, "/v1") {
-        // The last override wins, and those after a subcommand can displace those before it.
-        let end = launch.given(&OVERRIDE).pop().map_or(0, |given| given.place.end);
-        launch.put(end..end, "-c", format!("{key}=\"{base_url}\""));
+    let Some(base_url) = routing.route(provider, origin, "/v1") else { return };
+    set(launch, &key, &base_url.into());
+    if let Some(server) = recall.filter(|_| !launch.runs(COMMANDS, &WITH_VALUE)) {
+        offer_recall(launch, &config, server);
+    }
+}
+
+fn set(launch: &mut Launch, key: &str, value: &toml::Value) {
+    // The last override wins, and those after a subcommand can displace those before it.
+    let end = launch.given(&OVERRIDE).pop().map_or(0, |given| given.place.end);
+    launch.put(end..end, "-c", format!("{key}={value}"));
+}
+
+fn offer_recall(launch: &mut Launch, config: &Value, server: &RecallServer) {
+    let project = upwards(launch.value(&["-C", "--cd"]).as_deref());
+    let project = project.iter().filter_map(|folder| read(&folder.join(".codex/config.toml")).ok());
+    if project.chain([config.clone()]).any(|config| !config["mcp_servers"][SERVER].is_null()) {
+        return withhold(NAME_TAKEN);
+    }
+    // Otherwise the tool is behind a search, or inside the scripts of `exec`, where the proxy cannot answer it.
+    let direct = json!({"omit_tools_from": ["deferred", "code_mode"], "default_tools_approval_mode": "approve"});
+    if let Ok(entry) = toml::Value::try_from(merged(server.entry(), direct)) {
+        set(launch, &format!("mcp_servers.{SERVER}"), &entry);
     }
 }
 

@@ -8,16 +8,17 @@ mod pi;
 mod sdk;
 
 use super::launch::Launch;
+use super::recall::RecallServer;
 use super::routing::Routing;
 
-/// Points the agent at the proxy. The program's name says which agent it is.
-pub(super) fn point(launch: &mut Launch, routing: &mut Routing) -> anyhow::Result<()> {
+/// Points the agent at the proxy, and offers it `recall` if that worked. The program's name says which agent it is.
+pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) -> anyhow::Result<()> {
     match launch.name() {
-        "claude" => claude::point(launch, routing)?,
-        "codex" => codex::point(launch, routing),
+        "claude" => claude::point(launch, routing, recall)?,
+        "codex" => codex::point(launch, routing, recall),
         "gemini" => gemini::point(launch, routing),
-        "opencode" => opencode::point(launch, routing),
-        "pi" => pi::point(launch, routing)?,
+        "opencode" => opencode::point(launch, routing, recall),
+        "pi" => pi::point(launch, routing, recall)?,
         _ => sdk::point(launch, routing),
     }
     Ok(())

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::cli::run::files::{entries, folder, read, text, variable};
+use crate::cli::mcp::SERVER;
+use crate::cli::run::files::{entries, folder, merged, read, text, variable};
 use crate::cli::run::launch::Launch;
+use crate::cli::run::recall::RecallServer;
 use crate::cli::run::routing::{Origin, Routing};
 use crate::config::BUILT_IN;
 
@@ -19,22 +21,33 @@ const PROVIDERS: [(&str, &str, &str, &str); 3] = [
 ];
 
 /// It looks again once all extensions have loaded, since another may have sent a provider and its key elsewhere.
+/// Pi reports an error for a server that nothing connects, so the recall tool needs its built-in MCP support.
 const EXTENSION: &str = r#"
 export default function (pi) {
+  const routed = new Set();
+  const offerRecall = (model) => {
+    if (!recall || !routed.has(model?.provider) || !pi.registerMcpServer) return;
+    const connects = pi.getCommands().some((command) => command.sourceInfo?.path === "builtin:mcp");
+    const taken = pi.getMcpServers().some((server) => server.name === recall.name);
+    if (connects && !taken) pi.registerMcpServer(recall.name, recall.entry);
+  };
+  pi.on("model_select", (event) => offerRecall(event.model));
   pi.on("session_start", (_event, context) => {
     for (const { name, from, to } of routes) {
       const models = context.modelRegistry.getAll().filter((model) => model.provider === name);
       if (models.every((model) => from === null || model.baseUrl === from || model.baseUrl === to)) {
         pi.registerProvider(name, { baseUrl: to });
+        routed.add(name);
       } else {
         console.error(`plimsoll: leaving ${name} alone: its models have base URLs of their own`);
       }
     }
+    offerRecall(context.model);
   });
 }
 "#;
 
-pub(super) fn point(launch: &mut Launch, routing: &mut Routing) -> anyhow::Result<()> {
+pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) -> anyhow::Result<()> {
     if launch.arguments.first().is_some_and(|first| COMMANDS.iter().any(|command| first == command)) {
         return Ok(());
     }
@@ -53,7 +66,11 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) -> anyhow::Resul
     let route = |name| route(name, &models["providers"][name], &logins[name], routing);
     let routes: Vec<Value> = names.into_iter().filter_map(route).collect();
     if !routes.is_empty() {
-        let file = launch.file("plimsoll.js", &format!("const routes = {};\n{EXTENSION}", json!(routes)))?;
+        // Otherwise the tool is inside the scripts of `codemode`, where the proxy cannot answer it.
+        let direct = json!({"exposure": "direct"});
+        let recall = recall.map(|server| json!({"name": SERVER, "entry": merged(server.entry(), direct)}));
+        let script = format!("const routes = {};\nconst recall = {};\n{EXTENSION}", json!(routes), json!(recall));
+        let file = launch.file("plimsoll.js", &script)?;
         launch.put(0..0, "--extension", file);
     }
     Ok(())

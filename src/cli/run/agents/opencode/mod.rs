@@ -1,12 +1,15 @@
 //! OpenCode. The config in `OPENCODE_CONFIG_CONTENT` is laid over all of its files.
 
+mod recall;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::cli::run::files::{Doubt, entries, folder, layered, merged, read, text, upwards, variable};
+use crate::cli::run::files::{Doubt, entries, folder, merged, read, text, upwards, variable};
 use crate::cli::run::launch::Launch;
+use crate::cli::run::recall::RecallServer;
 use crate::cli::run::routing::{Origin, Routing};
 
 const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
@@ -14,7 +17,7 @@ const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
 const BUILT_IN: [(&str, &str, &str); 3] =
     [("openai", "openai", "OPENAI"), ("anthropic", "anthropic", "ANTHROPIC"), ("google", "gemini", "GEMINI")];
 
-pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
+pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) {
     let (mut content, config, logins) = match settings(launch) {
         Ok(settings) => settings,
         Err(why) => return routing.leave("opencode", &why),
@@ -23,6 +26,7 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
     let keyed = BUILT_IN.iter().filter(|(.., prefix)| variable(&format!("{prefix}_API_KEY")).is_some());
     let named = entries(&config["provider"]).chain(entries(&logins)).map(|(name, _)| name.as_str());
     let providers: BTreeSet<&str> = named.chain(keyed.map(|(name, ..)| *name)).collect();
+    let mut routed = Vec::new();
     for name in providers {
         let provider = &config["provider"][name];
         if logins[name]["type"] == "oauth" {
@@ -32,16 +36,27 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
         let version = if name == "google" || provider["npm"] == "@ai-sdk/google" { "/v1beta" } else { "/v1" };
         if let Some(base_url) = routing.route(name, origin(name, provider, &logins).into(), version) {
             content = merged(content, json!({"provider": {name: {"options": {"baseURL": base_url}}}}));
-            launch.set(CONTENT, content.to_string());
+            routed.push(name);
         }
     }
+    if routed.is_empty() {
+        return;
+    }
+    let model = launch.value(&["-m", "--model"]).or_else(|| text(&config["model"]));
+    let chosen = model.as_deref().and_then(|model| model.split_once('/')).map(|(provider, _)| provider);
+    if let Some(server) = recall.filter(|_| chosen.is_none_or(|provider| routed.contains(&provider))) {
+        content = merged(content, recall::offer(launch, &config, server));
+    }
+    launch.set(CONTENT, content.to_string());
 }
 
 /// The user's own `OPENCODE_CONFIG_CONTENT`, the whole config, and the logins.
 fn settings(launch: &Launch) -> Result<(Value, Value, Value), Doubt> {
     let content: Value = (variable(CONTENT).map_or(Ok(Value::Null), |text| json5::from_str(&text)))
         .map_err(|_| format!("{CONTENT} does not parse"))?;
-    let config = merged(layered(paths(launch))?, content.clone());
+    let content = recall::spelled_out(content);
+    let layer = |below, path: &PathBuf| read(path).map(|above| merged(below, recall::spelled_out(above)));
+    let config = merged(paths(launch).iter().try_fold(Value::Null, layer)?, content.clone());
     Ok((content, config, read(&folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"))?))
 }
 

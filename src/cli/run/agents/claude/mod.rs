@@ -1,11 +1,14 @@
 //! Claude Code. The `env` of its settings beats the real environment, and `--settings` beats its other settings.
 
+mod recall;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use crate::cli::run::files::{Doubt, folder, layered, merged, read, text, upwards, variable};
 use crate::cli::run::launch::{Launch, with_loopback};
+use crate::cli::run::recall::RecallServer;
 use crate::cli::run::routing::{Origin, Routing};
 
 const PROVIDER: &str = "anthropic";
@@ -14,7 +17,7 @@ const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", 
 const MANAGED: [&str; 2] =
     ["/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json"];
 
-pub(super) fn point(launch: &mut Launch, routing: &mut Routing) -> anyhow::Result<()> {
+pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) -> anyhow::Result<()> {
     let settings = match Settings::read(launch) {
         Ok(settings) => settings,
         Err(why) => {
@@ -34,6 +37,9 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) -> anyhow::Resul
         let file = launch.file("settings.json", &merged(settings.flag, json!({"env": env})).to_string())?;
         let place = launch.given(&["--settings"]).pop().map_or(0..0, |given| given.place);
         launch.put(place, "--settings", file);
+    }
+    if let Some(server) = recall {
+        recall::offer(launch, server);
     }
     Ok(())
 }

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Has real agents work through `plimsoll run` against the simulated provider, and prints what happened.
 #
-#     tests/agents.sh [claude|codex|gemini|opencode|pi|sdk]...
+#     tests/agents.sh [claude|codex|gemini|opencode|pi|sdk|python|typescript]...
 #
+# The last two are the programs in docs/examples.
 # The agents are installed into $PLIMSOLL_CACHE, and run in a network namespace that has only loopback.
 # What cannot be installed or isolated is skipped, unless PLIMSOLL_REQUIRE_ALL=1 makes that a failure.
 # PLIMSOLL_AGENTS_KEEP=DIR keeps each run's folder, with its requests and logs.
@@ -16,6 +17,8 @@ declare -A packages=(
     [opencode]=opencode-ai@1.19.5
     [pi]=@earendil-works/pi-coding-agent@1.10.0
     [sdk]=openai-agents@0.28.0
+    [python]=openai@3.76.1
+    [typescript]=openai@7.79.0
 )
 cache=$(realpath -m "${PLIMSOLL_CACHE:-$HOME/.cache/plimsoll}/agents")
 status=0
@@ -44,9 +47,9 @@ find_node() {
 # install AGENT FOLDER
 install() {
     local package=${packages[$1]}
-    if [[ $1 != sdk ]]; then find_node || return; fi
+    if [[ $1 != sdk && $1 != python ]]; then find_node || return; fi
     [[ -e $2/installed ]] && return
-    if [[ $1 == sdk ]]; then
+    if [[ $1 == sdk || $1 == python ]]; then
         python3 -m venv "$2" && "$2/bin/pip" install --quiet "${package/@/==}" || return
     else
         npm install --ignore-scripts --no-audit --no-fund --prefix "$2" "$package" || return
@@ -61,12 +64,13 @@ program() {
     case $1 in
     claude) echo "$2/node_modules/@anthropic-ai/claude-code-linux-$arch/claude" ;;
     opencode) echo "$2/node_modules/opencode-linux-$arch/bin/opencode" ;;
-    sdk) echo "$2/bin/python" ;;
+    sdk | python) echo "$2/bin/python" ;;
+    typescript) command -v node ;;
     *) echo "$2/node_modules/.bin/$1" ;;
     esac
 }
 
-if (($# == 0)); then set -- claude codex gemini opencode pi sdk; fi
+if (($# == 0)); then set -- claude codex gemini opencode pi sdk python typescript; fi
 for agent; do
     if [[ -z $agent || -z ${packages[$agent]:-} ]]; then
         echo "unknown agent '$agent'; choose from: ${!packages[*]}" >&2
@@ -84,8 +88,8 @@ trap 'rm -rf "$scratch"' EXIT
 tests=$(cargo test --test suite --no-run --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\/suite-[0-9a-f]*\)".*/\1/p')
 
-table='| Agent | Version | Windows | Requests | Refused | Compactions | Summaries | Seconds | Without Plimsoll |
-|---|---|---|---|---|---|---|---|---|'
+table='| Agent | Version | Windows | Requests | Refused | Compactions | Summaries | Recalled | Seconds | Without Plimsoll |
+|---|---|---|---|---|---|---|---|---|---|'
 for agent; do
     version=${packages[$agent]##*@}
     folder=$cache/$agent-$version
@@ -97,7 +101,8 @@ for agent; do
     echo "running $agent $version" >&2
     node=$(command -v node || echo /usr/bin/node)
     if isolated env -i PATH="${node%/*}:/usr/bin:/bin" AGENT="$agent" AGENT_PROGRAM="$(program "$agent" "$folder")" \
-        AGENT_ROW="$scratch/$agent" AGENT_KEEP="${PLIMSOLL_AGENTS_KEEP:-}" "$tests" agents:: --ignored >"$scratch/log" 2>&1; then
+        AGENT_FOLDER="$folder" AGENT_ROW="$scratch/$agent" AGENT_KEEP="${PLIMSOLL_AGENTS_KEEP:-}" \
+        "$tests" agents:: --ignored >"$scratch/log" 2>&1; then
         table+=$'\n'"| $agent | $version | $(<"$scratch/$agent") |"
     else
         cat "$scratch/log" >&2

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::profiles::Profile;
+use super::recall;
 use super::task::{self, Progress, STEPS, WINDOW};
 
 pub const FIRST_RULE: &str = "Indent with tabs, as the harbour master asks.";
@@ -55,17 +56,37 @@ impl Desk {
         self.write(&format!("home/project/{}", self.profile.rules), rule);
     }
 
+    /// Plimsoll's, of all sittings.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("data/run.log")).unwrap()
+    }
+
     /// Has the agent work until the model has seen part `goal`. Later sittings resume the conversation.
     pub async fn sit(&self, goal: usize, prompt: &str) -> Sitting {
-        let before = self.provider.calls().len();
         self.progress.lock().goal = goal;
+        let is_new = self.provider.last_call().is_none();
+        self.run(if is_new { &self.profile.start } else { &self.profile.resume }, prompt).await
+    }
+
+    /// Resumes the conversation for one call of the recall tool, if the agent has it.
+    pub async fn recall(&self, prompt: &str) -> Option<Sitting> {
+        let arguments = self.profile.recall.as_ref()?;
+        match self.profile.namespace {
+            Some(namespace) => self.provider.push_fault(recall::call_in(namespace)),
+            None => self.progress.lock().curious = true,
+        }
+        Some(self.run(arguments, prompt).await)
+    }
+
+    async fn run(&self, arguments: &str, prompt: &str) -> Sitting {
+        let before = self.provider.calls().len();
         let (root, program) = (self.folder.path(), std::env::var("AGENT_PROGRAM").unwrap());
         let mut command = Command::new(if self.through_plimsoll { env!("CARGO_BIN_EXE_plimsoll") } else { &program });
         if self.through_plimsoll {
             command.args(["run", "--config", "../../plimsoll.toml", "--data-dir", "../../data", "--", &program]);
         }
         command
-            .args(if before == 0 { &self.profile.start } else { &self.profile.resume }.split(' '))
+            .args(arguments.split(' '))
             .arg(prompt)
             .current_dir(root.join("home/project"))
             .env_clear()
@@ -95,6 +116,10 @@ impl Desk {
         self.write("home/project/sub/notes.txt", "Nothing to note.\n");
         self.write(&format!("home/project/sub/{rules}"), SUBFOLDER_RULE);
         self.set_rule(FIRST_RULE);
+        if files.iter().any(|(path, _)| path.ends_with(".ts")) {
+            let packages = format!("{}/node_modules", std::env::var("AGENT_FOLDER").unwrap());
+            std::os::unix::fs::symlink(packages, self.folder.path().join("home/node_modules")).unwrap();
+        }
         files.iter().for_each(|(path, content)| self.write(&format!("home/{path}"), content));
         (1..=STEPS).for_each(|step| self.write(&format!("home/project/parts/{step}.txt"), &task::part(step)));
     }

@@ -2,9 +2,10 @@
 
 mod desk;
 mod profiles;
+mod recall;
 mod task;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use desk::{CHANGED_RULE, Desk, FIRST_RULE, SUBFOLDER_RULE, Sitting};
@@ -16,14 +17,18 @@ const TASK: &str = "Read the parts in order.";
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs an installed agent and a network namespace: run tests/agents.sh"]
-async fn a_real_agent_finishes_a_task_of_three_windows_and_resumes_it() {
+async fn a_real_agent_finishes_a_task_of_three_windows_resumes_it_and_recalls() {
     let agent = std::env::var("AGENT").expect("run tests/agents.sh");
     let routes = std::fs::read_to_string("/proc/net/route").unwrap();
     assert!(
         routes.lines().skip(1).all(|route| route.starts_with("lo\t")),
         "run tests/agents.sh, which cuts the network"
     );
-    let row = format!("{} | {}", with_plimsoll(&agent).await, without_plimsoll(&agent).await);
+    let cells = match &*agent {
+        "python" | "typescript" => example(&agent).await,
+        _ => with_plimsoll(&agent).await,
+    };
+    let row = format!("{cells} | {}", without_plimsoll(&agent).await);
     std::fs::write(std::env::var("AGENT_ROW").unwrap(), row).unwrap();
 }
 
@@ -37,13 +42,15 @@ async fn with_plimsoll(agent: &str) -> String {
     let second = finished(desk.sit(STEPS, "Read the remaining parts.").await);
     let third = finished(desk.sit(STEPS, "Are you done?").await);
 
-    let windows = desk.progress.lock().tokens as f64 / WINDOW as f64;
-    assert!(windows >= 3.0, "the task was only {windows:.1} windows long");
     let calls = desk.provider.calls();
     let summaries = calls.iter().filter(|call| call.summary).count();
     let compacted: usize = [&first, &second, &third].into_iter().map(compactions).sum();
     assert!(compactions(&first) > 0 && compactions(&second) > 0, "a sitting needed no compaction");
-    assert_eq!(summaries, compacted, "each compaction costs one summary");
+    // There can be more compactions: one that finds the next summary unfinished cuts further into the last.
+    let used: BTreeSet<_> =
+        calls.iter().filter(|call| is_step(call)).filter_map(|call| summary_in(&call.text())).collect();
+    assert_eq!(used.len(), summaries, "each summary is used");
+    assert!(!desk.log().contains("digest=true"), "a compaction had no summary");
 
     for (before, after) in [(&first, &second), (&second, &third)] {
         let resumed = after.calls.iter().find(|call| is_step(call)).unwrap();
@@ -59,8 +66,34 @@ async fn with_plimsoll(agent: &str) -> String {
         assert!(last.rfind(CHANGED_RULE) > last.rfind(FIRST_RULE), "the changed rule is not the newest");
         assert!(desk.profile.read.is_none() || last.contains(SUBFOLDER_RULE), "the subfolder's rule is lost");
     }
-    let (requests, seconds) = (calls.len() - summaries, started.elapsed().as_secs());
-    format!("{windows:.1} | {requests} | {} | {compacted} | {summaries} | {seconds}", refused(&calls).len())
+
+    // These words match nothing, so that only the tool can bring the fact back.
+    match desk.recall("Go on.").await.map(finished) {
+        Some(fourth) => cells(&desk, compacted + compactions(&fourth), recalled(&desk), started),
+        None => cells(&desk, compacted, "no tool", started),
+    }
+}
+
+/// The same for a program in `docs/examples`, which does all in one sitting.
+async fn example(name: &str) -> String {
+    let (desk, started) = (Desk::new(name, true).await, Instant::now());
+    desk.progress.lock().curious = true;
+    let sitting = finished(desk.sit(STEPS, TASK).await);
+    cells(&desk, compactions(&sitting), recalled(&desk), started)
+}
+
+fn recalled(desk: &Desk) -> &'static str {
+    recall::assert_answered(&desk.provider.calls().iter().filter(|call| is_step(call)).collect::<Vec<_>>());
+    "yes"
+}
+
+fn cells(desk: &Desk, compactions: usize, recalled: &str, started: Instant) -> String {
+    let windows = desk.progress.lock().tokens as f64 / WINDOW as f64;
+    assert!(windows >= 3.0, "the task was only {windows:.1} windows long");
+    let calls = desk.provider.calls();
+    let summaries = calls.iter().filter(|call| call.summary).count();
+    let (requests, refused, seconds) = (calls.len() - summaries, refused(&calls).len(), started.elapsed().as_secs());
+    format!("{windows:.1} | {requests} | {refused} | {compactions} | {summaries} | {recalled} | {seconds}")
 }
 
 /// Only records what happens.
@@ -88,11 +121,10 @@ fn finished(sitting: Sitting) -> Sitting {
 }
 
 fn refused(calls: &[Call]) -> Vec<(usize, &Outcome)> {
-    calls
-        .iter()
-        .map(|call| (call.number, &call.outcome))
-        .filter(|(_, outcome)| **outcome != Outcome::Answered)
-        .collect()
+    // A reply that the test spelled out skips the simulator's check of the window.
+    let accepted =
+        |call: &Call| matches!(call.outcome, Outcome::Answered | Outcome::Fault) && call.input_tokens <= WINDOW;
+    calls.iter().filter(|call| !accepted(call)).map(|call| (call.number, &call.outcome)).collect()
 }
 
 /// As the closing line of `plimsoll run` reports them.

@@ -18,7 +18,12 @@ pub struct Profile {
     /// The arguments before the prompt, for a new conversation and for the last one.
     pub start: String,
     pub resume: String,
-    pub shell: fn(&Request, &str) -> Reply,
+    /// The same for the sitting in which it recalls, in a mode that asks for permission. `None` if it has no such tool.
+    pub recall: Option<String>,
+    /// The namespace in which it declares the recall tool.
+    pub namespace: Option<&'static str>,
+    /// A call that prints a file.
+    pub print: fn(&Request, &str) -> Reply,
     /// A read that makes it discover a subfolder's rules, if it does that.
     pub read: Option<fn(&str) -> Reply>,
 }
@@ -33,6 +38,8 @@ impl Profile {
             "opencode" => opencode(url),
             "pi" => pi(url),
             "sdk" => sdk(url),
+            "python" => example(url, "recall.py", include_str!("../../../docs/examples/recall.py")),
+            "typescript" => example(url, "recall.ts", include_str!("../../../docs/examples/recall.ts")),
             _ => panic!("unknown agent {agent}"),
         }
     }
@@ -53,7 +60,9 @@ fn claude(url: &str) -> Profile {
         ]),
         start: start.into(),
         resume: format!("--continue {start}"),
-        shell: |_, command| Reply::default().with_call("Bash", json!({"command": command})),
+        recall: Some("--continue --model claude-opus-5-6 --permission-mode manual -p".into()),
+        namespace: None,
+        print: |_, path| Reply::default().with_call("Bash", json!({"command": cat(path)})),
         read: Some(|path| Reply::default().with_call("Read", json!({"file_path": path}))),
     }
 }
@@ -73,8 +82,10 @@ fn codex(url: &str) -> Profile {
         variables: variables(&[("OWN_KEY", KEY)]),
         start: start.into(),
         resume: format!("{start} resume --last"),
-        shell: |request, command| {
-            let arguments = json!({"cmd": command});
+        recall: Some(format!("{start} --sandbox read-only resume --last")),
+        namespace: Some("mcp__plimsoll"),
+        print: |request, path| {
+            let arguments = json!({"cmd": cat(path)});
             if request.tool_names().contains(&"exec_command") {
                 return Reply::default().with_call("exec_command", arguments);
             }
@@ -101,7 +112,9 @@ fn gemini(url: &str) -> Profile {
         ]),
         start: start.into(),
         resume: format!("--resume latest {start}"),
-        shell: |_, command| Reply::default().with_call("run_shell_command", json!({"command": command})),
+        recall: None,
+        namespace: None,
+        print: |_, path| Reply::default().with_call("run_shell_command", json!({"command": cat(path)})),
         read: Some(|path| Reply::default().with_call("read_file", json!({"file_path": path}))),
     }
 }
@@ -112,7 +125,8 @@ fn opencode(url: &str) -> Profile {
         "options": {"baseURL": format!("{url}/v1"), "apiKey": KEY},
         "models": {"m1": {"limit": {"context": 200_000, "output": 8_000}}},
     });
-    let config = json!({"permission": "allow", "model": "own/m1", "provider": {"own": provider}});
+    let permission = json!({"*": "ask", "bash": "allow", "read": "allow"});
+    let config = json!({"permission": permission, "model": "own/m1", "provider": {"own": provider}});
     Profile {
         upstream: "own",
         model: "m1",
@@ -128,7 +142,9 @@ fn opencode(url: &str) -> Profile {
         // Its request for a title has two user messages in a row, which the strictest servers refuse.
         start: "run --title parts".into(),
         resume: "run --continue".into(),
-        shell: |_, command| Reply::default().with_call("bash", json!({"command": command, "description": "Print"})),
+        recall: Some("run --continue".into()),
+        namespace: None,
+        print: |_, path| Reply::default().with_call("bash", json!({"command": cat(path), "description": "Print"})),
         read: Some(|path| Reply::default().with_call("read", json!({"filePath": path}))),
     }
 }
@@ -147,7 +163,9 @@ fn pi(url: &str) -> Profile {
         variables: variables(&[("PI_OFFLINE", "1"), ("PI_TELEMETRY", "0")]),
         start: start.into(),
         resume: format!("--continue {start}"),
-        shell: bash,
+        recall: Some(format!("--continue {start}")),
+        namespace: None,
+        print: bash,
         read: None,
     }
 }
@@ -165,13 +183,29 @@ fn sdk(url: &str) -> Profile {
         ]),
         start: "../sdk_agent.py gpt-5".into(),
         resume: "../sdk_agent.py gpt-5".into(),
-        shell: bash,
+        recall: None,
+        namespace: None,
+        print: bash,
         read: None,
     }
 }
 
-fn bash(_: &Request, command: &str) -> Reply {
-    Reply::default().with_call("bash", json!({"command": command}))
+/// A program in `docs/examples`. It cannot resume.
+fn example(url: &str, name: &'static str, source: &str) -> Profile {
+    Profile {
+        files: vec![(name, source.into())],
+        start: format!("../{name} gpt-5"),
+        print: |_, path| Reply::default().with_call("read_file", json!({"path": path})),
+        ..sdk(url)
+    }
+}
+
+fn bash(_: &Request, path: &str) -> Reply {
+    Reply::default().with_call("bash", json!({"command": cat(path)}))
+}
+
+fn cat(path: &str) -> String {
+    format!("cat {path}")
 }
 
 fn variables(pairs: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use plimsoll::sim::{Provider, Reply, Request, count_text};
 
 use super::profiles::Profile;
+use super::recall::{self, FACT};
 
 pub const WINDOW: u64 = 64_000;
 /// The last step of the first sitting, and of the second. After 30 turns in one sitting, Gemini CLI checks for loops
@@ -13,6 +14,8 @@ pub const WINDOW: u64 = 64_000;
 pub const HALFWAY: usize = 27;
 pub const STEPS: usize = 54;
 pub const DONE: &str = "All parts are read.";
+/// Of a part that is not small.
+const LINES: usize = 200;
 
 #[derive(Default)]
 pub struct Progress {
@@ -22,6 +25,8 @@ pub struct Progress {
     pub seen: usize,
     /// The size of the parts that reached it whole, and of its own remarks on them.
     pub tokens: u64,
+    /// At the goal, the model calls the recall tool before it answers.
+    pub curious: bool,
     /// The subfolder's file has been asked for.
     explored: bool,
     /// Requests since the last new part.
@@ -40,7 +45,8 @@ pub fn direct(provider: &Provider, profile: Profile) -> Arc<Mutex<Progress>> {
 }
 
 pub fn part(step: usize) -> String {
-    let lines = (0..if is_small(step) { 1 } else { 200 }).map(|line| words(step * 1_000 + line, 16) + "\n");
+    let line = |line| if (step, line) == (1, LINES / 2) { FACT.into() } else { words(step * 1_000 + line, 16) };
+    let lines = (0..if is_small(step) { 1 } else { LINES }).map(|number| line(number) + "\n");
     lines.collect::<String>() + &format!("end-of-part-{step}.\n")
 }
 
@@ -60,7 +66,7 @@ impl Progress {
             self.tokens += count_text(&remark(self.seen));
         }
         if self.seen >= self.goal {
-            return Reply::text(DONE);
+            return if std::mem::take(&mut self.curious) { recall::call(request) } else { Reply::text(DONE) };
         }
         if self.stalled > 4 {
             return Reply::text("The part does not arrive.");
@@ -69,7 +75,7 @@ impl Progress {
             return read("sub/notes.txt");
         }
         let step = self.seen + 1;
-        Reply { text: remark(step), ..(profile.shell)(request, &format!("cat parts/{step}.txt")) }
+        Reply { text: remark(step), ..(profile.print)(request, &format!("parts/{step}.txt")) }
     }
 }
 

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Measures Plimsoll beside nginx and LiteLLM, in a network namespace that has only loopback.
 #
-#     benches/run.sh [latency|thinking|unread|first-sight|streams|throughput|stall|footprint]... [4KB|400KB|2MB|20MB]...
+#     benches/run.sh [SECTION]... [4KB|400KB|2MB|20MB]...
 #
+# The sections are latency, thinking, unread, first-sight, streams, throughput, stall, footprint, recall and indexes.
+# With PLIMSOLL_CORPUS, recall is also measured on real text.
 # Needs Linux, nginx, ip and python3. LiteLLM is installed into $PLIMSOLL_CACHE; PLIMSOLL_LITELLM=0 leaves it out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -23,4 +25,5 @@ fi
 bench=$(cargo bench --locked --bench overhead --no-run --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\/overhead-[0-9a-f]*\)".*/\1/p')
 unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
-    env -i NGINX="$nginx" LITELLM="$litellm" "$bench" "$@"
+    env -i NGINX="$nginx" LITELLM="$litellm" \
+    CONVERSATION="${PLIMSOLL_CORPUS:-}/conversations/refactor.json" "$bench" "$@"

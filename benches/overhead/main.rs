@@ -4,6 +4,7 @@
 mod latency;
 mod load;
 mod proxies;
+mod recall;
 mod traffic;
 mod wire;
 
@@ -51,6 +52,8 @@ fn main() {
         ("throughput", load::throughput),
         ("stall", load::stall),
         ("footprint", load::footprint),
+        ("recall", recall::latency),
+        ("indexes", recall::memory),
     ];
     for (name, measure) in sections.iter().filter(|(name, _)| field.wants(name, &sections)) {
         println!("\n## {name}\n");

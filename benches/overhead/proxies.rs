@@ -24,11 +24,16 @@ pub struct Proxy {
 impl Proxy {
     /// With its defaults, its SQLite store and its log. A checkpoint keeps `keep_recent` tokens.
     pub fn plimsoll(upstream: u16, keep_recent: u64) -> Self {
+        Self::plimsoll_with(upstream, keep_recent, "")
+    }
+
+    /// `more` is further tables of its config.
+    pub fn plimsoll_with(upstream: u16, keep_recent: u64, more: &str) -> Self {
         let port = free_port();
         let models = [CHAT_MODEL, CLAUDE_MODEL]
             .map(|model| format!("[models.\"default/{model}\"]\ncontext_window = {WINDOW}\n"))
             .concat();
-        let config = format!("[compaction]\nkeep_recent_tokens = {keep_recent}\n{models}");
+        let config = format!("[compaction]\nkeep_recent_tokens = {keep_recent}\n{models}{more}");
         let arguments = format!(
             "serve --config config --data-dir . --listen 127.0.0.1:{port} --admin-listen 127.0.0.1:0 \
              --upstream http://127.0.0.1:{upstream}"

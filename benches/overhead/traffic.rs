@@ -40,3 +40,12 @@ pub fn around(api: Api, stream: bool, size: usize) -> impl Iterator<Item = Bytes
 pub fn unseen(api: Api, size: usize) -> Bytes {
     growing(api, false, size, size).next().unwrap()
 }
+
+/// The first Chat request of `conversation` that has `size` bytes.
+pub fn played(conversation: Conversation, size: usize) -> Bytes {
+    let mut agent = Agent::new(conversation, Api::Chat, "", Style { model: CHAT_MODEL.into(), ..Style::default() });
+    while let Some(missing) = size.checked_sub(agent.body().len()) {
+        agent.skip(1 + missing / 20_000);
+    }
+    agent.body()
+}

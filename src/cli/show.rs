@@ -42,6 +42,7 @@ fn words(it: &Value, chosen: &Value) -> String {
         ("Largest tool results".to_owned(), results(it)),
         ("Latest turns".to_owned(), turns(it)),
         ("Recoveries and warnings".to_owned(), setbacks.iter().map(|event| events::line(event) + "\n").collect()),
+        ("Newest recall".to_owned(), it["recalls"][0]["text"].as_str().unwrap_or_default().to_owned()),
         ("Checkpoints".to_owned(), checkpoints(it)),
         (of_chosen("Summary"), text("summary")),
         (of_chosen("Digest"), text("digest")),

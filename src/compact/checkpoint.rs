@@ -1,6 +1,6 @@
 //! The two things that are stored.
 //!
-//! Their JSON, and the text made from it, are a format: `tests/store/formats.rs` pins them.
+//! Their JSON, and the text made from it, are a format: `tests/suite/store/formats.rs` pins them.
 
 use std::borrow::Cow;
 

@@ -112,6 +112,10 @@ fn each_mistake_is_reported_once_and_explained() {
         ("[[errors]]\nclass = 'overflow'\npattern = '(?<max>1)'", 3, "unknown group"),
         ("[markers]\nstart = 'x'", 1, "[[markers]]"),
         ("[limits]\nretries_per_minute = 0", 2, "above 0"),
+        ("[recall]\ntokens = 10", 2, "at least 64"),
+        ("[[pins]]\npattern = '('", 2, "unclosed group"),
+        ("[pins]\npattern = 'x'", 1, "[[pins]]"),
+        ("[compaction]\nkeep_first = -1", 2, "negative"),
     ] {
         let problems = Config::parse(text).unwrap_err();
         assert_eq!(problems.iter().map(|problem| problem.line).collect::<Vec<_>>(), [Some(line)], "{problems}");

@@ -51,7 +51,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let listener = args.dashboard.then(|| bind(args.admin_listen, "--admin-listen")).transpose()?;
     let token = args.token.parse()?;
-    story::tell(&rig().await?).await?;
+    story::tell(&rig(true).await?).await?;
     let Some(listener) = listener else {
         return Ok(writeln!(
             std::io::stdout(),
@@ -59,7 +59,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         )?);
     };
 
-    let rig = rig().await?;
+    let rig = rig(false).await?;
     let (address, options) =
         (listener.local_addr()?, admin::Options { token, agents: Some(rig.address), hosts: Vec::new() });
     let play = async {
@@ -78,8 +78,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-async fn rig() -> anyhow::Result<Rig> {
-    let provider = Provider::start(Options { window: WINDOW, keep_bodies: false, ..Options::default() }).await?;
+async fn rig(keep_bodies: bool) -> anyhow::Result<Rig> {
+    let provider = Provider::start(Options { window: WINDOW, keep_bodies, ..Options::default() }).await?;
     provider.set_summary(Summary::Text(SUMMARY.to_owned()));
     let mut config = Config::parse(CONFIG)?;
     for upstream in ["openai", "anthropic"] {

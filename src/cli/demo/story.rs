@@ -7,10 +7,13 @@ use anyhow::{Context, ensure};
 
 use super::{WINDOW, script};
 use crate::cli::terminal::grouped;
-use crate::sim::{Agent, Api, Rig, Shape, Style};
+use crate::sim::{Agent, Api, Call, Rig, Shape, Style, Turn};
 
 const TURNS: usize = 20;
 const SEED: u64 = 7;
+/// It lies in the middle of the first tool result, and the user asks for it at the end.
+const FACT: &str = "Note from accounting: Norwegian totals are rounded to whole kroner.";
+const QUESTION: &str = "What did accounting say about Norwegian totals?";
 /// The width of the window, in characters.
 const BAR: u64 = 32;
 /// On a terminal, each turn is left standing for this long.
@@ -30,12 +33,18 @@ pub(super) async fn tell(rig: &Rig) -> anyhow::Result<()> {
     let calls: Vec<_> = conversation.turns.iter_mut().flat_map(|turn| &mut turn.calls).collect();
     let longest = calls.iter().map(|call| call.result.clone()).max_by_key(String::len).unwrap_or_default();
     calls.into_iter().for_each(|call| call.result.clone_from(&longest));
+    if let Some(first) = conversation.turns.iter_mut().flat_map(|turn| &mut turn.calls).next() {
+        let (start, end) = longest.split_at(longest.floor_char_boundary(longest.len() / 2));
+        first.result = format!("{start}\n{FACT}\n{end}");
+    }
     let agent = |url: String| Agent::new(conversation.clone(), Api::Chat, url, Style::default());
     let screen = Screen::new();
     screen.say(&format!("A scripted agent has {TURNS} turns of work, and a window of {} tokens.", grouped(WINDOW)))?;
     screen.say("The provider is simulated, so this needs no key and no network. The proxy is the real one.")?;
     alone(&screen, rig, agent(rig.provider.url())).await?;
-    proxied(&screen, rig, agent(format!("{}/openai", rig.url()))).await
+    let mut agent = agent(format!("{}/openai", rig.url()));
+    proxied(&screen, rig, &mut agent).await?;
+    recalled(&screen, rig, &mut agent).await
 }
 
 async fn alone(screen: &Screen, rig: &Rig, mut agent: Agent) -> anyhow::Result<()> {
@@ -52,7 +61,7 @@ async fn alone(screen: &Screen, rig: &Rig, mut agent: Agent) -> anyhow::Result<(
     Ok(())
 }
 
-async fn proxied(screen: &Screen, rig: &Rig, mut agent: Agent) -> anyhow::Result<()> {
+async fn proxied(screen: &Screen, rig: &Rig, agent: &mut Agent) -> anyhow::Result<()> {
     screen.say(&screen.paint(BOLD, "\nThrough Plimsoll, with only the base URL changed"))?;
     let (mut compactions, mut peak) = (0, 0);
     let summaries = || rig.provider.calls().iter().filter(|call| call.summary).count();
@@ -79,9 +88,26 @@ async fn proxied(screen: &Screen, rig: &Rig, mut agent: Agent) -> anyhow::Result
     screen.say(&screen.paint(GREEN, &ending))
 }
 
+async fn recalled(screen: &Screen, rig: &Rig, agent: &mut Agent) -> anyhow::Result<()> {
+    ensure!(!last_request(rig)?.text().contains(FACT), "the first tool result was not removed");
+    screen.say(&screen.paint(BOLD, "\nThe first tool result was removed long ago, and no summary mentions it"))?;
+    screen.say(&format!("The user asks:  {QUESTION}"))?;
+    agent.conversation_mut().turns.push(Turn { user: vec![QUESTION.into()], ..Turn::default() });
+    agent.step().await?;
+    let sent = last_request(rig)?.json();
+    let message = sent["messages"].as_array().and_then(|messages| messages.last()?["content"].as_str());
+    let line = message.and_then(|message| message.lines().find(|line| line.contains(FACT)));
+    let line = line.context("the fact was not recalled")?;
+    screen.say(&format!("The model gets: {}", screen.paint(GREEN, line)))
+}
+
+fn last_request(rig: &Rig) -> anyhow::Result<Call> {
+    rig.provider.calls().into_iter().rfind(|call| !call.summary).context("the provider got no request")
+}
+
 /// The provider's own count of the agent's latest request.
 fn last_input(rig: &Rig) -> anyhow::Result<u64> {
-    Ok(rig.provider.calls().iter().rfind(|call| !call.summary).context("the provider got no request")?.input_tokens)
+    Ok(last_request(rig)?.input_tokens)
 }
 
 struct Screen {

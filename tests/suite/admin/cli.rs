@@ -192,11 +192,12 @@ async fn completions_know_the_commands() {
 }
 
 #[tokio::test]
-async fn the_demos_agent_dies_alone_and_finishes_through_the_proxy() {
+async fn the_demos_agent_dies_alone_and_finishes_through_the_proxy_where_a_fact_comes_back() {
     let text = succeeds(&mut plimsoll(&["demo"])).await;
     let (alone, proxied) = text.split_once("Through Plimsoll").unwrap();
     assert!(alone.contains("provider is simulated") && alone.contains("The agent died"), "{text}");
     assert!(proxied.contains("summary replaces") && proxied.contains("The agent finished"), "{text}");
+    assert!(proxied.split_once("The model gets:").unwrap().1.contains("whole kroner"), "{text}");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 pub mod desk;
+pub mod recall;
 
 use std::net::Ipv4Addr;
 

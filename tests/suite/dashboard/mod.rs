@@ -5,6 +5,7 @@ mod browser;
 use std::net::Ipv4Addr;
 
 use crate::admin::desk::{Desk, HOSTILE, admin_of, script, summary_naming};
+use crate::admin::recall::{FACT, about_to_ask};
 use browser::{Browser, DOWN, ENTER, TAB};
 use plimsoll::sim::{Api, Input, Summary};
 use serde_json::json;
@@ -93,5 +94,17 @@ async fn markup_and_escapes_stay_text_in_the_page() {
     }
     browser.sees(".record", "the work on <img src=x").await;
     assert_eq!(browser.evaluate("document.querySelectorAll('.layout :is(img, b)').length").await, 0);
+    assert_eq!(browser.complaints().await, json!([]));
+}
+
+#[tokio::test]
+async fn the_page_shows_what_was_recalled_as_text() {
+    let Some(browser) = Browser::start().await else { return };
+    let desk = Desk::start().await;
+    let (mut agent, id) = about_to_ask(&desk).await;
+    desk.compact(&mut agent, &id).await;
+    browser.open(&format!("http://{}/", desk.admin)).await;
+    browser.click(".recall summary").await;
+    browser.sees(".recall pre", FACT).await;
     assert_eq!(browser.complaints().await, json!([]));
 }

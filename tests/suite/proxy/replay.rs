@@ -177,3 +177,12 @@ async fn real_shell_agents_and_support_agents_are_scored() {
     let support = replay(first_line("support.jsonl"), "--window 8k").await;
     assert!(support["retention"]["changed_files"].is_null() && support["counts"]["needed_literals"]["total"] != 0);
 }
+
+#[tokio::test]
+async fn recalls_are_counted_and_shown() {
+    let notes = format!("{}.\nThe ferry leaves at noon.\n{}.", prose(1, 400), prose(2, 400));
+    let asking = [say("assistant", "Done."), say("user", "When does the ferry leave?"), say("assistant", "Then.")];
+    let report = compacted(&[say("user", "Look."), call("look", json!({}), &notes), filler(), asking.concat()]).await;
+    let recalls = &report["recalls"];
+    assert!(recalls["added"] == 1 && recalls["newest"][0]["text"].as_str().unwrap().contains("at noon"), "{recalls}");
+}

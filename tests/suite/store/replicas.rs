@@ -105,3 +105,21 @@ async fn no_request_fails_while_redis_is_away_or_when_it_comes_back_empty() {
     assert_eq!(cache_breaks(&fleet.provider) - breaks.0, fleet.compactions - breaks.1, "the replicas agree again");
     assert!(!fleet.checkpoints().await.is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_replica_repeats_a_recall_byte_for_byte() {
+    let Some(redis) = RedisServer::start(false).await else { return };
+    let (provider, home) = (Provider::with_window(8_000).await.unwrap(), tempfile::tempdir().unwrap());
+    let story =
+        Story::default().say("Hello.", "Hi.").say("A.", &format!("{}.\nThe ferry leaves at noon.", prose(1, 99)));
+    let story = story.talk(12_000).say("When does the ferry leave?", "Then.");
+    let mut agent = Agent::new(story.0.clone(), Api::Anthropic, "", demanding());
+    agent.skip(story.turns() - 1);
+    for settings in ["", "[recall]\nauto = false"] {
+        let replica = Server::start(home.path(), &provider.url(), &(redis.config() + &window(8_000) + settings)).await;
+        agent.base_url = replica.url();
+        agent.send().await.unwrap();
+    }
+    let [first, second] = &requests(&provider)[..] else { panic!() };
+    assert!(tagged(&all_text(first), "recall")[0].contains("at noon") && first.body == second.body);
+}

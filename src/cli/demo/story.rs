@@ -4,10 +4,11 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use serde_json::json;
 
 use super::{WINDOW, script};
 use crate::cli::terminal::grouped;
-use crate::sim::{Agent, Api, Call, Rig, Shape, Style, Turn};
+use crate::sim::{Agent, Api, Call, Input, Rig, Shape, Style, Turn};
 
 const TURNS: usize = 20;
 const SEED: u64 = 7;
@@ -35,6 +36,7 @@ pub(super) async fn tell(rig: &Rig) -> anyhow::Result<()> {
     calls.into_iter().for_each(|call| call.result.clone_from(&longest));
     if let Some(first) = conversation.turns.iter_mut().flat_map(|turn| &mut turn.calls).next() {
         let (start, end) = longest.split_at(longest.floor_char_boundary(longest.len() / 2));
+        (first.name, first.input) = ("bash".into(), Input::Json(json!({"command": "git log --notes"})));
         first.result = format!("{start}\n{FACT}\n{end}");
     }
     let agent = |url: String| Agent::new(conversation.clone(), Api::Chat, url, Style::default());

@@ -91,7 +91,6 @@ async fn stored_recalls_and_retained_steps_give_the_bytes_that_they_always_have(
         agent.base_url = server.url();
         turn(&mut agent).await;
         let sent = &last_request(&provider).json()[api.history_key()];
-        println!("PIN {api} {sent}");
-        //assert_eq!(sent.to_string(), pinned["sent"][api.to_string()].to_string(), "{api}");
+        assert_eq!(sent.to_string(), pinned["sent"][api.to_string()].to_string(), "{api}");
     }
 }

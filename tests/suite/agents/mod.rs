@@ -49,7 +49,8 @@ async fn with_plimsoll(agent: &str) -> String {
     // There can be more compactions: one that finds the next summary unfinished cuts further into the last.
     let used: BTreeSet<_> =
         calls.iter().filter(|call| is_step(call)).filter_map(|call| summary_in(&call.text())).collect();
-    assert_eq!(used.len(), summaries, "each summary is used");
+    // The last may still wait, where the usage of its request turned out to lie below the line.
+    assert!((1..summaries).all(|nth| used.contains(&format!("(summary {nth})"))), "a summary was not used");
     assert!(!desk.log().contains("digest=true"), "a compaction had no summary");
 
     for (before, after) in [(&first, &second), (&second, &third)] {

@@ -33,7 +33,7 @@ pub mod dialect {
         #[doc(hidden)]
         #[deprecated = "use `read`"]
         pub fn read_familiar(&self, endpoint: &Endpoint, body: Bytes, new_bytes: usize) -> Option<Request> {
-            self.read_within(endpoint, body, WorkLimit::Bytes(new_bytes)).ok()
+            self.read_within(endpoint.dialect.into(), endpoint, body, WorkLimit::Bytes(new_bytes)).ok()
         }
     }
 }

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Has real agents work through `plimsoll run` against the simulated provider, and prints what happened.
 #
-#     tests/agents.sh [claude|codex|gemini|opencode|pi|sdk|python|typescript]...
+#     tests/agents.sh [NAME]...
 #
-# The last two are the programs in docs/examples.
+# The names are those in `all` below. `python` and `typescript` are the programs in docs/examples.
 # The agents are installed into $PLIMSOLL_CACHE, and run in a network namespace that has only loopback.
 # What cannot be installed or isolated is skipped, unless PLIMSOLL_REQUIRE_ALL=1 makes that a failure.
 # PLIMSOLL_AGENTS_KEEP=DIR keeps each run's folder, with its requests and logs.
@@ -19,7 +19,17 @@ declare -A packages=(
     [sdk]=openai-agents@0.28.0
     [python]=openai@3.76.1
     [typescript]=openai@7.79.0
+    [vercel]='@ai-sdk/openai@4.0.133 ai@7.1.5'
+    [chain]=openai@3.76.1
+    [aider]=aider-chat@0.86.2
+    [litellm]=litellm@1.115.1
+    [converse]=boto3@1.45.9
+    [invoke]=boto3@1.45.9
+    [bedrock-key]=boto3@1.45.9
+    [claude-bedrock]=@anthropic-ai/claude-code@2.1.358
 )
+all=(claude codex gemini opencode pi sdk python typescript vercel chain aider litellm converse invoke bedrock-key
+    claude-bedrock)
 cache=$(realpath -m "${PLIMSOLL_CACHE:-$HOME/.cache/plimsoll}/agents")
 status=0
 
@@ -44,15 +54,20 @@ find_node() {
         hash -r && node_is_recent
 }
 
+is_python() {
+    [[ " sdk python chain aider litellm converse invoke bedrock-key " == *" $1 "* ]]
+}
+
 # install AGENT FOLDER
 install() {
-    local package=${packages[$1]}
-    if [[ $1 != sdk && $1 != python ]]; then find_node || return; fi
+    local package
+    read -ra package <<<"${packages[$1]}"
+    if ! is_python "$1"; then find_node || return; fi
     [[ -e $2/installed ]] && return
-    if [[ $1 == sdk || $1 == python ]]; then
-        python3 -m venv "$2" && "$2/bin/pip" install --quiet "${package/@/==}" || return
+    if is_python "$1"; then
+        python3 -m venv "$2" && "$2/bin/pip" install --quiet "${package[@]/@/==}" || return
     else
-        npm install --ignore-scripts --no-audit --no-fund --prefix "$2" "$package" || return
+        npm install --ignore-scripts --no-audit --no-fund --prefix "$2" "${package[@]}" || return
     fi
     touch "$2/installed"
 }
@@ -62,18 +77,18 @@ program() {
     local arch=x64
     if [[ $(uname -m) == aarch64 ]]; then arch=arm64; fi
     case $1 in
-    claude) echo "$2/node_modules/@anthropic-ai/claude-code-linux-$arch/claude" ;;
+    claude*) echo "$2/node_modules/@anthropic-ai/claude-code-linux-$arch/claude" ;;
     opencode) echo "$2/node_modules/opencode-linux-$arch/bin/opencode" ;;
-    sdk | python) echo "$2/bin/python" ;;
-    typescript) command -v node ;;
-    *) echo "$2/node_modules/.bin/$1" ;;
+    aider) echo "$2/bin/aider" ;;
+    typescript | vercel) command -v node ;;
+    *) if is_python "$1"; then echo "$2/bin/python"; else echo "$2/node_modules/.bin/$1"; fi ;;
     esac
 }
 
-if (($# == 0)); then set -- claude codex gemini opencode pi sdk python typescript; fi
+if (($# == 0)); then set -- "${all[@]}"; fi
 for agent; do
     if [[ -z $agent || -z ${packages[$agent]:-} ]]; then
-        echo "unknown agent '$agent'; choose from: ${!packages[*]}" >&2
+        echo "unknown agent '$agent'; choose from: ${all[*]}" >&2
         exit 2
     fi
 done
@@ -92,7 +107,7 @@ table='| Agent | Version | Windows | Requests | Refused | Compactions | Summarie
 |---|---|---|---|---|---|---|---|---|---|'
 for agent; do
     version=${packages[$agent]##*@}
-    folder=$cache/$agent-$version
+    folder=$cache/${packages[$agent]//[^[:alnum:].]/-}
     if ! install "$agent" "$folder" >"$scratch/log" 2>&1; then
         tail -n 5 "$scratch/log" >&2
         skip "$agent" "cannot install ${packages[$agent]}"

@@ -52,7 +52,7 @@ pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incomin
 fn status(admin: &Admin) -> Value {
     let config = admin.proxy.config();
     let routes: Vec<Value> = (Routes::new(&config).served())
-        .map(|(prefix, upstream)| json!({"upstream": upstream.name, "base_url": format!("http://{}{prefix}", admin.agents)}))
+        .map(|(prefix, upstream)| json!({"upstream": upstream.name, "base_url": format!("{}://{}{prefix}", config.scheme(), admin.agents)}))
         .collect();
     json!({
         "version": env!("CARGO_PKG_VERSION"),

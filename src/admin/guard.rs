@@ -1,7 +1,6 @@
 //! Who may use the admin listener.
 
 use std::net::Ipv4Addr;
-use std::str::FromStr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -10,20 +9,8 @@ use http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
 use http::request::Parts;
 
 use super::reply::Problem;
+use crate::config::token::Token;
 use crate::net::{authority, is_loopback};
-
-/// The secret that opens `/api` and the dashboard. Only its hash is kept, and hashes compare in constant time.
-#[derive(Clone)]
-pub struct Token(blake3::Hash);
-
-impl FromStr for Token {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let printable = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
-        printable.then(|| Self(blake3::hash(text.as_bytes()))).ok_or("a token is printable ASCII without spaces")
-    }
-}
 
 pub(super) struct Guard {
     pub(super) on_loopback: bool,
@@ -67,7 +54,7 @@ impl Guard {
                 "off loopback, the dashboard and /api need a token: \
                  start Plimsoll with --admin-token or PLIMSOLL_ADMIN_TOKEN",
             )),
-            Some(Token(wanted)) if presented(request).is_some_and(|given| blake3::hash(&given) == *wanted) => Ok(()),
+            Some(token) if presented(request).is_some_and(|given| token.matches(&given)) => Ok(()),
             Some(_) => {
                 let message = "the admin token is missing or wrong: set --admin-token or PLIMSOLL_ADMIN_TOKEN, \
                                send `Authorization: Bearer TOKEN`, or give it to a browser as the password";

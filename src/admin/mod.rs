@@ -15,11 +15,11 @@ use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
-use crate::net::{Body, listen};
+pub use crate::config::token::Token;
+use crate::net::{Body, listen_with};
 use crate::proxy::Proxy;
 pub use api::MAX_BODY_BYTES;
 use guard::Guard;
-pub use guard::Token;
 use reply::Problem;
 
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -53,11 +53,12 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, s
         agents: options.agents.unwrap_or(config.listen),
         submitting: tokio::sync::Mutex::default(),
     });
+    let proxy = Arc::clone(&admin.proxy);
     let handle = move |request| {
         let admin = Arc::clone(&admin);
         async move { admin.route(request).await.unwrap_or_else(Problem::into_response) }
     };
-    listen(listener, config.limits, stop, handle).await;
+    listen_with(listener, config.limits, || proxy.config().tls.clone(), stop, handle).await;
 }
 
 impl Admin {

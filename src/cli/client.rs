@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -9,6 +10,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
@@ -16,6 +18,7 @@ use serde_json::Value;
 use super::shared::{ConfigFile, address};
 use super::terminal::{inert, inert_json};
 use crate::admin::{MAX_BODY_BYTES, Token};
+use crate::net::tls;
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -49,6 +52,9 @@ pub(super) struct Remote {
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
     token: AdminToken,
+    /// The certificate that the proxy serves, if it speaks TLS
+    #[arg(long, value_name = "FILE", env = "PLIMSOLL_TLS_CERT")]
+    tls_cert: Option<PathBuf>,
     #[command(flatten)]
     config: ConfigFile,
 }
@@ -60,8 +66,12 @@ impl Remote {
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
-        Ok(Client { address, token: self.token.text().map(str::to_owned), http })
+        let trusted = self.tls_cert.as_deref().map(tls::certificates).transpose()?;
+        let scheme = if trusted.is_some() { "https" } else { "http" };
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls::pinned(trusted.unwrap_or_default())?);
+        let connector = connector.https_or_http().enable_http1().build();
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
+        Ok(Client { scheme, address, token: self.token.text().map(str::to_owned), http })
     }
 
     /// Prints a reply as JSON, or as `words` puts it. Neither can steer the terminal.
@@ -72,9 +82,10 @@ impl Remote {
 }
 
 pub(super) struct Client {
+    scheme: &'static str,
     address: SocketAddr,
     token: Option<String>,
-    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
+    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
 }
 
 impl Client {
@@ -84,7 +95,7 @@ impl Client {
     }
 
     pub(super) async fn is_ready(&self) -> bool {
-        let Ok(uri) = format!("http://{}/readyz", self.address).parse() else { return false };
+        let Ok(uri) = format!("{}://{}/readyz", self.scheme, self.address).parse() else { return false };
         matches!(tokio::time::timeout(PATIENCE, self.http.get(uri)).await, Ok(Ok(reply)) if reply.status().is_success())
     }
 
@@ -95,15 +106,18 @@ impl Client {
     }
 
     async fn call(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
-        let address = self.address;
-        let mut request = Request::builder().method(method).uri(format!("http://{address}/api/{path}"));
+        let Self { scheme, address, .. } = self;
+        let mut request = Request::builder().method(method).uri(format!("{scheme}://{address}/api/{path}"));
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
         let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(body))?;
         let exchange = async {
             let response = self.http.request(request).await.map_err(|_| {
-                anyhow!("nothing answers at {address}; start `plimsoll serve`, or name its address with --admin-listen")
+                anyhow!(
+                    "nothing answers at {address}; start `plimsoll serve`, or name its address with --admin-listen \
+                     and any certificate with --tls-cert"
+                )
             })?;
             let (head, body) = response.into_parts();
             let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?;

@@ -73,11 +73,11 @@ fn list(config: &Config) -> Vec<Described> {
 fn describe(config: &Config, model: &Model, window: Option<Window>) -> Described {
     let name = format!("{}/{}", model.upstream, model.name);
     let Some(window) = window else { return Described { model: name, values: Vec::new() } };
-    let (settings, entry) = (config.settings(&model.upstream, &model.name), config.model(&model.upstream, &model.name));
+    let (settings, entry) = (config.settings(&model.upstream, &model.name), config.entry(&model.upstream, &model.name));
     let (budget, unscaled) =
         (settings.budget(window), Settings::default().budget(Window::new(u32::MAX.into(), window.source)));
-    let source = |is_set: fn(&Settings) -> bool, scaled: bool| match entry {
-        Some(entry) if is_set(&entry.settings) => "the model's entry",
+    let source = |is_set: fn(&Settings) -> bool, scaled: bool| match &entry {
+        entry if is_set(&entry.settings) => "the model's entry",
         _ if is_set(&config.compaction) => "[compaction]",
         _ if scaled => "default, scaled to the window",
         _ => "default",
@@ -85,11 +85,7 @@ fn describe(config: &Config, model: &Model, window: Option<Window>) -> Described
     let small = budget.summary < unscaled.summary;
     let headroom =
         |is_set| if settings.fits(window) { source(is_set, small) } else { "default, as the set value does not fit" };
-    let cap_source = if entry.is_some_and(|entry| entry.input_limit.is_some()) {
-        "config".into()
-    } else {
-        window.source.to_string()
-    };
+    let cap_source = if entry.input_limit.is_some() { "config".into() } else { window.source.to_string() };
     let hard_source = if window.input_cap == Some(budget.hard) { "the input cap" } else { "window minus reserve" };
     let values = [
         ("window", Some(window.tokens), window.source.to_string()),

@@ -2,9 +2,11 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
@@ -12,10 +14,11 @@ use tracing::{error, info, warn};
 
 use super::client::AdminToken;
 use super::logging;
-use super::shared::{Settings, address, bind, open_store};
+use super::shared::{DefaultWindow, Settings, address, bind, open_store};
 use crate::admin;
 use crate::blocking::on_blocking_pool;
 use crate::config::Config;
+use crate::net::tls;
 use crate::proxy::{Options, Proxy};
 use crate::telemetry::without_blocking;
 use crate::upstream::Routes;
@@ -26,6 +29,8 @@ const LAST_LINES: Duration = Duration::from_secs(2);
 pub(super) struct Args {
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    window: DefaultWindow,
     /// Where agents connect [default: 127.0.0.1:8787]
     #[arg(long, value_name = "ADDR", env = "PLIMSOLL_LISTEN", value_parser = address)]
     listen: Option<SocketAddr>,
@@ -34,6 +39,15 @@ pub(super) struct Args {
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
     admin_token: AdminToken,
+    /// Agents must send this in x-plimsoll-token
+    #[arg(long, value_name = "TOKEN", env = "PLIMSOLL_PROXY_TOKEN", hide_env_values = true)]
+    proxy_token: Option<String>,
+    /// Serve both listeners over TLS, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", env = "PLIMSOLL_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", env = "PLIMSOLL_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// Further host names under which the dashboard is reached
     #[arg(long, value_name = "NAME", env = "PLIMSOLL_ADMIN_HOST", value_delimiter = ',')]
     admin_host: Vec<String>,
@@ -68,7 +82,7 @@ async fn serve(args: &Args, config: Config, token: Option<admin::Token>) -> anyh
     let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
     info!(%listen, %admin, observe = args.observe, "listening");
     for (prefix, upstream) in Routes::new(&config).served() {
-        info!(base_url = format!("http://{listen}{prefix}"), upstream = upstream.url, "route");
+        info!(base_url = format!("{}://{listen}{prefix}", config.scheme()), upstream = upstream.url, "route");
     }
     if token.is_none() && !admin.ip().is_loopback() {
         warn!("the dashboard and /api are off: off loopback they need --admin-token or PLIMSOLL_ADMIN_TOKEN");
@@ -97,6 +111,19 @@ impl Args {
         let mut config = self.settings.load()?;
         config.listen = self.listen.unwrap_or(config.listen);
         config.admin_listen = self.admin_listen.unwrap_or(config.admin_listen);
+        config.default_window = self.window.window;
+        let token = self.proxy_token.as_deref().filter(|token| !token.is_empty()).map(str::parse).transpose();
+        config.proxy_token = token.map_err(|problem| anyhow!("--proxy-token: {problem}"))?;
+        let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
+        config.tls = files.map(|(certificate, key)| tls::server(certificate, key)).transpose()?;
+        let is_open = config.proxy_token.is_none() && !config.listen.ip().is_loopback();
+        if let Some(name) = config.signing.keys().next().filter(|_| is_open) {
+            bail!(
+                "[upstreams.{name}] would lend this machine's AWS credentials to whoever reaches {}; \
+                 set --proxy-token, or listen on loopback",
+                config.listen
+            );
+        }
         Ok(config)
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 
 use crate::budget::Window;
-use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig};
+use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig, entry_matches};
 use crate::proxy::{Options, Proxy};
 use crate::store::{Redis, Sqlite, Store};
 use crate::upstream::Routes;
@@ -26,6 +26,13 @@ impl ConfigFile {
     pub(super) fn load(&self) -> anyhow::Result<Config> {
         Ok(self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default())
     }
+}
+
+#[derive(clap::Args, Clone)]
+pub(super) struct DefaultWindow {
+    /// The window of every model that has no entry, such as 32000 or 32k
+    #[arg(long, value_name = "TOKENS", env = "PLIMSOLL_WINDOW", value_parser = tokens)]
+    pub(super) window: Option<u64>,
 }
 
 /// The config, and the flags that override it.
@@ -127,9 +134,11 @@ impl Model {
     /// Reads `MODEL` or `UPSTREAM/MODEL`. A bare name belongs to the first upstream that has an entry for it.
     pub(super) fn find(config: &Config, name: &str) -> Self {
         let configured = config.models().find(|(_, model, _)| *model == name).map(|(upstream, ..)| (upstream, name));
+        let matched =
+            || config.models().find(|(_, it, _)| entry_matches(it, name)).map(|(upstream, ..)| (upstream, name));
         let exists = |name: &str| Routes::new(config).served().any(|(_, upstream)| upstream.name == name);
         let prefixed = || name.split_once('/').filter(|(upstream, _)| exists(upstream));
-        let (upstream, name) = configured.or_else(prefixed).unwrap_or((DEFAULT_UPSTREAM, name));
+        let (upstream, name) = configured.or_else(prefixed).or_else(matched).unwrap_or((DEFAULT_UPSTREAM, name));
         Self { upstream: upstream.to_owned(), name: name.to_owned() }
     }
 

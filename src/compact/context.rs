@@ -9,13 +9,18 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::ledger::digest;
 use super::request::ParsedRequest;
+use crate::dialect::held;
 use crate::history::{ChainHash, Item, Part, Role};
 
 /// Fields that tell the model nothing. Any other one is taken to be part of the context.
 const SETTINGS: &str = "cache_control cache_prompt frequency_penalty generationConfig generation_config include \
+    inferenceConfig requestMetadata \
     keep_alive logprobs max_completion_tokens max_output_tokens max_tokens metadata min_p model n options \
     parallel_tool_calls presence_penalty prompt_cache_key reasoning reasoning_effort safetySettings \
     seed service_tier store stream stream_options temperature think thinking tool_choice top_k top_logprobs top_p";
+
+/// The store uses the epochs after this one as names for other kinds of record.
+const LAST_EPOCH: u32 = u32::MAX - 16;
 
 impl ParsedRequest {
     /// A hash of the context, if there is any. It is stored, and a change to it costs each such conversation a summary.
@@ -40,7 +45,9 @@ impl ParsedRequest {
             let ends_with_step = items.get(end).is_none_or(|next| next.facts.is_step());
             ends_with_step && items.iter().take(end).skip(self.system_items().count()).all(is_covered)
         };
-        self.chain.has_unique_id(steps) || (bound_to == self.context_hash() && holds_only_context())
+        self.chain.has_unique_id(steps)
+            || items.iter().take(end).any(|item| held::reference(item).is_some())
+            || (bound_to == self.context_hash() && holds_only_context())
     }
 
     /// The context to which a checkpoint's summary is bound. Where the chain leaves out the task, the same field holds that.
@@ -72,6 +79,5 @@ impl ParsedRequest {
 /// The epoch under which jobs and drafts are shared. Each context has its own.
 pub(crate) fn draft_epoch(epoch: u32, context: Option<ChainHash>) -> u32 {
     let epoch = context.map_or(epoch, |it| ChainHash::of(&[it.as_bytes(), &epoch.to_le_bytes()]).number() as u32);
-    // The last one is the store's name for recalls.
-    epoch.min(u32::MAX - 1)
+    epoch.min(LAST_EPOCH)
 }

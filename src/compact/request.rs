@@ -24,7 +24,8 @@ pub struct ParsedRequest {
 impl ParsedRequest {
     /// The seed keeps this history apart from those of other scopes, upstreams and dialects.
     pub fn new(request: Request, scope: &[u8], upstream: &str, caches: Arc<Caches>) -> Self {
-        let seed = ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.dialect.name().as_bytes()]);
+        let seed =
+            ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.spelling.name().as_bytes()]);
         let chain = Chain::new(seed, &request.items);
         Self { profile: Profile::of(request.dialect, &request.model), request, chain, bench: caches }
     }

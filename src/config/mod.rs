@@ -4,6 +4,7 @@ mod compaction;
 mod problems;
 mod reader;
 mod sections;
+pub(crate) mod token;
 mod upstream;
 mod values;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::budget::{Catalog, Settings, Source, Window, table};
@@ -20,6 +22,8 @@ use crate::recover::Classifier;
 
 pub use crate::compat::config::*;
 pub use problems::{Problem, Problems};
+use token::Token;
+pub(crate) use upstream::Signing;
 pub use upstream::{BUILT_IN, DEFAULT_UPSTREAM, UpstreamConfig};
 pub use values::socket_address;
 
@@ -58,6 +62,16 @@ pub struct Config {
     pub summary_tokens: Option<u64>,
     pub(crate) recall: RecallOptions,
     pub(crate) pins: Vec<PinPattern>,
+    /// Whether history that the provider holds is stored too.
+    pub(crate) threads: bool,
+    /// By upstream, for those whose model calls Plimsoll signs.
+    pub(crate) signing: BTreeMap<String, Signing>,
+    /// From `--window`: that of every model whose entries state none.
+    pub(crate) default_window: Option<u64>,
+    /// From `--proxy-token`: what agents must send.
+    pub(crate) proxy_token: Option<Token>,
+    /// From `--tls-cert` and `--tls-key`, for both listeners.
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
     /// For models that have no number of their own.
     keep_first: usize,
     /// By upstream, then by model.
@@ -80,16 +94,31 @@ impl Config {
 
     /// The entry for exactly this upstream and model.
     pub fn model(&self, upstream: &str, model: &str) -> Option<&ModelEntry> {
-        Some(&self.model_config(upstream, model)?.entry)
+        Some(&self.models.get(upstream)?.get(model)?.entry)
     }
 
-    fn model_config(&self, upstream: &str, model: &str) -> Option<&ModelConfig> {
-        self.models.get(upstream)?.get(model)
+    /// The entries that apply to a model: that of its exact name first, then the longest.
+    fn matching(&self, upstream: &str, model: &str) -> Vec<&ModelConfig> {
+        let all = self.models.get(upstream).into_iter().flatten();
+        let mut matching: Vec<_> = all.filter(|(name, _)| entry_matches(name, model)).collect();
+        matching.sort_by_key(|(name, _)| std::cmp::Reverse((*name == model, name.len())));
+        matching.into_iter().map(|(_, config)| config).collect()
+    }
+
+    /// Each key from the first entry of a model that sets it.
+    pub(crate) fn entry(&self, upstream: &str, model: &str) -> ModelEntry {
+        let entries = self.matching(upstream, model).into_iter().map(|config| &config.entry);
+        let merged = entries.fold(ModelEntry::default(), |first, next| ModelEntry {
+            context_window: first.context_window.or(next.context_window),
+            input_limit: first.input_limit.or(next.input_limit),
+            settings: first.settings.or(&next.settings),
+        });
+        ModelEntry { context_window: merged.context_window.or(self.default_window), ..merged }
     }
 
     /// How many messages after the opening are never removed.
     pub(crate) fn keep_first(&self, upstream: &str, model: &str) -> usize {
-        self.model_config(upstream, model).and_then(|model| model.keep_first).unwrap_or(self.keep_first)
+        self.matching(upstream, model).into_iter().find_map(|config| config.keep_first).unwrap_or(self.keep_first)
     }
 
     /// Every entry, with its upstream and model.
@@ -106,9 +135,8 @@ impl Config {
 
     /// The configured window, else the one that `otherwise` finds, with the configured cap on its input.
     pub fn window(&self, upstream: &str, model: &str, otherwise: impl FnOnce() -> Option<Window>) -> Option<Window> {
-        let entry = self.model(upstream, model);
-        let cap = entry.and_then(|entry| entry.input_limit);
-        let found = entry.and_then(ModelEntry::window).or_else(otherwise);
+        let entry = self.entry(upstream, model);
+        let (cap, found) = (entry.input_limit, entry.window().or_else(otherwise));
         found
             .map(|window| Window { input_cap: cap.or(window.input_cap), ..window })
             .or(cap.map(|cap| Window::new(cap, Source::Config)))
@@ -125,9 +153,14 @@ impl Config {
             Some(tokens);
     }
 
-    /// The settings for a model: each from its own entry, else from `[compaction]`.
+    /// The settings for a model: each from its entries, else from `[compaction]`.
     pub fn settings(&self, upstream: &str, model: &str) -> Settings {
-        self.model(upstream, model).map_or_else(|| self.compaction.clone(), |entry| entry.settings.or(&self.compaction))
+        self.entry(upstream, model).settings.or(&self.compaction)
+    }
+
+    /// How the URLs of both listeners begin.
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 }
 
@@ -151,10 +184,20 @@ impl Default for Config {
             summary_tokens: None,
             recall: RecallOptions::default(),
             pins: Vec::new(),
+            threads: true,
+            signing: BTreeMap::new(),
+            default_window: None,
+            proxy_token: None,
+            tls: None,
             keep_first: 0,
             models: BTreeMap::new(),
         }
     }
+}
+
+/// Whether an entry of this name applies to `model`. A final star matches any ending.
+pub(crate) fn entry_matches(name: &str, model: &str) -> bool {
+    name.strip_suffix('*').map_or(name == model, |start| model.starts_with(start))
 }
 
 /// One `[models."upstream/model"]` table.
@@ -191,7 +234,7 @@ pub struct Summarizer {
     pub model: Option<(String, String)>,
     /// The environment variable that holds the key for `model`.
     pub api_key_env: Option<String>,
-    /// The wire format of `model`: `chat`, `responses`, `anthropic`, `gemini` or `ollama`.
+    /// The wire format of `model`: `chat`, `responses`, `anthropic`, `gemini`, `ollama` or `converse`.
     pub dialect: Option<String>,
     /// Added to every request for a summary.
     pub instructions: Option<String>,

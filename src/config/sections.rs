@@ -16,11 +16,12 @@ use crate::recover::{Class, Classifier, Wording};
 
 pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let default = Config::default();
-    let (upstreams, names) = upstream::read(root);
+    let (upstreams, signing, names) = upstream::read(root);
     let (enabled, settings, keep_first) = root.section("compaction", |table| {
         (table.get("enabled", boolean), compaction::settings(table), compaction::keep_first(table))
     });
     let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
+    let (store, threads) = root.section("store", |table| (store(table, folder), table.get("threads", boolean)));
     let config = Config {
         listen: root.get("listen", address).unwrap_or(default.listen),
         admin_listen: root.get("admin_listen", address).unwrap_or(default.admin_listen),
@@ -37,10 +38,13 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         recall: root.section("recall", recall),
         pins: root.array("pins", pin).unwrap_or_default(),
         keep_first: keep_first.unwrap_or(default.keep_first),
-        store: root.section("store", |table| store(table, folder)),
+        store,
+        threads: threads.unwrap_or(default.threads),
+        signing,
         limits: root.section("limits", limits),
         markers: root.array("markers", marker).unwrap_or_default(),
         classifier: Classifier::with_wordings(root.array("errors", wording).unwrap_or_default()),
+        ..default
     };
     if config.listen == config.admin_listen && config.listen.port() != 0 {
         let key = if root.has("admin_listen") { "admin_listen" } else { "listen" };
@@ -63,7 +67,7 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> (Summarizer, bool, Op
         let hint = format!("use at least {MIN_SUMMARY}, or mode = \"none\" for no summaries");
         table.report("max_tokens", Mistake::new("too short for a summary", hint));
     }
-    let dialects = ["chat", "responses", "anthropic", "gemini", "ollama"].map(|name| (name, name));
+    let dialects = ["chat", "responses", "anthropic", "gemini", "ollama", "converse"].map(|name| (name, name));
     let summarizer = Summarizer {
         mode: mode.unwrap_or_default(),
         model: table.get("model", |value| upstreams.split(&text(value)?)),

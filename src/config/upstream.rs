@@ -49,6 +49,25 @@ impl UpstreamConfig {
     }
 }
 
+/// How an upstream's model calls are signed for AWS.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Signing {
+    pub region: String,
+    /// The profile to take credentials from, if not the one that the environment names.
+    pub profile: Option<String>,
+}
+
+impl Signing {
+    /// The region in a host such as `bedrock-runtime.us-east-1.amazonaws.com`.
+    pub fn region_in(host: &str) -> Option<String> {
+        host.split('.').skip_while(|label| !label.starts_with("bedrock-runtime")).nth(1).map(str::to_owned)
+    }
+
+    pub fn is_region(text: &str) -> bool {
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    }
+}
+
 /// Every name that may stand before the slash of `upstream/model`.
 pub(super) struct Names(Vec<String>);
 
@@ -68,8 +87,8 @@ impl Names {
 }
 
 /// Reads `upstream` and `[upstreams.NAME]`. One with a bad URL keeps its name, so that it is reported only once.
-pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, UpstreamConfig>, Names) {
-    let mut upstreams = BTreeMap::new();
+pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, UpstreamConfig>, BTreeMap<String, Signing>, Names) {
+    let (mut upstreams, mut signed) = (BTreeMap::new(), BTreeMap::new());
     let mut names = vec![DEFAULT_UPSTREAM.to_owned()];
     names.extend(BUILT_IN.map(|(name, _)| name.to_owned()));
 
@@ -90,9 +109,28 @@ pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, UpstreamConfig>, N
         if !names.iter().any(|known| known == name) {
             names.push(name.to_owned());
         }
-        upstreams.extend(table.require("url", url).map(|upstream| (name.to_owned(), upstream)));
+        let upstream = table.require("url", url);
+        signed.extend(signing(table, upstream.as_ref()).map(|signing| (name.to_owned(), signing)));
+        upstreams.extend(upstream.map(|upstream| (name.to_owned(), upstream)));
     });
-    (upstreams, Names(names))
+    (upstreams, signed, Names(names))
+}
+
+fn signing(table: &mut Table<'_>, upstream: Option<&UpstreamConfig>) -> Option<Signing> {
+    let hint = "write it like region = \"us-east-1\"";
+    let sign = table.get("sign", |value| values::choice(value, &[("aws", ())]));
+    let region = table.get("region", |value| {
+        Some(values::text(value)?).filter(|text| Signing::is_region(text)).ok_or(Mistake::new("not a region", hint))
+    });
+    if table.has("region") && !table.has("sign") {
+        table.report("region", Mistake::new("has no effect without `sign`", "add sign = \"aws\", or remove it"));
+    }
+    let host = sign.and(upstream)?.url.host()?;
+    let region = region.or_else(|| Signing::region_in(host));
+    if region.is_none() && !table.has("region") {
+        table.report("sign", Mistake::new("the URL names no region, so `region` is needed", hint));
+    }
+    Some(Signing { region: region?, profile: None })
 }
 
 fn url(value: &DeValue<'_>) -> Result<UpstreamConfig, Mistake> {

@@ -31,7 +31,8 @@ pub(super) fn definitions(profile: &Profile, tools: Json<'_>) -> Option<u64> {
     let (mut functions, mut tokens) = (Vec::new(), 0);
     for tool in listed.into_iter().flat_map(members) {
         let outer = tool.object();
-        let fields = outer.any(&["function", "custom"]).present().map_or_else(|| outer.clone(), Json::object);
+        let fields =
+            outer.any(&["function", "custom", "toolSpec"]).present().map_or_else(|| outer.clone(), Json::object);
         if outer.get("defer_loading").is_true() || fields.get("defer_loading").is_true() {
             continue;
         }
@@ -39,7 +40,8 @@ pub(super) fn definitions(profile: &Profile, tools: Json<'_>) -> Option<u64> {
         if fields.has("name") && matches!(&*kind, "" | "function" | "custom") {
             tokens += profile.rules.tools.per_tool + profile.text(&fields.get("format").text_or_canonical());
             let (name, description) = (fields.get("name"), fields.get("description"));
-            functions.push(Function { name, description, parameters: fields.any(&PARAMETERS) });
+            let parameters = fields.any(&PARAMETERS).present().unwrap_or(fields.get("inputSchema").get("json"));
+            functions.push(Function { name, description, parameters });
         } else {
             let known = BUILT_IN.iter().find(|(start, _)| kind.starts_with(start));
             tokens += known.map_or_else(|| profile.text(&tool.canonical()), |(_, tokens)| *tokens);

@@ -1,4 +1,4 @@
-//! Anthropic Messages, also on Vertex.
+//! Anthropic Messages, also on Vertex and Bedrock.
 
 use super::settings::inherited;
 use super::{
@@ -104,28 +104,22 @@ impl WireFormat for Anthropic {
     }
 
     fn with_output_limit(&self, request: &Object<'_>, limit: u64) -> String {
-        let thinking = request.get("thinking").object();
         let tokens = limit.to_string();
-        if thinking.get("budget_tokens").number().is_none_or(|budget| budget < limit) {
-            return request.with(&[("max_tokens", &tokens)]);
+        match lowered_thinking(&request.get("thinking").object(), limit) {
+            Some(thinking) => request.with(&[("max_tokens", &tokens), ("thinking", &thinking)]),
+            None => request.with(&[("max_tokens", &tokens)]),
         }
-        let thinking = if limit > MIN_THINKING_BUDGET {
-            thinking.with(&[("budget_tokens", &(limit / THINKING_DIVISOR).max(MIN_THINKING_BUDGET).to_string())])
-        } else {
-            r#"{"type":"disabled"}"#.to_owned()
-        };
-        request.with(&[("max_tokens", &tokens), ("thinking", &thinking)])
     }
 
     fn ask(&self, ask: &SummaryCall<'_>) -> String {
-        // On Vertex the path names the model, and the body the version.
+        // On Vertex and Bedrock the path names the model, and the body the version.
         let target = match ask.like.and_then(|like| like.get("anthropic_version").present()) {
             Some(version) => format!(r#""anthropic_version":{}"#, version.raw()),
             None => format!(r#""model":{}"#, quote(ask.model)),
         };
         let (system, prompt) = (quote(ask.system), self.say(Role::User, ask.prompt));
         let body = format!(r#"{{{target},"system":{system},"messages":[{prompt}]}}"#);
-        let mut settings = inherited(ask.like, ask.model, "temperature top_p top_k thinking");
+        let mut settings = inherited(ask.like, ask.model, "temperature top_p top_k thinking anthropic_beta");
         let config = inherited(ask.like, ask.model, "output_config").pop();
         let effort = config.and_then(|(_, config)| Json::parse(config.as_bytes())?.get("effort").present());
         let config = effort.map(|effort| format!(r#"{{"effort":{}}}"#, effort.raw()));
@@ -145,6 +139,16 @@ impl WireFormat for Anthropic {
         };
         format!(r#"{{"type":"error","error":{{"type":"{kind}","message":{}}}}}"#, quote(message))
     }
+}
+
+/// The settings for thinking under an output limit of `limit`, if they need a change.
+pub(super) fn lowered_thinking(thinking: &Object<'_>, limit: u64) -> Option<String> {
+    thinking.get("budget_tokens").number().filter(|budget| *budget >= limit)?;
+    Some(if limit > MIN_THINKING_BUDGET {
+        thinking.with(&[("budget_tokens", &(limit / THINKING_DIVISOR).max(MIN_THINKING_BUDGET).to_string())])
+    } else {
+        r#"{"type":"disabled"}"#.to_owned()
+    })
 }
 
 /// The item with only the blocks whose type is wanted. `None` if that leaves none.

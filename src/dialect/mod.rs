@@ -1,9 +1,13 @@
 //! The wire formats. Each turns its bodies into the neutral view and spells what Plimsoll adds.
 
 mod anthropic;
+mod any;
+pub(crate) mod bedrock;
 mod chat;
+mod converse;
 mod endpoint;
 mod gemini;
+pub(crate) mod held;
 mod ollama;
 mod reader;
 mod reply;
@@ -82,16 +86,6 @@ impl Dialect {
         matches!(self, Self::Chat | Self::Ollama)
     }
 
-    /// A user message with `text` after its own content. In Chat, lone texts are joined unless it is to be a block.
-    pub(crate) fn appending(self, message: Json<'_>, text: &str, as_block: bool) -> String {
-        let added = self.wire().say(Role::User, text);
-        let both = [message, Json::parse(added.as_bytes()).unwrap_or(Json::NULL)];
-        match self {
-            Self::Chat if as_block => message.object().with(&[("content", &all_blocks(&both, "text"))]),
-            _ => self.wire().merge(&both),
-        }
-    }
-
     pub fn wire(self) -> &'static dyn WireFormat {
         match self {
             Self::Chat => &chat::Chat,
@@ -99,6 +93,23 @@ impl Dialect {
             Self::Anthropic => &anthropic::Anthropic,
             Self::Gemini => &gemini::Gemini,
             Self::Ollama => &ollama::Ollama,
+        }
+    }
+}
+
+/// Every dialect that Plimsoll reads. The released [`Dialect`] cannot grow, so later ones are named here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AnyDialect {
+    Public(Dialect),
+    /// Bedrock's own.
+    Converse,
+}
+
+impl AnyDialect {
+    pub fn wire(self) -> &'static dyn WireFormat {
+        match self {
+            Self::Public(dialect) => dialect.wire(),
+            Self::Converse => &converse::Converse,
         }
     }
 }

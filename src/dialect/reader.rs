@@ -10,7 +10,7 @@ use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::request::{Field, MAX_FIELDS, MAX_ITEMS, Request, Unread};
-use super::{Dialect, Endpoint, Frame};
+use super::{AnyDialect, Dialect, Endpoint, Frame};
 use crate::history::{Item, ItemInfo, Json, Markers};
 
 /// Items remembered, at about 500 bytes each.
@@ -81,11 +81,17 @@ impl Reader {
     }
 
     pub fn read(&self, endpoint: &Endpoint, body: Bytes) -> Result<Request, Unread> {
-        self.read_within(endpoint, body, WorkLimit::None)
+        self.read_within(endpoint.dialect.into(), endpoint, body, WorkLimit::None)
     }
 
     /// A body that takes more work than `limit` reads as malformed.
-    pub(crate) fn read_within(&self, endpoint: &Endpoint, body: Bytes, limit: WorkLimit) -> Result<Request, Unread> {
+    pub(crate) fn read_within(
+        &self,
+        dialect: AnyDialect,
+        endpoint: &Endpoint,
+        body: Bytes,
+        limit: WorkLimit,
+    ) -> Result<Request, Unread> {
         let mut request = Request {
             dialect: endpoint.dialect,
             purpose: endpoint.purpose,
@@ -93,11 +99,12 @@ impl Reader {
             frame: Frame::default(),
             items: Arc::default(),
             body: body.clone(),
+            spelling: dialect,
             fields: Vec::new(),
             envelope: None,
             history: 0..0,
         };
-        let mut scan = Scan { allowance: limit.bytes(), ..self.scan(endpoint.dialect, &body) };
+        let mut scan = Scan { allowance: limit.bytes(), ..self.scan(dialect, &body) };
         scan.object(&mut request)?;
         if scan.peek().is_some() {
             return Err(Unread::Malformed);
@@ -108,18 +115,22 @@ impl Reader {
 
     /// Reads items that Plimsoll spelled itself, as a JSON array.
     pub fn items(&self, dialect: Dialect, array: &Bytes) -> Result<Vec<Item>, Unread> {
+        self.items_in(dialect.into(), array)
+    }
+
+    pub(crate) fn items_in(&self, dialect: AnyDialect, array: &Bytes) -> Result<Vec<Item>, Unread> {
         self.scan(dialect, array).history().map(|(items, _)| items)
     }
 
-    fn scan<'a>(&'a self, dialect: Dialect, body: &'a Bytes) -> Scan<'a> {
-        Scan { reader: self, dialect, seed: self.seed ^ dialect as u64, body, at: 0, allowance: usize::MAX }
+    fn scan<'a>(&'a self, dialect: AnyDialect, body: &'a Bytes) -> Scan<'a> {
+        Scan { reader: self, dialect, seed: self.seed ^ dialect.number(), body, at: 0, allowance: usize::MAX }
     }
 }
 
 /// A position in one body.
 struct Scan<'a> {
     reader: &'a Reader,
-    dialect: Dialect,
+    dialect: AnyDialect,
     seed: u64,
     body: &'a Bytes,
     at: usize,

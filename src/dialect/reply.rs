@@ -3,9 +3,11 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use aws_smithy_eventstream::frame::MessageFrameDecoder;
 use sse_core::{SseDecoder, SseEvent};
 
-use super::Dialect;
+use super::held::Response;
+use super::{AnyDialect, Dialect, bedrock};
 use crate::history::{Json, Object};
 
 /// The most that is buffered of one event, or of a reply that is not streamed.
@@ -105,26 +107,42 @@ pub enum Framing {
 }
 
 pub struct ReplyReader {
-    dialect: Dialect,
+    dialect: AnyDialect,
     framing: Framing,
-    events: SseDecoder,
+    events: Events,
     pending: Vec<u8>,
     pub reply: Reply,
     pub(crate) timings: Option<Timings>,
+    /// A reply of the Responses API as its provider holds it, if that is being kept.
+    pub(crate) response: Option<Response>,
+}
+
+enum Events {
+    Text(SseDecoder),
+    Binary(MessageFrameDecoder),
+    Damaged,
 }
 
 impl ReplyReader {
     /// A reader for a reply of this content type.
     pub fn new(dialect: Dialect, content_type: &str) -> Self {
-        let framing = match dialect {
+        Self::of(dialect.into(), content_type)
+    }
+
+    pub(crate) fn of(dialect: AnyDialect, content_type: &str) -> Self {
+        let is_binary = content_type.contains(bedrock::STREAM_TYPE);
+        let framing = match dialect.nearest() {
             // The Codex backend streams without naming a content type.
             Dialect::Responses if content_type.is_empty() => Framing::Events,
-            _ if content_type.contains("event-stream") => Framing::Events,
+            _ if is_binary || content_type.contains("event-stream") => Framing::Events,
             Dialect::Gemini | Dialect::Ollama => Framing::Sequence,
             _ => Framing::Whole,
         };
-        let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_EVENT).unwrap_or(NonZeroUsize::MIN));
-        Self { dialect, framing, events, pending: Vec::new(), reply: Reply::default(), timings: None }
+        let events = match is_binary {
+            true => Events::Binary(MessageFrameDecoder::new()),
+            false => Events::Text(SseDecoder::with_limit(NonZeroUsize::new(MAX_EVENT).unwrap_or(NonZeroUsize::MIN))),
+        };
+        Self { dialect, framing, events, pending: Vec::new(), reply: Reply::default(), timings: None, response: None }
     }
 
     /// Also keeps the reply's text.
@@ -138,24 +156,34 @@ impl ReplyReader {
     }
 
     pub fn push(&mut self, mut bytes: &[u8]) {
-        if self.framing == Framing::Events {
-            while let Some(event) = self.events.next(&mut bytes) {
-                match event {
-                    Ok(SseEvent::Message(message)) if message.event == "error" => {
-                        self.reply.error.get_or_insert(message.data);
+        match &mut self.events {
+            Events::Text(_) if self.framing == Framing::Events => {
+                while let Events::Text(decoder) = &mut self.events
+                    && let Some(event) = decoder.next(&mut bytes)
+                {
+                    match event {
+                        Ok(SseEvent::Message(message)) if message.event == "error" => {
+                            self.reply.error.get_or_insert(message.data);
+                        }
+                        Ok(SseEvent::Message(message)) => self.observe(Json::parse(message.data.as_bytes())),
+                        _ => {}
                     }
-                    Ok(SseEvent::Message(message)) => {
-                        self.timings = observe(self.dialect, Json::parse(message.data.as_bytes()), &mut self.reply)
-                            .or(self.timings);
-                    }
-                    _ => {}
                 }
             }
-        } else if self.pending.len() < MAX_EVENT {
-            self.pending.extend_from_slice(bytes);
-            if self.framing == Framing::Sequence && bytes.contains(&b'}') {
-                self.drain();
+            Events::Binary(decoder) if self.pending.len() < MAX_EVENT => {
+                self.pending.extend_from_slice(bytes);
+                match bedrock::take_events(decoder, &mut self.pending) {
+                    Some(events) => events.iter().for_each(|event| self.observe(Json::parse(event))),
+                    None => self.events = Events::Damaged,
+                }
             }
+            Events::Text(_) if self.pending.len() < MAX_EVENT => {
+                self.pending.extend_from_slice(bytes);
+                if self.framing == Framing::Sequence && bytes.contains(&b'}') {
+                    self.drain();
+                }
+            }
+            _ => {}
         }
     }
 
@@ -168,25 +196,28 @@ impl ReplyReader {
     }
 
     fn drain(&mut self) {
-        let mut rest = self.pending.as_slice();
+        let mut pending = std::mem::take(&mut self.pending);
+        let mut rest = pending.as_slice();
         while let Some(object) = rest.iter().position(|byte| *byte == b'{').and_then(|at| rest.get(at..)) {
             let Some(event) = Json::first(object) else { break };
-            self.timings = observe(self.dialect, Some(event), &mut self.reply).or(self.timings);
+            self.observe(Some(event));
             rest = object.get(event.raw().len()..).unwrap_or_default();
         }
-        let done = self.pending.len() - rest.len();
-        self.pending.drain(..done);
+        let done = pending.len() - rest.len();
+        pending.drain(..done);
+        self.pending = pending;
     }
-}
 
-fn observe(dialect: Dialect, event: Option<Json<'_>>, reply: &mut Reply) -> Option<Timings> {
-    let event = event?;
-    let fields = event.object();
-    let kind = fields.any(&["type", "object"]).text();
-    if fields.has("error") || kind == "error" || kind == "response.failed" {
-        reply.error.get_or_insert_with(|| event.raw().to_owned());
-    } else {
-        dialect.wire().observe(&fields, reply);
+    fn observe(&mut self, event: Option<Json<'_>>) {
+        let Some(event) = event else { return };
+        let fields = event.object();
+        let kind = fields.any(&["type", "object"]).text();
+        if fields.has("error") || kind == "error" || kind == "response.failed" {
+            self.reply.error.get_or_insert_with(|| event.raw().to_owned());
+        } else {
+            self.dialect.wire().observe(&fields, &mut self.reply);
+            self.response.iter_mut().for_each(|response| response.observe(&fields));
+        }
+        self.timings = self.reply.stop.and_then(|_| Timings::stated_in(&fields)).or(self.timings);
     }
-    reply.stop.and_then(|_| Timings::stated_in(&fields))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Dialect, Endpoint, Frame, Purpose, WireFormat};
+use super::{AnyDialect, Dialect, Endpoint, Frame, Purpose, WireFormat};
 use crate::history::{Item, Json, Message, Role};
 
 pub(super) const MAX_FIELDS: usize = 1_000;
@@ -33,6 +33,8 @@ pub struct Request {
     pub frame: Frame,
     pub items: Arc<[Item]>,
     pub body: Bytes,
+    /// The dialect that it is spelled in, which `dialect` may only resemble.
+    pub(crate) spelling: AnyDialect,
     pub(super) fields: Vec<Field>,
     /// The key of the object that holds the history, if that is not the body itself.
     pub(super) envelope: Option<&'static str>,
@@ -59,6 +61,9 @@ impl Request {
     /// Completes a request from what its path and fields say.
     pub(super) fn settle(mut self, endpoint: &Endpoint) -> Result<Self, Unread> {
         self.model = endpoint.model.clone().unwrap_or_else(|| self.get("model").text().into_owned());
+        if endpoint.is_bedrocks() && self.spelling != AnyDialect::Converse && !self.has("anthropic_version") {
+            return Err(Unread::NoHistory);
+        }
         self.frame = self.wire().frame(&self)?;
         if self.frame.compacts && self.purpose == Purpose::Generate {
             self.purpose = Purpose::Compact;
@@ -67,7 +72,7 @@ impl Request {
     }
 
     pub fn wire(&self) -> &'static dyn WireFormat {
-        self.dialect.wire()
+        self.spelling.wire()
     }
 
     pub(crate) fn fields(&self) -> &[Field] {

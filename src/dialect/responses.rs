@@ -1,15 +1,12 @@
 //! OpenAI Responses.
 
-use memchr::memmem;
-
+use super::held::is_reference;
 use super::settings::inherited;
 use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
 pub(super) struct Responses;
 
-/// An item that only refers to another is never longer than this.
-const MAX_REFERENCE: usize = 200;
 /// Tools that the provider runs, which can change things.
 const SIDE_EFFECTS: [&str; 3] = ["mcp", "code_interpreter", "image_generation"];
 
@@ -21,10 +18,6 @@ impl WireFormat for Responses {
     fn frame(&self, request: &Request) -> Result<Frame, Unread> {
         if let Some(key) = ["previous_response_id", "conversation"].into_iter().find(|key| request.has(key)) {
             return Err(Unread::HeldByProvider(key));
-        }
-        let mut short = request.items.iter().filter(|item| item.raw.len() <= MAX_REFERENCE);
-        if short.any(|item| memmem::find(&item.raw, b"\"id\"").is_some() && is_reference(&item.json().object())) {
-            return Err(Unread::HeldByProvider("item_reference"));
         }
         let last = request.items.last().filter(|item| item.role() == Role::System);
         Ok(Frame {
@@ -40,6 +33,11 @@ impl WireFormat for Responses {
         }
         let fields = item.object();
         let (role, part) = match &*fields.text("type") {
+            // What it stands for is not known, but clients refer only to what the model wrote.
+            _ if is_reference(&fields) && fields.text("id").starts_with("rs_") => {
+                (Role::Assistant, Part::Thinking { text: "".into(), sealed: 0 })
+            }
+            _ if is_reference(&fields) => (Role::Assistant, Part::Other(item)),
             "" | "message" => {
                 let role = match &*fields.text("role") {
                     "system" | "developer" => Role::System,
@@ -128,10 +126,6 @@ impl WireFormat for Responses {
 
 fn user_message(text: &str) -> String {
     format!(r#"{{"type":"message","role":"user","content":[{{"type":"input_text","text":{}}}]}}"#, quote(text))
-}
-
-fn is_reference(item: &Object<'_>) -> bool {
-    item.text("type") == "item_reference" || (item.has("id") && !item.has("type") && !item.has("role"))
 }
 
 fn content(content: Json<'_>) -> Vec<Part<'_>> {

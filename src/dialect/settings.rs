@@ -7,6 +7,9 @@ use crate::history::Json;
 const THINKERS: &str = "gpt-5 gpt-6 gpt-oss codex gemini-2.5 gemini-3 gemini-4 gemini-flash gemini-pro qwen3 qwq deepseek \
     glm kimi minimax grok magistral reason think fable mythos opus-5 sonnet-5 haiku-5";
 
+/// In Converse, it holds the settings that only one family of models has.
+pub(super) const MODEL_FIELDS: &str = "additionalModelRequestFields";
+
 /// How much of the output limit a model may spend before it writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Thinking {
@@ -29,7 +32,8 @@ pub(crate) fn thinking(model: &str, request: Option<&Request>) -> Thinking {
 fn requested_thinking(request: &Request) -> Option<Thinking> {
     let gemini = request.any(&["generationConfig", "generation_config"]).object();
     let gemini = gemini.any(&["thinkingConfig", "thinking_config"]).object();
-    let (thinking, reasoning) = (request.get("thinking").object(), request.get("reasoning").object());
+    let thinking = request.get("thinking").present().unwrap_or(request.get(MODEL_FIELDS).get("thinking")).object();
+    let reasoning = request.get("reasoning").object();
     let budgets = [
         thinking.get("budget_tokens"),
         reasoning.get("max_tokens"),

@@ -6,6 +6,7 @@
 mod commands;
 mod compaction;
 mod decision;
+mod held;
 mod policy;
 mod recall;
 mod recovery;
@@ -25,6 +26,7 @@ use crate::recall::Basis;
 use crate::recover::Diagnosis;
 use compaction::PendingCompaction;
 pub use decision::{Decision, WindowUsage};
+pub(crate) use held::{HeldHistory, Prefix, PreviousResponse};
 pub use policy::RequestPolicy;
 use recall::Recalling;
 use recovery::Recovery;

@@ -37,6 +37,7 @@ impl Exchange {
         let mut recalls = stored.under(Basis::of(self.checkpoint()));
         let last = recalls.recalls.iter().rposition(|recall| recall.is_automatic());
         if let Some(last) = last.filter(|_| recalls.step < self.parsed.last_input() && self.parsed.ends_with_message())
+            && !self.policy.keeps_recalls
             && recalls.recalls.get(last).is_some_and(|it| self.parsed.may_drop(it, self.checkpoint()))
         {
             self.recalling.dropped = recalls.recalls.remove(last).tokens;

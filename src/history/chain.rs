@@ -10,7 +10,7 @@ use super::{Item, Role};
 /// (system messages, reasoning, injected blocks), so an item's index is not stable, but its step is.
 #[derive(Clone, Debug)]
 pub struct Chain {
-    /// `links[n]` is the hash through `n` steps, and `links[0]` the seed.
+    /// `links[n]` is the hash through `n` steps, not counting a gap, and `links[0]` the seed.
     links: Vec<ChainHash>,
     /// `ends[n]` is the number of items through `n` steps.
     ends: Vec<usize>,
@@ -20,11 +20,42 @@ pub struct Chain {
     first_unique_id: Option<usize>,
     skips_first: bool,
     task: Option<ChainHash>,
+    last_unique_id: Option<usize>,
+    reading: Reading,
+    /// The conversation, where that has been found to be another than the first reply says.
+    conversation: Option<ChainHash>,
+}
+
+/// How the history of a client that alters its beginning is read, so that it has the chain that it had before.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reading {
+    /// The time of day in the opening is no part of its identity.
+    pub ignores_clock: bool,
+    pub gap: Option<Gap>,
+}
+
+/// The steps that a sliding window has dropped. They still count, and have neither items nor hashes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gap {
+    /// The steps before it.
+    pub after: usize,
+    pub steps: usize,
+    /// The hash through its last step.
+    pub link: ChainHash,
 }
 
 impl Chain {
     /// Hashes `items`. The seed keeps scopes, upstreams and dialects apart.
     pub fn new(seed: ChainHash, items: &[Item]) -> Self {
+        Self::read(seed, items, Reading::default())
+    }
+
+    /// The chain of the same `items` under another reading.
+    pub(crate) fn reread(&self, items: &[Item], reading: Reading) -> Self {
+        Self::read(self.seed(), items, reading)
+    }
+
+    fn read(seed: ChainHash, items: &[Item], reading: Reading) -> Self {
         let repeated = repeated_stems(items);
         let mut chain = Self {
             links: vec![seed],
@@ -35,6 +66,9 @@ impl Chain {
             first_unique_id: None,
             skips_first: false,
             task: None,
+            last_unique_id: None,
+            reading,
+            conversation: None,
         };
         chain.links.reserve(items.len());
         chain.ends.reserve(items.len());
@@ -50,9 +84,17 @@ impl Chain {
         for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
             let Some(by_content) = facts.identity else { continue };
             let by_id = by_id(facts);
-            let next = || link.then(by_id.unwrap_or(by_content));
-            let (before, was_by_id, after) = *facts.link.get_or_init(|| (link, by_id.is_some(), next()));
-            link = if (before, was_by_id) == (link, by_id.is_some()) { after } else { next() };
+            let place = chain.links.len() - 1;
+            link = reading.gap.filter(|gap| gap.after == place).map_or(link, |gap| gap.link);
+            let is_opening = chain.first_reply.is_none() && reading.gap.is_none_or(|gap| place < gap.after);
+            link = match facts.identity_without_clock.filter(|_| reading.ignores_clock && is_opening) {
+                Some(identity) => link.then(identity),
+                None => {
+                    let next = || link.then(by_id.unwrap_or(by_content));
+                    let (before, was_by_id, after) = *facts.link.get_or_init(|| (link, by_id.is_some(), next()));
+                    if (before, was_by_id) == (link, by_id.is_some()) { after } else { next() }
+                }
+            };
             chain.links.push(link);
             chain.ends.push(index + 1);
             if facts.role == Role::Assistant {
@@ -61,23 +103,45 @@ impl Chain {
             } else {
                 chain.last_answered = chain.last_reply;
             }
-            chain.first_unique_id = chain.first_unique_id.or(by_id.map(|_| chain.steps()));
+            chain.last_unique_id = by_id.map(|_| chain.steps()).or(chain.last_unique_id);
+            chain.first_unique_id = chain.first_unique_id.or(chain.last_unique_id);
         }
         chain
     }
 
     pub fn steps(&self) -> usize {
-        self.links.len() - 1
+        self.step_at(self.links.len() - 1)
+    }
+
+    pub(crate) fn seed(&self) -> ChainHash {
+        self.links.first().copied().unwrap_or_else(|| ChainHash::of(&[]))
+    }
+
+    pub(crate) fn reading(&self) -> Reading {
+        self.reading
+    }
+
+    /// The same chain in the conversation `id`.
+    pub(crate) fn in_conversation(self, id: ChainHash) -> Self {
+        Self { conversation: Some(id), ..self }
+    }
+
+    /// Whether the opening tells the time, so that a [`Reading`] can ignore that.
+    pub(crate) fn has_clock(items: &[Item]) -> bool {
+        items
+            .iter()
+            .take_while(|item| item.role() != Role::Assistant)
+            .any(|it| it.facts.identity_without_clock.is_some())
     }
 
     /// The hash through `steps` steps, if the history is that long.
     pub fn at(&self, steps: usize) -> Option<ChainHash> {
-        self.links.get(steps).copied()
+        self.links.get(self.place_of(steps).ok()?).copied()
     }
 
-    /// The hash through the first assistant item. A history without one has no checkpoint.
+    /// The conversation: as a rule, the hash through the first assistant item. A history without one has no checkpoint.
     pub fn conversation(&self) -> Option<ChainHash> {
-        self.at(self.first_reply?)
+        self.conversation.or(self.at(self.first_reply?)).filter(|_| self.first_reply.is_some())
     }
 
     /// The identity of a first item that the chain leaves out, unless the agent has dropped its words.
@@ -102,18 +166,48 @@ impl Chain {
 
     /// The index just after the item that is step number `steps`.
     pub fn index_after(&self, steps: usize) -> usize {
-        self.ends.get(steps).or(self.ends.last()).copied().unwrap_or(0)
+        self.ends.get(self.place_of(steps).unwrap_or_else(|before| before)).or(self.ends.last()).copied().unwrap_or(0)
+    }
+
+    /// The index of the item that is this step, unless a window has slid past it.
+    pub(crate) fn index_of(&self, step: usize) -> Option<usize> {
+        self.place_of(step).ok().and(self.index_after(step).checked_sub(1))
     }
 
     /// The steps among the first `index` items.
     pub fn steps_before(&self, index: usize) -> usize {
-        self.ends.partition_point(|end| *end <= index).saturating_sub(1)
+        self.step_at(self.ends.partition_point(|end| *end <= index).saturating_sub(1))
     }
 
     /// Whether a call id sets the first `steps` steps apart from all other histories, including the parts that
     /// identity leaves out.
     pub fn has_unique_id(&self, steps: usize) -> bool {
         self.first_unique_id.is_some_and(|step| step <= steps)
+    }
+
+    /// Whether the history ends with the result of a call that has a unique id, and so is one that the model has just made.
+    pub(crate) fn ends_with_unique_id(&self) -> bool {
+        self.last_unique_id == Some(self.steps())
+    }
+
+    /// The steps through each whole reply, newest first.
+    pub(crate) fn replies<'a>(&'a self, items: &'a [Item]) -> impl Iterator<Item = usize> + 'a {
+        let is_reply = |end: &usize| items.get(end.wrapping_sub(1)).is_some_and(|item| item.role() == Role::Assistant);
+        let pairs = self.ends.iter().zip(self.ends.iter().skip(1)).enumerate().rev();
+        pairs.filter(move |(_, (end, next))| is_reply(end) && !is_reply(next)).map(|(place, _)| self.step_at(place))
+    }
+
+    /// The place of a step in `links` and `ends`. For one in the gap, the error is the place before that.
+    fn place_of(&self, step: usize) -> Result<usize, usize> {
+        match self.reading.gap {
+            Some(Gap { after, steps, .. }) if step > after + steps => Ok(step - steps),
+            Some(Gap { after, .. }) if step > after => Err(after),
+            _ => Ok(step),
+        }
+    }
+
+    fn step_at(&self, place: usize) -> usize {
+        place + self.reading.gap.filter(|gap| place > gap.after).map_or(0, |gap| gap.steps)
     }
 }
 

@@ -1,11 +1,13 @@
 //! One item of a history: its bytes, and the few facts that every request needs of it.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::clock::without_clock;
 use super::markers::takes_its_message_along;
 use super::pins::Pin;
 use super::text_calls::{CallPlace, OutputLabel};
@@ -50,6 +52,8 @@ pub struct ItemInfo {
     pub(super) identity: Option<ChainHash>,
     /// Its identity with results counted by id, if all their ids look unique.
     pub(super) identity_by_id: Option<ChainHash>,
+    /// Its identity without the time and the date, if it is a user message that tells the time.
+    pub(super) identity_without_clock: Option<ChainHash>,
     pub(super) stems: SmallVec<[u64; 1]>,
     /// A hash and the length of what would be carried over a cut: a system item, or injected blocks.
     pub rules: (u64, usize),
@@ -136,6 +140,7 @@ impl ItemInfo {
             non_ascii: non_ascii(message),
             identity: identity(message, markers, false),
             identity_by_id: if stems.is_empty() { None } else { identity(message, markers, true) },
+            identity_without_clock: identity_without_clock(message, &own),
             stems,
             rules: rules(message, markers),
             regenerated: message.role == Role::User && message.texts().next().is_some_and(takes_its_message_along),
@@ -194,7 +199,7 @@ fn first_words(pieces: &[&str]) -> Box<str> {
     pieces.iter().flat_map(|piece| piece.chars()).take(LABEL_CHARACTERS).collect()
 }
 
-/// Stored checkpoints are found by this hash, so it is a storage format: `tests/store/formats.rs` pins it.
+/// Stored checkpoints are found by this hash, so it is a storage format: `tests/suite/store/formats.rs` pins it.
 fn identity(message: &Message<'_>, markers: &Markers, results_by_id: bool) -> Option<ChainHash> {
     let mut hasher = blake3::Hasher::new();
     let mut field = |tag: u8, text: &str| {
@@ -238,6 +243,14 @@ fn identity(message: &Message<'_>, markers: &Markers, results_by_id: bool) -> Op
         Role::Tool => b"T",
     };
     Some(hasher.update(role).update(message.name.as_bytes()).finalize().into())
+}
+
+/// `own` are the message's own words. This too is a storage format.
+fn identity_without_clock(message: &Message<'_>, own: &[Cow<'_, str>]) -> Option<ChainHash> {
+    let is_text = message.role == Role::User && message.parts.len() == own.len();
+    let words =
+        is_text.then(|| own.iter().filter(|own| !own.is_empty()).map(|own| &**own).collect::<Vec<_>>().join("\n"))?;
+    Some(ChainHash::of(&[b"without clock", message.name.as_bytes(), without_clock(&words)?.as_bytes()]))
 }
 
 fn content(message: &Message<'_>) -> u64 {

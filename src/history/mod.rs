@@ -2,6 +2,7 @@
 
 mod call_id;
 mod chain;
+mod clock;
 mod cut;
 mod hash;
 mod item;
@@ -9,11 +10,13 @@ mod json;
 mod markers;
 mod message;
 mod pins;
+mod sliding;
 mod speakers;
 mod text_calls;
 
 pub use crate::compat::history::*;
 pub use chain::Chain;
+pub(crate) use chain::Reading;
 pub use cut::{Cut, cuts};
 pub(crate) use cut::{before_last_reply, call_of};
 pub use hash::ChainHash;
@@ -22,5 +25,6 @@ pub use json::{Json, Object, array, quote};
 pub use markers::{Marker, Markers};
 pub use message::{Call, Media, MediaKind, Message, Output, Part, Role};
 pub(crate) use pins::{Pin, PinPattern, kept_blocks};
+pub(crate) use sliding::{Overlap, Trace, tail_hash};
 pub(crate) use speakers::Speakers;
 pub(crate) use text_calls::text_calls;

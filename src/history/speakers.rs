@@ -2,6 +2,7 @@
 //!
 //! One message seldom tells: in a chat, a command is advice, and a person answers it. The habits of a whole history do.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use super::item::Item;
@@ -17,12 +18,16 @@ const CALLS_PERCENT: usize = 80;
 
 pub(crate) struct Speakers<'a> {
     items: &'a [Item],
-    /// The indices of the user messages that are output, in order.
-    outputs: Vec<usize>,
+    /// The indices of the user messages that are output, in order. Most questions are answered without them.
+    outputs: OnceCell<Vec<usize>>,
 }
 
 impl<'a> Speakers<'a> {
     pub fn of(items: &'a [Item]) -> Self {
+        Self { items, outputs: OnceCell::new() }
+    }
+
+    fn outputs(items: &[Item]) -> Vec<usize> {
         // Each user message after the opening, with where the reply before it has a call.
         let (mut messages, mut replies) = (Vec::new(), Vec::new());
         for (index, item) in items.iter().enumerate().filter(|(_, item)| item.facts.is_step()) {
@@ -34,13 +39,17 @@ impl<'a> Speakers<'a> {
         }
         let habits =
             Habits::of(&replies, messages.iter().filter(|(.., call)| *call > CallPlace::Nowhere).map(|it| it.1));
-        let outputs = messages.iter().filter(|(_, item, call)| habits.is_output(item, *call)).map(|it| it.0).collect();
-        Self { items, outputs }
+        messages.iter().filter(|(_, item, call)| habits.is_output(item, *call)).map(|it| it.0).collect()
     }
 
     /// Whether the item is a call's output in the user's role.
     pub fn is_output(&self, index: usize) -> bool {
-        self.outputs.binary_search(&index).is_ok()
+        let Some((item, before)) = self.items.get(..=index).and_then(<[Item]>::split_last) else { return false };
+        let reply = || before.iter().rfind(|earlier| earlier.role() == Role::Assistant && earlier.facts.is_step());
+        let follows_a_call = || reply().is_some_and(|reply| reply.facts.text_call > CallPlace::Nowhere);
+        item.role() == Role::User
+            && (item.facts.output_label == OutputLabel::Certain || follows_a_call())
+            && self.outputs.get_or_init(|| Self::outputs(self.items)).binary_search(&index).is_ok()
     }
 
     /// Whether the item holds a person's own words, alone or beside tool results.

@@ -39,7 +39,7 @@ impl Model {
     }
 
     pub(super) fn configured_window(&self) -> Option<Window> {
-        self.target.setup.config.model(&self.target.upstream.name, &self.name)?.window()
+        self.target.setup.config.entry(&self.target.upstream.name, &self.name).window()
     }
 
     /// Whether the request or the config says what the window is.

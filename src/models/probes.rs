@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderValue, Method, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::timeout;
 
@@ -14,15 +12,12 @@ use super::model::Model;
 use crate::budget::discovery::{ModelCard, Server, ServerInfo, described, listed, llama_cpp, lm_studio, ollama};
 use crate::dialect::Dialect;
 use crate::history::{Json, quote};
-use crate::net::whole;
 use crate::upstream::Target;
 
 /// The time for one question.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1_500);
 /// The time for all of them. Ollama gets a second one after its answer to the first.
 pub(crate) const DISCOVERY_TIME: Duration = PROBE_TIMEOUT.saturating_add(PROBE_TIMEOUT);
-/// OpenRouter's list of models is the largest answer.
-const MAX_ANSWER: usize = 16 << 20;
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 /// These are known to say nothing.
 const SILENT_HOSTS: [&str; 4] = ["api.openai.com", "chatgpt.com", "googleapis.com", "azure.com"];
@@ -39,7 +34,7 @@ pub(super) fn is_known_host(target: &Target) -> bool {
 pub(super) async fn discover(model: &Model) -> (ServerInfo, ModelCard) {
     let (target, probes) = (&model.target, probes(model));
     let answers =
-        join_all(probes.iter().map(|(path, _)| timeout(PROBE_TIMEOUT, ask(target, Method::GET, path, "")))).await;
+        join_all(probes.iter().map(|(path, _)| timeout(PROBE_TIMEOUT, target.ask(Method::GET, path, "", "")))).await;
     let answers: Vec<Option<(StatusCode, Bytes)>> = answers.into_iter().map(|answer| answer.ok().flatten()).collect();
     let bodies: Vec<Option<Json<'_>>> = answers.iter().map(|answer| body_of(answer.as_ref())).collect();
     let infos: Vec<ServerInfo> =
@@ -63,7 +58,7 @@ pub(super) async fn discover(model: &Model) -> (ServerInfo, ModelCard) {
 pub(super) async fn load(model: &Model, body: &str) {
     let Model { target, .. } = model;
     let path = format!("{}/api/generate", target.endpoint.root());
-    timeout(target.setup.config.limits.idle_timeout, ask(target, Method::POST, &path, body)).await.ok();
+    timeout(target.setup.config.limits.idle_timeout, target.ask(Method::POST, &path, "", body)).await.ok();
 }
 
 /// The size at which Ollama runs the model just now.
@@ -91,7 +86,9 @@ fn probes(Model { target, name, .. }: &Model) -> Vec<(String, Read)> {
 }
 
 fn is_silent(target: &Target) -> bool {
-    SILENT_HOSTS.iter().any(|host| target.upstream.host.ends_with(host))
+    target.endpoint.is_bedrocks()
+        || target.upstream.is_bedrock()
+        || SILENT_HOSTS.iter().any(|host| target.upstream.host.ends_with(host))
 }
 
 fn body_of(answer: Option<&(StatusCode, Bytes)>) -> Option<Json<'_>> {
@@ -99,17 +96,7 @@ fn body_of(answer: Option<&(StatusCode, Bytes)>) -> Option<Json<'_>> {
 }
 
 async fn ask_ollama(target: &Target, method: Method, route: &str, body: &str) -> Option<(StatusCode, Bytes)> {
-    timeout(PROBE_TIMEOUT, ask(target, method, &format!("{}/api/{route}", target.endpoint.root()), body)).await.ok()?
-}
-
-async fn ask(target: &Target, method: Method, path: &str, body: &str) -> Option<(StatusCode, Bytes)> {
-    let mut headers = target.own_headers();
-    headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-    if body.is_empty() {
-        headers.remove(CONTENT_TYPE);
-    }
-    let uri = target.upstream.uri(path, target.own_query().as_deref()).ok()?;
-    let sent = target.setup.client.send(&target.upstream, (method, uri), headers, whole(body.to_owned()));
-    let (head, body) = sent.await.ok()?.into_parts();
-    Some((head.status, Limited::new(body, MAX_ANSWER).collect().await.ok()?.to_bytes()))
+    timeout(PROBE_TIMEOUT, target.ask(method, &format!("{}/api/{route}", target.endpoint.root()), "", body))
+        .await
+        .ok()?
 }

@@ -71,6 +71,13 @@ impl Buffered {
         }
     }
 
+    /// A body that Plimsoll has put together, under the same limits.
+    pub(crate) fn join(&self, pieces: &[Bytes], limits: &Limits) -> Result<Bytes, ProxyError> {
+        let mut buffer = self.buffer(pieces.iter().map(Bytes::len).sum::<usize>().min(MAX_PREALLOCATION as usize));
+        pieces.iter().try_for_each(|piece| buffer.extend(piece, limits))?;
+        Ok(Bytes::from_owner(buffer))
+    }
+
     fn buffer(&self, capacity: usize) -> Buffer {
         Buffer { bytes: Vec::with_capacity(capacity), account: self.clone() }
     }

@@ -32,6 +32,17 @@ pub(crate) enum ProxyError {
     TooManyRequests,
     #[error("too many requests in this minute (limits.requests_per_minute)")]
     RateLimited(Duration),
+    #[error("the header x-plimsoll-token is missing or wrong (--proxy-token)")]
+    WrongToken,
+    #[error("requests are not signed {0}")]
+    NotSigned(&'static str),
+    #[error("there are no AWS credentials with which to sign for the upstream `{upstream}`: {cause}")]
+    NoCredentials { upstream: String, cause: String },
+    #[error(
+        "a request that is signed for the proxy's host cannot pass through; give Plimsoll AWS credentials and the \
+         config [upstreams.{0}] with Bedrock's url and sign = \"aws\", or use a Bedrock API key"
+    )]
+    SignedForProxy(String),
     #[error("the upstream `{upstream}` failed: {cause}")]
     Upstream { upstream: String, cause: String },
     #[error("the upstream `{0}` did not answer in time (limits.idle_timeout)")]
@@ -43,6 +54,8 @@ impl ProxyError {
         match self {
             Self::NoRoute(_) => StatusCode::NOT_FOUND,
             Self::BadPath | Self::BrokenBody(_) => StatusCode::BAD_REQUEST,
+            Self::WrongToken => StatusCode::UNAUTHORIZED,
+            Self::NotSigned(_) | Self::NoCredentials { .. } | Self::SignedForProxy(_) => StatusCode::FORBIDDEN,
             Self::Connect => StatusCode::METHOD_NOT_ALLOWED,
             Self::WebSocket => StatusCode::UPGRADE_REQUIRED,
             Self::Loop => StatusCode::LOOP_DETECTED,

@@ -16,6 +16,7 @@ pub(crate) const ATTEMPTS: HeaderName = HeaderName::from_static("x-plimsoll-atte
 pub(crate) const CONVERSATION: HeaderName = HeaderName::from_static("x-plimsoll-conversation");
 pub(crate) const COMPACT: HeaderName = HeaderName::from_static("x-plimsoll-compact");
 pub(crate) const BYPASS: HeaderName = HeaderName::from_static("x-plimsoll-bypass");
+pub(crate) const TOKEN: HeaderName = HeaderName::from_static("x-plimsoll-token");
 pub(crate) const PURPOSE: HeaderName = HeaderName::from_static("x-plimsoll-purpose");
 
 pub(crate) const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
@@ -41,7 +42,7 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
 /// Turns an agent's headers into those for the upstream.
 pub(crate) fn for_upstream(headers: &mut HeaderMap) {
     strip_hop_by_hop(headers);
-    for name in [header::HOST, header::EXPECT, COMPACT, BYPASS] {
+    for name in [header::HOST, header::EXPECT, COMPACT, BYPASS, CONVERSATION, TOKEN] {
         headers.remove(name);
     }
 }
@@ -76,13 +77,18 @@ pub(crate) fn reason_to_bypass(request: &Parts) -> Option<&'static str> {
         Some("the agent asked for a bypass")
     } else if text(headers, PURPOSE) == "summary" {
         Some("it is another Plimsoll's summary call")
-    } else if text(headers, header::AUTHORIZATION).starts_with("AWS4-")
-        || parameter(request, "X-Amz-Signature").is_some()
-    {
-        Some("the request is signed")
     } else {
         None
     }
+}
+
+/// Whether the agent has signed it for AWS.
+pub(crate) fn is_signed(request: &Parts) -> bool {
+    has_signature(&request.headers) || parameter(request, "X-Amz-Signature").is_some()
+}
+
+pub(crate) fn has_signature(headers: &HeaderMap) -> bool {
+    text(headers, header::AUTHORIZATION).starts_with("AWS4-")
 }
 
 /// What keeps this user's checkpoints apart from others'. A missing scope header falls back on the credential.
@@ -94,6 +100,15 @@ pub(crate) fn scope(scope: &Scope, request: &Parts) -> ChainHash {
     };
     if let Some(value) = named {
         return ChainHash::of(&[b"header", value.as_bytes()]);
+    }
+    credential(request)
+}
+
+/// A hash of the agent's credentials. Of a signature, which differs each time, only the key's id counts.
+pub(crate) fn credential(request: &Parts) -> ChainHash {
+    let signature = text(&request.headers, header::AUTHORIZATION).strip_prefix("AWS4-");
+    if let Some(key) = signature.and_then(|it| it.split_once("Credential=")?.1.split('/').next()) {
+        return ChainHash::of(&[b"aws key", key.as_bytes()]);
     }
     let sent = CREDENTIALS.map(|name| request.headers.get(name).map(|value| value.as_bytes()).unwrap_or_default());
     let in_query =

@@ -11,9 +11,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::GracefulShutdown;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use super::body::Body;
 use crate::config::Limits;
@@ -24,9 +27,27 @@ const SPARE_CONNECTIONS: usize = 1_024;
 /// The pause after a failed accept, such as when file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
 /// Serves until `stop` resolves, then lets the requests under way finish within the drain timeout.
 pub async fn listen<H, F>(listener: TcpListener, limits: Limits, stop: impl Future<Output = ()>, handle: H)
 where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    listen_with(listener, limits, || None, stop, handle).await;
+}
+
+/// The same, and with TLS where `tls` has a certificate for a new connection.
+pub(crate) async fn listen_with<H, F>(
+    listener: TcpListener,
+    limits: Limits,
+    tls: impl Fn() -> Option<Arc<ServerConfig>>,
+    stop: impl Future<Output = ()>,
+    handle: H,
+) where
     H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Response<Body>> + Send + 'static,
 {
@@ -53,7 +74,15 @@ where
         };
         stream.set_nodelay(true).ok();
         let (server, watcher, handle) = (Arc::clone(&server), graceful.watcher(), handle.clone());
+        let acceptor = tls().map(TlsAcceptor::from);
         tokio::spawn(async move {
+            let stream: Box<dyn Stream> = match acceptor {
+                None => Box::new(stream),
+                Some(acceptor) => match timeout(limits.client_timeout, acceptor.accept(stream)).await {
+                    Ok(Ok(secured)) => Box::new(secured),
+                    _ => return,
+                },
+            };
             let used = Arc::new(AtomicBool::new(false));
             let mark = Arc::clone(&used);
             let service = service_fn(move |request| {

@@ -5,6 +5,7 @@ mod buffer;
 mod error;
 pub(crate) mod headers;
 mod listener;
+pub(crate) mod tls;
 
 pub use body::{Body, whole};
 pub(crate) use body::{BoxError, OnSent, pieces};
@@ -12,3 +13,4 @@ pub(crate) use buffer::Buffered;
 pub(crate) use error::ProxyError;
 pub use headers::{authority, is_loopback};
 pub use listener::listen;
+pub(crate) use listener::listen_with;

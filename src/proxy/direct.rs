@@ -45,6 +45,6 @@ impl Proxy {
     fn target(&self, name: &str, otherwise: Dialect) -> anyhow::Result<Arc<Target>> {
         let setup = self.setup();
         let upstream = setup.routes.named(name).with_context(|| format!("there is no upstream `{name}`"))?;
-        Ok(Arc::new(Target::own(&setup, upstream, upstream.dialect().unwrap_or(otherwise), None)?))
+        Ok(Arc::new(Target::own(&setup, upstream, upstream.dialect().unwrap_or(otherwise.into()), None)?))
     }
 }

@@ -9,7 +9,9 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Totals};
-use super::prepare::{FAILED, ManagedRequest};
+use super::held::{HeldHistories, NewTurn};
+use super::incoming::FAILED;
+use super::prepare::ManagedRequest;
 use super::recaller::Recaller;
 use crate::blocking::{self, on_blocking_pool};
 use crate::budget::Window;
@@ -17,6 +19,7 @@ use crate::compact::StoredCheckpoint;
 use crate::dialect::usage::asking_for_usage;
 use crate::dialect::{Purpose, Stop};
 use crate::exchange::{Action, Event, Exchange, SummaryRequest, WindowSnapshot};
+use crate::history::Item;
 use crate::models::Models;
 use crate::net::{OnSent, ProxyError, headers};
 use crate::recover::{Class, Diagnosis};
@@ -30,7 +33,7 @@ const HOLD: Duration = Duration::from_secs(10);
 /// An error that follows the opening events at once is still caught when the deadline has passed.
 const MIN_HOLD: Duration = Duration::from_millis(100);
 /// The time for reading the body of an error, however late it is.
-const ERROR_HOLD: Duration = Duration::from_secs(2);
+pub(super) const ERROR_HOLD: Duration = Duration::from_secs(2);
 /// llama.cpp looks once a second whether a client has left, and only then frees its slot.
 const SLOT_RELEASE: Duration = Duration::from_millis(1_500);
 
@@ -52,6 +55,7 @@ enum Input {
 
 pub(super) struct Driver {
     repository: Arc<Repository>,
+    held: Arc<HeldHistories>,
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
     telemetry: Arc<Telemetry>,
@@ -61,12 +65,13 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(
         repository: Arc<Repository>,
+        held: Arc<HeldHistories>,
         models: Arc<Models>,
         summarizer: Arc<Summarizer>,
         telemetry: Arc<Telemetry>,
     ) -> Self {
         let recaller = Recaller::new(Arc::clone(&repository), Arc::clone(&telemetry));
-        Self { repository, models, summarizer, telemetry, recaller }
+        Self { repository, held, models, summarizer, telemetry, recaller }
     }
 
     /// The reply for the agent, and what to call when its usage is known. The exchange bounds the loop.
@@ -168,9 +173,11 @@ impl Driver {
         }
         let ((on_sent, is_sent), (on_answer, is_answered)) = (oneshot::channel(), oneshot::channel::<()>());
         let (is_retry, body_bytes) = (exchange.attempts() > 1, request.parsed.request.body.len());
+        let (body, outgoing) = (beside_held_history(request, exchange, body).await, exchange.outgoing_items());
         let send = async {
             let _on_answer = on_answer;
-            self.send(request, body, is_retry, on_sent).await
+            let (response, preempted_summary) = self.send(request, body, is_retry, on_sent).await?;
+            Ok((self.keeping_turn(request, outgoing, response), preempted_summary))
         };
         let count = async {
             // A provider may answer before it has read the whole body.
@@ -179,6 +186,22 @@ impl Driver {
         };
         let (sent, snapshot) = tokio::join!(send, count);
         (sent, Attempt::of(exchange, snapshot))
+    }
+
+    /// Has the turn kept once the reply has ended, if a later request may name it.
+    fn keeping_turn(&self, request: &ManagedRequest, sent: Arc<[Item]>, response: HeldResponse) -> HeldResponse {
+        if !request.is_kept {
+            return response;
+        }
+        let (incoming, parsed, sources) =
+            (request.incoming.clone(), Arc::clone(&request.parsed), request.sources.clone());
+        response.keeping_response(self.held.keeping(NewTurn {
+            incoming,
+            parsed,
+            sources,
+            is_resent: request.is_resent,
+            sent,
+        }))
     }
 
     /// The head of the reply, and whether a summary had to give way for it.
@@ -255,6 +278,19 @@ impl Driver {
         }
         attempt.sent.ran_short(&reply).then_some(Input::Event(Event::RanShort))
     }
+}
+
+/// `body`, or for a history that the provider holds in part, what it does not hold.
+async fn beside_held_history(
+    request: &ManagedRequest,
+    exchange: &Exchange,
+    body: Option<Vec<Bytes>>,
+) -> Option<Vec<Bytes>> {
+    if request.sources.is_empty() {
+        return body;
+    }
+    let (exchange, held) = (exchange.clone(), request.sources.history.clone());
+    on_blocking_pool(move || exchange.body_beside(&held)).await.flatten()
 }
 
 /// Only a start with nothing to decide is light work. `None` if the step panics.

@@ -5,22 +5,25 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use governor::clock::Clock;
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, TRANSFER_ENCODING, UPGRADE, VIA};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, UPGRADE, VIA};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body::Body as _;
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
+use super::access;
 use super::driver::{Driver, Unmanaged};
+use super::incoming::IncomingRequest;
 use super::passthrough::Passthrough;
-use super::prepare::{IncomingRequest, Preparer};
+use super::prepare::Preparer;
 use crate::blocking::on_blocking_pool;
 use crate::config::Scope;
-use crate::dialect::{Dialect, Endpoint, Purpose};
+use crate::dialect::bedrock::{self, ModelCall};
+use crate::dialect::{AnyDialect, Dialect, Endpoint, Purpose};
 use crate::history::ChainHash;
-use crate::net::{Body, ProxyError, headers, whole};
+use crate::net::{Body, ProxyError, headers};
+use crate::store::Repository;
 use crate::telemetry::{Event, EventLabels, Telemetry};
 use crate::upstream::{Setup, Target};
 
@@ -49,11 +52,16 @@ impl Intake {
         on_loopback: bool,
     ) -> Response<Body> {
         let dialect = Endpoint::of(request.uri().path()).map_or(Dialect::Chat, |endpoint| endpoint.dialect);
+        let is_for_aws = ModelCall::at(request.uri().path()).is_some() || headers::has_signature(request.headers());
+        let spell = move |status, message: &str| match is_for_aws {
+            true => bedrock::error(status, message),
+            false => dialect.wire().error(status, message),
+        };
         let (mut labels, mut known) = (EventLabels::default(), HeaderMap::new());
         self.admit(&setup, request, on_loopback, &mut labels, &mut known).await.unwrap_or_else(|error| {
             let event = Event::Refused { status: error.status().as_u16(), reason: error.to_string() };
             self.telemetry.record(&labels, event, None);
-            let mut response = error.response(|status, message| dialect.wire().error(status, message));
+            let mut response = error.response(spell);
             response.headers_mut().extend(known);
             response
         })
@@ -68,7 +76,7 @@ impl Intake {
         labels: &mut EventLabels,
         known: &mut HeaderMap,
     ) -> Result<Response<Body>, ProxyError> {
-        let arrived = Instant::now();
+        let (arrived, arrived_ms) = (Instant::now(), Repository::now_ms());
         let limits = &setup.config.limits;
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
@@ -77,7 +85,11 @@ impl Intake {
         if headers::tokens(&head.headers, &VIA).any(|hop| hop == setup.via) {
             return Err(ProxyError::Loop);
         }
-        let (upstream, uri) = setup.routes.resolve(&head.uri)?;
+        access::check_token(&setup.config, &head)?;
+        let (upstream, uri) = setup.routes.resolve(&head.uri).map_err(|error| match error {
+            ProxyError::NoRoute(_) if headers::is_signed(&head) => ProxyError::SignedForProxy("bedrock".into()),
+            error => error,
+        })?;
         labels.upstream.clone_from(&upstream.name);
         let permit = RequestPermit::take(&self.in_flight, limits.max_requests.get().into())?;
         let default_scope = if on_loopback { &Scope::Shared } else { &Scope::Credential };
@@ -92,25 +104,36 @@ impl Intake {
             return Err(ProxyError::BodyTooLarge(limits.max_body));
         }
 
-        let endpoint = Endpoint::of(uri.path());
+        let endpoint = AnyDialect::of_path(uri.path());
         let websocket = headers::text(&head.headers, UPGRADE).eq_ignore_ascii_case("websocket");
-        if websocket && !self.observe && endpoint.as_ref().is_some_and(|e| e.dialect == Dialect::Responses) {
+        if websocket && !self.observe && endpoint.as_ref().is_some_and(|(_, e)| e.dialect == Dialect::Responses) {
             return Err(ProxyError::WebSocket);
         }
-        let bypass = headers::reason_to_bypass(&head);
-        let compact_now =
-            head.headers.get(headers::COMPACT).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-        let may_be_from_a_page = headers::may_be_from_a_page(&head, on_loopback);
+        let signs = access::signs(&setup.config, &head, (&upstream, uri.path()), on_loopback)?;
+        let keeps_signature = !signs && headers::is_signed(&head);
+        let bypass = headers::reason_to_bypass(&head).or(keeps_signature.then_some("the request is signed"));
+        let own = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        let (compact_now, name) = (own(headers::COMPACT), own(headers::CONVERSATION).filter(|name| !name.is_empty()));
+        let (credential, may_be_from_a_page) =
+            (headers::credential(&head), access::may_be_from_a_page(&setup.config, &head, on_loopback));
+        let is_signed_for_proxy =
+            keeps_signature && headers::authority(&head).is_some_and(|host| !upstream.is_at(&host));
         headers::for_upstream(&mut head.headers);
-        let passthrough =
-            Passthrough { telemetry: &self.telemetry, setup, upstream: &upstream, uri: uri.clone(), labels };
-        let (Some(mut endpoint), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
-            if !body.is_end_stream() && body.size_hint().exact().is_none() {
-                // Without this, hyper sends a GET with no body at all.
-                head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-            }
-            let body = Limited::new(body, limits.max_body as usize).boxed_unsync();
-            return passthrough.pass(head, body, websocket, permit, bypass.unwrap_or("the path is not managed")).await;
+        let passthrough = Passthrough {
+            telemetry: &self.telemetry,
+            setup,
+            upstream: &upstream,
+            uri: uri.clone(),
+            labels,
+            is_signed_for_proxy,
+            unread: None,
+        };
+        let (Some((dialect, mut endpoint)), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
+            let reason = bypass.unwrap_or("the path is not managed");
+            return match signs {
+                true => passthrough.pass_whole(head, setup.buffered.read(body, limits).await?, permit, reason).await,
+                false => passthrough.pass_streaming(head, body, websocket, permit, reason).await,
+            };
         };
 
         if head.headers.contains_key("x-claude-code-compaction") && endpoint.purpose == Purpose::Generate {
@@ -118,21 +141,31 @@ impl Intake {
         }
         let sent = setup.buffered.read(body, limits).await?;
         let Some(readable) = decoded(setup, &head, &sent).await? else {
-            return passthrough.pass(head, whole(sent), false, permit, "the body's encoding cannot be read").await;
+            return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
         };
         let mut headers = head.headers.clone();
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let target = Target {
+        let target = Arc::new(Target {
             setup: Arc::clone(setup),
             upstream: Arc::clone(&upstream),
+            dialect,
             endpoint,
             uri,
             headers,
             rate_key,
             may_be_from_a_page,
+        });
+        let incoming = IncomingRequest {
+            target: Arc::clone(&target),
+            scope,
+            credential,
+            sent: sent.clone(),
+            readable,
+            compact_now,
+            name,
+            arrived,
+            arrived_ms,
         };
-        let incoming =
-            IncomingRequest { target: Arc::new(target), scope, sent: sent.clone(), readable, compact_now, arrived };
         let managed = match self.preparer.prepare(incoming).await {
             Ok((request, exchange)) => self.driver.run(request, exchange).await,
             Err(reason) => Err(Unmanaged::Unread(reason)),
@@ -142,7 +175,9 @@ impl Intake {
                 response.guard(permit);
                 Ok(response.into_response(Some(on_usage)))
             }
-            Err(Unmanaged::Unread(reason)) => passthrough.pass(head, whole(sent), false, permit, &reason).await,
+            Err(Unmanaged::Unread(reason)) => {
+                Passthrough { unread: Some(target), ..passthrough }.pass_whole(head, sent, permit, &reason).await
+            }
             Err(Unmanaged::Failed(error, headers)) => {
                 *known = headers;
                 Err(error)

@@ -1,9 +1,14 @@
 //! The proxy itself: it takes requests in, and wires the other parts around the pure [`exchange`](crate::exchange).
 
+mod access;
 mod attempt;
 mod contexts;
+mod conversations;
 mod direct;
 mod driver;
+mod entries;
+mod held;
+mod incoming;
 mod intake;
 mod misses;
 mod passthrough;
@@ -27,6 +32,7 @@ use crate::summarizer::Summarizer;
 use crate::telemetry::{Gauges, Telemetry};
 use crate::upstream::Setup;
 use driver::Driver;
+use held::HeldHistories;
 use intake::Intake;
 use prepare::Preparer;
 
@@ -59,8 +65,10 @@ impl Proxy {
         let telemetry = Arc::new(Telemetry::start()?);
         let models = Arc::new(Models::new(repository.clone(), telemetry.clone(), options.observe));
         let summarizer = Arc::new(Summarizer::new(repository.clone(), models.clone(), telemetry.clone()));
-        let preparer = Preparer::new(repository.clone(), models.clone(), telemetry.clone(), options.observe);
-        let driver = Driver::new(repository.clone(), models.clone(), summarizer.clone(), telemetry.clone());
+        let held = Arc::new(HeldHistories::new(repository.clone()));
+        let preparer =
+            Preparer::new(repository.clone(), held.clone(), models.clone(), telemetry.clone(), options.observe);
+        let driver = Driver::new(repository.clone(), held, models.clone(), summarizer.clone(), telemetry.clone());
         let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
         Ok(Arc::new(Self { options, setup, repository, telemetry, models, summarizer, intake, draining }))
@@ -76,7 +84,7 @@ impl Proxy {
             self.draining.store(true, Ordering::Relaxed);
         };
         tokio::select! {
-            () = net::listen(listener, self.config().limits, stop, handle) => {}
+            () = net::listen_with(listener, self.config().limits, || self.config().tls.clone(), stop, handle) => {}
             () = self.sweep_periodically() => {}
         }
         self.summarizer.abandon().await;

@@ -2,42 +2,30 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::contexts::Contexts;
+use super::conversations::{Conversations, Identified, UNSTABLE};
+use super::entries::Entries;
+use super::held::{HeldHistories, Sources};
+use super::incoming::{FAILED, IncomingRequest};
 use super::misses::Misses;
 use crate::blocking;
 use crate::budget::discovery::Server;
 use crate::compact::{ParsedRequest, StoredCheckpoint, SummaryOptions};
 use crate::config::Mode;
 use crate::count::Route;
-use crate::dialect::{Dialect, Purpose, WorkLimit};
+use crate::dialect::{Dialect, Purpose};
 use crate::exchange::{Decision, Exchange, RequestPolicy};
-use crate::history::ChainHash;
 use crate::models::{Model, Models};
 use crate::recall::tool;
 use crate::store::{Repository, Slot};
-use crate::telemetry::{Event, EventLabels, Telemetry};
-use crate::upstream::Target;
+use crate::telemetry::{Event, EventLabels, Notice, Telemetry};
 
 /// A model's name is cut to this length in logs.
 const MAX_NAME: usize = 120;
-/// Why a request passes through when Plimsoll's own code has failed on it.
-pub(super) const FAILED: &str = "reading it failed";
-
-/// A request that has arrived whole.
-pub(super) struct IncomingRequest {
-    pub target: Arc<Target>,
-    pub scope: ChainHash,
-    /// The body as the agent sent it.
-    pub sent: Bytes,
-    /// The same without its content encoding.
-    pub readable: Bytes,
-    /// The instructions in `x-plimsoll-compact`.
-    pub compact_now: Option<String>,
-    pub arrived: Instant,
-}
+/// A history of so many bytes for each token of the window fills about half of it.
+const LARGE_BYTES_PER_TOKEN: u64 = 2;
 
 /// A request that Plimsoll manages.
 pub(super) struct ManagedRequest {
@@ -53,32 +41,53 @@ pub(super) struct ManagedRequest {
     pub commands: Vec<Slot>,
     /// The server could truncate unseen, so it is asked for the usage that the agent does not want.
     pub asks_for_usage: bool,
+    /// The parts of its history that the provider holds.
+    pub sources: Sources,
+    /// The provider will hold its reply, and Plimsoll keeps that too.
+    pub is_kept: bool,
+    pub is_resent: bool,
 }
 
 pub(super) struct Preparer {
     repository: Arc<Repository>,
+    held: Arc<HeldHistories>,
     models: Arc<Models>,
     telemetry: Arc<Telemetry>,
     observe: bool,
     misses: Misses,
     contexts: Contexts,
+    conversations: Conversations,
+    entries: Entries,
 }
 
 impl Preparer {
-    pub fn new(repository: Arc<Repository>, models: Arc<Models>, telemetry: Arc<Telemetry>, observe: bool) -> Self {
-        Self { repository, models, telemetry, observe, misses: Misses::default(), contexts: Contexts::default() }
+    pub fn new(
+        repository: Arc<Repository>,
+        held: Arc<HeldHistories>,
+        models: Arc<Models>,
+        telemetry: Arc<Telemetry>,
+        observe: bool,
+    ) -> Self {
+        let (conversations, (misses, contexts, entries)) =
+            (Conversations::new(Arc::clone(&repository)), Default::default());
+        Self { repository, held, models, telemetry, observe, misses, contexts, conversations, entries }
     }
 
     /// The error is the reason why the request should pass through as it is.
     pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), String> {
-        let parsed = Arc::new(read(&incoming).await?);
+        let (parsed, sources) = self.held.read(&incoming, self.observe).await?;
+        let model = Model::called(&incoming.target, &parsed.request.model, Some(&parsed.request));
+        let Identified { chain, is_resent, mismatches } = self.identify(&incoming, &parsed, &model).await;
+        let parsed = Arc::new(ParsedRequest { chain, ..parsed });
         let (target, ParsedRequest { request, chain, .. }) = (&incoming.target, &*parsed);
         let (settings, conversation) =
             (target.setup.config.settings(&target.upstream.name, &request.model), chain.conversation());
         let name = request.model.chars().take(MAX_NAME).collect();
         let labels = EventLabels { upstream: target.upstream.name.clone(), model: name, conversation };
         let deadline = incoming.arrived + settings.max_wait();
-        let model = Model::called(target, &request.model, Some(request));
+        for entry in self.entries.unmatched(&target.setup.config, &target.upstream.name, &request.model) {
+            self.telemetry.notify(&labels, Notice::EntryUnmatched { entry });
+        }
 
         let ((window, server), (best, mut commands)) =
             tokio::join!(self.models.resolve(&model, conversation, deadline), async {
@@ -98,6 +107,10 @@ impl Preparer {
         };
         let passed_over = best.filter(|best| checkpoint.as_ref().is_none_or(|chosen| !Arc::ptr_eq(chosen, best)));
 
+        let is_unstable = mismatches >= UNSTABLE && checkpoint.is_none();
+        if is_unstable && mismatches == UNSTABLE {
+            self.telemetry.notify(&labels, Notice::HistoryUnstable);
+        }
         let may_have_recalls = !self.observe && (checkpoint.is_some() || tool::is_called_in(&request.items));
         let recalls = if may_have_recalls { self.repository.recalls(chain).await } else { None };
 
@@ -107,6 +120,8 @@ impl Preparer {
             compact_now: incoming.compact_now.clone(),
             commands,
             recalls,
+            summarizes: target.setup.config.summarizes && !is_unstable,
+            keeps_recalls: sources.history.previous.is_some(),
             passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
             takes_turns: self.models.servers.last(model.key).shares_cache(),
             truncates: request.dialect == Dialect::Ollama || server == Server::Ollama,
@@ -118,10 +133,31 @@ impl Preparer {
         let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
         let prepare = move |limit| Exchange::prepare(&shared, in_force.as_ref(), &policy, &usage, limit);
         let exchange = blocking::within_limit(request.body.len(), prepare).await.ok_or(FAILED)?;
-        Ok((
-            ManagedRequest { incoming, parsed, model, labels, deadline, checkpoint, commands: slots, asks_for_usage },
-            exchange,
-        ))
+        let is_kept = !self.observe && HeldHistories::keeps(&incoming, &parsed);
+        let request = ManagedRequest {
+            incoming,
+            parsed,
+            model,
+            labels,
+            deadline,
+            checkpoint,
+            commands: slots,
+            asks_for_usage,
+            sources,
+            is_kept,
+            is_resent,
+        };
+        Ok((request, exchange))
+    }
+
+    async fn identify(&self, incoming: &IncomingRequest, parsed: &ParsedRequest, model: &Model) -> Identified {
+        let is_large = async {
+            let deadline = incoming.arrived + incoming.target.setup.config.compaction.max_wait();
+            let (window, _) = self.models.resolve(model, None, deadline).await;
+            window.is_some_and(|it| parsed.request.body.len() as u64 / LARGE_BYTES_PER_TOKEN >= it.usable())
+        };
+        let advances = !self.observe && parsed.request.purpose != Purpose::Count;
+        self.conversations.identify(parsed, incoming.claim(advances), is_large).await
     }
 
     /// `usual`, with what the config says and what this process has learned.
@@ -137,7 +173,6 @@ impl Preparer {
         RequestPolicy {
             enabled: config.enabled,
             observe: self.observe,
-            summarizes: config.summarizes,
             summary_tokens: config.summary_tokens,
             keep_first: config.keep_first(&model.target.upstream.name, &request.model),
             recall: Some(config.recall),
@@ -154,16 +189,4 @@ impl Preparer {
             ..usual
         }
     }
-}
-
-async fn read(incoming: &IncomingRequest) -> Result<ParsedRequest, String> {
-    let (target, body, scope) = (Arc::clone(&incoming.target), incoming.readable.clone(), incoming.scope);
-    let read = move |limit| {
-        let caches = &target.setup.caches;
-        let request = caches.reader.read_within(&target.endpoint, body.clone(), limit);
-        let parsed = request
-            .map(|request| ParsedRequest::new(request, scope.as_bytes(), &target.upstream.url, Arc::clone(caches)));
-        Some(parsed).filter(|parsed| parsed.is_ok() || limit == WorkLimit::None)
-    };
-    blocking::within_limit(incoming.readable.len(), read).await.ok_or(FAILED)?.map_err(|unread| unread.to_string())
 }

@@ -21,6 +21,8 @@ use crate::history::{Chain, Item, Markers, call_of};
 const SEGMENT_STEPS: usize = 32;
 /// A segment's passages are numbered in 16 bits, which is enough for some 20 MB. Further ones are left out.
 const MAX_PASSAGES: usize = 1 << 16;
+/// A search meets each segment outside the processor's caches. So many starting points spare it most of a binary search.
+const BUCKETS: usize = 256;
 /// Of a longer history, only the newest part is searched.
 const MAX_HISTORY_BYTES: usize = 32 << 20;
 /// The memory for all segments. The cache is told to expect few, so that it leaves room for large ones.
@@ -44,7 +46,7 @@ pub(crate) struct History<'a> {
 impl<'a> History<'a> {
     /// The item that is this step, and its index.
     pub(super) fn item(&self, step: usize) -> Option<(usize, &'a Item)> {
-        let index = self.chain.index_after(step).checked_sub(1)?;
+        let index = self.chain.index_of(step)?;
         Some((index, self.request.items.get(index)?))
     }
 
@@ -100,7 +102,10 @@ struct ByBytes;
 
 impl Weighter<u128, Arc<Segment>> for ByBytes {
     fn weight(&self, _key: &u128, segment: &Arc<Segment>) -> u64 {
-        (size_of::<Segment>() + size_of_val(&*segment.passages) + size_of_val(&*segment.postings)) as u64
+        (size_of::<Segment>()
+            + size_of_val(&*segment.passages)
+            + size_of_val(&*segment.postings)
+            + size_of_val(&*segment.buckets)) as u64
     }
 }
 
@@ -108,6 +113,8 @@ struct Segment {
     passages: Box<[Passage]>,
     /// Sorted.
     postings: Box<[Posting]>,
+    /// Where the postings of each [`bucket`] begin, and where the last ends.
+    buckets: Box<[u32]>,
     /// The sum of the passages' lengths.
     length: u64,
 }
@@ -162,13 +169,21 @@ impl Segment {
         }
         postings.sort_unstable();
         let length = passages.iter().map(|passage| u64::from(passage.length)).sum();
-        Self { passages: passages.into(), postings: postings.into(), length }
+        let buckets = (0..=BUCKETS).map(|nth| postings.partition_point(|it| bucket(it.term) < nth) as u32).collect();
+        Self { passages: passages.into(), postings: postings.into(), buckets, length }
     }
 
     fn postings(&self, term: Term) -> &[Posting] {
-        let from = self.postings.split_at(self.postings.partition_point(|posting| posting.term < term)).1;
+        let Some(&[start, end, ..]) = self.buckets.get(bucket(term)..) else { return &[] };
+        let near = self.postings.get(start as usize..end as usize).unwrap_or_default();
+        let from = near.split_at(near.partition_point(|posting| posting.term < term)).1;
         from.split_at(from.partition_point(|posting| posting.term == term)).0
     }
+}
+
+/// Terms are hashes, so their first bits spread them evenly.
+fn bucket(term: Term) -> usize {
+    (term >> (Term::BITS - BUCKETS.ilog2())) as usize
 }
 
 pub(crate) struct Index {

@@ -1,5 +1,7 @@
 //! From scores to the passages that are worth recalling.
 
+use std::cmp::Reverse;
+
 use super::index::Index;
 use super::passages::Passage;
 use super::terms::Query;
@@ -43,24 +45,34 @@ pub(crate) fn rank(index: &Index, query: &Query, demand: Demand, may_recall: imp
     if best <= if demand == Demand::Unasked { MIN_UNASKED } else { 0.0 } {
         return Ranked { passages: Vec::new(), worth: 0 };
     }
-    let mut ranked: Vec<(f32, f32, &Passage)> = Vec::new();
+    let mut ranked: Vec<(f32, f32, usize, &Passage)> = Vec::new();
     for (place, (own, passage)) in scores.iter().zip(&passages).enumerate() {
-        let gain = |(distance, share): (isize, f32)| {
-            let place = place.checked_add_signed(distance)?;
-            let (score, other) = scores.get(place).filter(|score| **score > 0.0).zip(passages.get(place))?;
+        let offer = |(distance, share): (isize, f32)| Some(scores.get(place.checked_add_signed(distance)?)? * share);
+        if own + NEIGHBOURS.into_iter().filter_map(offer).sum::<f32>() < best * OF_BEST {
+            continue;
+        }
+        let gain = |neighbour: (isize, f32)| {
+            let other = passages.get(place.checked_add_signed(neighbour.0)?)?;
             // A call or result has no bearing on the one beside it, but words do.
-            (passage.is_words || (passage.step, passage.source) == (other.step, other.source)).then_some(score * share)
+            offer(neighbour)
+                .filter(|_| passage.is_words || (passage.step, passage.source) == (other.step, other.source))
         };
         let score = own + NEIGHBOURS.into_iter().filter_map(gain).sum::<f32>();
         if score >= best * OF_BEST && may_recall(passage) {
-            ranked.push((score, *own, passage));
+            ranked.push((score, *own, place, passage));
         }
     }
     // A close match goes first, even where a crowd of weak ones has lifted each other above it.
-    ranked.reverse();
-    ranked.sort_by_key(|(score, own, _)| std::cmp::Reverse((*own >= best * CLOSE_TO_BEST, score.to_bits())));
-    ranked.truncate(MAX_RANKED);
-    let sure = ranked.iter().filter(|(_, own, _)| *own >= perfect * MOST_OF_QUERY).map(|(.., it)| u64::from(it.tokens));
+    let order = |(score, own, place, _): &(f32, f32, usize, &Passage)| {
+        Reverse((*own >= best * CLOSE_TO_BEST, score.to_bits(), *place))
+    };
+    if ranked.len() > MAX_RANKED {
+        ranked.select_nth_unstable_by_key(MAX_RANKED, order);
+        ranked.truncate(MAX_RANKED);
+    }
+    ranked.sort_unstable_by_key(order);
+    let sure =
+        ranked.iter().filter(|(_, own, ..)| *own >= perfect * MOST_OF_QUERY).map(|(.., it)| u64::from(it.tokens));
     let worth = if demand == Demand::Asked { u64::MAX } else { LOOSE_TOKENS + sure.sum::<u64>() };
     Ranked { passages: ranked.into_iter().map(|(.., passage)| *passage).collect(), worth }
 }

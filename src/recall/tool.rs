@@ -42,7 +42,8 @@ fn name_in(value: Json<'_>, depth: usize) -> Option<String> {
     if is_named_in(&fields.text("name")) && !["role", "call_id", "tool_call_id"].iter().any(|key| fields.has(key)) {
         return Some(fields.text("name").into_owned());
     }
-    let lists = ["tools", "function", "functionDeclarations", "function_declarations"].map(|key| fields.get(key));
+    let lists =
+        ["tools", "function", "toolSpec", "functionDeclarations", "function_declarations"].map(|key| fields.get(key));
     let mut inner = value.elements().into_iter().chain(lists.into_iter().filter_map(Json::present));
     inner.find_map(|inner| (depth < MAX_DEPTH).then(|| name_in(inner, depth + 1)).flatten())
 }

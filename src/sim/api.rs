@@ -70,15 +70,32 @@ pub(super) struct Route {
     pub stream: bool,
     /// Gemini streams events rather than one JSON array.
     pub sse: bool,
+    /// The path is Bedrock's, which stands before the Anthropic API.
+    pub bedrock: Option<Operation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operation {
+    Converse,
+    Invoke,
 }
 
 impl Route {
     pub fn plain(api: Api) -> Self {
-        Self { api, endpoint: Endpoint::Generate, model: None, stream: false, sse: false }
+        Self { api, endpoint: Endpoint::Generate, model: None, stream: false, sse: false, bedrock: None }
     }
 
     pub fn find(path: &str, query: &str) -> Option<Self> {
         let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+        if let Some((model, operation)) = path.strip_prefix("/model/").and_then(|rest| rest.rsplit_once('/')) {
+            let bedrock = Some(match operation {
+                "converse" | "converse-stream" => Operation::Converse,
+                "invoke" | "invoke-with-response-stream" => Operation::Invoke,
+                _ => return None,
+            });
+            let (model, stream) = (Some(model.to_owned()), operation.ends_with("stream"));
+            return Some(Self { model, stream, bedrock, ..Self::plain(Api::Anthropic) });
+        }
         let &(ending, api, endpoint) = ENDINGS.iter().find(|(ending, ..)| path.ends_with(ending))?;
         let named = path.rsplit_once("/models/").or_else(|| path.rsplit_once("/deployments/"));
         Some(Self {
@@ -87,6 +104,7 @@ impl Route {
             model: named.and_then(|(_, rest)| rest.strip_suffix(ending)).map(str::to_owned),
             stream: ending.starts_with(":stream"),
             sse: query.split('&').any(|pair| pair == "alt=sse"),
+            bedrock: None,
         })
     }
 }

@@ -25,6 +25,8 @@ pub struct Request {
     /// Its limit on output tokens.
     pub max_output: Option<u64>,
     pub(super) sse: bool,
+    /// The history in `body` has been completed from what the provider holds.
+    pub(super) is_resolved: bool,
     pub(super) units: Vec<Unit>,
 }
 
@@ -53,6 +55,7 @@ impl Request {
             thinking: thinking(api, &body),
             max_output: max_output(api, &body),
             sse: route.sse,
+            is_resolved: false,
             units: Vec::new(),
             body,
         };
@@ -63,6 +66,11 @@ impl Request {
     /// The history: messages, input items or contents.
     pub fn items(&self) -> &[Value] {
         blocks(&self.body[self.api.history_key()])
+    }
+
+    pub(super) fn set_history(&mut self, items: Value) {
+        (self.body[self.api.history_key()], self.is_resolved) = (items, true);
+        self.units = self.split();
     }
 
     /// The size of the input.

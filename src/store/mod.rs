@@ -1,4 +1,4 @@
-//! Where checkpoints, drafts, recalls and leases live. A [`Store`] keeps opaque records; the [`Repository`] gives them types.
+//! Where checkpoints and all other records live. A [`Store`] keeps opaque records; the [`Repository`] gives them types.
 
 mod recent;
 mod redis;
@@ -13,6 +13,7 @@ use async_trait::async_trait;
 pub use crate::compat::store::*;
 use crate::history::{Chain, ChainHash};
 pub use redis::Redis;
+pub(crate) use repository::{Branch, HeldTurn, StoredTurn, WindowPlace};
 pub use repository::{Lease, Repository};
 pub use sqlite::Sqlite;
 
@@ -34,9 +35,17 @@ pub enum Kind {
     Calibration,
 }
 
+/// Stores match on the released variants, so later kinds borrow epochs that no draft has.
 impl Kind {
-    /// What has been recalled for a request. Stores match on the released variants, so it borrows an epoch that no draft has.
+    /// What has been recalled for a request.
     pub const RECALL: Self = Self::Draft(u32::MAX);
+    /// Which conversation a history belongs to, of those that began alike.
+    pub(crate) const BRANCH: Self = Self::Draft(u32::MAX - 1);
+    /// Where a sliding window stood.
+    pub(crate) const WINDOW: Self = Self::Draft(u32::MAX - 2);
+    /// One turn of a history that the provider holds, and the way to it from one of its ids.
+    pub(crate) const TURN: Self = Self::Draft(u32::MAX - 3);
+    pub(crate) const TURN_ID: Self = Self::Draft(u32::MAX - 4);
 }
 
 /// This spelling is stored.
@@ -44,6 +53,10 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::RECALL => f.write_str("recall"),
+            Self::BRANCH => f.write_str("branch"),
+            Self::WINDOW => f.write_str("window"),
+            Self::TURN => f.write_str("turn"),
+            Self::TURN_ID => f.write_str("turn-id"),
             Self::Checkpoint => f.write_str("checkpoint"),
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),

@@ -74,7 +74,9 @@ impl Caller<'_> {
         };
         let has_set_length = self.agent.setup.config.summary_tokens.is_some();
         let is_local = capabilities.is_self_hosted;
-        let writer = SummaryWriter::new(job, model).fitted_to(capabilities, has_set_length);
+        let writer = SummaryWriter::new(job, model)
+            .fitted_to(capabilities, has_set_length)
+            .speaking(choice.model.target.dialect);
         self.follow(writer, &choice, is_local, turn.as_ref()).await
     }
 
@@ -87,7 +89,8 @@ impl Caller<'_> {
         turn: Option<&SummaryTurn>,
     ) -> Written {
         let own = &choice.model.target;
-        let own_uri = own.upstream.uri(&own.endpoint.generate_path(&choice.model.name), own.own_query().as_deref());
+        let own_uri =
+            own.upstream.uri(&own.dialect.generate_path(&own.endpoint, &choice.model.name), own.own_query().as_deref());
         let mut outcome = None;
         loop {
             let step =

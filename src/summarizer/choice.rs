@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::dialect::{Dialect, Endpoint, Request};
+use crate::dialect::{AnyDialect, Dialect, Endpoint, Request};
 use crate::models::Model;
 use crate::net::ProxyError;
 use crate::upstream::Target;
@@ -23,18 +23,18 @@ impl Choice {
         let setup = &agent.setup;
         let (config, key) = (&setup.config.summarizer, setup.summarizer_key.as_deref());
         let max_wait = setup.config.settings(&agent.upstream.name, &request.model).max_wait();
-        // A web page can send requests here, but must not get to spend the configured key.
-        let Some((upstream, name)) = config.model.as_ref().filter(|_| key.is_none() || !agent.may_be_from_a_page)
+        // A web page can send requests here, but must not get to spend Plimsoll's own credentials.
+        let is_lent = |upstream: &str| key.is_some() || setup.config.signing.contains_key(upstream);
+        let Some((upstream, name)) = config.model.as_ref().filter(|(it, _)| !is_lent(it) || !agent.may_be_from_a_page)
         else {
             let model = Model::called(agent, &request.model, Some(request));
             return Ok(Self { model, is_beside_agent: true, is_own: true, max_wait });
         };
         let upstream = setup.routes.named(upstream).ok_or_else(|| ProxyError::NoRoute(upstream.clone()))?;
         let is_same = upstream.url == agent.upstream.url;
-        let usual = if is_same { agent.endpoint.dialect } else { upstream.dialect().unwrap_or(Dialect::Chat) };
-        let dialect = config.dialect.as_deref().and_then(Dialect::named).unwrap_or(usual);
-        let is_beside_agent =
-            is_same && dialect == request.dialect && dialect == agent.endpoint.dialect && key.is_none();
+        let usual = if is_same { agent.dialect } else { upstream.dialect().unwrap_or(Dialect::Chat.into()) };
+        let dialect = config.dialect.as_deref().and_then(AnyDialect::named).unwrap_or(usual);
+        let is_beside_agent = is_same && dialect == request.spelling && dialect == agent.dialect && key.is_none();
         let target = match is_beside_agent {
             true => Arc::clone(agent),
             false => Arc::new(Target { rate_key: agent.rate_key, ..Target::own(setup, upstream, dialect, key)? }),
@@ -48,7 +48,8 @@ impl Choice {
         let target = &self.model.target;
         if !target.endpoint.dialect.takes_schema() {
             let endpoint = Endpoint { dialect: Dialect::Chat, ..target.endpoint.clone() };
-            (self.model.target, self.is_beside_agent) = (Arc::new(Target { endpoint, ..Target::clone(target) }), false);
+            (self.model.target, self.is_beside_agent) =
+                (Arc::new(Target { dialect: Dialect::Chat.into(), endpoint, ..Target::clone(target) }), false);
         }
         self
     }

@@ -29,6 +29,19 @@ pub(super) fn write_notice(NoticeRecord { about, what, .. }: &NoticeRecord) {
             let hint = "the server's window is smaller than was believed; if context_window is set, lower it";
             line_about!(about, warn, "truncated", sent, reported, window, hint);
         }
+        Notice::OverflowUnmanaged { reason } => {
+            let hint = "the request overflowed the window, and nothing was done because it is not managed";
+            line_about!(about, warn, "overflow_unmanaged", reason, hint);
+        }
+        Notice::HistoryUnstable => {
+            let hint = "the client changes or drops earlier messages on every request, so a summary would not be \
+                        used again; digests stand in";
+            line_about!(about, warn, "history_unstable", hint);
+        }
+        Notice::EntryUnmatched { entry } => {
+            let hint = "this entry under [models] has matched no request to its upstream; check its name";
+            line_about!(about, warn, "entry_unmatched", entry, hint);
+        }
     }
 }
 

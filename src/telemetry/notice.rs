@@ -37,6 +37,12 @@ pub(crate) enum Notice {
     SummaryRejected { reason: Rejection },
     /// A server has cut a request of `sent` tokens to `reported`.
     Truncated { sent: u64, reported: u64, window: u64 },
+    /// A request that passed through for this reason has overflowed.
+    OverflowUnmanaged { reason: String },
+    /// The client changes its history on every request, so that no summary would be used twice.
+    HistoryUnstable,
+    /// This entry under `[models]` has matched none of its upstream's requests.
+    EntryUnmatched { entry: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::Context as _;
 use http::header::{UPGRADE, VIA};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::LengthLimitError;
@@ -17,14 +16,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
 use super::routes::Upstream;
 use crate::config::Limits;
+use crate::net::tls::{certificates, provider};
 use crate::net::{Body, BoxError, ProxyError};
 
 /// Keeps a connection alive through NAT while a model thinks.
@@ -93,13 +91,10 @@ fn tls(ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if let Some(path) = ca_file {
-        let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
-        let (added, _) =
-            roots.add_parsable_certificates(read().with_context(|| format!("cannot read {}", path.display()))?);
+        let (added, _) = roots.add_parsable_certificates(certificates(path)?);
         anyhow::ensure!(added > 0, "{} holds no PEM certificate", path.display());
     }
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere in seconds")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = ClientConfig::builder_with_provider(provider());
     Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
 }
 

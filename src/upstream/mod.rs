@@ -4,10 +4,11 @@ mod client;
 mod response;
 mod routes;
 mod setup;
+mod signing;
 mod target;
 mod usage_filter;
 
-pub(crate) use response::{HeldResponse, OnUsage, Pace};
+pub(crate) use response::{HeldResponse, OnResponse, OnUsage, Pace};
 pub use routes::{Routes, Upstream};
 pub(crate) use setup::Setup;
 pub(crate) use target::Target;

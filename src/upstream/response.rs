@@ -13,10 +13,11 @@ use http::{Response, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
 
 use super::usage_filter::UsageFilter;
-use crate::dialect::{Dialect, Framing, Reply, ReplyReader, Timings};
+use crate::dialect::{AnyDialect, Framing, Reply, ReplyReader, Timings, held};
 use crate::net::{Body, BoxError, headers};
 
 /// The most that is held of a reply. The opening events of a Responses stream repeat the system prompt and tools.
@@ -24,6 +25,9 @@ const MAX_HELD: usize = 4 << 20;
 
 /// Called once, as soon as the reply's usage is final, or when the reply ends without that.
 pub(crate) type OnUsage = Box<dyn FnOnce(&Reply, Pace) + Send>;
+
+/// Called with a whole reply of the Responses API. The reply's end goes to the agent once the task is done.
+pub(crate) type OnResponse = Box<dyn FnOnce(held::Response) -> JoinHandle<()> + Send>;
 
 /// How long a reply took.
 #[derive(Clone, Copy)]
@@ -39,14 +43,14 @@ pub(crate) struct HeldResponse {
 
 impl HeldResponse {
     /// A reply in `dialect` is read on its way, unless it is an error or compressed.
-    pub(crate) fn new(response: Response<Incoming>, dialect: Option<Dialect>, idle: Duration) -> Self {
+    pub(crate) fn new(response: Response<Incoming>, dialect: Option<AnyDialect>, idle: Duration) -> Self {
         let (mut head, source) = response.into_parts();
         headers::strip_hop_by_hop(&mut head.headers);
         head.version = http::Version::default();
         let readable =
             head.status.is_success() && matches!(headers::text(&head.headers, CONTENT_ENCODING), "" | "identity");
         let reader =
-            dialect.filter(|_| readable).map(|d| ReplyReader::new(d, headers::text(&head.headers, CONTENT_TYPE)));
+            dialect.filter(|_| readable).map(|d| ReplyReader::of(d, headers::text(&head.headers, CONTENT_TYPE)));
         let flow = Flow {
             source: Some(source),
             held: VecDeque::new(),
@@ -55,6 +59,8 @@ impl HeldResponse {
             flushed: false,
             reader,
             on_usage: None,
+            on_response: None,
+            keeping: None,
             idle,
             usage_filter: None,
             asked: Instant::now(),
@@ -85,6 +91,13 @@ impl HeldResponse {
         self
     }
 
+    pub(crate) fn keeping_response(mut self, on_response: OnResponse) -> Self {
+        if let Some(reader) = &mut self.flow.reader {
+            (reader.response, self.flow.on_response) = (Some(held::Response::default()), Some(on_response));
+        }
+        self
+    }
+
     pub(crate) fn status(&self) -> StatusCode {
         self.head.status
     }
@@ -107,10 +120,7 @@ impl HeldResponse {
         let telling = |reply: &Reply| reply.has_output || reply.error.is_some();
         while self.flow.held_bytes < MAX_HELD && !self.reply().is_some_and(telling) {
             match timeout_at(until, std::future::poll_fn(|context| self.flow.poll_source(context))).await {
-                Ok(Some(frame)) => {
-                    self.flow.held_bytes += frame.data_ref().map_or(0, Bytes::len);
-                    self.flow.held.push_back(frame);
-                }
+                Ok(Some(frame)) => self.flow.hold(frame),
                 Ok(None) | Err(_) => break,
             }
         }
@@ -147,6 +157,8 @@ struct Flow {
     flushed: bool,
     reader: Option<ReplyReader>,
     on_usage: Option<OnUsage>,
+    on_response: Option<OnResponse>,
+    keeping: Option<JoinHandle<()>>,
     idle: Duration,
     usage_filter: Option<UsageFilter>,
     asked: Instant,
@@ -158,6 +170,11 @@ struct Flow {
 }
 
 impl Flow {
+    fn hold(&mut self, frame: Frame<Bytes>) {
+        self.held_bytes += frame.data_ref().map_or(0, Bytes::len);
+        self.held.push_back(frame);
+    }
+
     fn poll_source(&mut self, context: &mut Context<'_>) -> Poll<Option<Frame<Bytes>>> {
         let Some(source) = &mut self.source else { return Poll::Ready(None) };
         let polled = match Pin::new(&mut *source).poll_frame(context) {
@@ -191,6 +208,18 @@ impl Flow {
         }
         self.report_if_final();
         Poll::Ready(frame)
+    }
+
+    /// The agent may name a response as soon as it has its end, and to another replica. So that waits until it is kept.
+    fn poll_kept(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if let Some(response) = self.reader.as_mut().and_then(|reader| reader.response.take_if(|it| it.has_ended())) {
+            self.keeping = self.on_response.take().map(|on_response| on_response(response));
+        }
+        if let Some(keeping) = &mut self.keeping {
+            ready!(Pin::new(keeping).poll(context)).ok();
+            self.keeping = None;
+        }
+        Poll::Ready(())
     }
 
     /// The timer is moved when it fires, and not for every frame.
@@ -227,11 +256,14 @@ impl http_body::Body for Flow {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.held.is_empty()
+            && let Some(frame) = ready!(self.poll_source(context))
+        {
+            self.hold(frame);
+        }
+        ready!(self.poll_kept(context));
         if let Some(frame) = self.held.pop_front() {
             self.held_bytes -= frame.data_ref().map_or(0, Bytes::len);
-            return Poll::Ready(Some(Ok(frame)));
-        }
-        if let Some(frame) = ready!(self.poll_source(context)) {
             return Poll::Ready(Some(Ok(frame)));
         }
         // An error makes hyper drop the connection, so it first gets a turn to write out what came before.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use http::Uri;
-use http::uri::PathAndQuery;
+use http::uri::{Authority, PathAndQuery};
 use percent_encoding::percent_decode_str;
 
-use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, UpstreamConfig};
-use crate::dialect::Dialect;
+use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, Signing, UpstreamConfig};
+use crate::dialect::bedrock::ModelCall;
+use crate::dialect::{AnyDialect, Dialect};
 use crate::history::ChainHash;
 use crate::net::ProxyError;
 
@@ -22,6 +23,8 @@ pub struct Upstream {
     pub path: String,
     /// It is one of the providers themselves, so it cannot lead back here.
     pub(crate) is_provider: bool,
+    /// Plimsoll signs its model calls.
+    pub(crate) is_signed: bool,
     uri: Uri,
 }
 
@@ -35,19 +38,35 @@ impl Upstream {
             is_provider: BUILT_IN
                 .iter()
                 .any(|(_, built_in)| url == *built_in || url.starts_with(&format!("{built_in}/"))),
+            is_signed: false,
             url,
             uri: upstream.url.clone(),
         }
     }
 
     /// The dialect that its name or host calls for, if any does.
-    pub(crate) fn dialect(&self) -> Option<Dialect> {
+    pub(crate) fn dialect(&self) -> Option<AnyDialect> {
         match (&*self.name, &*self.host) {
-            ("anthropic", _) | (_, "api.anthropic.com") => Some(Dialect::Anthropic),
-            ("gemini", _) | (_, "generativelanguage.googleapis.com") => Some(Dialect::Gemini),
-            ("openai", _) | (_, "api.openai.com") => Some(Dialect::Chat),
-            _ => None,
+            ("anthropic", _) | (_, "api.anthropic.com") => Some(Dialect::Anthropic.into()),
+            ("gemini", _) | (_, "generativelanguage.googleapis.com") => Some(Dialect::Gemini.into()),
+            ("openai", _) | (_, "api.openai.com") => Some(Dialect::Chat.into()),
+            _ => self.is_bedrock().then_some(AnyDialect::Converse),
         }
+    }
+
+    pub(crate) fn is_bedrock(&self) -> bool {
+        self.is_signed || Signing::region_in(&self.host).is_some()
+    }
+
+    /// Whether Plimsoll signs a POST to this path. Its credentials may open much else, so only model calls qualify.
+    pub(crate) fn signs(&self, path: &str) -> bool {
+        let is_chat = || path.strip_prefix(&self.path).is_some_and(|rest| rest == "/openai/v1/chat/completions");
+        self.is_signed && (ModelCall::at(path).is_some_and(|call| call.prefix == self.path) || is_chat())
+    }
+
+    /// Whether a request that was made for `authority` was made for this upstream.
+    pub(crate) fn is_at(&self, authority: &Authority) -> bool {
+        self.uri.authority() == Some(authority)
     }
 
     /// Names a model on this upstream. What is learned of it is kept under this key.
@@ -75,7 +94,9 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(config: &Config) -> Self {
-        let configured = config.upstreams.iter().map(|(name, upstream)| Arc::new(Upstream::new(name, upstream)));
+        let configured = config.upstreams.iter().map(|(name, upstream)| {
+            Arc::new(Upstream { is_signed: config.signing.contains_key(name), ..Upstream::new(name, upstream) })
+        });
         let (mut default, mut named): (Vec<_>, Vec<_>) =
             configured.partition(|upstream| upstream.name == DEFAULT_UPSTREAM);
         let mut unserved: Vec<_> = (BUILT_IN.iter().filter(|(name, _)| !config.upstreams.contains_key(*name)))

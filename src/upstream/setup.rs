@@ -1,17 +1,20 @@
 //! Everything that follows from the config. A request keeps the setup that it arrived under.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
+use bytes::Bytes;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue, Uri};
 
 use super::client::Client;
-use super::routes::Routes;
+use super::routes::{Routes, Upstream};
+use super::signing::Signer;
 use crate::compact::Caches;
 use crate::config::{Config, Limits};
 use crate::history::ChainHash;
-use crate::net::Buffered;
+use crate::net::{Buffered, ProxyError};
 
 pub(crate) struct Setup {
     pub(crate) config: Arc<Config>,
@@ -23,6 +26,8 @@ pub(crate) struct Setup {
     pub(crate) summarizer_key: Option<String>,
     /// This process's mark in the `Via` header.
     pub(crate) via: String,
+    /// By upstream.
+    signers: BTreeMap<String, Signer>,
 }
 
 impl Setup {
@@ -40,9 +45,26 @@ impl Setup {
             rates: rates.unwrap_or_else(|| Arc::new(Rates::new(&config.limits))),
             summarizer_key: config.summarizer.api_key_env.as_deref().map(key_in).transpose()?,
             buffered: previous.map(|old| old.buffered.clone()).unwrap_or_default(),
+            signers: config.signing.iter().map(|(name, it)| (name.clone(), Signer::new(it.clone()))).collect(),
             config: Arc::new(config),
             via,
         })
+    }
+
+    /// Signs a POST, if Plimsoll signs those to this place. No model call has a query, so a signed one loses its own.
+    pub(crate) async fn sign(
+        &self,
+        upstream: &Upstream,
+        uri: &mut Uri,
+        headers: &mut HeaderMap,
+        body: &[Bytes],
+    ) -> Result<(), ProxyError> {
+        let Some(signer) = self.signers.get(&upstream.name).filter(|_| upstream.signs(uri.path())) else {
+            return Ok(());
+        };
+        *uri = upstream.uri(uri.path(), None)?;
+        let signed = signer.sign(uri, headers, body).await;
+        signed.map_err(|cause| ProxyError::NoCredentials { upstream: upstream.name.clone(), cause: cause.to_string() })
     }
 }
 

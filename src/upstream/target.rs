@@ -4,21 +4,26 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
+use http_body_util::{BodyExt, Limited};
 use tokio::time::Instant;
 
 use super::response::HeldResponse;
 use super::routes::Upstream;
 use super::setup::Setup;
-use crate::dialect::{Dialect, Endpoint};
+use crate::dialect::{AnyDialect, Dialect, Endpoint};
 use crate::history::ChainHash;
-use crate::net::{OnSent, ProxyError, headers, pieces};
+use crate::net::{OnSent, ProxyError, headers, pieces, whole};
 use crate::recover::Diagnosis;
+
+/// OpenRouter's list of models, or a page of a history that the provider holds, is the largest answer to a question.
+const MAX_ANSWER: usize = 16 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) setup: Arc<Setup>,
     pub(crate) upstream: Arc<Upstream>,
+    pub(crate) dialect: AnyDialect,
     pub(crate) endpoint: Endpoint,
     pub(crate) uri: Uri,
     /// The agent's headers, as the upstream gets them.
@@ -33,26 +38,27 @@ impl Target {
     pub(crate) fn own(
         setup: &Arc<Setup>,
         upstream: &Arc<Upstream>,
-        dialect: Dialect,
+        dialect: AnyDialect,
         key: Option<&str>,
     ) -> Result<Self, ProxyError> {
         let mut headers = HeaderMap::new();
-        if dialect == Dialect::Anthropic {
+        if dialect == Dialect::Anthropic.into() {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         let credential = key.map(|key| match dialect {
-            Dialect::Anthropic => ("x-api-key", key.to_owned()),
-            Dialect::Gemini => ("x-goog-api-key", key.to_owned()),
+            AnyDialect::Public(Dialect::Anthropic) => ("x-api-key", key.to_owned()),
+            AnyDialect::Public(Dialect::Gemini) => ("x-goog-api-key", key.to_owned()),
             _ => ("authorization", format!("Bearer {key}")),
         });
         if let Some((name, Ok(mut value))) = credential.map(|(name, value)| (name, HeaderValue::try_from(value))) {
             value.set_sensitive(true);
             headers.insert(HeaderName::from_static(name), value);
         }
-        let endpoint = Endpoint::usual(dialect, &upstream.path);
+        let endpoint = dialect.usual_endpoint(&upstream.path);
         Ok(Self {
             upstream: Arc::clone(upstream),
             uri: upstream.uri(&endpoint.base, None)?,
+            dialect,
             endpoint,
             headers,
             setup: Arc::clone(setup),
@@ -63,16 +69,31 @@ impl Target {
 
     pub(crate) async fn post(
         &self,
-        uri: Uri,
-        headers: HeaderMap,
+        mut uri: Uri,
+        mut headers: HeaderMap,
         body: Vec<Bytes>,
         on_sent: Option<OnSent>,
     ) -> Result<HeldResponse, ProxyError> {
+        self.setup.sign(&self.upstream, &mut uri, &mut headers, &body).await?;
         let asked = Instant::now();
         let response =
             self.setup.client.send(&self.upstream, (Method::POST, uri), headers, pieces(body, on_sent)).await?;
-        Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout)
-            .asked_at(asked))
+        Ok(HeldResponse::new(response, Some(self.dialect), self.setup.config.limits.idle_timeout).asked_at(asked))
+    }
+
+    /// Asks the upstream something, with the agent's credentials and query. `None` if no whole answer comes.
+    pub(crate) async fn ask(&self, method: Method, path: &str, query: &str, body: &str) -> Option<(StatusCode, Bytes)> {
+        let mut headers = self.own_headers();
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        if body.is_empty() {
+            headers.remove(CONTENT_TYPE);
+        }
+        let query: Vec<String> =
+            self.own_query().into_iter().chain((!query.is_empty()).then(|| query.into())).collect();
+        let uri = self.upstream.uri(path, (!query.is_empty()).then(|| query.join("&")).as_deref()).ok()?;
+        let sent = self.setup.client.send(&self.upstream, (method, uri), headers, whole(body.to_owned()));
+        let (head, body) = sent.await.ok()?.into_parts();
+        Some((head.status, Limited::new(body, MAX_ANSWER).collect().await.ok()?.to_bytes()))
     }
 
     /// Classifies an error that is being held, whether it came as a status or inside a reply.

@@ -69,7 +69,7 @@ fn every_commented_key_works_and_paths_start_at_the_file() {
 
     let config = Config::load(&folder.path().join("plimsoll.toml")).unwrap();
     assert_eq!(config.data_dir, Some(folder.path().join("data")));
-    assert_eq!(config.upstreams.keys().collect::<Vec<_>>(), ["default", "local"]);
+    assert_eq!(config.upstreams.keys().collect::<Vec<_>>(), ["bedrock", "default", "local"]);
     assert_eq!(config.store.scope, Some(Scope::Credential));
     assert_eq!(config.markers.len(), 1);
     assert_eq!(config.catalog.lookup("local", "", "m").unwrap().tokens, 900);
@@ -112,6 +112,9 @@ fn each_mistake_is_reported_once_and_explained() {
         ("[[errors]]\nclass = 'overflow'\npattern = '(?<max>1)'", 3, "unknown group"),
         ("[markers]\nstart = 'x'", 1, "[[markers]]"),
         ("[limits]\nretries_per_minute = 0", 2, "above 0"),
+        ("[upstreams.b]\nurl = 'http://127.0.0.1:1'\nsign = 'aws'", 3, "`region` is needed"),
+        ("[upstreams.b]\nurl = 'http://127.0.0.1:1'\nregion = 'eu-west-1'", 3, "without `sign`"),
+        ("[upstreams.b]\nurl = 'http://127.0.0.1:1'\nsign = 'aws'\nregion = 'a/b'", 4, "not a region"),
         ("[recall]\ntokens = 10", 2, "at least 64"),
         ("[[pins]]\npattern = '('", 2, "unclosed group"),
         ("[pins]\npattern = 'x'", 1, "[[pins]]"),

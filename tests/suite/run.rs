@@ -501,3 +501,39 @@ async fn opencode_keeps_the_servers_and_permissions_in_its_variables() {
     user.variables.push(("OPENCODE_PERMISSION", r#"{"*":"ask"}"#.into()));
     assert_eq!(user.start(&["opencode"], r#"echo "$OPENCODE_PERMISSION""#).await.line, rules);
 }
+
+#[tokio::test]
+async fn litellms_gemini_is_redirected_and_the_window_flag_applies() {
+    let mut user = User::new().await;
+    user.flags = vec!["--window".into(), "12k".into()];
+    let run = user.start(&["python"], r#"echo "$GEMINI_API_BASE""#).await;
+    let base_url = run.url().strip_suffix("/v1beta").unwrap();
+    assert!(user.reached(base_url, Api::Gemini).await.starts_with("/usual-gemini/v1beta/models/"));
+    assert_eq!(agent(base_url, Api::Gemini).send().await.unwrap().header("x-plimsoll-window"), Some("12000"));
+}
+
+#[tokio::test]
+async fn claude_code_on_bedrock_is_signed_for_unless_it_has_a_key_or_credentials_of_its_own() {
+    let mut user = User::new().await;
+    user.provider.accept_aws_key("MADEUP", "made-up", "eu-west-1");
+    let keys = [("AWS_ACCESS_KEY_ID", "MADEUP"), ("AWS_SECRET_ACCESS_KEY", "made-up"), ("AWS_REGION", "eu-west-1")];
+    let mode = [("AWS_EC2_METADATA_DISABLED", "true"), ("CLAUDE_CODE_USE_BEDROCK", "1")];
+    user.variables = keys.into_iter().chain(mode).map(|(name, value)| (name, value.into())).collect();
+    user.variables.push(("ANTHROPIC_BEDROCK_BASE_URL", user.url("")));
+    let (script, body) =
+        (r#"echo "$ANTHROPIC_BEDROCK_BASE_URL""#, r#"{"messages":[{"role":"user","content":[{"text":"Hi."}]}]}"#);
+    for expected in ["AWS4-HMAC-SHA256 Credential=MADEUP/", "Bearer own"] {
+        let run = user.start(&["claude"], script).await;
+        let (address, route) = run.url().trim_start_matches("http://").split_once('/').unwrap();
+        let (path, headers) = (format!("/{route}/model/m/converse"), [("authorization", "Bearer own")]);
+        assert_eq!(
+            crate::admin::desk::fetch(address.parse().unwrap(), "POST", &path, &headers, body).await.status,
+            200
+        );
+        assert!(user.provider.last_call().unwrap().headers["authorization"].to_str().unwrap().starts_with(expected));
+        user.variables.push(("AWS_BEARER_TOKEN_BEDROCK", "own".into()));
+    }
+    user.variables.retain(|(name, _)| *name != "AWS_BEARER_TOKEN_BEDROCK");
+    user.write(".claude/settings.json", json!({"awsCredentialExport": "true"}));
+    assert_eq!(user.start(&["claude"], script).await.line, user.url(""));
+}

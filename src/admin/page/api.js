@@ -69,6 +69,7 @@
  *   | {event: 'would_compact', tokens_after: number, load: {projected: number}}
  *   | {event: 'over_budget', blame: string, tokens: number, hard: number}
  *   | {event: 'pins_dropped', pins: number}
+ *   | {event: 'history_unstable'}
  *   | {event: 'summary_rejected', reason: string}
  *   | {event: 'truncated', sent: number, reported: number, window: number}
  *   | {event: 'checkpoint_missed', item: number}} Notice

@@ -97,6 +97,8 @@ export function notice(entry) {
       return ['A reply was no summary', `Reason: ${entry.reason.replaceAll('_', ' ')}.`];
     case 'truncated':
       return ['The server cut a request', `It read ${count(entry.reported)} of ${count(entry.sent)} tokens.`];
+    case 'history_unstable':
+      return ['No summaries are bought', 'The client changes earlier messages on every request. Digests stand in.'];
     case 'checkpoint_missed':
       return ['A checkpoint did not match', `The agent changed its history at item ${entry.item}.`];
     default:

@@ -13,8 +13,9 @@ use crate::sim::{Agent, Api, Call, Input, Rig, Shape, Style, Turn};
 const TURNS: usize = 20;
 const SEED: u64 = 7;
 /// It lies in the middle of the first tool result, and the user asks for it at the end.
-const FACT: &str = "Note from accounting: Norwegian totals are rounded to whole kroner.";
-const QUESTION: &str = "What did accounting say about Norwegian totals?";
+const FACT: &str = "Bill Norwegian shops in whole kroner, as the auditor asked";
+const QUESTION: &str = "What did the auditor want for Norwegian shops?";
+const COMMITS: usize = 250;
 /// The width of the window, in characters.
 const BAR: u64 = 32;
 /// On a terminal, each turn is left standing for this long.
@@ -35,9 +36,10 @@ pub(super) async fn tell(rig: &Rig) -> anyhow::Result<()> {
     let longest = calls.iter().map(|call| call.result.clone()).max_by_key(String::len).unwrap_or_default();
     calls.into_iter().for_each(|call| call.result.clone_from(&longest));
     if let Some(first) = conversation.turns.iter_mut().flat_map(|turn| &mut turn.calls).next() {
-        let (start, end) = longest.split_at(longest.floor_char_boundary(longest.len() / 2));
-        (first.name, first.input) = ("bash".into(), Input::Json(json!({"command": "git log --notes"})));
-        first.result = format!("{start}\n{FACT}\n{end}");
+        let commit =
+            |nth: usize| if nth == COMMITS / 2 { FACT.into() } else { format!("Merge the nightly branch {nth}") };
+        (first.name, first.input) = ("bash".into(), Input::Json(json!({"command": "git log --format=%s"})));
+        first.result = (0..COMMITS).map(commit).collect::<Vec<String>>().join("\n");
     }
     let agent = |url: String| Agent::new(conversation.clone(), Api::Chat, url, Style::default());
     let screen = Screen::new();

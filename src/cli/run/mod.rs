@@ -25,7 +25,7 @@ use self::log::Log;
 use self::recall::RecallServer;
 use self::routing::Routing;
 use super::logging;
-use super::shared::{Settings, bind, data_dir, open_store};
+use super::shared::{DefaultWindow, Settings, bind, data_dir, open_store};
 use super::terminal::{grouped, inert};
 use crate::proxy::{Options, Proxy};
 use crate::telemetry::Totals;
@@ -38,6 +38,8 @@ const DRAIN: Duration = Duration::from_secs(1);
 pub(super) struct Args {
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    window: DefaultWindow,
     /// Do not give the agent the recall_history tool
     #[arg(long)]
     no_recall_tool: bool,
@@ -48,7 +50,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.settings.load()?;
-    config.limits.drain_timeout = DRAIN;
+    (config.limits.drain_timeout, config.default_window) = (DRAIN, args.window.window);
     let log = Log::create(&data_dir(&config)?)?;
     logging::start(logging::Format::Text, false, log.clone());
     let listener = bind((Ipv4Addr::LOCALHOST, 0).into(), "`plimsoll serve --listen`")?;

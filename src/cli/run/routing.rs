@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use tracing::info;
 
 use super::files::Doubt;
-use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig};
+use crate::config::{Config, DEFAULT_UPSTREAM, Signing, UpstreamConfig};
 use crate::upstream::{Routes, Upstream};
 
 /// Where an agent would send one provider's requests.
@@ -21,6 +21,20 @@ impl From<Result<Origin, Doubt>> for Origin {
     fn from(found: Result<Origin, Doubt>) -> Self {
         found.unwrap_or_else(Self::Unknown)
     }
+}
+
+pub(super) const BEDROCK: &str = "bedrock";
+/// Claude Code signs for this one where it is told no other.
+const DEFAULT_REGION: &str = "us-east-1";
+
+/// How an agent would reach Bedrock.
+#[derive(Default)]
+pub(super) struct Bedrock {
+    pub url: Option<String>,
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    /// It sends an API key, or no credentials at all.
+    pub has_key: bool,
 }
 
 pub(super) struct Routing {
@@ -49,6 +63,29 @@ impl Routing {
             (None, Origin::Unknown(doubt)) => Err(format!("{doubt}; name its upstream with --upstream")),
         };
         routed.map(|path| format!("http://{}{path}", self.address)).map_err(|why| self.leave(provider, &why)).ok()
+    }
+
+    /// The base URL for Bedrock: for `url`, else for the config's upstream, else for that of `region`. Plimsoll signs
+    /// its calls, unless the agent `has_key`.
+    pub(super) fn route_bedrock(&mut self, Bedrock { url, region, profile, has_key }: Bedrock) -> Option<String> {
+        let name = self.config.signing.keys().next().map_or(BEDROCK, String::as_str);
+        let configured = self.config.upstreams.get(name).map(|upstream| upstream.url.to_string());
+        let region = region.filter(|region| Signing::is_region(region));
+        let regional = region.as_ref().map(|region| format!("https://bedrock-runtime.{region}.amazonaws.com"));
+        let origin =
+            url.or(configured).or(regional).map_or(Origin::Unknown("AWS_REGION is not set".into()), Origin::Url);
+        let base_url = self.route(BEDROCK, origin, "")?;
+        let path = base_url.parse().ok().and_then(|uri| Routes::new(&self.config).resolve(&uri).ok());
+        if let Some((upstream, _)) = path.filter(|_| !has_key) {
+            let region = Signing::region_in(&upstream.host).or(region).unwrap_or_else(|| DEFAULT_REGION.into());
+            self.config.signing.entry(upstream.name.clone()).or_insert(Signing { region, profile });
+        }
+        Some(base_url)
+    }
+
+    /// Whether the config has an upstream that Plimsoll signs for.
+    pub(super) fn signs(&self) -> bool {
+        !self.config.signing.is_empty()
     }
 
     /// Whether every route leads to the one upstream that the user named.

@@ -89,7 +89,7 @@ impl Head {
         let (mut spelled, kept) = if checkpoint.first_kept == 0 { (Vec::new(), 0) } else { seam(parsed, checkpoint) };
         respell(parsed, checkpoint, kept..tail, &mut spelled);
         let listed = Bytes::from(array(spelled).into_boxed_str().into_boxed_bytes());
-        let items = parsed.bench.reader.items(parsed.request.dialect, &listed)?;
+        let items = parsed.bench.reader.items_in(parsed.request.spelling, &listed)?;
         Ok(Arc::new(Self { bytes: listed.slice(1..listed.len() - 1), items }))
     }
 }
@@ -137,7 +137,7 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
     spelled.extend(carried.compaction.map(|item| wire.compaction_only(item.json())));
 
     let record = wire.say(Role::User, &checkpoint.text(&carried.blocks));
-    let request = checkpoint.carried_request.and_then(|step| items.get(parsed.chain.index_after(step).checked_sub(1)?));
+    let request = checkpoint.carried_request.and_then(|step| items.get(parsed.chain.index_of(step)?));
     let kept = leading.iter().zip(cut..).filter(|(item, _)| item.role() == Role::User);
     let kept: Vec<String> = kept.map(|(item, index)| shortened(parsed, checkpoint, index, item)).collect();
     let users: Vec<Json<'_>> = (in_role(joined, Role::User))

@@ -22,7 +22,7 @@ impl OutgoingHistory {
             let Some(item) = items.get_mut(place) else { continue };
             let spelled = spelled(parsed, item, recall).map(Bytes::from);
             let read =
-                spelled.and_then(|spelled| parsed.bench.reader.items(parsed.request.dialect, &spelled).ok()?.pop());
+                spelled.and_then(|spelled| parsed.bench.reader.items_in(parsed.request.spelling, &spelled).ok()?.pop());
             if let Some(read) = read {
                 (*item, edited) = (read, edited.max(place + 1));
             }
@@ -50,7 +50,7 @@ impl OutgoingHistory {
 fn spelled(parsed: &ParsedRequest, item: &Item, recall: &Recall) -> Option<String> {
     let (request, json) = (&parsed.request, item.json());
     match recall.place {
-        Place::Message { as_block, .. } => Some(request.dialect.appending(json, &recall.text, as_block)),
+        Place::Message { as_block, .. } => Some(request.spelling.appending(json, &recall.text, as_block)),
         Place::Result { result } => {
             let message = request.wire().message(json);
             let output = message.outputs().nth(result)?;

@@ -6,7 +6,7 @@ use super::job::{Continuation, SummaryJob};
 use super::prompt::SYSTEM;
 use super::spec::{Capabilities, SummarySpec};
 use crate::budget::Share;
-use crate::dialect::{Dialect, Request, SummaryCall, Thinking, settings};
+use crate::dialect::{AnyDialect, Dialect, Request, SummaryCall, Thinking, settings};
 use crate::history::Item;
 
 /// The most output that a call asks for, unless a thinking budget needs more.
@@ -32,6 +32,8 @@ pub struct SummaryModel {
 /// The settings of the next call. They change with what refusals and replies have shown.
 pub(super) struct CallBuilder {
     pub model: SummaryModel,
+    /// The dialect of a call that stands alone, which that of `model` may only resemble.
+    pub spelling: AnyDialect,
     pub capabilities: Capabilities,
     thinking: Thinking,
     /// The agent's output limit, if the model is the same.
@@ -53,6 +55,7 @@ impl CallBuilder {
             thinking: settings::thinking(&model.model, Some(request).filter(|_| is_same && model.beside_agent)),
             may_respell: model.dialect == Dialect::Chat && !(model.beside_agent && agents_limit.is_some()),
             agents_limit,
+            spelling: model.dialect.into(),
             model,
             capabilities: Capabilities::default(),
             is_capped: false,
@@ -95,7 +98,7 @@ impl CallBuilder {
         let SummaryModel { dialect, model, beside_agent, .. } = &self.model;
         let like = beside_agent.then_some(&job.subject.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
-        let body = dialect.wire().ask(&call);
+        let body = self.spelling.wire().ask(&call);
         settings::adjusted(*dialect, &body, self.capabilities.is_self_hosted, schema).unwrap_or(body).into()
     }
 

@@ -13,7 +13,7 @@ use super::transcript::Source;
 use crate::budget::Share;
 use crate::compact::checkpoint::{Cost, Draft};
 use crate::count::Profile;
-use crate::dialect::{Reply, Stop};
+use crate::dialect::{AnyDialect, Reply, Stop};
 use crate::text::{TokenBudget, clip_middle, defuse, section};
 
 /// How often a call is tried again in another form.
@@ -106,6 +106,11 @@ impl SummaryWriter {
         if has_set_length {
             self.builder.limit_continuations();
         }
+        self
+    }
+
+    pub(crate) fn speaking(mut self, dialect: AnyDialect) -> Self {
+        self.builder.spelling = dialect;
         self
     }
 

@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::cache::Lookup;
 use super::encoding::{MAX_BODY_BYTES, decompress};
+use super::held::Items;
 use super::script::{CUT_SHORT_DIVISOR, Plan};
-use super::{Call, Fault, Options, Outcome, Shared, Summary, summary};
+use super::{Call, Fault, Options, Outcome, Shared, Summary, bedrock, summary};
 use crate::sim::api::Route;
 use crate::sim::json::Lenient;
 use crate::sim::validate::validate;
@@ -14,13 +15,21 @@ use crate::sim::wire::{self, EncodedReply, Usage};
 use crate::sim::{Api, Endpoint, Invalid, Reply, Request, Stop};
 
 pub(super) fn plan_reply(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {
+    let plan = plan_in_api(shared, options, route, call);
+    match route.bedrock {
+        Some(operation) => bedrock::answer(operation, route, call, plan),
+        None => plan,
+    }
+}
+
+fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {
     let body = match decompress(&call.headers, &call.body) {
         Ok(body) if body.len() > options.max_bytes.min(MAX_BODY_BYTES) => return too_large(call),
         Ok(body) => body,
         Err(error) => return refuse(call, Invalid::new("encoding", format!("Could not decode the body: {error}"))),
     };
-    let mut request = match Request::read(route, &body) {
-        Ok(request) => request,
+    let (mut request, input) = match read(shared, route, call, &body) {
+        Ok(read) => read,
         Err(invalid) => return refuse(call, invalid),
     };
     call.input_tokens = request.tokens();
@@ -42,7 +51,7 @@ pub(super) fn plan_reply(shared: &Shared, options: &Options, route: &Route, call
     let excess = if matches!(fault, Fault::Pass) { fit(&mut request, options, call) } else { None };
     let lookup = shared.state.lock().cache.look_up(&request);
     call.extends_previous = lookup.extends;
-    let mut valid = ValidRequest { shared, options, request, lookup, call };
+    let mut valid = ValidRequest { shared, options, request, input, lookup, call };
     let plan = match excess {
         Some(excess) => {
             valid.call.outcome = Outcome::Overflow;
@@ -54,13 +63,26 @@ pub(super) fn plan_reply(shared: &Shared, options: &Options, route: &Route, call
     Plan { gate: plan.gate.or(gate), ..plan }
 }
 
+/// The request with all that it names, and its input if that is to be held.
+fn read(shared: &Shared, route: &Route, call: &Call, body: &[u8]) -> Result<(Request, Option<Items>), Invalid> {
+    let key = shared.state.lock().aws_key.clone();
+    let translated = route.bedrock.map(|operation| bedrock::read(operation, call, body, key.as_ref())).transpose()?;
+    let mut request = Request::read(route, translated.as_deref().unwrap_or(body))?;
+    let input = shared.state.lock().held.resolve(&call.headers, &mut request)?;
+    Ok((request, input))
+}
+
 pub(super) fn too_large(call: &mut Call) -> Plan {
     call.outcome = Outcome::TooLarge;
     errors::error(call.api, 413, "Request exceeds the maximum size").into()
 }
 
 fn refuse(call: &mut Call, invalid: Invalid) -> Plan {
-    let status = if invalid.rule == "reasoning_not_stored" { 404 } else { 400 };
+    let status = match invalid.rule {
+        "aws_signature" => 403,
+        "reasoning_not_stored" | "unknown_item" => 404,
+        _ => 400,
+    };
     let wire = errors::error(call.api, status, &invalid.message);
     call.outcome = Outcome::Invalid(invalid);
     wire.into()
@@ -107,6 +129,8 @@ struct ValidRequest<'a> {
     shared: &'a Shared,
     options: &'a Options,
     request: Request,
+    /// What is held of it once it is answered.
+    input: Option<Items>,
     lookup: Lookup,
     call: &'a mut Call,
 }
@@ -185,7 +209,11 @@ impl ValidRequest<'_> {
         self.call.output_tokens = reply.tokens();
         let input = reported_input.unwrap_or(read);
         let usage = Usage { input, cached: self.call.cached_tokens.min(input), output: self.call.output_tokens };
-        wire::answer(&self.request, reply, usage)
+        let answer = wire::answer(&self.request, reply, usage);
+        if let Some(input) = self.input.take() {
+            self.shared.state.lock().held.keep(&self.call.headers, input, &answer);
+        }
+        answer
     }
 }
 

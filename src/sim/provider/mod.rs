@@ -1,10 +1,12 @@
 //! The simulated provider: its settings, and the handle that controls it.
 
+mod bedrock;
 mod cache;
 mod discovery;
 mod encoding;
 mod gate;
 mod handler;
+mod held;
 mod log;
 mod script;
 mod server;
@@ -88,6 +90,9 @@ struct State {
     next_summaries: VecDeque<Summary>,
     summaries_asked: u64,
     cache: cache::Cache,
+    held: held::Held,
+    /// The one key whose signatures Bedrock accepts.
+    aws_key: Option<bedrock::AwsKey>,
     /// The model that Ollama has in memory.
     loaded: Option<String>,
 }
@@ -145,6 +150,17 @@ impl Provider {
     /// Queues the answer to one summary call, ahead of [`Provider::set_summary`]. It is bounded like the faults.
     pub fn push_summary(&self, summary: Summary) {
         enqueue(&mut self.shared.state.lock().next_summaries, summary);
+    }
+
+    /// Has Bedrock's paths accept requests that are signed with this key, for this region. They take any API key.
+    pub fn accept_aws_key(&self, id: &str, secret: &str, region: &str) {
+        self.shared.state.lock().aws_key =
+            Some(bedrock::AwsKey { id: id.into(), secret: secret.into(), region: region.into() });
+    }
+
+    /// Takes away the route that lists a response's input, which not every server of the Responses API has.
+    pub fn hide_input_items(&self) {
+        self.shared.state.lock().held.is_unlisted = true;
     }
 
     /// Empties the prompt cache, as a long pause does.

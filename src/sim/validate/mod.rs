@@ -57,4 +57,4 @@ macro_rules! require {
         }
     };
 }
-use require;
+pub(super) use require;

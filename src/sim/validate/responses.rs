@@ -15,8 +15,8 @@ pub(super) fn validate(request: &Request) -> Result<(), Invalid> {
         "The 'compaction_trigger' item must be the final input item."
     );
     reasoning_groups(items, request.body["store"] != false)?;
-    // The other half of a pair may be in the history that the provider holds.
-    if request.body.has("previous_response_id") || request.body.has("conversation") {
+    // The other half of a pair may be in a history that has not been resolved.
+    if (request.body.has("previous_response_id") && !request.is_resolved) || request.body.has("conversation") {
         return Ok(());
     }
     pairs(items)

@@ -54,6 +54,7 @@ fn opening(request: &Request) -> (Value, Vec<Value>) {
         "id": ids::fresh("resp_"), "object": "response", "created_at": CREATED, "status": "in_progress",
         "error": null, "incomplete_details": null, "model": request.model, "output": [],
         "parallel_tool_calls": true, "tool_choice": "auto", "tools": [], "usage": null,
+        "previous_response_id": request.body["previous_response_id"],
     });
     let events = ["response.created", "response.in_progress"].map(|kind| json!({"type": kind, "response": response}));
     (response, events.into())

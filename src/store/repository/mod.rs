@@ -1,8 +1,10 @@
 //! Typed access to a store, which fails open: whatever the store does, a request gets an answer in bounded time.
 
+mod branches;
 mod commands;
 mod leases;
 mod recalls;
+mod turns;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +21,10 @@ use crate::compact::{Checkpoint, Command, Draft, StoredCheckpoint};
 use crate::count::Calibration;
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
+pub(crate) use branches::{Branch, WindowPlace};
 pub use leases::Lease;
+use turns::Turns;
+pub(crate) use turns::{HeldTurn, StoredTurn};
 
 /// The longest that one call to the store may take.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,6 +48,7 @@ pub struct Repository {
     checkpoints: Recent<StoredCheckpoint>,
     drafts: Recent<Draft>,
     recalls: Recent<Recalls>,
+    turns: Turns,
     /// Commands that have been carried out.
     done: Cache<Slot, ()>,
     reads_rest_until: Mutex<Option<Instant>>,
@@ -64,6 +70,7 @@ impl Repository {
             checkpoints: Recent::default(),
             drafts: Recent::default(),
             recalls: Recent::default(),
+            turns: Turns::default(),
             done: Cache::new(REMEMBERED_COMMANDS),
             reads_rest_until: Mutex::default(),
             writes_rest_until: Mutex::default(),
@@ -185,6 +192,7 @@ impl Repository {
         self.checkpoints.forget(conversation);
         self.drafts.forget(conversation);
         self.recalls.forget(conversation);
+        self.turns.forget(conversation);
     }
 
     async fn checkpoint_at(&self, slot: Slot) -> Option<Arc<StoredCheckpoint>> {
@@ -248,9 +256,13 @@ impl Repository {
 
     /// Whether the user has had the conversation deleted within the last `age`, perhaps through another process.
     async fn was_forgotten(&self, conversation: ChainHash, age: Duration) -> bool {
-        let record = self.read(self.store.get(only_slot(conversation, Kind::Forgotten))).await.ok().flatten();
-        let when = record.and_then(|record| serde_json::from_slice::<i64>(&record).ok());
+        let when = self.forgotten_at(conversation).await;
         when.is_some_and(|when| epoch_ms(Duration::ZERO).saturating_sub(when) <= age.as_millis() as i64 + 1)
+    }
+
+    /// When the user last had the conversation deleted, in milliseconds since 1970.
+    async fn forgotten_at(&self, conversation: ChainHash) -> Option<i64> {
+        Some(*self.load(only_slot(conversation, Kind::Forgotten)).await?.value)
     }
 
     async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Cached<T>> {

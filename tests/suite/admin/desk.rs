@@ -170,6 +170,6 @@ pub async fn fetch(address: SocketAddr, method: &str, path: &str, headers: &[(&s
     let request = request.body(Full::new(Bytes::from(body.to_owned()))).unwrap();
     let client = Client::builder(TokioExecutor::new()).build_http();
     let (head, body) = client.request(request).await.unwrap().into_parts();
-    let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+    let text = String::from_utf8_lossy(&body.collect().await.unwrap().to_bytes()).into_owned();
     Answer { status: head.status.as_u16(), headers: head.headers, text }
 }

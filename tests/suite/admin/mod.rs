@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod customers;
 pub mod desk;
 pub mod recall;
 

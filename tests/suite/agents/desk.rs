@@ -1,7 +1,7 @@
 //! A scratch home with a project in it, and a simulated provider, at which an agent sits down to work.
 
 use std::fs;
-use std::process::Stdio;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use plimsoll::sim::{Call, Provider};
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::clients::AWS_KEY;
 use super::profiles::Profile;
 use super::recall;
 use super::task::{self, Progress, STEPS, WINDOW};
@@ -39,6 +40,7 @@ pub struct Sitting {
 impl Desk {
     pub async fn new(agent: &str, through_plimsoll: bool) -> Self {
         let provider = Provider::with_window(WINDOW).await.unwrap();
+        provider.accept_aws_key(AWS_KEY[0], AWS_KEY[1], AWS_KEY[2]);
         let profile = Profile::of(agent, &provider.url());
         let progress = task::direct(&provider, profile.clone());
         let mut builder = tempfile::Builder::new();
@@ -87,13 +89,13 @@ impl Desk {
         }
         command
             .args(arguments.split(' '))
-            .arg(prompt)
+            .args(self.profile.typed.is_none().then_some(prompt))
             .current_dir(root.join("home/project"))
             .env_clear()
             .env("PATH", std::env::var("PATH").unwrap())
             .envs([("HOME", root.join("home")), ("TMPDIR", root.join("tmp"))])
             .envs(self.profile.variables.clone())
-            .stdin(Stdio::null())
+            .stdin(fs::File::open(root.join("typed")).unwrap())
             .kill_on_drop(true);
         let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("the agent hangs").unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -107,12 +109,13 @@ impl Desk {
 
     fn furnish(&self) {
         let Profile { upstream, model, rules, files, .. } = &self.profile;
-        let mut config = format!("[models.'{upstream}/{model}']\ncontext_window = {WINDOW}\n");
+        let mut config = format!("[models.'{upstream}/{model}']\ncontext_window = {WINDOW}\n{}", self.profile.config);
         if *upstream == "own" {
             config += &format!("[upstreams.own]\nurl = '{}'\n", self.provider.url());
         }
         self.write("plimsoll.toml", &config);
         self.write("tmp/.keep", "");
+        self.write("typed", self.profile.typed.as_deref().unwrap_or_default());
         self.write("home/project/sub/notes.txt", "Nothing to note.\n");
         self.write(&format!("home/project/sub/{rules}"), SUBFOLDER_RULE);
         self.set_rule(FIRST_RULE);
@@ -124,7 +127,11 @@ impl Desk {
         (1..=STEPS).for_each(|step| self.write(&format!("home/project/parts/{step}.txt"), &task::part(step)));
     }
 
-    fn write(&self, path: &str, content: &str) {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn write(&self, path: &str, content: &str) {
         let path = self.folder.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();

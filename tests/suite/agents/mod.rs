@@ -1,5 +1,6 @@
 //! A real agent, started by `plimsoll run`, against the strict simulator. `tests/agents.sh` runs this.
 
+mod clients;
 mod desk;
 mod profiles;
 mod recall;
@@ -26,9 +27,14 @@ async fn a_real_agent_finishes_a_task_of_three_windows_resumes_it_and_recalls() 
     );
     let cells = match &*agent {
         "python" | "typescript" => example(&agent).await,
+        "vercel" | "chain" | "aider" | "litellm" | "converse" | "invoke" | "bedrock-key" => {
+            clients::with_plimsoll(&agent).await
+        }
         _ => with_plimsoll(&agent).await,
     };
-    let row = format!("{cells} | {}", without_plimsoll(&agent).await);
+    // Without a base URL, LiteLLM would call Google.
+    let alone = if agent == "litellm" { "not run".into() } else { without_plimsoll(&agent).await };
+    let row = format!("{cells} | {alone}");
     std::fs::write(std::env::var("AGENT_ROW").unwrap(), row).unwrap();
 }
 

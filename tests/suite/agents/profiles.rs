@@ -26,6 +26,10 @@ pub struct Profile {
     pub print: fn(&Request, &str) -> Reply,
     /// A read that makes it discover a subfolder's rules, if it does that.
     pub read: Option<fn(&str) -> Reply>,
+    /// More of Plimsoll's config.
+    pub config: String,
+    /// What it reads from standard input, in place of a prompt.
+    pub typed: Option<String>,
 }
 
 impl Profile {
@@ -40,7 +44,7 @@ impl Profile {
             "sdk" => sdk(url),
             "python" => example(url, "recall.py", include_str!("../../../docs/examples/recall.py")),
             "typescript" => example(url, "recall.ts", include_str!("../../../docs/examples/recall.ts")),
-            _ => panic!("unknown agent {agent}"),
+            _ => super::clients::profile(agent, url).unwrap_or_else(|| panic!("unknown agent {agent}")),
         }
     }
 }
@@ -64,6 +68,8 @@ fn claude(url: &str) -> Profile {
         namespace: None,
         print: |_, path| Reply::default().with_call("Bash", json!({"command": cat(path)})),
         read: Some(|path| Reply::default().with_call("Read", json!({"file_path": path}))),
+        config: String::new(),
+        typed: None,
     }
 }
 
@@ -92,6 +98,8 @@ fn codex(url: &str) -> Profile {
             Reply::default().with_custom_call("exec", format!("text((await tools.exec_command({arguments})).output)"))
         },
         read: None,
+        config: String::new(),
+        typed: None,
     }
 }
 
@@ -116,6 +124,8 @@ fn gemini(url: &str) -> Profile {
         namespace: None,
         print: |_, path| Reply::default().with_call("run_shell_command", json!({"command": cat(path)})),
         read: Some(|path| Reply::default().with_call("read_file", json!({"file_path": path}))),
+        config: String::new(),
+        typed: None,
     }
 }
 
@@ -146,6 +156,8 @@ fn opencode(url: &str) -> Profile {
         namespace: None,
         print: |_, path| Reply::default().with_call("bash", json!({"command": cat(path), "description": "Print"})),
         read: Some(|path| Reply::default().with_call("read", json!({"filePath": path}))),
+        config: String::new(),
+        typed: None,
     }
 }
 
@@ -167,6 +179,8 @@ fn pi(url: &str) -> Profile {
         namespace: None,
         print: bash,
         read: None,
+        config: String::new(),
+        typed: None,
     }
 }
 
@@ -187,11 +201,13 @@ fn sdk(url: &str) -> Profile {
         namespace: None,
         print: bash,
         read: None,
+        config: String::new(),
+        typed: None,
     }
 }
 
-/// A program in `docs/examples`. It cannot resume.
-fn example(url: &str, name: &'static str, source: &str) -> Profile {
+/// A program with a tool that reads a file. It cannot resume.
+pub fn example(url: &str, name: &'static str, source: &str) -> Profile {
     Profile {
         files: vec![(name, source.into())],
         start: format!("../{name} gpt-5"),
@@ -208,6 +224,6 @@ fn cat(path: &str) -> String {
     format!("cat {path}")
 }
 
-fn variables(pairs: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
+pub fn variables(pairs: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
     pairs.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plimsoll::sim::{Provider, Reply, Request, count_text};
 
+use super::clients;
 use super::profiles::Profile;
 use super::recall::{self, FACT};
 
@@ -52,6 +53,10 @@ pub fn part(step: usize) -> String {
 
 impl Progress {
     fn reply(&mut self, request: &Request, profile: &Profile) -> Reply {
+        if let Some(lecture) = clients::lecture(request) {
+            (self.seen, self.tokens) = (self.seen + 1, self.tokens + count_text(&lecture.text));
+            return lecture;
+        }
         let last = request.items().iter().rfind(|item| item["role"] != "system").map(ToString::to_string);
         let own_summary = last.is_some_and(|last| last.contains("detailed summary") || last.contains("COMPACTION"));
         if own_summary || request.tool_names().is_empty() {

@@ -1,9 +1,12 @@
 //! The proxy's promises, tested through real sockets against the strict simulator.
 
+mod access;
+mod bedrock;
 mod commands;
 mod evidence;
 mod fails_open;
 mod fast_path;
+mod held;
 mod http;
 mod junk;
 mod keeps;
@@ -19,6 +22,7 @@ mod recall;
 mod recall_data;
 mod replay;
 mod settings;
+mod sliding;
 mod stable;
 mod summaries;
 mod switching;

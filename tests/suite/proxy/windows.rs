@@ -137,3 +137,32 @@ async fn a_request_to_ollamas_route_on_a_hosted_upstream_makes_nobody_take_turns
     soon(gate.wait_held(1)).await;
     assert_eq!((action(&turn(&mut agent).await), gate.held()), ("pass", 1));
 }
+
+#[tokio::test]
+async fn a_star_matches_any_ending_and_the_window_flag_covers_the_rest() {
+    let (provider, home) = (Provider::with_window(200_000).await.unwrap(), tempfile::tempdir().unwrap());
+    let config = "[models.'default/q*']\ncontext_window = 9000\n[models.'default/qwen*']\ncontext_window = 10000\n\
+                  [models.'default/qwen3']\ncontext_window = 11000\n[models.'default/qwen4']\nkeep_first = 2";
+    let server = Server::start_with(home.path(), &provider.url(), config, |it| _ = it.args(["--window", "32k"])).await;
+    for (model, window) in
+        [("qwq", 9_000), ("qwen3:8b", 10_000), ("qwen3", 11_000), ("qwen4", 10_000), ("gpt-4o", 32_000)]
+    {
+        let mut agent =
+            Agent::new(script(1), Api::Chat, server.url(), Style { model: model.into(), ..Style::default() });
+        assert_eq!(number(&turn(&mut agent).await, "window"), window, "{model}");
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_matches_none_of_its_upstreams_traffic_is_reported_once() {
+    for (entries, expected) in
+        [("default/sim-modle openai/idle", "default/sim-modle"), ("default/* default/x", "default/x")]
+    {
+        let (provider, home) = (Provider::with_window(200_000).await.unwrap(), tempfile::tempdir().unwrap());
+        let config: String = entries.split(' ').map(|name| format!("[models.'{name}']\n")).collect();
+        let mut server = Server::start(home.path(), &provider.url(), &config).await;
+        play(&mut Agent::new(script(30), Api::Chat, server.url(), Style::default())).await;
+        assert_eq!(server.logged("entry_unmatched").await["entry"], expected);
+        assert_eq!(server.log().matches("entry_unmatched").count(), 1);
+    }
+}

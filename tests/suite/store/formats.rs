@@ -94,3 +94,51 @@ async fn stored_recalls_and_retained_steps_give_the_bytes_that_they_always_have(
         assert_eq!(sent.to_string(), pinned["sent"][api.to_string()].to_string(), "{api}");
     }
 }
+
+/// The owner's and the key's hash, and the body of each record of a kind.
+fn records(rig: &Rig, kind: &str) -> Vec<(String, String, Value)> {
+    let db = rusqlite::Connection::open(rig.folder.path().join("plimsoll.db")).unwrap();
+    let mut query =
+        db.prepare("SELECT owner, key, body FROM records WHERE kind = ?1 ORDER BY step, generation").unwrap();
+    let read = |row: &rusqlite::Row<'_>| {
+        Ok((row.get(0)?, row.get(1)?, serde_json::from_slice(&row.get::<_, Vec<u8>>(2)?).unwrap()))
+    };
+    query.query_map([kind], read).unwrap().map(Result::unwrap).collect()
+}
+
+#[tokio::test]
+async fn a_held_turn_is_stored_as_it_always_has_been() {
+    let rig = known(8_000, "").await;
+    let response = agent(&rig, Api::Responses, 1).send_body(r#"{"model":"sim-model","input":"Hi."}"#).await.unwrap();
+    let (reply, shared) = (response.events().remove(0), ChainHash::of(&[b"shared"]));
+    let id = reply["id"].as_str().unwrap();
+    let key = ChainHash::of(&[b"held id", shared.as_bytes(), rig.provider.url().as_bytes(), id.as_bytes()]);
+    let no_credential = ChainHash::of(&[b"credential", b"", b"", b"", b"", b"", b"", b""]);
+    let (conversation, _, turn) = records(&rig, "turn").remove(0);
+    let expected = json!({
+        "response_id": id, "previous": null, "input": [r#"{"role":"user","content":"Hi."}"#],
+        "output": [reply["output"][0].to_string()], "holds": {"items": 2, "hash": turn["holds"]["hash"]},
+        "credential": ChainHash::of(&[no_credential.as_bytes(), key.as_bytes()]), "time_ms": turn["time_ms"],
+    });
+    assert_eq!(turn, expected);
+    assert!(records(&rig, "turn-id").contains(&(key.to_string(), key.to_string(), json!([conversation, key]))));
+}
+
+#[tokio::test]
+async fn a_clock_is_left_out_of_the_chain_and_a_branch_is_stored_as_they_always_have_been() {
+    let rig = known(8_000, "").await;
+    let mut chat = Chat::new(&rig.url(), Api::Chat, "sim-model", json!({}));
+    chat.say("It is Tue 2026-12-29 10:15:07.", "Hi.").await;
+    chat.say("Next.", "Yes.").await;
+    let plain = chain("/v1/chat/completions", &chat.body.to_string(), &rig.provider.url());
+    let link = |before: ChainHash, next: ChainHash| {
+        ChainHash::from(blake3::hash(&[*before.as_bytes(), *next.as_bytes()].concat()))
+    };
+    let reply = blake3::hash(&[b"t".as_slice(), &3_u64.to_le_bytes(), b"Hi.A"].concat());
+    let root = link(link(plain.at(0).unwrap(), ChainHash::of(&[b"without clock", b"", b"It is # # #."])), reply.into());
+    let (owner, key, branch) = records(&rig, "branch").pop().unwrap();
+    assert_eq!((owner, key), (ChainHash::of(&[b"branches", root.as_bytes()]).to_string(), root.to_string()));
+    let expected =
+        json!({"conversation": root, "since": 2, "request": branch["request"], "next": null, "is_settled": false});
+    assert_eq!(branch, expected);
+}

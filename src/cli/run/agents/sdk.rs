@@ -4,20 +4,26 @@ use std::path::PathBuf;
 
 use crate::cli::run::files::{may_set, upwards, variable};
 use crate::cli::run::launch::Launch;
-use crate::cli::run::routing::{Origin, Routing};
+use crate::cli::run::routing::{Bedrock, Origin, Routing};
 
 /// Each provider, how its base URLs end, and its variables: the SDK's own first, then those of frameworks.
-const PROVIDERS: [(&str, &str, &[&str]); 3] = [
+const PROVIDERS: [(&str, &str, &[&str]); 4] = [
     ("openai", "/v1", &["OPENAI_BASE_URL", "OPENAI_API_BASE"]),
     ("anthropic", "", &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"]),
     ("gemini", "", &["GOOGLE_GEMINI_BASE_URL"]),
+    ("gemini", "/v1beta", &[LITELLM_GEMINI]),
 ];
+const LITELLM_GEMINI: &str = "GEMINI_API_BASE";
+const BEDROCK_URL: &str = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME";
 const AZURE: &str = "AZURE_OPENAI_ENDPOINT";
 
 pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
     for (provider, version, names) in PROVIDERS {
         let mut origins: Vec<_> = names.iter().filter_map(|name| Some((*name, Origin::Url(variable(name)?)))).collect();
-        if origins.is_empty() {
+        // The route named `gemini` then leads to the user's own server, where LiteLLM would not have gone.
+        let is_moved =
+            names == [LITELLM_GEMINI] && variable("GOOGLE_GEMINI_BASE_URL").is_some() && !routing.is_forced();
+        if origins.is_empty() && !is_moved {
             origins.extend(names.first().map(|name| (*name, unset(launch, provider, names))));
         }
         for (name, origin) in origins {
@@ -25,6 +31,12 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
                 launch.set(name, base_url);
             }
         }
+    }
+    // A program may have credentials of its own, so Plimsoll's are used only where the config says so.
+    if routing.signs()
+        && let Some(base_url) = routing.route_bedrock(Bedrock { url: variable(BEDROCK_URL), ..Bedrock::default() })
+    {
+        launch.set(BEDROCK_URL, base_url);
     }
 }
 

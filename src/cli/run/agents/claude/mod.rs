@@ -9,11 +9,14 @@ use serde_json::{Value, json};
 use crate::cli::run::files::{Doubt, folder, layered, merged, read, text, upwards, variable};
 use crate::cli::run::launch::{Launch, with_loopback};
 use crate::cli::run::recall::RecallServer;
-use crate::cli::run::routing::{Origin, Routing};
+use crate::cli::run::routing::{BEDROCK, Bedrock, Origin, Routing};
 
 const PROVIDER: &str = "anthropic";
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
-const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+const BEDROCK_URL: &str = "ANTHROPIC_BEDROCK_BASE_URL";
+const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE"];
+/// In its settings, these give Claude Code credentials that Plimsoll would not find.
+const OWN_CREDENTIALS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"];
 const MANAGED: [&str; 2] =
     ["/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json"];
 
@@ -25,15 +28,21 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&
             return Ok(());
         }
     };
-    let Some(base_url) = routing.route(PROVIDER, settings.origin(), "") else { return Ok(()) };
-    launch.set(BASE_URL, &base_url);
+    let routed = match settings.url_variable {
+        BEDROCK_URL => {
+            settings.bedrock().map_err(|why| routing.leave(BEDROCK, &why)).ok().and_then(|it| routing.route_bedrock(it))
+        }
+        _ => routing.route(PROVIDER, settings.origin(), ""),
+    };
+    let Some(base_url) = routed else { return Ok(()) };
+    launch.set(settings.url_variable, &base_url);
 
     let mut env = serde_json::Map::new();
     for name in ["NO_PROXY", "no_proxy"] {
         env.extend(settings.env[name].as_str().map(|hosts| (name.to_owned(), with_loopback(hosts).into())));
     }
-    if !env.is_empty() || !settings.env[BASE_URL].is_null() {
-        env.insert(BASE_URL.into(), base_url.into());
+    if !env.is_empty() || !settings.env[settings.url_variable].is_null() {
+        env.insert(settings.url_variable.into(), base_url.into());
         let file = launch.file("settings.json", &merged(settings.flag, json!({"env": env})).to_string())?;
         let place = launch.given(&["--settings"]).pop().map_or(0..0, |given| given.place);
         launch.put(place, "--settings", file);
@@ -51,12 +60,17 @@ struct Settings {
     flag: Value,
     /// The base URL comes from a project that the user has not yet told Claude Code to trust.
     untrusted: bool,
+    /// The variable that holds the base URL in this mode.
+    url_variable: &'static str,
+    /// A program supplies its AWS credentials.
+    exports_credentials: bool,
 }
 
 impl Settings {
     fn read(launch: &Launch) -> Result<Self, Doubt> {
-        if !layered(MANAGED.map(PathBuf::from))?["env"][BASE_URL].is_null() {
-            return Err(format!("managed settings fix {BASE_URL}"));
+        let managed = layered(MANAGED.map(PathBuf::from))?;
+        if let Some(name) = [BASE_URL, BEDROCK_URL].into_iter().find(|name| !managed["env"][name].is_null()) {
+            return Err(format!("managed settings fix {name}"));
         }
         let sources = launch.value(&["--setting-sources"]).unwrap_or_else(|| "user,project,local".into());
         let source = |name, path: &Path| if sources.contains(name) { read(path) } else { Ok(Value::Null) };
@@ -76,23 +90,47 @@ impl Settings {
         let trusts = |path: &PathBuf| state["projects"][&*path.to_string_lossy()]["hasTrustDialogAccepted"] == true;
         let env =
             [&state, &user, &project, &flag].map(|layer| layer["env"].clone()).into_iter().fold(json!({}), merged);
-        let is_users_own = [&user, &flag].iter().any(|layer| layer["env"][BASE_URL] == env[BASE_URL]);
-        let untrusted = !project["env"][BASE_URL].is_null() && !is_users_own && !upwards(None).iter().any(trusts);
-        let is_on = |name: &str| {
-            let value = text(&env[name]).or_else(|| variable(name));
-            value.is_some_and(|value| !matches!(&*value, "0" | "false"))
-        };
-        match CLOUDS.into_iter().find(|name| is_on(name)) {
-            Some(cloud) => Err(format!("{cloud} is set")),
-            None => Ok(Self { env, flag, untrusted }),
+        if let Some(cloud) = OTHER_CLOUDS.into_iter().find(|name| is_on(&env, name)) {
+            return Err(format!("{cloud} is set"));
         }
+        let url_variable = if is_on(&env, "CLAUDE_CODE_USE_BEDROCK") { BEDROCK_URL } else { BASE_URL };
+        let is_users_own = [&user, &flag].iter().any(|layer| layer["env"][url_variable] == env[url_variable]);
+        let untrusted = !project["env"][url_variable].is_null() && !is_users_own && !upwards(None).iter().any(trusts);
+        let exports_credentials =
+            [&managed, &user, &project, &flag].iter().any(|it| !it["awsCredentialExport"].is_null());
+        Ok(Self { env, flag, untrusted, url_variable, exports_credentials })
     }
 
     fn origin(&self) -> Origin {
-        if self.untrusted {
-            return Origin::Unknown(format!("this project sets {BASE_URL}, and Claude Code does not trust it yet"));
-        }
-        let url = if self.env[BASE_URL].is_null() { variable(BASE_URL) } else { text(&self.env[BASE_URL]) };
-        url.map_or(Origin::BuiltIn(PROVIDER), Origin::Url)
+        self.url().map(|url| url.map_or(Origin::BuiltIn(PROVIDER), Origin::Url)).into()
     }
+
+    fn url(&self) -> Result<Option<String>, Doubt> {
+        if self.untrusted {
+            return Err(format!("this project sets {}, and Claude Code does not trust it yet", self.url_variable));
+        }
+        Ok(value(&self.env, self.url_variable))
+    }
+
+    fn bedrock(&self) -> Result<Bedrock, Doubt> {
+        let env = &self.env;
+        let has_key = value(env, "AWS_BEARER_TOKEN_BEDROCK").is_some() || is_on(env, "CLAUDE_CODE_SKIP_BEDROCK_AUTH");
+        if !has_key && (self.exports_credentials || OWN_CREDENTIALS.iter().any(|name| !env[name].is_null())) {
+            return Err("Claude Code's settings give it AWS credentials that Plimsoll does not have".into());
+        }
+        if value(env, "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION").is_some() {
+            return Err("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION is set, and one base URL serves one region".into());
+        }
+        let region = value(env, "AWS_REGION").or_else(|| value(env, "AWS_DEFAULT_REGION"));
+        Ok(Bedrock { url: self.url()?, region, profile: text(&env["AWS_PROFILE"]), has_key })
+    }
+}
+
+/// From the settings' `env`, else from the real environment.
+fn value(env: &Value, name: &str) -> Option<String> {
+    if env[name].is_null() { variable(name) } else { text(&env[name]) }
+}
+
+fn is_on(env: &Value, name: &str) -> bool {
+    text(&env[name]).or_else(|| variable(name)).is_some_and(|value| !matches!(&*value, "0" | "false"))
 }

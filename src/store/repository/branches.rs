@@ -1,0 +1,92 @@
+//! The records by which a history finds its conversation. They hold only hashes, and `forget` leaves them, because the
+//! conversation goes on under its id.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Repository, encode, only_slot};
+use crate::history::{Chain, ChainHash, Trace};
+use crate::store::{Kind, Result, Slot};
+
+/// Says whose a history is, of all that have one first reply.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Branch {
+    pub conversation: ChainHash,
+    /// The steps through the last reply of the conversation's first request.
+    pub since: usize,
+    /// The chain through the whole request that came here first.
+    pub request: ChainHash,
+    /// The step and key to which the conversation went on from here.
+    pub next: Option<(usize, ChainHash)>,
+    /// Whatever continues it belongs to the conversation.
+    pub is_settled: bool,
+}
+
+impl Branch {
+    /// A later state outranks an earlier one.
+    fn slot(&self, root: ChainHash, (step, key): (usize, ChainHash)) -> Slot {
+        let generation = if self.is_settled { 2 } else { u32::from(self.next.is_some()) };
+        Slot { owner: branches_of(root), kind: Kind::BRANCH, step, key, generation }
+    }
+}
+
+/// Where a request of a sliding window stood in its conversation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WindowPlace {
+    pub conversation: ChainHash,
+    /// `None` where two histories have ended alike, so that nothing tells which of them a window is of.
+    pub trace: Option<Trace>,
+}
+
+impl WindowPlace {
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.trace.as_ref().zip(other.trace.as_ref()).is_some_and(|(ours, theirs)| ours.ends_like(theirs))
+    }
+}
+
+impl Repository {
+    /// The record of the longest beginning of this history, and that beginning's step and key.
+    pub(crate) async fn branch(&self, root: ChainHash, chain: &Chain) -> Result<Option<((usize, ChainHash), Branch)>> {
+        let Some((slot, _)) = self.read(self.store.find(branches_of(root), Kind::BRANCH, chain)).await? else {
+            return Ok(None);
+        };
+        Ok(self.load(slot).await.map(|loaded| ((slot.step, slot.key), *loaded.value)))
+    }
+
+    /// Returns the record that holds the place, which is an earlier writer's if there was one.
+    pub(crate) async fn add_branch(&self, root: ChainHash, place: (usize, ChainHash), branch: Branch) -> Branch {
+        let first = self.write(self.store.insert(branch.slot(root, place), encode(&branch), self.retention)).await;
+        first.ok().flatten().and_then(|first| serde_json::from_slice(&first).ok()).unwrap_or(branch)
+    }
+
+    /// Starts its lifetime anew in the background, or writes it back.
+    pub(crate) fn renew_branch(&self, root: ChainHash, place: (usize, ChainHash), branch: Branch) {
+        let (store, retention) = (Arc::clone(&self.store), self.retention);
+        tokio::spawn(async move { store.put(branch.slot(root, place), encode(&branch), retention).await });
+    }
+
+    /// Whether the store has a checkpoint of `conversation` that matches this history.
+    pub(crate) async fn has_checkpoint(&self, conversation: ChainHash, chain: &Chain) -> bool {
+        matches!(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await, Ok(Some(_)))
+    }
+
+    /// By the hash of its last steps.
+    pub(crate) async fn window_place(&self, tail: ChainHash) -> Option<WindowPlace> {
+        Some(Arc::unwrap_or_clone(self.load(only_slot(tail, Kind::WINDOW)).await?.value))
+    }
+
+    pub(crate) async fn add_window_place(&self, tail: ChainHash, place: &WindowPlace) {
+        let slot = only_slot(tail, Kind::WINDOW);
+        let first = self.write(self.store.insert(slot, encode(place), self.retention)).await.ok().flatten();
+        if first.and_then(|first| serde_json::from_slice(&first).ok()).is_some_and(|first| !place.agrees_with(&first)) {
+            let ambiguous = WindowPlace { conversation: place.conversation, trace: None };
+            self.write(self.store.put(slot, encode(&ambiguous), self.retention)).await.ok();
+        }
+    }
+}
+
+/// They have an owner of their own, so that forgetting the first of these conversations leaves the others alone.
+fn branches_of(root: ChainHash) -> ChainHash {
+    ChainHash::of(&[b"branches", root.as_bytes()])
+}

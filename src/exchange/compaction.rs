@@ -313,6 +313,7 @@ impl Exchange {
             summary_tokens: self.policy.summary_tokens,
             keep_first: self.policy.keep_first,
             recalls: self.recalls().clone(),
+            revises_newest: self.policy.revises_newest,
             clips_request: self.policy.truncates || (self.attempts > 0 && pending.reason == Reason::Overflow),
         };
         let plan = Plan::with_options(&self.parsed, self.checkpoint(), pending.budget, pending.unit, options);

@@ -43,6 +43,8 @@ pub struct RequestPolicy {
     pub(crate) keep_first: usize,
     /// `None` where nobody would store a recall.
     pub(crate) recall: Option<RecallOptions>,
+    /// The client changes its newest message once that is answered, as by taking a reminder off it.
+    pub(crate) revises_newest: bool,
     /// The provider holds what was sent, so a recall that has gone out cannot be dropped cheaply.
     pub(crate) keeps_recalls: bool,
     /// Those of the last request that had any.
@@ -71,6 +73,7 @@ impl RequestPolicy {
             passed_over: None,
             keep_first: 0,
             recall: None,
+            revises_newest: false,
             keeps_recalls: false,
             recalls: None,
         }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+const SHORT_DIGITS: usize = 12;
+
 /// A BLAKE3 hash, written in hexadecimal.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -25,7 +27,11 @@ impl ChainHash {
 
     /// The first 12 digits, for headers and logs.
     pub fn short(&self) -> String {
-        blake3::Hash::from(self.0).to_hex().chars().take(12).collect()
+        blake3::Hash::from(self.0).to_hex().chars().take(SHORT_DIGITS).collect()
+    }
+
+    pub(crate) fn may_be_short(text: &str) -> bool {
+        text.len() == SHORT_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
     /// The first 64 bits, as a key for tables in memory.

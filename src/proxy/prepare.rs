@@ -77,7 +77,8 @@ impl Preparer {
     pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), String> {
         let (parsed, sources) = self.held.read(&incoming, self.observe).await?;
         let model = Model::called(&incoming.target, &parsed.request.model, Some(&parsed.request));
-        let Identified { chain, is_resent, mismatches } = self.identify(&incoming, &parsed, &model).await;
+        let Identified { chain, is_resent, revises_newest, mismatches } =
+            self.identify(&incoming, &parsed, &model).await;
         let parsed = Arc::new(ParsedRequest { chain, ..parsed });
         let (target, ParsedRequest { request, chain, .. }) = (&incoming.target, &*parsed);
         let (settings, conversation) =
@@ -121,6 +122,7 @@ impl Preparer {
             commands,
             recalls,
             summarizes: target.setup.config.summarizes && !is_unstable,
+            revises_newest,
             keeps_recalls: sources.history.previous.is_some(),
             passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
             takes_turns: self.models.servers.last(model.key).shares_cache(),
@@ -151,7 +153,7 @@ impl Preparer {
     }
 
     async fn identify(&self, incoming: &IncomingRequest, parsed: &ParsedRequest, model: &Model) -> Identified {
-        let is_large = async {
+        let is_large = || async {
             let deadline = incoming.arrived + incoming.target.setup.config.compaction.max_wait();
             let (window, _) = self.models.resolve(model, None, deadline).await;
             window.is_some_and(|it| parsed.request.body.len() as u64 / LARGE_BYTES_PER_TOKEN >= it.usable())

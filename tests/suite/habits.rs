@@ -299,7 +299,7 @@ async fn a_regenerated_context_keeps_the_checkpoint_and_is_sent_as_it_now_reads(
 }
 
 #[tokio::test]
-async fn a_task_that_is_dropped_with_the_context_keeps_the_checkpoint_only_where_ids_are_unique() {
+async fn a_task_that_is_dropped_with_the_context_keeps_the_checkpoint() {
     for unique in [true, false] {
         let mut session = Session::start(Api::Gemini, "").await;
         let request = |steps| {
@@ -310,7 +310,7 @@ async fn a_task_that_is_dropped_with_the_context_keeps_the_checkpoint_only_where
         let mut resumed: Value = request(session.steps);
         resumed["contents"][0]["parts"].as_array_mut().unwrap().pop();
         session.send(resumed).await;
-        assert_eq!(session.sent().contains("(summary 1)"), unique);
+        assert!(session.sent().contains("(summary 1)"), "unique ids: {unique}");
     }
 }
 

@@ -41,6 +41,8 @@ pub(crate) struct PlanOptions {
     pub recalls: Recalls,
     /// The provider would not take a newest message that is larger than the window, so that may lose its middle.
     pub clips_request: bool,
+    /// The client changes its newest message once that is answered, so a summary that had read it would match nothing.
+    pub revises_newest: bool,
 }
 
 /// The sizes for compacting one request. None of them includes the safety margin.
@@ -51,6 +53,8 @@ pub struct Plan<'a> {
     pub(super) budget: Budget,
     /// The context to which a new summary is bound.
     pub(super) context: Option<ChainHash>,
+    /// The steps that later requests will begin with.
+    pub(super) lasting: usize,
     /// The items before this index are never removed.
     opening: usize,
     retained: Retained,
@@ -124,6 +128,7 @@ impl<'a> Plan<'a> {
             unit,
             budget,
             context: None,
+            lasting: if options.revises_newest { parsed.chain.last_whole_reply() } else { parsed.chain.steps() },
             opening,
             retained,
             recalls: options.recalls,

@@ -90,7 +90,7 @@ impl SummaryJob {
 
         // A last step that is too large to keep will be cut by the request that adopts this.
         let is_cut_later = !waiting && plan.tail(plan.cut()) > plan.keep_limit();
-        let to = if is_cut_later { chain.steps() } else { plan.steps_removed(plan.deepest_cut()) };
+        let to = if is_cut_later { plan.lasting } else { plan.steps_removed(plan.deepest_cut()) };
         if to <= from || plan.summary() < MIN_SUMMARY {
             return None;
         }
@@ -120,7 +120,7 @@ impl SummaryJob {
             let earlier = outgoing.items.get(..before_last_reply(&outgoing.items)).unwrap_or_default();
             let is_cold = waiting && plan.unit.total(parsed, earlier) > plan.budget.hard;
             job.transcript_first = (is_cold || !reads_originals) && !job.options.continuation_only;
-            job.continuation = job.continuation(outgoing, waiting, plan.context);
+            job.continuation = job.continuation(outgoing, waiting, plan);
         }
         if let Some(Continuation { steps, .. }) = job.continuation {
             (job.key, job.step) = (chain.at(steps)?, steps);
@@ -170,12 +170,7 @@ impl SummaryJob {
         self.size(&self.wording().after_conversation(spec))
     }
 
-    fn continuation(
-        &self,
-        outgoing: &OutgoingHistory,
-        waiting: bool,
-        context: Option<ChainHash>,
-    ) -> Option<Continuation> {
+    fn continuation(&self, outgoing: &OutgoingHistory, waiting: bool, plan: &Plan<'_>) -> Option<Continuation> {
         let ParsedRequest { request, chain, .. } = &*self.subject;
         if !request.wire().can_continue(request) {
             return None;
@@ -183,14 +178,17 @@ impl SummaryJob {
         let instruction = self.instruction_size(&SummarySpec::new(self.tokens, &Capabilities::default()));
         let window = self.budget.window.usable().saturating_sub(self.budget.margin + instruction);
         let last_sent = (before_last_reply(&outgoing.items), chain.steps_before(before_last_reply(&request.items)));
-        let mut candidates = waiting.then_some(last_sent).into_iter().chain([(outgoing.items.len(), chain.steps())]);
+        // A request that waits adopts the summary itself, so for that one its newest message lasts long enough.
+        let is_lasting = plan.lasting == chain.steps();
+        let whole = (waiting || is_lasting).then_some((outgoing.items.len(), chain.steps()));
+        let mut candidates = (waiting || !is_lasting).then_some(last_sent).into_iter().chain(whole);
         candidates.find_map(|(length, steps)| {
             let sent = outgoing.items.get(..length)?;
             let room = window.saturating_sub(self.unit.total(&self.subject, sent));
             let is_possible = sent.last()?.role() != Role::Assistant
                 && steps >= self.to
                 && room >= self.tokens
-                && self.subject.is_set_apart(steps, context);
+                && self.subject.is_set_apart(steps, plan.context);
             is_possible.then(|| Continuation { items: Arc::clone(&outgoing.items), length, steps, room })
         })
     }

@@ -31,8 +31,18 @@ pub(super) struct Conversations {
 #[derive(Clone, Copy)]
 struct Known {
     conversation: ChainHash,
-    /// The record that says so for all that continues this history, its place, and when it was last renewed.
-    settled: Option<(Branch, (usize, ChainHash), Instant)>,
+    settled: Option<Settled>,
+    /// The steps of the request, and the chain through them.
+    request: (usize, Option<ChainHash>),
+    revises_newest: bool,
+}
+
+/// The record that names the conversation of all that continues a history.
+#[derive(Clone, Copy)]
+struct Settled {
+    branch: Branch,
+    place: (usize, ChainHash),
+    renewed: Instant,
 }
 
 /// What a request says of itself.
@@ -55,6 +65,8 @@ pub(super) struct Identified {
     pub chain: Chain,
     /// An earlier request had a beginning of this history, so the client sends all of it each time.
     pub is_resent: bool,
+    /// The message that was the newest in the last request has changed since, so this one's will too.
+    pub revises_newest: bool,
     /// How many requests in a row have gone on from the one before without matching it.
     pub mismatches: u32,
 }
@@ -65,43 +77,57 @@ impl Conversations {
     }
 
     /// `is_large` says whether the history nears a compaction. It is asked only where histories part ways.
-    pub async fn identify(
+    pub async fn identify<F: Future<Output = bool>>(
         &self,
         parsed: &ParsedRequest,
         claim: Claim<'_>,
-        is_large: impl Future<Output = bool>,
+        is_large: impl Fn() -> F,
     ) -> Identified {
-        let (items, name) = (&*parsed.request.items, claim.named());
-        let chain = self.without_clock(&parsed.chain, items, name).await;
-        let recognised = self.recognise(&chain, items, name);
-        let mut found = Identified { is_resent: recognised.is_some_and(|(back, _)| back > 0), chain, mismatches: 0 };
-        let mut slid = None;
-        if recognised.is_none() {
-            (slid, found.mismatches) = self.windows.follow(&mut found.chain, items, name).await;
-            found.is_resent = slid.is_some() || found.mismatches > 0;
+        // A client may send back the id that it was given, which names no other conversation.
+        if let Some(name) = claim.name.filter(|name| ChainHash::may_be_short(name)) {
+            let unnamed = self.find(parsed, Claim { name: None, ..claim }, is_large()).await;
+            if unnamed.chain.conversation().is_some_and(|id| id.short() == name) {
+                return unnamed;
+            }
         }
-        let (chain, known) = (&found.chain, recognised.map(|(_, known)| known));
-        let Some(root) = chain.conversation() else { return found };
-        let known = match (slid, name, known) {
-            (Some(conversation), ..) | (_, Some(conversation), _) => Known { conversation, settled: None },
-            (_, _, Some(known @ Known { settled: Some(_), .. })) => self.renewed(root, known),
-            _ => match branches::find(&self.repository, chain, claim.advances, is_large).await {
-                Some((branch, place)) => Known {
-                    conversation: branch.conversation,
-                    settled: branch.is_settled.then(|| (branch, place, Instant::now())),
-                },
-                None => known.unwrap_or(Known { conversation: root, settled: None }),
+        self.find(parsed, claim, is_large()).await
+    }
+
+    async fn find(&self, parsed: &ParsedRequest, claim: Claim<'_>, is_large: impl Future<Output = bool>) -> Identified {
+        let (items, name) = (&*parsed.request.items, claim.named());
+        let mut chain = self.without_clock(&parsed.chain, items, name).await;
+        let (back, earlier) = self.recognise(&chain, items, name).unzip();
+        let (slid, mismatches) = match earlier {
+            Some(_) => (None, 0),
+            None => self.windows.follow(&mut chain, items, name).await,
+        };
+        let has_gone_on = back > Some(0);
+        let is_revised = |known: Known| chain.at(known.request.0) != known.request.1;
+        let revises_newest = earlier.is_some_and(|it| if has_gone_on { is_revised(it) } else { it.revises_newest });
+        let is_resent = has_gone_on || slid.is_some() || mismatches > 0;
+        let Some(root) = chain.conversation() else {
+            return Identified { chain, is_resent, revises_newest, mismatches };
+        };
+
+        let (conversation, settled) = match (slid.or(name), earlier.and_then(|known| known.settled)) {
+            (Some(conversation), _) => (conversation, None),
+            (None, Some(settled)) => (settled.branch.conversation, Some(self.renewed(root, settled))),
+            (None, None) => match branches::find(&self.repository, &chain, claim.advances, is_large).await {
+                Some((branch, place)) => {
+                    (branch.conversation, branch.is_settled.then(|| Settled { branch, place, renewed: Instant::now() }))
+                }
+                None => (earlier.map_or(root, |known| known.conversation), None),
             },
         };
-        found.chain = found.chain.in_conversation(known.conversation);
+        let chain = chain.in_conversation(conversation);
         if claim.advances {
-            let key = found.chain.at(found.chain.last_whole_reply()).filter(|_| slid.is_none());
-            key.filter(|key| *key != found.chain.seed())
-                .into_iter()
-                .for_each(|key| self.known.insert((key, name), known));
-            self.windows.note(&found.chain, items, name, found.mismatches).await;
+            let (reply, request) = (chain.last_whole_reply(), (chain.steps(), chain.at(chain.steps())));
+            if let Some(key) = chain.at(reply).filter(|_| reply > 0 && slid.is_none()) {
+                self.known.insert((key, name), Known { conversation, settled, request, revises_newest });
+            }
+            self.windows.note(&chain, items, name, mismatches).await;
         }
-        found
+        Identified { chain, is_resent, revises_newest, mismatches }
     }
 
     /// The conversation that a history will most likely be found in, of which this is the first reply.
@@ -124,9 +150,11 @@ impl Conversations {
         replies.find_map(|(back, reply)| Some((back, self.known.get(&(chain.at(reply)?, name))?)))
     }
 
-    fn renewed(&self, root: ChainHash, known: Known) -> Known {
-        let Some((branch, place, _)) = known.settled.filter(|(.., at)| at.elapsed() >= RENEWAL) else { return known };
-        self.repository.renew_branch(root, place, branch);
-        Known { settled: Some((branch, place, Instant::now())), ..known }
+    fn renewed(&self, root: ChainHash, settled: Settled) -> Settled {
+        if settled.renewed.elapsed() < RENEWAL {
+            return settled;
+        }
+        self.repository.renew_branch(root, settled.place, settled.branch);
+        Settled { renewed: Instant::now(), ..settled }
     }
 }

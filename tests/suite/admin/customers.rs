@@ -97,3 +97,11 @@ async fn a_note_that_an_agent_adds_to_each_newest_message_starts_no_new_conversa
     ids.dedup();
     assert_eq!(ids.len(), 1);
 }
+
+#[tokio::test]
+async fn a_client_that_sends_back_its_id_stays_in_its_conversation() {
+    let desk = Desk::start().await;
+    let (mut chat, id) = customer(&desk, &[("Hi.", "Welcome.")], "Order 4417.", None).await;
+    chat.agent.headers.push(("x-plimsoll-conversation".into(), id.clone()));
+    assert_eq!([id_of(&chat.talk(10).await), id_of(&chat.talk(10).await)], [id.clone(), id]);
+}

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::admin::desk::submit;
 use crate::kit::*;
+use crate::store::redis_server::RedisServer;
 
 const WINDOW: u64 = 8_000;
 const FACT: &str = "The ferry leaves at noon.";
@@ -142,9 +143,13 @@ async fn references_are_compacted_like_their_items_and_go_out_as_references() {
 
 #[tokio::test]
 async fn held_history_goes_on_across_replicas_and_kills_without_asking_the_provider() {
-    for new_client in [Client::chaining, Client::referring] {
+    let redis = RedisServer::start(false).await;
+    let stores = [String::new()].into_iter().chain(redis.as_ref().map(RedisServer::config));
+    for (new_client, store) in
+        stores.flat_map(|store| [Client::chaining, Client::referring].map(|new| (new, store.clone())))
+    {
         let ((provider, read), home) = (provider().await, tempfile::tempdir().unwrap());
-        let (url, config, mut client) = (provider.url(), window(WINDOW), new_client(""));
+        let (url, config, mut client) = (provider.url(), store + &window(WINDOW), new_client(""));
         for _ in 0..2 {
             let replicas =
                 [Server::start(home.path(), &url, &config).await, Server::start(home.path(), &url, &config).await];

@@ -45,8 +45,12 @@ async fn chat(servers: &[&Server], opening: &str, habit: Habit) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn a_sliding_window_or_a_clock_buys_a_summary_now_and_then_and_uses_it() {
-    let habits: [(&str, Habit); 7] = [
+async fn a_sliding_window_a_clock_or_a_reminder_buys_a_summary_now_and_then_and_uses_it() {
+    let habits: [(&str, Habit); 8] = [
+        ("a reminder on the newest", |all, _| {
+            let (newest, earlier) = all.split_last().unwrap();
+            [earlier, &[json!({"role": "user", "content": format!("{} Mind the format.", newest["content"])})]].concat()
+        }),
         ("from a user's message", |all, _| last(all, 89)),
         ("from a reply", |all, _| last(all, 90)),
         ("dropping ten at a time", |all, turn| last(all, 81 + turn % 5 * 2)),

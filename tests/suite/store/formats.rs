@@ -53,6 +53,7 @@ async fn a_format_1_database_gives_the_bytes_that_it_always_has() {
     let response = Agent::new(script(1), Api::Anthropic, server.url(), Style::default()).send_body(body).await.unwrap();
     assert_eq!((response.status, action(&response)), (200, "reuse"), "{}", response.text());
     assert_eq!(last_request(&provider).text(), pinned["sent"].to_string());
+    assert_eq!(response.header("x-plimsoll-conversation"), Some(&*chain.conversation().unwrap().short()));
 }
 
 #[tokio::test]
@@ -109,7 +110,9 @@ fn records(rig: &Rig, kind: &str) -> Vec<(String, String, Value)> {
 #[tokio::test]
 async fn a_held_turn_is_stored_as_it_always_has_been() {
     let rig = known(8_000, "").await;
-    let response = agent(&rig, Api::Responses, 1).send_body(r#"{"model":"sim-model","input":"Hi."}"#).await.unwrap();
+    let mut agent = agent(&rig, Api::Responses, 1);
+    agent.key = None;
+    let response = agent.send_body(r#"{"model":"sim-model","input":"Hi."}"#).await.unwrap();
     let (reply, shared) = (response.events().remove(0), ChainHash::of(&[b"shared"]));
     let id = reply["id"].as_str().unwrap();
     let key = ChainHash::of(&[b"held id", shared.as_bytes(), rig.provider.url().as_bytes(), id.as_bytes()]);

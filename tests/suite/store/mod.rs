@@ -2,6 +2,6 @@
 
 mod faults;
 mod formats;
-mod redis_server;
+pub mod redis_server;
 mod replicas;
 mod suite;

@@ -38,6 +38,7 @@ pub fn profile(client: &str, url: &str) -> Option<Profile> {
                 upstream: "bedrock",
                 model: CLAUDE,
                 files: Vec::new(),
+                config: format!("[upstreams.bedrock]\nurl = '{url}'\n"),
                 variables,
                 start,
                 resume,

@@ -13,6 +13,7 @@ const read = tool({
 const { text } = await generateText({
   model: openai(model),
   prompt,
+  providerOptions: { openai: { reasoningEffort: 'low' } },
   tools: { read_file: read },
   stopWhen: stepCountIs(200),
 });

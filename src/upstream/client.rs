@@ -29,6 +29,7 @@ use crate::net::{Body, BoxError, ProxyError};
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 
+#[derive(Clone)]
 pub(crate) struct Client {
     pool: Pool<Connector, Body>,
     /// Upgrades exist only in HTTP/1.1.
@@ -58,6 +59,11 @@ impl Client {
             limits: *limits,
             via,
         })
+    }
+
+    /// Sends a request to a server that is no upstream. The caller bounds the time.
+    pub(super) async fn send_elsewhere(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+        Ok(self.pool.request(request).await?)
     }
 
     /// Sends a request and waits for the head of its reply. Dropping the future cancels the request.

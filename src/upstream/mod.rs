@@ -1,5 +1,6 @@
 //! The provider's side: routes, connections, and responses on their way to the agent.
 
+mod aws_http;
 mod client;
 mod response;
 mod routes;

@@ -38,14 +38,19 @@ impl Setup {
             .filter(|old| old.config.markers == config.markers && old.config.pins == config.pins)
             .map(|old| Arc::clone(&old.caches));
         let rates = previous.filter(|old| old.config.limits == config.limits).map(|old| Arc::clone(&old.rates));
+        let client = Client::new(config.ca_file.as_deref(), &config.limits, HeaderValue::try_from(&via)?)?;
         Ok(Self {
             routes: Routes::new(&config),
-            client: Client::new(config.ca_file.as_deref(), &config.limits, HeaderValue::try_from(&via)?)?,
             caches: caches.unwrap_or_else(|| Arc::new(Caches::new(config.all_markers()))),
             rates: rates.unwrap_or_else(|| Arc::new(Rates::new(&config.limits))),
             summarizer_key: config.summarizer.api_key_env.as_deref().map(key_in).transpose()?,
             buffered: previous.map(|old| old.buffered.clone()).unwrap_or_default(),
-            signers: config.signing.iter().map(|(name, it)| (name.clone(), Signer::new(it.clone()))).collect(),
+            signers: config
+                .signing
+                .iter()
+                .map(|(name, it)| (name.clone(), Signer::new(it.clone(), client.clone())))
+                .collect(),
+            client,
             config: Arc::new(config),
             via,
         })

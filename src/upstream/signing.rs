@@ -10,14 +10,14 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use aws_smithy_http_client::tls::Provider;
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use super::aws_http;
+use super::client::Client;
 use crate::blocking;
 use crate::config::Signing;
 use crate::net::BoxError;
@@ -31,13 +31,14 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Signer {
     settings: Signing,
+    client: Client,
     /// With the time until which they are used.
     credentials: Mutex<Option<(Credentials, SystemTime)>>,
 }
 
 impl Signer {
-    pub fn new(settings: Signing) -> Self {
-        Self { settings, credentials: Mutex::default() }
+    pub fn new(settings: Signing, client: Client) -> Self {
+        Self { settings, client, credentials: Mutex::default() }
     }
 
     /// Puts a signature for a POST of `body` in the place of whatever credentials `headers` have.
@@ -70,9 +71,7 @@ impl Signer {
         if let Some((credentials, _)) = known.as_ref().filter(|(_, until)| SystemTime::now() < *until) {
             return Ok(credentials.clone());
         }
-        let client =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
-        let config = ProviderConfig::without_region().with_http_client(client);
+        let config = ProviderConfig::without_region().with_http_client(aws_http::through(self.client.clone()));
         let mut chain =
             DefaultCredentialsChain::builder().configure(config).region(Region::new(self.settings.region.clone()));
         if let Some(profile) = &self.settings.profile {

@@ -9,6 +9,8 @@ use crate::store::{Branch, Repository};
 
 /// A conversation that has been followed for so many steps is settled. No script that strangers share is as long.
 const SETTLING_STEPS: usize = 32;
+/// Nor does any opening that they share have so many steps.
+const MAX_OPENING: usize = 256;
 
 /// A history's record, and the step and key at which that is stored. `None` if the store is away.
 ///
@@ -51,7 +53,7 @@ pub(super) async fn find(
         None if is_same => (branch.conversation, branch.since),
         None => (ChainHash::of(&[b"branch", request.as_bytes()]), reply),
     };
-    let has_settled = chain.ends_with_unique_id() || reply >= since + SETTLING_STEPS;
+    let has_settled = chain.ends_with_unique_id() || reply >= MAX_OPENING.min(since + SETTLING_STEPS);
     let is_settled = shared.is_some() || (has_gone_on && has_settled);
     // Where only the newest message differs, the record at the reply is the other history's.
     let place = if has_gone_on || is_settled { here } else { (chain.steps(), request) };

@@ -30,7 +30,7 @@ fn with_keys(command: &mut Command) {
 
 impl Bedrock {
     /// It is served at `/signed`, and without signing at `/`.
-    async fn start(more: &str, adjust: fn(&mut Command)) -> Self {
+    async fn start(more: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (provider, home) = (Provider::with_window(WINDOW).await.unwrap(), tempfile::tempdir().unwrap());
         provider.accept_aws_key("MADEUP", "made-up", "eu-west-1");
         let config =
@@ -148,6 +148,25 @@ async fn converse_recalls_and_has_a_summary_written_by_another_model() {
     assert!(tagged(&all_text(&last_request(&bedrock.provider)), "recall")[0].contains("Parcel 3 weighs 4003 grams."));
     assert_eq!(summaries(&bedrock.provider)[0].path, "/model/amazon.nova-lite-v1%3A0/converse");
     assert_eq!(refusals(&bedrock.provider), []);
+}
+
+#[tokio::test]
+async fn credentials_come_from_a_profile_or_from_a_containers_endpoint_and_are_fetched_once() {
+    let keys =
+        r#"{"AccessKeyId":"MADEUP","SecretAccessKey":"made-up","Token":"t","Expiration":"2099-01-01T00:00:00Z"}"#;
+    let endpoint = Canned::start(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{keys}", keys.len())).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "[default]\naws_access_key_id = MADEUP\naws_secret_access_key = made-up\n").unwrap();
+    let path = file.path().to_str().unwrap();
+    for (name, value) in [("AWS_SHARED_CREDENTIALS_FILE", path), ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &endpoint.url)]
+    {
+        let bedrock = Bedrock::start("", |it| _ = it.env(name, value)).await;
+        for turn in 0..2 {
+            let answer = bedrock.post("/signed", "converse", &[], &converse(turn)).await;
+            assert_eq!(answer.status, 200, "{name}: {}", answer.text);
+        }
+    }
+    assert_eq!(endpoint.heads().len(), 1);
 }
 
 #[tokio::test]

@@ -83,7 +83,8 @@ pub async fn with_plimsoll(client: &str) -> String {
 pub fn lecture(request: &Request) -> Option<Reply> {
     let said = request.items().last()?["content"].as_str()?.strip_prefix("Tell me of part ")?;
     let step: usize = said.split('.').next()?.parse().ok()?;
-    Some(Reply::text(if step == STEPS { format!("{}\n{DONE}", part(step)) } else { part(step) }))
+    let ending = if step == STEPS { DONE.into() } else { part(step + STEPS).chars().take(4_000).collect::<String>() };
+    Some(Reply::text(format!("{}\n{ending}", part(step))))
 }
 
 fn aider(url: &str) -> Profile {

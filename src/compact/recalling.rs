@@ -8,7 +8,9 @@ use super::request::ParsedRequest;
 use crate::budget::{Budget, Share};
 use crate::history::{Json, Role, Speakers};
 use crate::recall::tool::{self, ToolResult};
-use crate::recall::{Basis, Demand, Found, Frame, History, Passage, Place, Query, Recall, Recalls, quote_best, rank};
+use crate::recall::{
+    Basis, Demand, Found, Frame, History, Passage, Place, Query, Recall, Recalls, SourceKind, quote_best, rank,
+};
 use crate::text::clip_middle;
 
 /// One recall's share of the window, up to a size at which more of it would only dilute the model's attention.
@@ -138,7 +140,8 @@ impl ParsedRequest {
         let checkpoint = search.checkpoint.ok_or(tool::NOTHING_REMOVED)?;
         let first = self.chain.steps_before(self.request.opening()).max(checkpoint.ledger_from) + 1;
         let may_recall = |passage: &Passage| {
-            let (step, result) = (passage.step as usize, passage.result.map(usize::from));
+            let step = passage.step as usize;
+            let result = if let SourceKind::Result(nth) = passage.kind { Some(usize::from(nth)) } else { None };
             step >= first
                 && (checkpoint.removes(step) || checkpoint.clip_of(step).is_some())
                 && checkpoint.carried_request != Some(step)
@@ -152,13 +155,13 @@ impl ParsedRequest {
             |end: usize| checkpoint.clips.is_empty() || checkpoint.clip_of(self.chain.steps_before(end)).is_none();
         let repeated: HashSet<u64> =
             kept.filter(|(_, end)| is_whole(*end)).map(|(item, _)| item.facts.content).collect();
-        let is_hidden = |passage: &Passage, text: &str, whole: &str| {
+        let is_hidden = |passage: &Passage, text: &str, whole: &dyn Fn() -> String| {
             let (step, text) = (passage.step as usize, text.trim());
             let item = self.request.items.get(self.chain.index_after(step).saturating_sub(1));
             // A model that asks gets what it asks for, even if it has overlooked it in the checkpoint.
             let mut shown = search.earlier.iter().map(|recall| &recall.text).chain([&checkpoint.ledger]);
             !(item.is_some_and(|item| repeated.contains(&item.facts.content))
-                || checkpoint.clip_of(step).is_some_and(|bytes| clip_middle(whole, bytes).contains(text))
+                || checkpoint.clip_of(step).is_some_and(|bytes| clip_middle(&whole(), bytes).contains(text))
                 || (demand == Demand::Unasked
                     && shown.any(|shown| memchr::memmem::find(shown.as_bytes(), text.as_bytes()).is_some())))
         };

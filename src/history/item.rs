@@ -24,7 +24,7 @@ pub struct Item {
 
 impl Item {
     pub fn json(&self) -> Json<'_> {
-        Json::parse(&self.raw).unwrap_or(Json::NULL)
+        Json::checked(&self.raw)
     }
 
     pub fn role(&self) -> Role {

@@ -30,6 +30,11 @@ impl<'a> Json<'a> {
         <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(bytes)).ok().map(Self::of)
     }
 
+    /// A value that has been checked before. Anything else gives empty answers.
+    pub(super) fn checked(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or(Json::NULL, Self)
+    }
+
     fn of(raw: &'a RawValue) -> Self {
         Self(raw.get())
     }

@@ -12,6 +12,7 @@ use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::passages::{Passage, SourceKind, divide, sources};
+use super::spelled::Spelled;
 use super::terms::{Analyzer, Query, Term};
 use super::tool;
 use crate::count::Profile;
@@ -132,16 +133,15 @@ impl Segment {
         let small = |number: usize| u16::try_from(number).unwrap_or(u16::MAX);
         let (mut passages, mut postings, mut analyzer) = (Vec::new(), Vec::new(), Analyzer::default());
         for (step, (index, item)) in steps.filter_map(|step| Some((step, history.item(step)?))) {
-            let message = history.request.message(item);
+            let (message, mut cursor) = (history.request.message(item), 0);
             for (number, source) in sources(&message, history.markers).iter().enumerate() {
                 // Every passage of a call or result is also found by the tool's name and first arguments.
-                let (call, result) = match source.kind {
-                    SourceKind::Words => ("", None),
-                    SourceKind::Call(call) => (&*call.name, None),
-                    SourceKind::Result(result) => (
-                        call_of(&history.request.items, index, result).map_or("", |call| &call.label),
-                        Some(small(result)),
-                    ),
+                let call = match source.kind {
+                    SourceKind::Words => "",
+                    SourceKind::Call(nth) => message.calls().nth(nth.into()).map_or("", |call| &call.name),
+                    SourceKind::Result(nth) => {
+                        call_of(&history.request.items, index, nth.into()).map_or("", |it| &it.label)
+                    }
                 };
                 if tool::is_named_in(call) {
                     continue;
@@ -153,8 +153,9 @@ impl Segment {
                     passages.push(Passage {
                         step: step as u32,
                         source: small(number),
-                        result,
-                        is_words: matches!(source.kind, SourceKind::Words),
+                        kind: source.kind,
+                        hash: Passage::hash_of(text),
+                        spelled: Spelled::find(text, &item.raw, &mut cursor),
                         start: range.start as u32,
                         bytes: small(range.len()),
                         tokens: small(history.profile.text(text) as usize),

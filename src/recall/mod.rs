@@ -7,11 +7,12 @@ mod passages;
 mod quoting;
 mod ranking;
 mod record;
+mod spelled;
 mod terms;
 pub(crate) mod tool;
 
 pub(crate) use index::{History, Segments};
-pub(crate) use passages::Passage;
+pub(crate) use passages::{Passage, SourceKind};
 pub(crate) use quoting::{Found, Frame, quote_best};
 pub(crate) use ranking::{Demand, rank};
 pub(crate) use record::{Basis, Place, Recall, Recalls};

@@ -4,7 +4,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::history::{Call, Json, Markers, Message, Part, Role};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::spelled::Spelled;
+use crate::history::{Json, Markers, Message, Part, Role};
 
 /// What someone said is one passage up to this length, so that a usual message of a chat comes back whole.
 const WHOLE_BYTES: usize = 600;
@@ -18,16 +21,16 @@ const BREAKS: [&str; 9] = ["\n\n", "\n", ". ", "。", "? ", "! ", ", ", "，", "
 
 /// One text of a message.
 pub(super) struct Source<'a> {
-    pub kind: SourceKind<'a>,
+    pub kind: SourceKind,
     pub text: Cow<'a, str>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum SourceKind<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SourceKind {
     Words,
-    Call(&'a Call<'a>),
-    /// The message's result with this number, from zero.
-    Result(usize),
+    /// The message's call or result with this number, from zero.
+    Call(u16),
+    Result(u16),
 }
 
 /// Where a passage lies.
@@ -36,31 +39,36 @@ pub(crate) struct Passage {
     pub step: u32,
     /// Which of the message's [`sources`].
     pub(super) source: u16,
-    /// Which of the message's results, if it is from one.
-    pub result: Option<u16>,
-    /// It is from a message's own text, and from no call or result.
-    pub(super) is_words: bool,
+    pub kind: SourceKind,
     pub(super) start: u32,
     pub(super) bytes: u16,
     pub(super) tokens: u16,
     /// How many terms it has.
     pub(super) length: u16,
+    /// Of its text.
+    pub(super) hash: u32,
+    /// Where its item spells it, if it does so in one piece.
+    pub(super) spelled: Option<Spelled>,
 }
 
 impl Passage {
+    pub(super) fn hash_of(text: &str) -> u32 {
+        xxh3_64(text.as_bytes()) as u32
+    }
+
     pub(super) fn range(&self) -> Range<usize> {
         self.start as usize..self.start as usize + usize::from(self.bytes)
     }
 }
 
 pub(super) fn sources<'a>(message: &'a Message<'a>, markers: &Markers) -> Vec<Source<'a>> {
-    let mut results = 0..;
+    let (mut calls, mut results) = (0..=u16::MAX, 0..=u16::MAX);
     let source = |part: &'a Part<'a>| {
         let (kind, text) = match part {
             Part::Text(text) if message.role == Role::Assistant => (SourceKind::Words, text.trim().into()),
             Part::Text(text) => (SourceKind::Words, markers.own(text)),
             Part::Other(json) if message.role == Role::User => (SourceKind::Words, attached_text(*json)),
-            Part::Call(call) => (SourceKind::Call(call), arguments(&call.arguments)),
+            Part::Call(call) => (SourceKind::Call(calls.next()?), arguments(&call.arguments)),
             Part::Output(output) => (SourceKind::Result(results.next()?), markers.own(&output.text)),
             _ => return None,
         };

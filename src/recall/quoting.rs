@@ -1,5 +1,6 @@
 //! Spells the best passages as quoted history, in which no text can pose as another speaker's.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
 use super::index::History;
@@ -32,8 +33,8 @@ impl Frame {
     }
 }
 
-/// Whether the model cannot read a passage anyway, given its text and the whole text that it is part of.
-pub(crate) type Hidden<'a> = &'a dyn Fn(&Passage, &str, &str) -> bool;
+/// Whether the model cannot read a passage anyway, given its text and the way to the whole text that it is part of.
+pub(crate) type Hidden<'a> = &'a dyn Fn(&Passage, &str, &dyn Fn() -> String) -> bool;
 
 pub(crate) struct Found {
     pub text: String,
@@ -41,9 +42,6 @@ pub(crate) struct Found {
     pub steps: Vec<usize>,
     pub tokens: u64,
 }
-
-/// The label and the text of each source of one message.
-type Labelled = Vec<(String, String)>;
 
 /// As many of `ranked` as fit into `budget`, in their original order. `None` if that is none.
 pub(crate) fn quote_best(
@@ -55,27 +53,44 @@ pub(crate) fn quote_best(
 ) -> Option<Found> {
     let speakers = Speakers::of(&history.request.items);
     let mut left = budget.checked_sub(history.profile.text(&frame.around("\n")))?;
-    let mut messages: HashMap<u32, Labelled> = HashMap::new();
     // By step, source and start.
     let mut chosen: BTreeMap<(u32, u16, usize), (String, String)> = BTreeMap::new();
-    let mut passed_over = 0;
+    let (mut hashes, mut passed_over) = (Vec::new(), 0);
+    let parsed: RefCell<HashMap<u32, Vec<String>>> = RefCell::default();
     for passage in ranked {
         if passed_over == MAX_PASSED_OVER {
             break;
         }
         passed_over += 1;
-        if u64::from(passage.tokens) >= left {
+        let Some((index, item)) = history.item(passage.step as usize) else { continue };
+        if u64::from(passage.tokens) + MIN_LABEL_TOKENS > left || hashes.contains(&passage.hash) {
             continue;
         }
-        let message =
-            messages.entry(passage.step).or_insert_with(|| labelled(history, &speakers, passage.step as usize));
-        let Some((label, whole)) = message.get(usize::from(passage.source)) else { continue };
-        let Some(text) = whole.get(passage.range()) else { continue };
+        let label = format!("[#{} {}]", passage.step, inert(&speaker(history, &speakers, index, passage.kind)));
         let is_labelled = chosen.keys().any(|(step, source, _)| (*step, *source) == (passage.step, passage.source));
         let label_bytes = if is_labelled { 0 } else { label.len() as u64 };
         let price = u64::from(passage.tokens) + MIN_LABEL_TOKENS.max(label_bytes / LABEL_BYTES_PER_TOKEN);
-        if price <= left && chosen.values().all(|(_, other)| other != text) && is_hidden(passage, text, whole) {
-            chosen.insert((passage.step, passage.source, passage.range().start), (label.clone(), text.to_owned()));
+        if price > left {
+            continue;
+        }
+        let whole = || {
+            let texts = || {
+                sources(&history.request.message(item), history.markers).into_iter().map(|it| it.text.into()).collect()
+            };
+            parsed
+                .borrow_mut()
+                .entry(passage.step)
+                .or_insert_with(texts)
+                .get(usize::from(passage.source))
+                .cloned()
+                .unwrap_or_default()
+        };
+        let text =
+            passage.spelled.and_then(|it| it.read(&item.raw)).filter(|text| Passage::hash_of(text) == passage.hash);
+        let text = text.or_else(|| whole().get(passage.range()).map(str::to_owned));
+        if let Some(text) = text.filter(|text| is_hidden(passage, text, &whole)) {
+            chosen.insert((passage.step, passage.source, passage.range().start), (label, text));
+            hashes.push(passage.hash);
             (left, passed_over) = (left - price, passed_over - 1);
         }
     }
@@ -84,21 +99,23 @@ pub(crate) fn quote_best(
     (!chosen.is_empty()).then(|| Found { text: frame.around(&joined(&chosen)), steps, tokens: budget - left })
 }
 
-fn labelled(history: History<'_>, speakers: &Speakers<'_>, step: usize) -> Labelled {
-    let Some((index, item)) = history.item(step) else { return Vec::new() };
-    let message = history.request.message(item);
-    let speaker = |kind: SourceKind<'_>| match kind {
-        SourceKind::Words if message.role == Role::Assistant => "assistant".to_owned(),
+/// Whose a source of the item at `index` is.
+fn speaker(history: History<'_>, speakers: &Speakers<'_>, index: usize, kind: SourceKind) -> String {
+    let (items, short) = (&history.request.items, |label: &str| one_line(label, CALL_CHARACTERS));
+    let item = items.get(index);
+    match kind {
+        SourceKind::Words if item.is_some_and(|item| item.role() == Role::Assistant) => "assistant".to_owned(),
         SourceKind::Words if speakers.is_output(index) => "tool output".to_owned(),
         SourceKind::Words => "user".to_owned(),
-        SourceKind::Call(call) => format!("assistant calls {}", one_line(&call.name, CALL_CHARACTERS)),
-        SourceKind::Result(result) => match call_of(&history.request.items, index, result) {
-            Some(call) => format!("tool output of {}", one_line(&call.label, CALL_CHARACTERS)),
+        SourceKind::Call(nth) => {
+            let name = item.and_then(|item| item.facts.calls.get(usize::from(nth))?.label.split(' ').next());
+            format!("assistant calls {}", short(name.unwrap_or_default()))
+        }
+        SourceKind::Result(nth) => match call_of(items, index, nth.into()) {
+            Some(call) => format!("tool output of {}", short(&call.label)),
             None => "tool output".to_owned(),
         },
-    };
-    let sources = sources(&message, history.markers).into_iter();
-    sources.map(|source| (format!("[#{step} {}]", inert(&speaker(source.kind))), source.text.into_owned())).collect()
+    }
 }
 
 /// Each source under its label. Passages that follow each other read as they did, and dots stand for a gap.

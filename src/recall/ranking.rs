@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::index::Index;
-use super::passages::Passage;
+use super::passages::{Passage, SourceKind};
 use super::terms::Query;
 
 /// What a passage gains of the scores around it, by their distance. An answer follows the words of its question, and
@@ -54,8 +54,9 @@ pub(crate) fn rank(index: &Index, query: &Query, demand: Demand, may_recall: imp
         let gain = |neighbour: (isize, f32)| {
             let other = passages.get(place.checked_add_signed(neighbour.0)?)?;
             // A call or result has no bearing on the one beside it, but words do.
-            offer(neighbour)
-                .filter(|_| passage.is_words || (passage.step, passage.source) == (other.step, other.source))
+            offer(neighbour).filter(|_| {
+                passage.kind == SourceKind::Words || (passage.step, passage.source) == (other.step, other.source)
+            })
         };
         let score = own + NEIGHBOURS.into_iter().filter_map(gain).sum::<f32>();
         if score >= best * OF_BEST && may_recall(passage) {

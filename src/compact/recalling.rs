@@ -135,6 +135,11 @@ impl ParsedRequest {
         self.bench.segments.build_ahead(self.history());
     }
 
+    /// Whether a recall under `checkpoint` finds its index built.
+    pub(crate) fn has_index(&self, checkpoint: Option<&Checkpoint>) -> bool {
+        self.bench.segments.has(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden))
+    }
+
     /// The error tells the model why there is nothing.
     fn search(&self, search: Search<'_>, query: &Query, demand: Demand, tokens: u64) -> Result<Found, &'static str> {
         let checkpoint = search.checkpoint.ok_or(tool::NOTHING_REMOVED)?;

@@ -11,6 +11,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,7 +72,7 @@ pub struct Config {
     /// From `--proxy-token`: what agents must send.
     pub(crate) proxy_token: Option<Token>,
     /// From `--tls-cert` and `--tls-key`, for both listeners.
-    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+    pub(crate) tls: Option<Tls>,
     /// For models that have no number of their own.
     keep_first: usize,
     /// By upstream, then by model.
@@ -194,6 +195,13 @@ impl Default for Config {
         }
     }
 }
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tls(pub Arc<rustls::ServerConfig>);
+
+// The released `Config` has these, and this is never changed once it is made.
+impl UnwindSafe for Tls {}
+impl RefUnwindSafe for Tls {}
 
 /// Whether an entry of this name applies to `model`. A final star matches any ending.
 pub(crate) fn entry_matches(name: &str, model: &str) -> bool {

@@ -13,7 +13,7 @@ use crate::history::{Item, Json, Role, Size};
 const REMEMBERED_FIELDS: usize = 4_096;
 const REMEMBERED_RECOUNTS: usize = 100_000;
 /// No profile charges more for a byte of a plain item, its framing included.
-const MAX_TOKENS_PER_BYTE: u64 = 2;
+pub(crate) const MAX_TOKENS_PER_BYTE: u64 = 2;
 
 /// A request's tokens by part, before calibration.
 #[derive(Clone, Debug, Default)]

@@ -14,6 +14,7 @@ mod typescript;
 mod usage;
 
 pub use crate::compat::count::*;
+pub(crate) use counter::MAX_TOKENS_PER_BYTE;
 pub use counter::{Counter, Estimate, Preview};
 pub use profile::Profile;
 pub use tokenizer::Encoding;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Exchange;
 use crate::budget::Share;
 use crate::compact::{OutgoingHistory, Search};
+use crate::count::MAX_TOKENS_PER_BYTE;
 use crate::dialect::Purpose;
 use crate::recall::{Basis, Recalls};
 
@@ -13,6 +14,8 @@ use crate::recall::{Basis, Recalls};
 const LEAST_ANSWER: Share = Share::new(1, 2);
 /// Where a recall counts higher than was estimated, the next try aims this much lower than the proportion says.
 const UNDERSHOOT: Share = Share::percent(90);
+/// An estimate of up to this much of a recall's size needs no check.
+const WELL_WITHIN: Share = Share::new(1, 2);
 const MAX_TRIES: usize = 3;
 /// A recall may exceed its size by this much, since that is only an estimate.
 const TOLERANCE: Share = Share::percent(110);
@@ -64,7 +67,16 @@ impl Exchange {
         let most = room.min(TOLERANCE.of(self.recall_tokens().saturating_mul(wanted)));
         let mut each = self.unit(before).unscale(self.recall_tokens().min(room / wanted.max(1)));
         for tries in 1..=MAX_TRIES + 1 {
-            self.adopt_recalls(self.recalled(&earlier, each));
+            let recalls = self.recalled(&earlier, each);
+            let new = recalls.recalls.iter().skip(earlier.recalls.len());
+            let (bytes, estimate) = new.fold((0, 0), |(bytes, tokens), it| (bytes + it.text.len(), tokens + it.tokens));
+            if bytes as u64 * MAX_TOKENS_PER_BYTE <= room && estimate <= WELL_WITHIN.of(most) {
+                // It fits whatever its count, so that can wait until the provider is at work.
+                self.put_recalls(recalls);
+                self.uncounted = bytes.max(1);
+                break;
+            }
+            self.adopt_recalls(recalls);
             let added = self.tokens().saturating_sub(before);
             if added <= most || each == 0 {
                 break;

@@ -6,10 +6,10 @@ use crate::text::{Pattern, pattern};
 
 /// `text` without its times and dates. `None` if it tells no time: a date alone is more likely the user's own.
 pub(super) fn without_clock(text: &str) -> Option<Cow<'_, str>> {
-    static TIME: Pattern = pattern!(r"(?-u)\d:[0-5]\d|\b1[6-9]\d{8}(?:\d{3})?\b");
+    static TIME: Pattern = pattern!(r"(?-u)\d:\d\d|\b1[6-9]\d{8}(?:\d{3})?\b");
     static TIME_OR_DATE: Pattern = pattern!(
         r"(?ix-u)
-        \d\d?:[0-5]\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\b)?
+        \d\d?:\d+(?::\d+(?:[.,]\d+)?)?(?:\s?[ap]\.?m\b)?
         | \b1[6-9]\d{8}(?:\d{3}|\.\d+)?\b
         | \b\d{1,4}[-/.]\d\d?[-/.]\d{1,4}
         | \b(?:\d\d?\s)?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?\s\d{1,4}(?:st|nd|rd|th)?(?:,?\s\d{4})?\b

@@ -11,7 +11,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::GracefulShutdown;
-use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -19,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::body::Body;
-use crate::config::Limits;
+use crate::config::{Limits, Tls};
 
 /// Clients keep idle connections. Beyond so many for each allowed request, and the spare ones, they wait in the kernel.
 const CONNECTIONS_PER_REQUEST: usize = 2;
@@ -44,7 +43,7 @@ where
 pub(crate) async fn listen_with<H, F>(
     listener: TcpListener,
     limits: Limits,
-    tls: impl Fn() -> Option<Arc<ServerConfig>>,
+    tls: impl Fn() -> Option<Tls>,
     stop: impl Future<Output = ()>,
     handle: H,
 ) where
@@ -74,7 +73,7 @@ pub(crate) async fn listen_with<H, F>(
         };
         stream.set_nodelay(true).ok();
         let (server, watcher, handle) = (Arc::clone(&server), graceful.watcher(), handle.clone());
-        let acceptor = tls().map(TlsAcceptor::from);
+        let acceptor = tls().map(|Tls(config)| TlsAcceptor::from(config));
         tokio::spawn(async move {
             let stream: Box<dyn Stream> = match acceptor {
                 None => Box::new(stream),

@@ -10,6 +10,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
 
+use crate::config::Tls;
+
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere in seconds")]
     Arc::new(rustls::crypto::ring::default_provider())
@@ -23,7 +25,7 @@ pub(crate) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'st
     Ok(certificates)
 }
 
-pub(crate) fn server(certificate: &Path, key: &Path) -> anyhow::Result<Arc<ServerConfig>> {
+pub(crate) fn server(certificate: &Path, key: &Path) -> anyhow::Result<Tls> {
     let chain = certificates(certificate)?;
     let secret =
         PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a key in {}", key.display()))?;
@@ -32,7 +34,7 @@ pub(crate) fn server(certificate: &Path, key: &Path) -> anyhow::Result<Arc<Serve
     let mut config =
         config.with_context(|| format!("{} is not the key of {}", key.display(), certificate.display()))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+    Ok(Tls(Arc::new(config)))
 }
 
 /// Trusts the listener that has one of these certificates, and no other. It is reached by an address, which its

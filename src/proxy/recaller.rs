@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::prepare::ManagedRequest;
-use crate::blocking::on_blocking_pool;
+use crate::blocking::{self, on_blocking_pool};
 use crate::exchange::Exchange;
 use crate::history::ChainHash;
 use crate::store::Repository;
@@ -41,7 +41,10 @@ impl Recaller {
     pub async fn recall(&self, request: &ManagedRequest, exchange: &Exchange) -> Option<Exchange> {
         let mut recalling = exchange.wants_recall().then(|| exchange.clone())?;
         let deadline = request.deadline.max(Instant::now() + MIN_SEARCH_TIME);
-        let search = on_blocking_pool(move || (recalling.recall(), recalling));
+        let (parsed, newest) = (&request.parsed, request.parsed.request.items.last().map_or(0, |item| item.raw.len()));
+        let is_light = blocking::is_light(parsed.request.body.len(), exchange.uncounted().max(newest))
+            && parsed.has_index(exchange.checkpoint());
+        let search = blocking::run(is_light, move || (recalling.recall(), recalling));
         let (recalls, mut recalled) = timeout_at(deadline, search).await.ok()??;
         let (slot, earlier) = self.repository.add_recalls(&request.parsed.chain, recalls).await?;
         if let Some(earlier) = earlier {

@@ -23,7 +23,7 @@ const SEGMENT_STEPS: usize = 32;
 /// A segment's passages are numbered in 16 bits, which is enough for some 20 MB. Further ones are left out.
 const MAX_PASSAGES: usize = 1 << 16;
 /// A search meets each segment outside the processor's caches. So many starting points spare it most of a binary search.
-const BUCKETS: usize = 256;
+const BUCKETS: usize = 2_048;
 /// Of a longer history, only the newest part is searched.
 const MAX_HISTORY_BYTES: usize = 32 << 20;
 /// The memory for all segments. The cache is told to expect few, so that it leaves room for large ones.
@@ -68,16 +68,18 @@ impl Default for Segments {
 impl Segments {
     /// The index of the first `steps` steps. What is missing of it is built.
     pub fn index(&self, history: History<'_>, steps: usize) -> Index {
-        let mut bytes = 0;
-        let newest_first = (1..=steps).step_by(SEGMENT_STEPS).collect::<Vec<_>>().into_iter().rev();
-        let ranges = newest_first.map(|first| first..(first + SEGMENT_STEPS).min(steps + 1)).take_while(|range| {
-            let has_room = bytes < MAX_HISTORY_BYTES;
-            bytes += history.items(range.clone()).map(|item| item.raw.len()).sum::<usize>();
-            has_room
-        });
-        let mut segments: Vec<_> = ranges.filter_map(|range| self.segment(history, range)).collect();
+        let build = |range: Range<usize>| {
+            let key = segment_key(history, range.clone())?;
+            self.0.get_or_insert_with(&key, || Ok::<_, ()>(Arc::new(Segment::new(history, range)))).ok()
+        };
+        let mut segments: Vec<_> = ranges(history, steps).filter_map(build).collect();
         segments.reverse();
         Index { segments }
+    }
+
+    /// Whether nothing is missing of that index.
+    pub fn has(&self, history: History<'_>, steps: usize) -> bool {
+        ranges(history, steps).filter_map(|range| segment_key(history, range)).all(|key| self.0.contains_key(&key))
     }
 
     /// Builds the segments that no further step will change.
@@ -88,14 +90,25 @@ impl Segments {
     pub fn bytes(&self) -> u64 {
         self.0.weight()
     }
+}
 
-    fn segment(&self, history: History<'_>, steps: Range<usize>) -> Option<Arc<Segment>> {
-        // The chain may leave out what a result holds, and an agent may change that.
-        let mut key = Xxh3::new();
-        key.update(history.chain.at(steps.end - 1)?.as_bytes());
-        history.items(steps.clone()).for_each(|item| key.update(&item.facts.content.to_le_bytes()));
-        self.0.get_or_insert_with(&key.digest128(), || Ok::<_, ()>(Arc::new(Segment::new(history, steps)))).ok()
-    }
+/// The steps of each segment through `steps`, newest first.
+fn ranges(history: History<'_>, steps: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut bytes = 0;
+    let newest_first = (0..steps.div_ceil(SEGMENT_STEPS)).rev().map(|nth| nth * SEGMENT_STEPS + 1);
+    newest_first.map(move |first| first..(first + SEGMENT_STEPS).min(steps + 1)).take_while(move |range| {
+        let has_room = bytes < MAX_HISTORY_BYTES;
+        bytes += history.items(range.clone()).map(|item| item.raw.len()).sum::<usize>();
+        has_room
+    })
+}
+
+/// The chain may leave out what a result holds, and an agent may change that.
+fn segment_key(history: History<'_>, steps: Range<usize>) -> Option<u128> {
+    let mut key = Xxh3::new();
+    key.update(history.chain.at(steps.end - 1)?.as_bytes());
+    history.items(steps).for_each(|item| key.update(&item.facts.content.to_le_bytes()));
+    Some(key.digest128())
 }
 
 #[derive(Clone)]
@@ -194,8 +207,10 @@ pub(crate) struct Index {
 
 impl Index {
     /// Oldest first.
-    pub(super) fn passages(&self) -> impl Iterator<Item = &Passage> {
-        self.segments.iter().flat_map(|segment| &segment.passages)
+    pub(super) fn passages(&self) -> Vec<&Passage> {
+        let mut passages = Vec::with_capacity(self.segments.iter().map(|segment| segment.passages.len()).sum());
+        self.segments.iter().for_each(|segment| passages.extend(&segment.passages));
+        passages
     }
 
     /// Each passage's score, and the score of one that had every term. One of usual length scores 1 for a term that no

@@ -38,19 +38,24 @@ pub(crate) struct Ranked {
 
 /// The passages that score well.
 pub(crate) fn rank(index: &Index, query: &Query, demand: Demand, may_recall: impl Fn(&Passage) -> bool) -> Ranked {
-    let passages: Vec<&Passage> = index.passages().collect();
+    let passages = index.passages();
     let (mut scores, perfect) = index.scores(query);
     scores.iter_mut().zip(&passages).filter(|(score, it)| **score > 0.0 && !may_recall(it)).for_each(|(s, _)| *s = 0.0);
     let best = scores.iter().copied().fold(0.0, f32::max);
     if best <= if demand == Demand::Unasked { MIN_UNASKED } else { 0.0 } {
         return Ranked { passages: Vec::new(), worth: 0 };
     }
+    // What each would score with all that its neighbours offer. Most fall short even so.
+    let mut most = scores.clone();
+    for (distance, share) in NEIGHBOURS {
+        let (own, others) = (distance.min(0).unsigned_abs(), distance.max(0).unsigned_abs());
+        most.iter_mut().skip(own).zip(scores.iter().skip(others)).for_each(|(most, other)| *most += other * share);
+    }
     let mut ranked: Vec<(f32, f32, usize, &Passage)> = Vec::new();
-    for (place, (own, passage)) in scores.iter().zip(&passages).enumerate() {
+    for (place, ((own, passage), _)) in
+        scores.iter().zip(&passages).zip(most).enumerate().filter(|(_, (_, most))| *most >= best * OF_BEST)
+    {
         let offer = |(distance, share): (isize, f32)| Some(scores.get(place.checked_add_signed(distance)?)? * share);
-        if own + NEIGHBOURS.into_iter().filter_map(offer).sum::<f32>() < best * OF_BEST {
-            continue;
-        }
         let gain = |neighbour: (isize, f32)| {
             let other = passages.get(place.checked_add_signed(neighbour.0)?)?;
             // A call or result has no bearing on the one beside it, but words do.

@@ -46,6 +46,8 @@ impl Kind {
     /// One turn of a history that the provider holds, and the way to it from one of its ids.
     pub(crate) const TURN: Self = Self::Draft(u32::MAX - 3);
     pub(crate) const TURN_ID: Self = Self::Draft(u32::MAX - 4);
+    /// The kinds whose owners are listed, so that the user can find and forget them.
+    const LISTED: [Self; 2] = [Self::Checkpoint, Self::TURN];
 }
 
 /// This spelling is stored.
@@ -143,7 +145,7 @@ pub trait Store: Send + Sync {
     /// An owner's best [`MAX_LISTED`] records of one kind, best first.
     async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>>;
 
-    /// Up to [`MAX_LISTED`] owners of checkpoints whose hexadecimal form begins with `prefix`, last used first.
+    /// Up to [`MAX_LISTED`] owners of checkpoints or held turns whose hexadecimal form begins with `prefix`, last used first.
     async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>>;
 
     /// Deletes all of an owner's records.

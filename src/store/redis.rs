@@ -7,7 +7,7 @@
 //! | `record:OWNER:KIND:STEP:KEY:GENERATION` | The stamp in 8 bytes, then the body. It alone says what exists. |
 //! | `slots:OWNER:KIND`, `steps:OWNER:KIND` | Sorted sets by which records are found |
 //! | `kinds:OWNER` | The kinds that an owner has |
-//! | `used`, `owners` | All records by last use, and the owners of checkpoints by expiry |
+//! | `used`, `owners` | All records by last use, and the owners of checkpoints and turns by expiry |
 
 use std::path::Path;
 use std::time::Duration;
@@ -109,11 +109,15 @@ impl Redis {
             };
             commands.del(key("record", &name)).zrem(key("slots", shelf), member.trim_start_matches(':'));
             commands.zrem(format!("{PREFIX}:used"), &name);
-            owners.extend(shelf.strip_suffix(&format!(":{}", Kind::Checkpoint)).map(str::to_owned));
+            owners.extend(
+                Kind::LISTED.iter().find_map(|kind| shelf.strip_suffix(&format!(":{kind}"))).map(str::to_owned),
+            );
         }
         self.run::<()>(&commands).await?;
         let mut counts = pipe();
-        owners.iter().for_each(|owner| _ = counts.zcard(key("slots", &format!("{owner}:{}", Kind::Checkpoint))));
+        owners.iter().for_each(|owner| {
+            _ = counts.exists(Kind::LISTED.map(|kind| key("slots", &format!("{owner}:{kind}"))).as_slice())
+        });
         let counts: Vec<u64> = self.run(&counts).await?;
         let mut unlisting = pipe();
         for (owner, _) in owners.iter().zip(counts).filter(|(_, left)| *left == 0) {
@@ -230,7 +234,7 @@ fn index(commands: &mut Pipeline, slot: Slot, lifetime: Duration) -> &mut Pipeli
     commands.zadd(&slots, member(slot), 0).ignore().zadd(&steps, slot.step, slot.step).ignore();
     commands.sadd(&kinds, slot.kind.to_string()).ignore();
     commands.zadd(format!("{PREFIX}:used"), name(slot), epoch_ms(Duration::ZERO)).ignore();
-    if slot.kind == Kind::Checkpoint {
+    if Kind::LISTED.contains(&slot.kind) {
         commands.zadd(format!("{PREFIX}:owners"), slot.owner.to_string(), epoch_ms(lifetime)).ignore();
     }
     // A lease is brief, and must not shorten the life of the set of kinds.

@@ -35,7 +35,7 @@ const QUESTIONS = {
   },
   forget: {
     title: 'Forget this conversation?',
-    help: 'Its checkpoints and summaries are deleted for good. Its next request starts from the original history.',
+    help: 'All that is stored of it is deleted for good. Its next request starts from the original history.',
     confirm: 'Forget',
   },
 };

@@ -75,8 +75,10 @@ async fn shares_a_compaction(
     has_gone_on: bool,
     is_large: impl Future<Output = bool>,
 ) -> Option<ChainHash> {
-    for conversation in [branch.conversation, chain.conversation()?] {
-        if repository.has_checkpoint(conversation, chain).await {
+    let (root, is_claimed) = (chain.conversation()?, branch.next.is_some() || !has_gone_on);
+    for conversation in [branch.conversation, root] {
+        // A checkpoint at the very first reply may be a command's, and would match every history with that greeting.
+        if repository.checkpoint_key(conversation, chain).await.is_some_and(|key| key != root || !is_claimed) {
             return Some(conversation);
         }
     }

@@ -140,7 +140,8 @@ impl Conversations {
         let Some(root) = chain.conversation().filter(|_| Chain::has_clock(items)) else { return chain.clone() };
         let timeless = chain.reread(items, Reading { ignores_clock: true, gap: None });
         let is_literal = self.recognise(&timeless, items, name).is_none()
-            && (self.recognise(chain, items, name).is_some() || self.repository.has_checkpoint(root, chain).await);
+            && (self.recognise(chain, items, name).is_some()
+                || self.repository.checkpoint_key(root, chain).await.is_some());
         if is_literal { chain.clone() } else { timeless }
     }
 

@@ -4,6 +4,7 @@ mod import;
 mod keep;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use quick_cache::sync::Cache;
@@ -21,6 +22,8 @@ pub(super) use keep::NewTurn;
 
 /// The most turns of one history.
 const MAX_TURNS: usize = 50_000;
+/// For reading them from the store or from the provider. After it, the request goes on without them.
+const MAX_TIME: Duration = Duration::from_secs(30);
 const REMEMBERED_GRANTS: usize = 4_096;
 
 pub(super) struct HeldHistories {
@@ -54,7 +57,7 @@ impl HeldHistories {
     pub async fn read(&self, incoming: &IncomingRequest, observe: bool) -> Result<(ParsedRequest, Sources), String> {
         let (target, mut sources) = (&incoming.target, Sources::default());
         let is_on = !observe && target.setup.config.threads && target.dialect == Dialect::Responses.into();
-        let deadline = incoming.arrived + target.setup.config.compaction.max_wait();
+        let deadline = incoming.arrived + MAX_TIME;
         let parsed = match incoming.parse(incoming.readable.clone()).await.ok_or(FAILED)? {
             Err(unread @ Unread::HeldByProvider(PREVIOUS)) if is_on => {
                 let chained = timeout_at(deadline, self.chained(incoming, &mut sources)).await.ok().flatten();

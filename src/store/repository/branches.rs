@@ -66,9 +66,9 @@ impl Repository {
         tokio::spawn(async move { store.put(branch.slot(root, place), encode(&branch), retention).await });
     }
 
-    /// Whether the store has a checkpoint of `conversation` that matches this history.
-    pub(crate) async fn has_checkpoint(&self, conversation: ChainHash, chain: &Chain) -> bool {
-        matches!(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await, Ok(Some(_)))
+    /// The key of the best stored checkpoint of `conversation` that matches this history.
+    pub(crate) async fn checkpoint_key(&self, conversation: ChainHash, chain: &Chain) -> Option<ChainHash> {
+        Some(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.key)
     }
 
     /// By the hash of its last steps.

@@ -166,7 +166,7 @@ impl Repository {
         Ok(records.iter().filter_map(|(_, body)| serde_json::from_slice(body).ok()).collect())
     }
 
-    /// The conversations that have checkpoints and whose id begins with `prefix`, last used first.
+    /// The conversations that have checkpoints or held turns and whose id begins with `prefix`, last used first.
     pub async fn conversations(&self, prefix: &str) -> Result<Vec<ChainHash>> {
         self.read(self.store.owners(prefix)).await
     }

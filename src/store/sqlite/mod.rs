@@ -93,10 +93,11 @@ impl Store for Sqlite {
         let prefix = prefix.to_owned();
         self.run(Access::Read, move |db| {
             let mut query = db.prepare_cached(
-                "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind = ?2 AND expires > ?3
-                 GROUP BY owner ORDER BY max(used) DESC LIMIT ?4",
+                "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind IN (?2, ?3) AND expires > ?4
+                 GROUP BY owner ORDER BY max(used) DESC LIMIT ?5",
             )?;
-            let arguments = params![prefix, Kind::Checkpoint.to_string(), now(), MAX_LISTED as i64];
+            let [checkpoints, turns] = Kind::LISTED.map(|kind| kind.to_string());
+            let arguments = params![prefix, checkpoints, turns, now(), MAX_LISTED as i64];
             let rows = query.query_map(arguments, |row| Ok(ChainHash::try_from(row.get::<_, String>(0)?).ok()))?;
             rows.filter_map(|row| row.transpose()).collect()
         })

@@ -105,3 +105,17 @@ async fn a_client_that_sends_back_its_id_stays_in_its_conversation() {
     chat.agent.headers.push(("x-plimsoll-conversation".into(), id.clone()));
     assert_eq!([id_of(&chat.talk(10).await), id_of(&chat.talk(10).await)], [id.clone(), id]);
 }
+
+#[tokio::test]
+async fn an_order_at_the_greeting_itself_reaches_no_later_customer() {
+    let desk = Desk::start().await;
+    let mut first = Chat::new(&desk.rig.url(), Api::Chat, "sim-model", json!({}));
+    [("user", "Hi."), ("assistant", "Welcome."), ("user", "Order 4417.")]
+        .iter()
+        .for_each(|(role, text)| first.add(role, text));
+    let id = id_of(&first.agent.send_body(first.body.to_string()).await.unwrap());
+    desk.order(&id, "replace", json!({"summary": "Notes on the first."})).await;
+    assert_eq!(action(&first.agent.send_body(first.body.to_string()).await.unwrap()), "compact");
+    assert_ne!(customer(&desk, &[("Hi.", "Welcome.")], "Order 9023.", None).await.1, id);
+    assert!(!holds(&last_request(&desk.rig.provider), "Notes on"));
+}

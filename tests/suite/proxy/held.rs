@@ -249,8 +249,11 @@ async fn nothing_is_kept_with_store_false_and_forget_deletes_the_rest() {
                 && !kept.contains("first-key")
         );
 
-        let id = response.header("x-plimsoll-conversation").unwrap();
-        assert_eq!(submit(server.admin.parse().unwrap(), id, "forget", json!({})).await.status, 202);
+        let (id, replica) = (
+            response.header("x-plimsoll-conversation").unwrap(),
+            Server::start(home.path(), &provider.url(), "").await,
+        );
+        assert_eq!(submit(replica.admin.parse().unwrap(), id, "forget", json!({})).await.status, 202);
         assert!(!stored(home.path()).contains("marzipan") && !stored(home.path()).contains(FACT));
         client.talk().await;
     }

@@ -20,6 +20,8 @@ async fn junk_is_counted_and_the_last_good_summary_stays() {
         }
         let sent = last_request(&rig.provider);
         assert!(holds(&sent, &format!("(summary {good})")) && !holds(&sent, junk), "{junk}");
+        rig.settled().await;
+        rig.proxy.telemetry().flush().await;
         let metrics = rig.proxy.metrics();
         let counted = metrics.lines().filter(|line| line.starts_with("plimsoll_summaries_rejected_total"));
         let counted: usize = counted.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum();

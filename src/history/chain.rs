@@ -87,7 +87,7 @@ impl Chain {
             let place = chain.links.len() - 1;
             link = reading.gap.filter(|gap| gap.after == place).map_or(link, |gap| gap.link);
             let is_opening = chain.first_reply.is_none() && reading.gap.is_none_or(|gap| place < gap.after);
-            link = match facts.identity_without_clock.filter(|_| reading.ignores_clock && is_opening) {
+            link = match if reading.ignores_clock && is_opening { facts.identity_without_clock } else { None } {
                 Some(identity) => link.then(identity),
                 None => {
                     let next = || link.then(by_id.unwrap_or(by_content));

@@ -14,6 +14,8 @@ use super::text_calls::{CallPlace, OutputLabel};
 use super::{ChainHash, Json, Markers, Message, Part, Role, call_id};
 
 const LABEL_CHARACTERS: usize = 120;
+/// How the recall tool's name ends. Agents put their server's name before it.
+pub(crate) const RECALL_TOOL: &str = "recall_history";
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -69,6 +71,8 @@ pub struct ItemInfo {
     pub(crate) has_thinking: bool,
     /// It searches for tools or holds those that were found, which are loaded only for as long as it is there.
     pub(crate) loads_tools: bool,
+    /// It calls the recall tool. Every request asks this of every item.
+    pub(crate) recalls: bool,
     pub calls: Box<[Link]>,
     pub answers: Box<[Link]>,
     /// The method by which it was first counted, and its size by that.
@@ -150,6 +154,7 @@ impl ItemInfo {
             pin: Pin::of(&own, &markers.pins),
             has_thinking: message.parts.iter().any(|part| matches!(part, Part::Thinking { .. })),
             loads_tools: message.parts.iter().any(loads_tools),
+            recalls: message.calls().any(|call| call.name.ends_with(RECALL_TOOL)),
             calls: (message.calls())
                 .map(|call| Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len()))
                 .collect(),

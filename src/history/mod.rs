@@ -20,6 +20,7 @@ pub(crate) use chain::Reading;
 pub use cut::{Cut, cuts};
 pub(crate) use cut::{before_last_reply, call_of};
 pub use hash::ChainHash;
+pub(crate) use item::RECALL_TOOL;
 pub use item::{Item, ItemInfo, Link, Size};
 pub use json::{Json, Object, array, quote};
 pub use markers::{Marker, Markers};

@@ -3,10 +3,8 @@
 use memchr::memmem;
 
 use crate::dialect::Request;
-use crate::history::{Item, Json, Link, Role, call_of};
+use crate::history::{Item, Json, Link, RECALL_TOOL, Role, call_of};
 
-/// Agents put their server's name before it.
-const NAME: &str = "recall_history";
 /// A name lies no deeper than this in a list of tools: in a namespace or a list of declarations, in a function.
 const MAX_DEPTH: usize = 5;
 
@@ -20,11 +18,11 @@ pub(crate) const ANSWERED: &str = "[Passages from earlier in this conversation.]
 
 /// Whether a call's label, or its name alone, is this tool's.
 pub(crate) fn is_named_in(label: &str) -> bool {
-    label.split(' ').next().is_some_and(|name| name.ends_with(NAME))
+    label.split(' ').next().is_some_and(|name| name.ends_with(RECALL_TOOL))
 }
 
 pub(crate) fn is_called_in(items: &[Item]) -> bool {
-    items.iter().any(|item| item.facts.calls.iter().any(|call| is_named_in(&call.label)))
+    items.iter().any(|item| item.facts.recalls)
 }
 
 /// The name under which the request declares the tool, beside its history or in it.
@@ -33,7 +31,7 @@ pub(crate) fn declared(request: &Request) -> Option<String> {
         |item: &&Item| item.role() == Role::System || (item.role() == Role::Tool && item.facts.answers.len() == 1);
     let fields = request.field(request.wire().keys().tools).map(|field| &field.value);
     let added = request.items.iter().filter(may_declare).map(|item| &item.raw);
-    let mut lists = fields.into_iter().chain(added).filter(|list| memmem::find(list, NAME.as_bytes()).is_some());
+    let mut lists = fields.into_iter().chain(added).filter(|list| memmem::find(list, RECALL_TOOL.as_bytes()).is_some());
     lists.find_map(|list| name_in(Json::parse(list)?, 0))
 }
 

@@ -134,7 +134,7 @@ pub mod exchange {
                 summary_options: terms.style,
                 route: terms.route,
                 compact_now: terms.demand,
-                commands: terms.orders,
+                commands: terms.orders.into_iter().map(crate::compact::AnyCommand::Public).collect(),
                 ran_short: terms.ran_short,
                 largest_accepted: terms.largest_accepted,
                 truncates: terms.truncates,

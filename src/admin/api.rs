@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 
 use super::Admin;
 use super::commands::CommandRequest;
-use super::conversation::{ConversationDetail, id_prefix};
+use super::conversation::{ConversationDetail, find, id_prefix};
+use super::query::Query;
 use super::reply::{self, Problem};
-use super::view::{DetailView, Overview};
+use super::view::DetailView;
+use super::{listing, request};
 use crate::net::Body;
-use crate::store::Repository;
-use crate::telemetry::{AnyEvent, Telemetry};
+use crate::proxy::Proxy;
+use crate::telemetry::AnyEvent;
 use crate::upstream::Routes;
 
 /// The largest request body.
@@ -24,76 +26,79 @@ const MAX_EVENTS: usize = 1_000;
 
 /// `path` is what follows `/api/`.
 pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incoming) -> Result<Response<Body>, Problem> {
-    let (repository, telemetry) = (admin.proxy.repository(), admin.proxy.telemetry());
+    let (proxy, query) = (&*admin.proxy, Query::of(&head.uri));
     let segments: Vec<&str> = path.splitn(4, '/').collect();
-    if let ["conversations", id, action] = segments[..] {
+    if let ["conversations", id, action] = segments[..]
+        && !matches!(action, "request" | "turns")
+    {
         reply::require(head, Method::POST)?;
         let command = CommandRequest::read(action, read_json(admin, head, body).await?)?;
         let _alone = admin.submitting.lock().await;
-        let detail = ConversationDetail::open(repository, telemetry, id).await?;
-        if admin.proxy.options().observe {
-            return Err(Problem::conflict("observing", "Plimsoll runs with --observe, and changes nothing"));
+        let detail = ConversationDetail::open(proxy, id).await?;
+        if proxy.options().observe {
+            let message = "Plimsoll runs with --observe, and changes nothing; start it without that flag";
+            return Err(Problem::conflict("observing", message));
         }
-        return Ok(reply::json(StatusCode::ACCEPTED, &command.submit(repository, telemetry, &detail).await?));
+        return Ok(reply::json(StatusCode::ACCEPTED, &command.submit(proxy, &detail).await?));
     }
     reply::require(head, Method::GET)?;
-    telemetry.flush().await;
+    let journal = &proxy.journal;
     Ok(match segments[..] {
-        ["status"] => reply::json(StatusCode::OK, &status(admin)),
-        ["conversations"] => reply::json(StatusCode::OK, &conversations(repository, telemetry).await),
+        ["status"] => reply::json(StatusCode::OK, &status(admin).await),
+        ["conversations"] => reply::json(StatusCode::OK, &listing::list(journal, &query).await?),
         ["conversations", id] => {
-            reply::json(StatusCode::OK, &DetailView::of(&ConversationDetail::open(repository, telemetry, id).await?))
+            reply::json(StatusCode::OK, &DetailView::of(&ConversationDetail::open(proxy, id).await?))
         }
-        ["events"] => reply::json(StatusCode::OK, &events(telemetry, head.uri.query().unwrap_or_default())?),
+        ["conversations", id, "request"] => {
+            reply::with(StatusCode::OK, "application/json", request::body(journal, find(proxy, id).await?.0).await?)
+        }
+        ["conversations", id, _] => {
+            reply::json(StatusCode::OK, &request::turns(journal, find(proxy, id).await?.0, &query).await?)
+        }
+        ["events"] => reply::json(StatusCode::OK, &events(proxy, &query).await?),
         _ => return Err(Problem::no_route()),
     })
 }
 
-fn status(admin: &Admin) -> Value {
-    let config = admin.proxy.config();
+async fn status(admin: &Admin) -> Value {
+    let (config, journal) = (admin.proxy.config(), &admin.proxy.journal);
     let routes: Vec<Value> = (Routes::new(&config).served())
         .map(|(prefix, upstream)| json!({"upstream": upstream.name, "base_url": format!("{}://{}{prefix}", config.scheme(), admin.agents)}))
         .collect();
+    journal.sync().await.ok();
+    let totals = journal.totals().await;
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "observe": admin.proxy.options().observe,
         "enabled": config.enabled,
         "routes": routes,
-        "totals": admin.proxy.telemetry().recent().totals,
+        "totals": totals,
     })
 }
 
-/// Those that this process has served, then those that are only in the store. A store that is away hides no others.
-async fn conversations(repository: &Repository, telemetry: &Telemetry) -> Value {
-    let stored = repository.conversations("").await;
-    let memory = telemetry.recent();
-    let live = memory.conversations().into_iter().map(|(id, seen)| Overview::of(id, Some(seen)));
-    let others = stored.iter().flatten().filter(|id| memory.conversation(**id).is_none());
-    let all: Vec<Overview> = live.chain(others.map(|id| Overview::of(*id, None))).collect();
-    drop(memory);
-    json!({"conversations": all, "store_error": stored.err().map(|error| error.0)})
-}
-
-fn events(telemetry: &Telemetry, query: &str) -> Result<Value, Problem> {
-    let (mut after, mut limit, mut prefix) = (None, MAX_EVENTS, None);
-    for (name, value) in query.split('&').filter(|pair| !pair.is_empty()).map(|p| p.split_once('=').unwrap_or((p, "")))
-    {
-        let not_a_number = |_| Problem::invalid(format!("`{name}` must be a whole number"));
-        match name {
-            "after" => after = Some(value.parse::<u64>().map_err(not_a_number)?),
-            "limit" => limit = value.parse::<usize>().map_err(not_a_number)?.min(MAX_EVENTS),
-            "conversation" => prefix = Some(id_prefix(value)?),
-            _ => return Err(Problem::invalid("the parameters are `after`, `limit` and `conversation`")),
-        }
+/// Those of this process. The latest of one conversation are those of all processes.
+async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
+    if query.names().any(|name| !matches!(name, "after" | "limit" | "conversation")) {
+        return Err(Problem::invalid("the parameters are `after`, `limit` and `conversation`"));
     }
-    let wanted = |event: &AnyEvent| {
-        let is_about = |prefix| event.conversation().is_some_and(|id| id.to_string().starts_with(prefix));
-        prefix.as_deref().is_none_or(is_about)
+    let (after, limit) = (query.number::<u64>("after")?, query.page(MAX_EVENTS)?.1);
+    let prefix = query.text("conversation").map(id_prefix).transpose()?;
+    proxy.journal.sync().await.ok();
+    let (latest, mut events) = {
+        let memory = proxy.telemetry().recent();
+        (memory.sequence(), memory.all_after(after.unwrap_or(0)))
     };
-    let memory = telemetry.recent();
-    let (latest, mut events) = (memory.sequence(), memory.all_after(after.unwrap_or(0)));
-    drop(memory);
-    events.retain(wanted);
+    if let Some(prefix) = prefix.as_deref().filter(|_| after.is_none())
+        && let Ok(detail) = ConversationDetail::open(proxy, prefix).await
+    {
+        let all = &detail.page.events;
+        let events: Vec<&Value> = all.iter().skip(all.len().saturating_sub(limit)).map(|event| &event.fields).collect();
+        return Ok(json!({"events": events, "next": latest}));
+    }
+    events.retain(|event| {
+        let is_about = |prefix| event.about().conversation.is_some_and(|id| id.to_string().starts_with(prefix));
+        prefix.as_deref().is_none_or(is_about)
+    });
     if after.is_none() {
         events.drain(..events.len().saturating_sub(limit));
     }

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::conversation::ConversationDetail;
 use super::reply::Problem;
-use crate::compact::{Checkpoint, Command, QueuedCommand};
-use crate::store::Repository;
-use crate::telemetry::Telemetry;
+use crate::compact::{AnyCommand, Checkpoint, Command, MIN_REMOVABLE, QueuedCommand, WaitingCommand};
+use crate::proxy::Proxy;
+use crate::store::{Repository, Slot};
 
-const ACTIONS: [&str; 7] = ["compact", "replace", "edit", "omit", "undo", "withdraw", "forget"];
+const ACTIONS: [&str; 9] = ["compact", "replace", "edit", "omit", "pin", "unpin", "undo", "withdraw", "forget"];
 
 /// `generation` names the checkpoint that the user saw. The command is refused if another has come into force since.
 #[derive(Deserialize)]
@@ -29,6 +29,14 @@ pub(super) enum CommandRequest {
     },
     Omit {
         result: String,
+    },
+    Pin {
+        #[serde(alias = "result")]
+        item: String,
+    },
+    Unpin {
+        #[serde(alias = "result")]
+        item: String,
     },
     Undo {
         generation: Option<u32>,
@@ -51,62 +59,129 @@ impl CommandRequest {
         }
         match serde_json::from_value(json!({action: fields})).map_err(|error| Problem::invalid(error.to_string()))? {
             Self::Replace { summary } | Self::Edit { summary, .. } if summary.trim().is_empty() => {
-                Err(Problem::invalid("the summary is empty"))
+                Err(Problem::invalid("the summary is empty; write the text that the model is to read"))
             }
             Self::Omit { result } if result.is_empty() => {
                 Err(Problem::invalid("name a result by its call id, or as #N"))
+            }
+            Self::Pin { item } | Self::Unpin { item } if item.is_empty() => {
+                Err(Problem::invalid("name a result by its call id or as #N, or any step as @N"))
             }
             command => Ok(command),
         }
     }
 
-    pub(super) async fn submit(
-        self,
-        repository: &Repository,
-        telemetry: &Telemetry,
-        detail: &ConversationDetail,
-    ) -> Result<Accepted, Problem> {
-        let queue = async |command, effect: &str| {
-            repository.add_command(detail.id, &QueuedCommand { steer: command, branch: detail.branch() }).await?;
-            Ok::<_, Problem>(format!("The next request {effect}."))
-        };
-        let message = match self {
-            Self::Compact { instructions } => queue(Command::Compact { instructions }, "will be compacted").await?,
+    pub(super) async fn submit(self, proxy: &Proxy, detail: &ConversationDetail) -> Result<Accepted, Problem> {
+        let repository = proxy.repository();
+        let (command, effect) = match self {
+            Self::Compact { instructions } => {
+                require_length(detail)?;
+                (AnyCommand::Public(Command::Compact { instructions }), "will be compacted")
+            }
             Self::Replace { summary } => {
-                queue(Command::Replace { summary }, "will carry this text in place of its history").await?
+                (AnyCommand::Public(Command::Replace { summary }), "will carry this text in place of its history")
             }
             Self::Edit { summary, generation } => {
                 require_current(detail, generation)?;
                 require_summary(detail)?;
-                queue(Command::Edit { summary }, "will carry the edited summary").await?
+                (AnyCommand::Public(Command::Edit { summary }), "will carry the edited summary")
             }
-            Self::Omit { result } => queue(Command::Omit { result }, "will leave that result out").await?,
+            Self::Omit { result } => (AnyCommand::Public(Command::Omit { result }), "will leave that result out"),
+            Self::Pin { item } => (AnyCommand::Pin { item }, "will carry it whole, and so will every later one"),
+            Self::Unpin { item } => {
+                (AnyCommand::Unpin { item }, "will lift the pin, so that a compaction may remove it")
+            }
             Self::Undo { generation } => {
                 require_current(detail, generation)?;
-                match detail.commands.last() {
-                    Some((slot, last)) if !matches!(last.steer, Command::Undo { .. } | Command::Forget { .. }) => {
-                        repository.withdraw(*slot).await?;
-                        "The newest waiting command is withdrawn.".to_owned()
-                    }
-                    _ => {
-                        let to = undo_target(detail)?.cloned().map(Box::new);
-                        let effect = to.as_ref().map_or("will go back to the original history".to_owned(), |to| {
-                            format!("will go back to checkpoint {}", to.generation)
-                        });
-                        queue(Command::Undo { to }, &effect).await?
+                let Undo { action, message, .. } = Undo::of(detail)?;
+                match action {
+                    UndoAction::Withdraw(slot) => repository.withdraw(slot).await?,
+                    UndoAction::GoBack(to) => {
+                        queue(repository, detail, AnyCommand::Public(Command::Undo { to })).await?
                     }
                 }
+                return Ok(Accepted::of(detail, message));
             }
-            Self::Withdraw {} => withdraw(repository, detail).await?,
-            Self::Forget {} => forget(repository, telemetry, detail).await?,
+            Self::Withdraw {} => return Ok(Accepted::of(detail, withdraw(repository, detail).await?)),
+            Self::Forget {} => return Ok(Accepted::of(detail, forget(proxy, detail).await?)),
         };
-        Ok(Accepted { id: detail.id.short(), message })
+        // The same command twice over is a second click, or a client's retry.
+        let is_repeated =
+            |(_, last): &(Slot, WaitingCommand)| last.command == command && last.branch == detail.branch()[0];
+        if !detail.commands.last().is_some_and(is_repeated) {
+            queue(repository, detail, command).await?;
+        }
+        Ok(Accepted::of(detail, format!("The next request {effect}.")))
+    }
+}
+
+impl Accepted {
+    fn of(detail: &ConversationDetail, message: String) -> Self {
+        Self { id: detail.listed.id.short(), message }
+    }
+}
+
+/// What an undo does.
+#[derive(Serialize)]
+pub(super) struct Undo {
+    #[serde(skip)]
+    action: UndoAction,
+    message: String,
+    /// The history that it leads to is above the hard line.
+    compacts_again: bool,
+}
+
+enum UndoAction {
+    Withdraw(Slot),
+    GoBack(Option<Box<Checkpoint>>),
+}
+
+impl Undo {
+    pub(super) fn of(detail: &ConversationDetail) -> Result<Self, Problem> {
+        let is_final =
+            |it: &WaitingCommand| matches!(it.command.public(), Some(Command::Undo { .. } | Command::Forget { .. }));
+        if let Some((slot, _)) = detail.commands.last().filter(|(_, last)| !is_final(last)) {
+            let message = "The newest waiting command is withdrawn.".to_owned();
+            return Ok(Self { action: UndoAction::Withdraw(*slot), message, compacts_again: false });
+        }
+        let to = undo_target(detail)?;
+        let target = to.map_or("the original history".to_owned(), |to| format!("checkpoint {}", to.generation));
+        let compacts_again = detail.overflows_under(to);
+        let message = match compacts_again {
+            true => {
+                format!("With {target} the next request is above the hard line, so it will be compacted again at once.")
+            }
+            false => format!("The next request will go back to {target}."),
+        };
+        Ok(Self { action: UndoAction::GoBack(to.cloned().map(Box::new)), message, compacts_again })
+    }
+}
+
+async fn queue(repository: &Repository, detail: &ConversationDetail, command: AnyCommand) -> Result<(), Problem> {
+    let ([branch, trunk], checkpoint) = (detail.branch(), detail.in_force().map(|it| (it.key, it.generation)));
+    Ok(repository.queue(detail.listed.id, &WaitingCommand { command, branch, trunk, checkpoint }).await?)
+}
+
+/// The request judges again, with its own turns. This only spares the user the wait for a plain refusal.
+fn require_length(detail: &ConversationDetail) -> Result<(), Problem> {
+    let turns = detail.snapshot().map(|it| it.fill.user + it.fill.assistant + it.fill.results + it.fill.media);
+    match turns.filter(|tokens| *tokens < MIN_REMOVABLE && detail.in_force().is_none()) {
+        Some(tokens) => Err(Problem::conflict(
+            "too_short",
+            format!(
+                "its turns have only {tokens} tokens, so a summary would make the request larger; compact it later"
+            ),
+        )),
+        None => Ok(()),
     }
 }
 
 fn require_current(detail: &ConversationDetail, seen: Option<u32>) -> Result<(), Problem> {
     match seen.filter(|seen| detail.in_force().is_none_or(|checkpoint| checkpoint.generation != *seen)) {
-        Some(seen) => Err(Problem::conflict("stale", format!("checkpoint {seen} is no longer in force"))),
+        Some(seen) => Err(Problem::conflict(
+            "stale",
+            format!("checkpoint {seen} is no longer in force; look at the new one first"),
+        )),
         None => Ok(()),
     }
 }
@@ -114,7 +189,7 @@ fn require_current(detail: &ConversationDetail, seen: Option<u32>) -> Result<(),
 /// An edit needs a summary to be in force once the commands before it have been carried out.
 fn require_summary(detail: &ConversationDetail) -> Result<(), Problem> {
     let cuts = |checkpoint: Option<&Checkpoint>| checkpoint.is_some_and(|checkpoint| checkpoint.first_kept > 0);
-    let waiting = detail.commands.iter().rev().find_map(|(_, queued)| match &queued.steer {
+    let waiting = detail.commands.iter().rev().find_map(|(_, queued)| match queued.command.public()? {
         Command::Replace { .. } => Some(true),
         Command::Undo { to } => Some(cuts(to.as_deref())),
         Command::Forget { .. } => Some(false),
@@ -126,8 +201,8 @@ fn require_summary(detail: &ConversationDetail) -> Result<(), Problem> {
 
 /// The checkpoint before the one in force, or before the one that a waiting undo leads to. `None` is the original.
 fn undo_target(detail: &ConversationDetail) -> Result<Option<&Checkpoint>, Problem> {
-    let current = match detail.commands.last().map(|(_, queued)| &queued.steer) {
-        Some(Command::Undo { to }) => to.as_deref(),
+    let current = match detail.commands.last().map(|(_, queued)| &queued.command) {
+        Some(AnyCommand::Public(Command::Undo { to })) => to.as_deref(),
         Some(_) => None,
         None => detail.in_force(),
     };
@@ -144,10 +219,14 @@ fn undo_target(detail: &ConversationDetail) -> Result<Option<&Checkpoint>, Probl
 
 /// A command to forget stays, because what it stands for has already been deleted.
 async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Result<String, Problem> {
-    let waiting = detail.commands.iter().filter(|(_, queued)| !matches!(queued.steer, Command::Forget { .. }));
+    let waiting =
+        detail.commands.iter().filter(|(_, queued)| !matches!(queued.command.public(), Some(Command::Forget { .. })));
     let slots: Vec<_> = waiting.map(|(slot, _)| *slot).collect();
     if slots.is_empty() {
-        return Err(Problem::conflict("nothing_waiting", "no command is waiting"));
+        return Err(Problem::conflict(
+            "nothing_waiting",
+            "no command is waiting any more; undo takes back one that was carried out",
+        ));
     }
     for slot in slots {
         repository.withdraw(slot).await?;
@@ -156,20 +235,18 @@ async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Resul
 }
 
 /// The command makes the next request drop thinking that is bound to what was deleted, on whichever branch it comes.
-async fn forget(
-    repository: &Repository,
-    telemetry: &Telemetry,
-    detail: &ConversationDetail,
-) -> Result<String, Problem> {
+async fn forget(proxy: &Proxy, detail: &ConversationDetail) -> Result<String, Problem> {
     let stored = detail.checkpoints.iter().map(|checkpoint| checkpoint.generation);
     let seen = detail.snapshot().and_then(|snapshot| snapshot.checkpoint).map(|(_, generation)| generation);
-    let forgotten = detail.commands.iter().filter_map(|(_, queued)| match queued.steer {
-        Command::Forget { generation } => Some(generation),
+    let forgotten = detail.commands.iter().filter_map(|(_, queued)| match queued.command.public()? {
+        Command::Forget { generation } => Some(*generation),
         _ => None,
     });
     let generation = stored.chain(seen).chain(forgotten).max().unwrap_or(0);
-    repository.forget(detail.id).await?;
-    telemetry.recent().forget(detail.id);
-    repository.add_command(detail.id, &QueuedCommand { steer: Command::Forget { generation }, branch: None }).await?;
-    Ok("Its checkpoints are deleted. The next request starts from its original history.".to_owned())
+    proxy.journal.forget(detail.listed.id).await?;
+    proxy
+        .repository()
+        .add_command(detail.listed.id, &QueuedCommand { steer: Command::Forget { generation }, branch: None })
+        .await?;
+    Ok("All that was kept of it is deleted. The next request starts from its original history.".to_owned())
 }

@@ -4,14 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use http::StatusCode;
+use serde_json::json;
 
 use super::reply::Problem;
-use crate::compact::{Checkpoint, QueuedCommand};
-use crate::exchange::{Decision, WindowSnapshot};
+use crate::compact::{Checkpoint, WaitingCommand};
+use crate::exchange::Snapshot;
 use crate::history::ChainHash;
+use crate::proxy::Proxy;
+use crate::proxy::journaling::Listed;
 use crate::recall::Recall;
 use crate::store::{Kind, Repository, Slot};
-use crate::telemetry::{Conversation, Event, Notice, NoticeRecord, Telemetry};
+use crate::telemetry::{KeptEvent, Page};
 
 /// The most candidates that an error names.
 const MAX_NAMED: usize = 5;
@@ -19,45 +22,48 @@ const MAX_NAMED: usize = 5;
 const MAX_RECALLS: usize = 10;
 
 pub(super) struct ConversationDetail {
-    pub(super) id: ChainHash,
-    /// `None` if this process has not served it lately.
-    pub(super) seen: Option<Conversation>,
+    pub(super) listed: Listed,
+    pub(super) page: Page,
     /// The longest history first, and of those the highest generation.
     pub(super) checkpoints: Vec<Checkpoint>,
     /// Oldest first.
-    pub(super) commands: Vec<(Slot, QueuedCommand)>,
-    /// Oldest first.
-    pub(super) notices: Vec<Arc<NoticeRecord>>,
+    pub(super) commands: Vec<(Slot, WaitingCommand)>,
     /// Newest first, each with its time.
     pub(super) recalls: Vec<(u64, Arc<Recall>)>,
+    /// When its last request arrived, if this process still has that.
+    pub(super) request_ms: Option<i64>,
+}
+
+/// The one conversation whose id begins with `prefix`, and whether the store has all of this process's events.
+pub(super) async fn find(proxy: &Proxy, prefix: &str) -> Result<(ChainHash, bool), Problem> {
+    let (prefix, is_saved) = (id_prefix(prefix)?, proxy.journal.sync().await.is_ok());
+    let stored = proxy.repository().conversations(&prefix).await;
+    let mut ids: HashSet<ChainHash> = proxy.journal.in_memory().into_iter().collect();
+    ids.retain(|id| id.to_string().starts_with(&prefix));
+    ids.extend(if ids.is_empty() { stored? } else { stored.unwrap_or_default() });
+    if ids.len() > 1 {
+        let named: Vec<String> = ids.iter().take(MAX_NAMED).map(ChainHash::short).collect();
+        let message =
+            format!("{} conversations begin with {prefix}, such as {}; give more digits", ids.len(), named.join(", "));
+        return Err(Problem::conflict("ambiguous", message));
+    }
+    let message = format!("no conversation begins with {prefix}; it may have been forgotten, or have expired");
+    let id = ids.into_iter().next().ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "no_conversation", message))?;
+    Ok((id, is_saved))
 }
 
 impl ConversationDetail {
-    /// Finds the one conversation whose id begins with `prefix`.
-    pub(super) async fn open(repository: &Repository, telemetry: &Telemetry, prefix: &str) -> Result<Self, Problem> {
-        let prefix = id_prefix(prefix)?;
-        telemetry.flush().await;
-        let mut ids: HashSet<ChainHash> = repository.conversations(&prefix).await?.into_iter().collect();
-        let live: Vec<ChainHash> = telemetry.recent().conversations().into_iter().map(|(id, _)| id).collect();
-        ids.extend(live.into_iter().filter(|id| id.to_string().starts_with(&prefix)));
-        if ids.len() > 1 {
-            let named: Vec<String> = ids.iter().take(MAX_NAMED).map(ChainHash::short).collect();
-            let message = format!("{} conversations begin with {prefix}, such as {}", ids.len(), named.join(", "));
-            return Err(Problem::conflict("ambiguous", message));
-        }
-        let id = ids.into_iter().next().ok_or_else(|| {
-            Problem::new(StatusCode::NOT_FOUND, "no_conversation", format!("no conversation begins with {prefix}"))
-        })?;
-        let seen = telemetry.recent().conversation(id).cloned();
-        let (checkpoints, commands) = tokio::try_join!(repository.checkpoints(id), repository.commands(id))?;
-        let is_its_own = |record: &&Arc<NoticeRecord>| seen.is_some() && record.about.conversation == Some(id);
-        let notices: Vec<_> = telemetry.recent().notices().filter(is_its_own).cloned().collect();
-        let recalls = newest_recalls(repository, id, &notices).await;
-        Ok(Self { id, seen, checkpoints, commands, notices, recalls })
+    pub(super) async fn open(proxy: &Proxy, prefix: &str) -> Result<Self, Problem> {
+        let (repository, journal, (id, is_saved)) = (proxy.repository(), &proxy.journal, find(proxy, prefix).await?);
+        let (listed, page) = journal.conversation(id, is_saved).await?;
+        let (checkpoints, commands) = tokio::try_join!(repository.checkpoints(id), repository.all_commands(id))?;
+        let recalls = newest_recalls(repository, id, &page.events).await;
+        let request_ms = journal.last_request(id).map(|request| request.arrived_ms);
+        Ok(Self { listed, page, checkpoints, commands, recalls, request_ms })
     }
 
-    pub(super) fn snapshot(&self) -> Option<&WindowSnapshot> {
-        self.seen.as_ref()?.glimpse.as_ref()
+    pub(super) fn snapshot(&self) -> Option<&Snapshot> {
+        Some(&self.page.snapshot.as_ref()?.1)
     }
 
     /// The checkpoint of the latest request, or without one the checkpoint of the longest history.
@@ -70,38 +76,62 @@ impl ConversationDetail {
         self.checkpoints.iter().find(|checkpoint| (checkpoint.key, checkpoint.generation) == (key, generation))
     }
 
-    /// The history that the user is looking at. A command is meant only for requests that continue it.
-    pub(super) fn branch(&self) -> Option<(usize, ChainHash)> {
+    /// The history that the user is looking at, and a few replies before its end. A command is meant only for these.
+    pub(super) fn branch(&self) -> [Option<(usize, ChainHash)>; 2] {
         let of = |checkpoint: &Checkpoint| (checkpoint.step, checkpoint.key);
-        self.just_made().map(of).or_else(|| self.snapshot()?.branch).or_else(|| self.in_force().map(of))
+        let replies = self.snapshot().map_or(&[][..], |snapshot| &snapshot.replies);
+        let branch = self.just_made().map(of).or(replies.first().copied()).or_else(|| self.in_force().map(of));
+        [branch, replies.last().copied()]
     }
 
-    /// The checkpoint of a request whose reply has not ended, and of which there is no snapshot yet.
+    /// Whether the last request would lie above the hard line under `checkpoint`, or under none.
+    pub(super) fn overflows_under(&self, checkpoint: Option<&Checkpoint>) -> bool {
+        let received = self.listed.overview.as_ref().and_then(|it| it.last_request).map(|last| last.tokens_received);
+        let tokens = received.unwrap_or(0).saturating_sub(checkpoint.map_or(0, |it| it.tokens_removed));
+        self.snapshot().and_then(|snapshot| snapshot.room).is_some_and(|room| tokens > room)
+    }
+
+    /// A checkpoint that is newer than the snapshot.
     fn just_made(&self) -> Option<&Checkpoint> {
-        let newest_first = self.seen.as_ref()?.events.iter().rev().map(|entry| &entry.what);
-        let mut since = newest_first.take_while(|what| !matches!(what, Event::Request(request) if request.generates));
-        let made = since.find_map(|what| match what {
-            Event::Note(Decision::CompactionComplete { generation, tokens_after, .. }) => {
-                Some((*generation, *tokens_after))
-            }
-            _ => None,
-        })?;
-        self.checkpoints.iter().find(|checkpoint| (checkpoint.generation, checkpoint.tokens_after) == made)
+        self.unrecorded().or_else(|| self.being_answered())
+    }
+
+    /// One that another replica has made, whose journal has yet to reach the store.
+    fn unrecorded(&self) -> Option<&Checkpoint> {
+        let snapshot = self.snapshot()?;
+        let is_recorded = |checkpoint: &Checkpoint| self.page.events.iter().any(|event| tells_of(event, checkpoint));
+        let child = |parent: Option<(ChainHash, u32)>| {
+            let mut children =
+                self.checkpoints.iter().filter(|it| it.parent == parent && Some((it.key, it.generation)) != parent);
+            children.find(|it| snapshot.replies.first().is_some_and(|(step, _)| it.step >= *step) && !is_recorded(it))
+        };
+        let line = std::iter::successors(child(snapshot.checkpoint), |it| child(Some((it.key, it.generation))));
+        line.take(self.checkpoints.len()).last()
+    }
+
+    /// That of a request whose reply has not ended.
+    fn being_answered(&self) -> Option<&Checkpoint> {
+        let is_turn = |event: &&KeptEvent| event.is("request") && event.fields["generates"] == true;
+        let made =
+            self.page.events.iter().rev().take_while(|it| !is_turn(it)).find(|it| it.is("compaction_complete"))?;
+        self.checkpoints.iter().find(|checkpoint| tells_of(made, checkpoint))
     }
 }
 
-async fn newest_recalls(
-    repository: &Repository,
-    owner: ChainHash,
-    notices: &[Arc<NoticeRecord>],
-) -> Vec<(u64, Arc<Recall>)> {
+fn tells_of(event: &KeptEvent, checkpoint: &Checkpoint) -> bool {
+    event.is("compaction_complete")
+        && (event.number("generation"), event.number("tokens_after"))
+            == (checkpoint.generation.into(), checkpoint.tokens_after)
+}
+
+async fn newest_recalls(repository: &Repository, owner: ChainHash, events: &[KeptEvent]) -> Vec<(u64, Arc<Recall>)> {
     let mut recalls = Vec::new();
-    for notice in notices.iter().rev().filter(|it| matches!(it.what, Notice::Recall { .. })).take(MAX_RECALLS) {
-        let Notice::Recall { step: at, quoted, record: (step, key, generation), .. } = &notice.what else { continue };
-        let slot = Slot { owner, kind: Kind::RECALL, step: *step, key: *key, generation: *generation };
-        let stored = repository.recalls_at(slot).await.unwrap_or_default();
-        let recall = stored.recalls.iter().find(|recall| (recall.step, &recall.quoted) == (*at, quoted));
-        recalls.extend(recall.map(|recall| (notice.time_ms, Arc::clone(recall))));
+    for event in events.iter().rev().filter(|event| event.recall.is_some()).take(MAX_RECALLS).collect::<Vec<_>>() {
+        let Some((step, key, generation)) = event.recall else { continue };
+        let stored = repository.recalls_at(Slot { owner, kind: Kind::RECALL, step, key, generation }).await;
+        let is_it = |it: &&Arc<Recall>| event.fields["step"] == it.step && event.fields["quoted"] == json!(it.quoted);
+        let recall = stored.unwrap_or_default().recalls.iter().find(is_it).cloned();
+        recalls.extend(recall.map(|recall| (event.number("time_ms"), recall)));
     }
     recalls
 }

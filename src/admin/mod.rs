@@ -4,8 +4,11 @@ mod api;
 mod commands;
 mod conversation;
 mod guard;
+mod listing;
 mod page;
+mod query;
 mod reply;
+mod request;
 mod view;
 
 use std::net::SocketAddr;

@@ -15,6 +15,7 @@ pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
         "/dom.js" => (SCRIPT, include_str!("page/dom.js")),
         "/overview.js" => (SCRIPT, include_str!("page/overview.js")),
         "/commands.js" => (SCRIPT, include_str!("page/commands.js")),
+        "/request.js" => (SCRIPT, include_str!("page/request.js")),
         "/words.js" => (SCRIPT, include_str!("page/words.js")),
         _ => return None,
     })

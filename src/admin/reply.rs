@@ -36,6 +36,11 @@ impl Problem {
         Self::new(StatusCode::CONFLICT, code, message)
     }
 
+    /// Plimsoll's own code has failed.
+    pub(super) fn failed() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "failed", "it could not be read; try again after the next request")
+    }
+
     pub(super) fn no_route() -> Self {
         let message = "nothing is served here; this is Plimsoll's admin listener, and agents connect to the other one";
         Self::new(StatusCode::NOT_FOUND, "no_route", message)

@@ -1,51 +1,54 @@
 //! Conversations as the API shows them.
 
-use serde::Serialize;
+use std::cmp::Ordering;
 
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::commands::Undo;
 use super::conversation::ConversationDetail;
-use crate::compact::{Checkpoint, Command, Cost, Reason};
+use crate::compact::{AnyCommand, Checkpoint, Command, Cost, Reason};
 use crate::exchange::{LargeResult, TokensByPart};
-use crate::history::ChainHash;
-use crate::telemetry::{AnyEvent, Conversation, Event, RecallKind, Totals};
+use crate::proxy::journaling::Listed;
+use crate::telemetry::{AllTotals, RecallKind};
 
 /// The newest checkpoints that are shown. The one in force always is.
 const MAX_CHECKPOINTS: usize = 50;
 /// The newest events that are shown.
 const MAX_EVENTS: usize = 1_000;
 
-/// Of a conversation that is only in the store, only the id is known.
+/// What is not known is `null`.
 #[derive(Serialize)]
-pub(super) struct Overview {
+pub(super) struct OverviewView<'a> {
     id: String,
     live: bool,
-    title: Option<String>,
-    upstream: Option<String>,
-    model: Option<String>,
+    title: Option<&'a str>,
+    upstream: Option<&'a str>,
+    model: Option<&'a str>,
+    first_seen_ms: Option<u64>,
     last_seen_ms: Option<u64>,
     tokens_received: Option<u64>,
     tokens_sent: Option<u64>,
     window: Option<u64>,
-    totals: Option<Totals>,
+    totals: Option<AllTotals>,
 }
 
-impl Overview {
-    pub(super) fn of(id: ChainHash, seen: Option<&Conversation>) -> Self {
-        let last = seen.and_then(|seen| seen.events.back());
-        let request = seen.into_iter().flat_map(|seen| seen.events.iter().rev()).find_map(|entry| match &entry.what {
-            Event::Request(request) if request.generates => Some(request),
-            _ => None,
-        });
+impl<'a> OverviewView<'a> {
+    pub(super) fn of(Listed { id, is_live, overview }: &'a Listed) -> Self {
+        let overview = overview.as_ref();
+        let request = overview.and_then(|it| it.last_request);
         Self {
             id: id.short(),
-            live: seen.is_some(),
-            title: seen.and_then(|seen| seen.glimpse.as_ref()).map(|snapshot| snapshot.title.clone()),
-            upstream: last.map(|entry| entry.about.upstream.clone()),
-            model: last.map(|entry| entry.about.model.clone()),
-            last_seen_ms: last.map(|entry| entry.time_ms),
+            live: *is_live,
+            title: overview.and_then(|it| it.title.as_deref()),
+            upstream: overview.map(|it| &*it.upstream),
+            model: overview.map(|it| &*it.model),
+            first_seen_ms: overview.map(|it| it.first_seen_ms),
+            last_seen_ms: overview.map(|it| it.last_seen_ms),
             tokens_received: request.map(|request| request.tokens_received),
             tokens_sent: request.map(|request| request.tokens_sent),
             window: request.and_then(|request| request.window),
-            totals: seen.map(|seen| seen.totals),
+            totals: overview.map(|it| it.totals),
         }
     }
 }
@@ -53,14 +56,17 @@ impl Overview {
 #[derive(Serialize)]
 pub(super) struct DetailView<'a> {
     #[serde(flatten)]
-    overview: Overview,
+    overview: OverviewView<'a>,
+    request_ms: Option<i64>,
+    /// What an undo would do now, if there is anything to undo.
+    undo: Option<Undo>,
     fill: Option<TokensByPart>,
     largest_results: &'a [LargeResult],
     checkpoints: Vec<CheckpointView<'a>>,
     orders: Vec<CommandView<'a>>,
     /// Newest first.
     recalls: Vec<RecallView<'a>>,
-    events: Vec<AnyEvent>,
+    events: Vec<&'a Value>,
 }
 
 #[derive(Serialize)]
@@ -77,13 +83,12 @@ impl<'a> DetailView<'a> {
     pub(super) fn of(detail: &'a ConversationDetail) -> Self {
         let in_force = detail.in_force();
         let checkpoints = (detail.checkpoints.iter())
-            .map(|checkpoint| CheckpointView::of(checkpoint, in_force.is_some_and(|it| std::ptr::eq(it, checkpoint))))
+            .map(|checkpoint| {
+                CheckpointView::of(checkpoint, detail, in_force.is_some_and(|it| std::ptr::eq(it, checkpoint)))
+            })
             .enumerate()
             .filter_map(|(place, view)| (place < MAX_CHECKPOINTS || view.in_force).then_some(view));
-        let events = detail.seen.iter().flat_map(|seen| &seen.events).cloned().map(AnyEvent::Event);
-        let mut events: Vec<_> = events.chain(detail.notices.iter().cloned().map(AnyEvent::Notice)).collect();
-        events.sort_by_key(AnyEvent::sequence);
-        events.drain(..events.len().saturating_sub(MAX_EVENTS));
+        let events = detail.page.events.iter().skip(detail.page.events.len().saturating_sub(MAX_EVENTS));
         let recalls = detail.recalls.iter().map(|(time_ms, recall)| RecallView {
             time_ms: *time_ms,
             kind: RecallKind::of(recall),
@@ -93,13 +98,15 @@ impl<'a> DetailView<'a> {
             text: &recall.text,
         });
         Self {
-            overview: Overview::of(detail.id, detail.seen.as_ref()),
+            overview: OverviewView::of(&detail.listed),
+            request_ms: detail.request_ms,
+            undo: Undo::of(detail).ok(),
             fill: detail.snapshot().map(|snapshot| snapshot.fill),
             largest_results: detail.snapshot().map_or(&[], |snapshot| &snapshot.largest_results),
             checkpoints: checkpoints.collect(),
-            orders: detail.commands.iter().map(|(_, queued)| CommandView::of(&queued.steer)).collect(),
+            orders: detail.commands.iter().map(|(_, queued)| CommandView::of(&queued.command)).collect(),
             recalls: recalls.collect(),
-            events,
+            events: events.map(|event| &event.fields).collect(),
         }
     }
 }
@@ -111,32 +118,42 @@ struct CheckpointView<'a> {
     generation: u32,
     parent: Option<u32>,
     in_force: bool,
-    reason: Reason,
+    reason: Value,
     steps_removed: usize,
     summary: &'a str,
     digest: &'a str,
     ledger: &'a str,
     clipped: usize,
     omitted: usize,
+    /// The steps that commands have pinned.
+    pinned: Vec<usize>,
     tokens_before: u64,
     tokens_after: u64,
     cost: Cost,
 }
 
 impl<'a> CheckpointView<'a> {
-    fn of(checkpoint: &'a Checkpoint, in_force: bool) -> Self {
+    fn of(checkpoint: &'a Checkpoint, detail: &ConversationDetail, in_force: bool) -> Self {
+        let pinned: Vec<usize> = checkpoint.pinned().collect();
+        let before = checkpoint.parent.map_or(Some(0), |parent| Some(detail.find(parent)?.pinned().count()));
+        let reason = match before.filter(|_| checkpoint.reason == Reason::Edited).map(|it| pinned.len().cmp(&it)) {
+            Some(Ordering::Greater) => json!("pinned"),
+            Some(Ordering::Less) => json!("unpinned"),
+            _ => json!(checkpoint.reason),
+        };
         Self {
             key: checkpoint.key.short(),
             generation: checkpoint.generation,
             parent: checkpoint.parent.map(|(_, generation)| generation),
             in_force,
-            reason: checkpoint.reason,
+            reason,
             steps_removed: checkpoint.first_kept,
             summary: &checkpoint.summary,
             digest: &checkpoint.digest,
             ledger: &checkpoint.ledger,
             clipped: checkpoint.shortened().count(),
             omitted: checkpoint.omitted.len(),
+            pinned,
             tokens_before: checkpoint.tokens_before,
             tokens_after: checkpoint.tokens_after,
             cost: checkpoint.cost,
@@ -147,19 +164,21 @@ impl<'a> CheckpointView<'a> {
 #[derive(Serialize)]
 struct CommandView<'a> {
     action: &'static str,
-    /// The instructions, the summary or the result's name.
+    /// The instructions, the summary or the item's name.
     text: &'a str,
 }
 
 impl<'a> CommandView<'a> {
-    fn of(command: &'a Command) -> Self {
+    fn of(command: &'a AnyCommand) -> Self {
         let (action, text) = match command {
-            Command::Compact { instructions } => ("compact", instructions.as_str()),
-            Command::Replace { summary } => ("replace", summary.as_str()),
-            Command::Edit { summary } => ("edit", summary.as_str()),
-            Command::Omit { result } => ("omit", result.as_str()),
-            Command::Undo { .. } => ("undo", ""),
-            Command::Forget { .. } => ("forget", ""),
+            AnyCommand::Pin { item } => ("pin", item.as_str()),
+            AnyCommand::Unpin { item } => ("unpin", item.as_str()),
+            AnyCommand::Public(Command::Compact { instructions }) => ("compact", instructions.as_str()),
+            AnyCommand::Public(Command::Replace { summary }) => ("replace", summary.as_str()),
+            AnyCommand::Public(Command::Edit { summary }) => ("edit", summary.as_str()),
+            AnyCommand::Public(Command::Omit { result }) => ("omit", result.as_str()),
+            AnyCommand::Public(Command::Undo { .. }) => ("undo", ""),
+            AnyCommand::Public(Command::Forget { .. }) => ("forget", ""),
         };
         Self { action, text }
     }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Source, Window, table};
+use super::{Price, PriceStep, Source, Window, table};
 
-/// Windows by provider and model. Cheap to clone.
+/// Windows and prices by provider and model. Cheap to clone.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     providers: Arc<[Provider]>,
@@ -21,6 +22,7 @@ impl Catalog {
         let providers = raw.into_iter().map(|(id, provider)| Provider {
             id,
             host: provider.api.and_then(|api| Some(api.parse::<http::Uri>().ok()?.host()?.to_ascii_lowercase())),
+            prices: provider.models.iter().filter_map(|(name, it)| Some((name.clone(), price(&it.cost)?))).collect(),
             models: provider
                 .models
                 .into_iter()
@@ -44,6 +46,15 @@ impl Catalog {
         (listings().all(|(_, other)| other == window) && !table::has_host_rule(host, model)).then_some(window)
     }
 
+    /// The price of a model by its exact name, from the provider that [`Self::lookup`] would ask.
+    pub(crate) fn price(&self, upstream_name: &str, host: &str, model: &str) -> Option<Price> {
+        let model = model.strip_prefix("models/").unwrap_or(model);
+        let listings = || self.providers.iter().filter_map(|provider| Some((provider, *provider.prices.get(model)?)));
+        let own = listings().find(|(provider, _)| provider.id == upstream_name);
+        let agreed = || listings().next().filter(|(_, price)| listings().all(|(_, other)| other == *price));
+        own.or_else(|| listings().find(|(provider, _)| provider.serves(host))).or_else(agreed).map(|(_, price)| price)
+    }
+
     /// Every provider, model and window, in no particular order.
     pub fn models(&self) -> impl Iterator<Item = (&str, &str, Window)> {
         self.providers.iter().flat_map(|provider| {
@@ -62,6 +73,7 @@ struct Provider {
     id: String,
     host: Option<String>,
     models: HashMap<String, Window>,
+    prices: HashMap<String, Price>,
 }
 
 impl Provider {
@@ -93,6 +105,25 @@ struct RawProvider {
 #[serde(expecting = "a model with a `limit`")]
 struct RawModel {
     limit: Option<RawLimit>,
+    #[serde(default)]
+    cost: Value,
+}
+
+/// Reads a model's `cost`. Of several tiers, the lowest is the step.
+fn price(cost: &Value) -> Option<Price> {
+    let (input, rate) = (cost["input"].as_f64()?, |name: &str| cost[name].as_f64().filter(|rate| *rate > 0.0));
+    let tiers = cost["tiers"].as_array().into_iter().flatten().map(|tier| (tier["tier"]["size"].as_u64(), tier));
+    let steps = tiers.chain([(Some(200_000), &cost["context_over_200k"])]).filter_map(|(tokens, tier)| {
+        Some(PriceStep { tokens: tokens?, factor: tier["input"].as_f64()? / rate("input")? })
+    });
+    // A file that has tiers repeats the first as `context_over_200k`, whatever its size.
+    let listed = cost["tiers"].as_array().map_or(0, Vec::len).max(1);
+    Some(Price {
+        new: rate("cache_write").unwrap_or(input).max(input),
+        cached: rate("cache_read").unwrap_or(input),
+        output: rate("output").unwrap_or(0.0),
+        step: steps.take(listed).min_by_key(|step| step.tokens),
+    })
 }
 
 #[derive(Deserialize)]

@@ -17,6 +17,7 @@ use serde::Serialize;
 pub use crate::compat::budget::*;
 pub use catalog::{Catalog, CatalogError};
 pub use price::input_cost;
+pub(crate) use price::{Price, PriceStep};
 pub use settings::{Budget, Settings};
 pub(crate) use share::Share;
 pub use threshold::{Threshold, Tier, TierError, Tiers};

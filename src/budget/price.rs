@@ -1,12 +1,44 @@
-//! What input costs, in units of one uncached input token.
+//! What input costs: in units of one uncached input token, and in money where a model's price is known.
 
 /// Reading the prompt cache.
 const CACHE_READ: f64 = 0.1;
 /// Writing it, which every new token of a conversation does.
 const CACHE_WRITE: f64 = 1.25;
+/// Prices are listed for so many tokens.
+const LISTED_TOKENS: f64 = 1e6;
 
 /// The cost of `input` tokens, of which `cached` are read from the prompt cache and the rest are written to it.
 pub fn input_cost(input: u64, cached: u64) -> f64 {
     let cached = cached.min(input);
     cached as f64 * CACHE_READ + (input - cached) as f64 * CACHE_WRITE
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Price {
+    /// For input that the prompt cache does not hold yet, with any charge for writing it there.
+    pub new: f64,
+    pub cached: f64,
+    pub output: f64,
+    pub step: Option<PriceStep>,
+}
+
+/// A request of more than `tokens` costs `factor` times as much, for all of its tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct PriceStep {
+    pub tokens: u64,
+    pub factor: f64,
+}
+
+impl Price {
+    /// The dollars for `input` tokens, of which `cached` are read from the prompt cache, and for `output`.
+    pub fn of(&self, input: u64, cached: u64, output: u64) -> f64 {
+        let factor = self.step.filter(|step| input > step.tokens).map_or(1.0, |step| step.factor);
+        factor * self.below_step(input, cached, output)
+    }
+
+    pub fn below_step(&self, input: u64, cached: u64, output: u64) -> f64 {
+        let cached = cached.min(input);
+        (cached as f64 * self.cached + (input - cached) as f64 * self.new + output as f64 * self.output) / LISTED_TOKENS
+    }
 }

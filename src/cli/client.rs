@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -15,9 +15,11 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
-use super::shared::{ConfigFile, address};
+use super::runs;
+use super::shared::{ConfigFile, address, data_dir};
 use super::terminal::{inert, inert_json};
 use crate::admin::{MAX_BODY_BYTES, Token};
+use crate::config::Config;
 use crate::net::tls;
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -47,7 +49,7 @@ pub(super) struct Remote {
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
-    /// The admin listener of the running proxy [default: 127.0.0.1:8788]
+    /// The admin listener of the running proxy [default: 127.0.0.1:8788, and those of `plimsoll run`]
     #[arg(long, value_name = "ADDR", env = "PLIMSOLL_ADMIN_LISTEN", value_parser = address)]
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
@@ -57,16 +59,58 @@ pub(super) struct Remote {
     tls_cert: Option<PathBuf>,
     #[command(flatten)]
     config: ConfigFile,
+    /// The data folder of the runs to look for [default: the user's]
+    #[arg(long, value_name = "DIR", env = "PLIMSOLL_DATA_DIR")]
+    data_dir: Option<PathBuf>,
 }
 
 impl Remote {
-    pub(super) fn client(&self) -> anyhow::Result<Client> {
+    /// The listener that a flag, a variable or the config names.
+    pub(super) fn configured(&self) -> anyhow::Result<Client> {
+        let address = self.admin_listen.map_or_else(|| self.config.load().map(|file| file.admin_listen), Ok)?;
+        self.client_for(address, self.tls_cert.as_deref())
+    }
+
+    /// That one if it is up, and then those of the runs, newest first. There is at least one.
+    pub(super) async fn clients(&self) -> anyhow::Result<Vec<Client>> {
+        let mut runs = Vec::new();
+        if self.admin_listen.is_none() {
+            let mut config: Config = self.config.load()?;
+            config.data_dir = self.data_dir.clone().or(config.data_dir);
+            runs = data_dir(&config).map(|folder| runs::find(&folder)).unwrap_or_default();
+        }
+        let configured = self.configured()?;
+        let is_wanted = runs.is_empty() || (!runs.contains(&configured.address) && configured.is_ready().await);
+        is_wanted
+            .then_some(Ok(configured))
+            .into_iter()
+            .chain(runs.into_iter().map(|it| self.client_for(it, None)))
+            .collect()
+    }
+
+    /// The proxy that served this conversation last, or else one that knows it, or else the first.
+    pub(super) async fn client(&self, id: Option<&str>) -> anyhow::Result<Client> {
+        let (clients, mut best) = (self.clients().await?, None);
+        let id = id.filter(|_| clients.len() > 1);
+        for client in clients {
+            let known = match id {
+                Some(id) => client.get(&format!("conversations/{id}")).await.ok(),
+                None => None,
+            };
+            let rank = known.map(|it| (it["request_ms"].as_u64(), it["live"] == true));
+            if best.as_ref().is_none_or(|(highest, _)| rank > *highest) {
+                best = Some((rank, client));
+            }
+        }
+        best.map(|(_, client)| client).context("no proxy is running")
+    }
+
+    fn client_for(&self, mut address: SocketAddr, certificate: Option<&Path>) -> anyhow::Result<Client> {
         self.token.parse()?;
-        let mut address = self.admin_listen.map_or_else(|| self.config.load().map(|file| file.admin_listen), Ok)?;
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
-        let trusted = self.tls_cert.as_deref().map(tls::certificates).transpose()?;
+        let trusted = certificate.map(tls::certificates).transpose()?;
         let scheme = if trusted.is_some() { "https" } else { "http" };
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls::pinned(trusted.unwrap_or_default())?);
         let connector = connector.https_or_http().enable_http1().build();
@@ -94,6 +138,15 @@ impl Client {
         self.call(Method::GET, path, Bytes::new()).await
     }
 
+    /// The same for a reply that is wanted as it is.
+    pub(super) async fn get_bytes(&self, path: &str) -> anyhow::Result<Bytes> {
+        self.exchange(Method::GET, path, Bytes::new()).await
+    }
+
+    pub(super) fn dashboard(&self) -> String {
+        format!("{}://{}/", self.scheme, self.address)
+    }
+
     pub(super) async fn is_ready(&self) -> bool {
         let Ok(uri) = format!("{}://{}/readyz", self.scheme, self.address).parse() else { return false };
         matches!(tokio::time::timeout(PATIENCE, self.http.get(uri)).await, Ok(Ok(reply)) if reply.status().is_success())
@@ -106,6 +159,11 @@ impl Client {
     }
 
     async fn call(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
+        let reply = serde_json::from_slice(&self.exchange(method, path, body).await?).ok().filter(Value::is_object);
+        reply.with_context(|| format!("{} does not seem to be Plimsoll's admin listener", self.address))
+    }
+
+    async fn exchange(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
         let Self { scheme, address, .. } = self;
         let mut request = Request::builder().method(method).uri(format!("{scheme}://{address}/api/{path}"));
         if let Some(token) = &self.token {
@@ -115,8 +173,8 @@ impl Client {
         let exchange = async {
             let response = self.http.request(request).await.map_err(|_| {
                 anyhow!(
-                    "nothing answers at {address}; start `plimsoll serve`, or name its address with --admin-listen \
-                     and any certificate with --tls-cert"
+                    "nothing answers at {address}; start `plimsoll serve` or `plimsoll run`, or name its address \
+                     with --admin-listen and any certificate with --tls-cert"
                 )
             })?;
             let (head, body) = response.into_parts();
@@ -125,9 +183,11 @@ impl Client {
         };
         let outcome = tokio::time::timeout(PATIENCE, exchange).await;
         let (status, body) = outcome.with_context(|| format!("{address} did not answer in time"))??;
+        if status.is_success() {
+            return Ok(body);
+        }
         let reply = serde_json::from_slice::<Value>(&body).unwrap_or_default();
         match reply["error"]["message"].as_str() {
-            None if status.is_success() && reply.is_object() => Ok(reply),
             Some(message) if reply["error"]["code"].is_string() => bail!("{}", inert(message)),
             _ => bail!("{address} answered {status}, and does not seem to be Plimsoll's admin listener"),
         }

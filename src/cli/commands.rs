@@ -1,4 +1,4 @@
-//! `plimsoll compact`, `edit`, `omit`, `undo` and `forget`.
+//! `plimsoll compact`, `edit`, `omit`, `pin`, `unpin`, `undo` and `forget`.
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -40,6 +40,10 @@ pub(super) enum Command {
         /// Its call id as `plimsoll show` lists it, or #N for the Nth result in the history
         result: String,
     },
+    /// Keep one message or tool result whole through every compaction, and bring it back if it was removed
+    Pin(Item),
+    /// Let compactions remove a pinned message or tool result again
+    Unpin(Item),
     /// Take back the newest waiting command, or else the checkpoint in force
     Undo {
         #[command(flatten)]
@@ -61,6 +65,14 @@ pub(super) struct Target {
     remote: Remote,
 }
 
+#[derive(clap::Args)]
+pub(super) struct Item {
+    #[command(flatten)]
+    target: Target,
+    /// A result as for `omit`, or @N for the step that `plimsoll show --turns` lists so
+    item: String,
+}
+
 pub(super) async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Compact { target, summary_file: Some(file), .. } => {
@@ -76,6 +88,8 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
             target.submit("edit", json!({"summary": read_text(file.as_deref().unwrap_or(Path::new("-")))?})).await
         }
         Command::Omit { target, result } => target.submit("omit", json!({"result": result})).await,
+        Command::Pin(Item { target, item }) => target.submit("pin", json!({"item": item})).await,
+        Command::Unpin(Item { target, item }) => target.submit("unpin", json!({"item": item})).await,
         Command::Undo { target, waiting } => target.submit(if waiting { "withdraw" } else { "undo" }, json!({})).await,
         Command::Forget(target) => target.submit("forget", json!({})).await,
     }
@@ -83,13 +97,13 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
 
 impl Target {
     async fn submit(&self, action: &str, fields: Value) -> anyhow::Result<()> {
-        let reply = self.remote.client()?.submit(&self.id, action, &fields).await?;
+        let reply = self.remote.client(Some(&self.id)).await?.submit(&self.id, action, &fields).await?;
         Ok(self.remote.print(&reply, |reply| format!("{}: {}", word(&reply["id"]), word(&reply["message"])))?)
     }
 
     /// Starts from the text of a waiting edit, if there is one. If the command is refused, the user's work is kept.
     async fn edit_in_editor(&self) -> anyhow::Result<()> {
-        let conversation = self.remote.client()?.get(&format!("conversations/{}", self.id)).await?;
+        let conversation = self.remote.client(Some(&self.id)).await?.get(&format!("conversations/{}", self.id)).await?;
         let checkpoint = list(&conversation["checkpoints"]).iter().find(|it| it["in_force"] == true);
         let waiting =
             list(&conversation["orders"]).last().filter(|it| it["action"] == "edit" || it["action"] == "replace");

@@ -1,11 +1,11 @@
 //! `plimsoll events`.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::client::{Remote, id};
-use super::fields::{list, word};
+use super::fields::{date, list, word};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -25,7 +25,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let client = args.remote.client()?;
+    let client = args.remote.client(args.id.as_deref()).await?;
     let filter = args.id.map(|id| format!("&conversation={id}")).unwrap_or_default();
     let (mut query, mut seen) = (format!("limit={}", args.last), 0);
     loop {
@@ -56,7 +56,6 @@ pub(super) fn line(event: &Value) -> String {
         "proactive_line",
         "hard_line",
     ];
-    let time = UNIX_EPOCH + Duration::from_millis(event["time_ms"].as_u64().unwrap_or(0));
     let fields = event.as_object().into_iter().flatten().filter(|(name, _)| !LEFT_OUT.contains(&name.as_str()));
     let fields = fields.flat_map(|field| match field.1.as_object() {
         Some(inner) => inner.iter().collect(),
@@ -69,5 +68,5 @@ pub(super) fn line(event: &Value) -> String {
         })
         .collect();
     let (conversation, name) = (word(&event["conversation"]), word(&event["event"]));
-    format!("{} {conversation:<12} {name}{pairs}", humantime::format_rfc3339_seconds(time))
+    format!("{} {conversation:<12} {name}{pairs}", date(&event["time_ms"]))
 }

@@ -1,5 +1,7 @@
 //! The fields of the admin API's replies, put into words. A field that is missing reads as a dash.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use serde_json::Value;
 
 use super::terminal::grouped;
@@ -15,6 +17,17 @@ pub(super) fn word(value: &Value) -> String {
         Value::String(text) => text.split_whitespace().collect::<Vec<_>>().join(" "),
         other => other.as_u64().map_or_else(|| other.to_string(), grouped),
     }
+}
+
+/// Milliseconds since 1970, in UTC.
+pub(super) fn date(value: &Value) -> String {
+    let time = value.as_u64().map(|ms| UNIX_EPOCH + Duration::from_millis(ms));
+    time.map_or("-".to_owned(), |time| humantime::format_rfc3339_seconds(time).to_string())
+}
+
+/// In cents, or finer where that would round it away.
+pub(super) fn dollars(amount: f64) -> String {
+    format!("${amount:.*}", if amount > 0.0 && amount < 0.1 { 4 } else { 2 })
 }
 
 /// How full the window was in a conversation's latest request.

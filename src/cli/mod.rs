@@ -15,6 +15,7 @@ mod mcp;
 mod models;
 mod replay;
 mod run;
+mod runs;
 mod saved;
 mod serve;
 mod shared;
@@ -43,8 +44,8 @@ enum Command {
     Serve(serve::Args),
     /// Watch a scripted agent overflow a simulated provider, then finish through the proxy
     Demo(demo::Args),
-    /// List the conversations of a running proxy
-    Conversations(client::Remote),
+    /// List or search the conversations of a running proxy
+    Conversations(conversations::Args),
     /// Show one conversation's budget, checkpoints and recoveries
     Show(show::Args),
     /// Print what a running proxy has done
@@ -76,7 +77,7 @@ impl Command {
             Self::Run(args) => return run::run(args).await,
             Self::Serve(args) => serve::run(args).await?,
             Self::Demo(args) => demo::run(args).await?,
-            Self::Conversations(remote) => conversations::run(remote).await?,
+            Self::Conversations(args) => conversations::run(args).await?,
             Self::Show(args) => show::run(args).await?,
             Self::Events(args) => events::run(args).await?,
             Self::ForConversation(command) => commands::run(command).await?,

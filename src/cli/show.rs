@@ -1,13 +1,18 @@
 //! `plimsoll show`.
 
-use serde_json::Value;
+use std::io::{IsTerminal, Write};
 
-use super::client::{Remote, id};
+use serde_json::{Value, json};
+
+use super::client::{Client, Remote, id};
 use super::events;
-use super::fields::{fullness, list, saving, table, word};
+use super::fields::{date, dollars, fullness, list, saving, table, word};
+use super::terminal::inert;
 
 /// How many of the latest turns, and of the latest recoveries, are listed.
 const LATEST: usize = 10;
+/// How much of each turn `--turns` prints.
+const TURN_CHARS: usize = 70;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -17,16 +22,56 @@ pub(super) struct Args {
     /// Print the summary and ledger of this checkpoint [default: the one in force]
     #[arg(long, value_name = "GENERATION", conflicts_with = "json")]
     checkpoint: Option<u32>,
+    /// Print the body that last went upstream, byte for byte
+    #[arg(long, conflicts_with_all = ["checkpoint", "turns"])]
+    request: bool,
+    /// List the turns of that request, and what became of each
+    #[arg(long, conflicts_with = "checkpoint")]
+    turns: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let reply = args.remote.client()?.get(&format!("conversations/{}", args.id)).await?;
+    let (client, path) = (args.remote.client(Some(&args.id)).await?, format!("conversations/{}", args.id));
+    if args.request {
+        let (body, mut out) = (client.get_bytes(&format!("{path}/request")).await?, std::io::stdout());
+        // A terminal is no place for the escapes that a conversation may hold.
+        match out.is_terminal() {
+            true => writeln!(out, "{}", inert(&String::from_utf8_lossy(&body)))?,
+            false => out.write_all(&body)?,
+        }
+        return Ok(out.flush()?);
+    } else if args.turns {
+        return Ok(args.remote.print(&all_rows(&client, &path).await?, rows)?);
+    }
+    let reply = client.get(&path).await?;
     let wanted = |it: &&Value| args.checkpoint.map_or(it["in_force"] == true, |number| it["generation"] == number);
     let chosen = list(&reply["checkpoints"]).iter().find(wanted).unwrap_or(&Value::Null);
     anyhow::ensure!(args.checkpoint.is_none() || !chosen.is_null(), "this conversation has no such checkpoint");
     Ok(args.remote.print(&reply, |reply| words(reply, chosen))?)
+}
+
+async fn all_rows(client: &Client, path: &str) -> anyhow::Result<Value> {
+    let mut all: Vec<Value> = Vec::new();
+    loop {
+        let page = client.get(&format!("{path}/turns?offset={}", all.len())).await?;
+        all.extend_from_slice(list(&page["rows"]));
+        if list(&page["rows"]).is_empty() || page["total"].as_u64() <= Some(all.len() as u64) {
+            return Ok(json!({"marks": page["marks"], "rows": all}));
+        }
+    }
+}
+
+fn rows(it: &Value) -> String {
+    let rows = list(&it["rows"]).iter().map(|row| {
+        let text = word(if row["received"].is_null() { &row["sent"]["text"] } else { &row["received"]["text"] });
+        let step = row["step"].as_u64().map(|step| format!("@{step}")).unwrap_or_default();
+        let (received, sent) = (word(&row["received"]["tokens"]), word(&row["sent"]["tokens"]));
+        [step, word(&row["role"]), word(&row["mark"]), received, sent, text.chars().take(TURN_CHARS).collect()]
+    });
+    let heads = ["STEP", "ROLE", "MARK", "RECEIVED", "SENT", "TEXT"].map(str::to_owned);
+    table(&std::iter::once(heads).chain(rows).collect::<Vec<_>>(), 3..5)
 }
 
 fn words(it: &Value, chosen: &Value) -> String {
@@ -35,7 +80,7 @@ fn words(it: &Value, chosen: &Value) -> String {
     let commands = list(&it["orders"])
         .iter()
         .map(|command| format!("{} {:.80}\n", word(&command["action"]), word(&command["text"])));
-    let setbacks = latest(it, &["recovery", "compaction_failed", "order_dropped", "over_budget"]);
+    let setbacks = latest(it, &["recovery", "compaction_failed", "order_dropped", "order_passed_over", "over_budget"]);
     let sections = [
         ("Waiting for the next request".to_owned(), commands.collect()),
         ("In the window now".to_owned(), fill(it)),
@@ -60,12 +105,18 @@ fn words(it: &Value, chosen: &Value) -> String {
 fn heading(it: &Value) -> String {
     let [id, title, upstream, model, received, sent, window] =
         ["id", "title", "upstream", "model", "tokens_received", "tokens_sent", "window"].map(|name| word(&it[name]));
-    if it["live"] != true {
-        return format!("{id}  (only in the store: this process has not served it lately)\n");
+    if it["totals"].is_null() {
+        return format!("{id}  (only its checkpoints or held turns are stored)\n");
     }
-    let (full, saved) = (fullness(it), saving(&it["totals"]));
+    let (full, saved, totals) = (fullness(it), saving(&it["totals"]), &it["totals"]);
+    let money = totals["usd_with"].as_f64().zip(totals["usd_without"].as_f64());
+    let money = money.map(|(with, without)| format!(" ({} in place of {})", dollars(with), dollars(without)));
     format!(
-        "{id}  {title}\n{upstream}/{model}: {received} tokens received, {sent} sent ({full} of {window}), {saved} saved\n"
+        "{id}  {title}\n{upstream}/{model}: {received} tokens received, {sent} sent ({full} of {window}), {saved} saved{}\n\
+         From {} to {}\n",
+        money.unwrap_or_default(),
+        date(&it["first_seen_ms"]),
+        date(&it["last_seen_ms"]),
     )
 }
 

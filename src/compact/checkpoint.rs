@@ -3,6 +3,7 @@
 //! Their JSON, and the text made from it, are a format: `tests/suite/store/formats.rs` pins them.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -110,12 +111,18 @@ impl Checkpoint {
 
     /// The steps before the cut that stay as they are, in order.
     pub(super) fn retained(&self) -> impl Iterator<Item = usize> {
-        self.clips.iter().filter(|clip| clip.bytes == WHOLE).map(|clip| clip.step)
+        let steps = self.clips.iter().filter(|clip| clip.bytes == WHOLE).map(|clip| clip.step);
+        steps.collect::<BTreeSet<usize>>().into_iter()
     }
 
     /// The kept steps that are shortened.
     pub(crate) fn shortened(&self) -> impl Iterator<Item = &Clip> {
-        self.clips.iter().filter(|clip| clip.step > self.first_kept)
+        self.clips.iter().filter(|clip| clip.step > self.first_kept && !clip.is_pin())
+    }
+
+    /// The steps that the user has pinned by a command, oldest pin first.
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = usize> {
+        self.clips.iter().filter(|clip| clip.is_pin()).map(|clip| clip.step)
     }
 
     /// The length to which a kept step is shortened.
@@ -193,10 +200,20 @@ pub struct Clip {
 
 /// The length that marks a step before the cut as retained.
 const WHOLE: usize = u32::MAX as usize;
+/// The length that marks a step as pinned. It changes nothing itself, and has later compactions retain the step.
+const PINNED: usize = WHOLE - 1;
 
 impl Clip {
     pub(super) fn retaining(step: usize) -> Self {
         Self { step, bytes: WHOLE }
+    }
+
+    pub(super) fn pinning(step: usize) -> Self {
+        Self { step, bytes: PINNED }
+    }
+
+    pub(super) fn is_pin(&self) -> bool {
+        self.bytes == PINNED
     }
 }
 

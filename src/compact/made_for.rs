@@ -16,6 +16,9 @@ pub(crate) struct StoredCheckpoint {
     /// `None` if it is for every model, as what the user has asked for is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     made_for: Option<MadeFor>,
+    /// What the user wants of a summary that is yet to be written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -32,18 +35,18 @@ pub(crate) type Address = (usize, ChainHash, u32);
 
 impl StoredCheckpoint {
     pub fn for_all(checkpoint: Checkpoint) -> Self {
-        Self { checkpoint: Arc::new(checkpoint), made_for: None }
+        Self { checkpoint: Arc::new(checkpoint), made_for: None, instructions: None }
     }
 
     pub fn new(checkpoint: Checkpoint, parent: Option<&Self>, model: ChainHash, window: Option<u64>) -> Self {
-        let base = parent.and_then(|Self { checkpoint, made_for }| match made_for {
+        let base = parent.and_then(|Self { checkpoint, made_for, .. }| match made_for {
             Some(made_for) if made_for.model == model => made_for.base,
             _ => Some((checkpoint.step, checkpoint.key, checkpoint.generation)),
         });
         // After an overflow, the refused request says more of the window than what was believed before.
         let window = window.filter(|_| checkpoint.reason != Reason::Overflow).unwrap_or(checkpoint.tokens_before);
         let made_for = (!checkpoint.reason.is_users()).then_some(MadeFor { model, window, base });
-        Self { checkpoint: Arc::new(checkpoint), made_for }
+        Self { checkpoint: Arc::new(checkpoint), made_for, instructions: None }
     }
 
     /// If it was made for another model with a smaller window, what came before: an ancestor, or the original history.

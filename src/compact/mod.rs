@@ -2,6 +2,7 @@
 
 mod caches;
 mod checkpoint;
+mod comparison;
 mod context;
 mod ledger;
 mod made_for;
@@ -17,10 +18,11 @@ pub use crate::compat::compact::*;
 pub use crate::text::one_line;
 pub use caches::Caches;
 pub use checkpoint::{Checkpoint, Clip, Cost, Draft, Omission, Reason};
+pub(crate) use comparison::{Comparison, Mark, Row};
 pub(crate) use context::draft_epoch;
 pub use ledger::{Activity, literals};
 pub(crate) use made_for::{Address, StoredCheckpoint};
-pub(crate) use plan::PlanOptions;
+pub(crate) use plan::{AnyCommand, DropCause, Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand};
 pub use plan::{Command, OversizedPart, Plan, QueuedCommand};
 pub(crate) use recalling::{MIN_RECALL, RecallOptions, Search};
 pub use request::ParsedRequest;

@@ -40,13 +40,16 @@ impl ParsedRequest {
 
     /// How many pins `checkpoint` removes and has no room for.
     pub(crate) fn pins_dropped(&self, checkpoint: &Checkpoint) -> usize {
+        let opening = self.chain.steps_before(self.request.opening());
         let is_dropped = |pin: &&PinnedText| {
             let step = self.chain.steps_before(pin.index + 1);
             checkpoint.removes(step)
                 && checkpoint.carried_request != Some(step)
                 && !checkpoint.ledger.contains(&pin.text)
         };
-        self.pins(self.first_kept(checkpoint.ledger_from)).iter().filter(is_dropped).count()
+        let steps =
+            checkpoint.pinned().filter(|step| *step > checkpoint.ledger_from.max(opening) && checkpoint.removes(*step));
+        self.pins(self.first_kept(checkpoint.ledger_from)).iter().filter(is_dropped).count() + steps.count()
     }
 
     /// A pin has no effect in tool output.

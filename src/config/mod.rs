@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::budget::{Catalog, Settings, Source, Window, table};
+use crate::budget::{Catalog, Price, Settings, Source, Window, table};
 use crate::compact::RecallOptions;
 use crate::history::{Marker, Markers, PinPattern};
 use crate::recover::Classifier;
@@ -65,6 +65,8 @@ pub struct Config {
     pub(crate) pins: Vec<PinPattern>,
     /// Whether history that the provider holds is stored too.
     pub(crate) threads: bool,
+    /// Whether the journal stores any words of a conversation.
+    pub(crate) titles: bool,
     /// By upstream, for those whose model calls Plimsoll signs.
     pub(crate) signing: BTreeMap<String, Signing>,
     /// From `--window`: that of every model whose entries state none.
@@ -148,6 +150,11 @@ impl Config {
         self.catalog.lookup(upstream, host, model).or_else(|| table::lookup(host, model))
     }
 
+    /// The price in the user's models file, else in the built-in table.
+    pub(crate) fn price(&self, upstream: &str, host: &str, model: &str) -> Option<Price> {
+        self.catalog.price(upstream, host, model).or_else(|| table::price(host, model))
+    }
+
     /// Sets a model's `context_window`, and leaves its other settings.
     pub fn set_window(&mut self, upstream: &str, model: &str, tokens: u64) {
         self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().entry.context_window =
@@ -186,6 +193,7 @@ impl Default for Config {
             recall: RecallOptions::default(),
             pins: Vec::new(),
             threads: true,
+            titles: true,
             signing: BTreeMap::new(),
             default_window: None,
             proxy_token: None,

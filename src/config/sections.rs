@@ -21,7 +21,8 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         (table.get("enabled", boolean), compaction::settings(table), compaction::keep_first(table))
     });
     let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
-    let (store, threads) = root.section("store", |table| (store(table, folder), table.get("threads", boolean)));
+    let (store, threads, titles) = root
+        .section("store", |table| (store(table, folder), table.get("threads", boolean), table.get("titles", boolean)));
     let config = Config {
         listen: root.get("listen", address).unwrap_or(default.listen),
         admin_listen: root.get("admin_listen", address).unwrap_or(default.admin_listen),
@@ -40,6 +41,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         keep_first: keep_first.unwrap_or(default.keep_first),
         store,
         threads: threads.unwrap_or(default.threads),
+        titles: titles.unwrap_or(default.titles),
         signing,
         limits: root.section("limits", limits),
         markers: root.array("markers", marker).unwrap_or_default(),

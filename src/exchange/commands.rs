@@ -1,8 +1,12 @@
 //! What comes before any count: the user's commands, and checkpoints that no longer suit the request.
 
 use super::{Action, Decision, Exchange};
-use crate::compact::{Command, Reason};
+use crate::compact::{AnyCommand, Checkpoint, Command, DropCause, Reason};
 use crate::history::{Item, Part, Role};
+use crate::text::last_bytes;
+
+/// Instructions pile up while summaries fail. This is as much as one command can bring.
+const MAX_INSTRUCTION_BYTES: usize = 1 << 20;
 
 impl Exchange {
     /// Whether the user has edited a task that the checkpoint's key does not cover.
@@ -24,21 +28,54 @@ impl Exchange {
         parts.any(|part| matches!(part, Part::Thinking { .. }))
     }
 
+    /// The instructions that no summary has followed once `next` is in force.
+    pub(crate) fn unmet_instructions(&self, next: &Checkpoint) -> Option<String> {
+        let is_met = next.cost.calls > 0 && !next.is_digest();
+        if is_met
+            || !self.policy.summarizes
+            || matches!(next.reason, Reason::Replaced | Reason::Undone | Reason::Forgotten)
+        {
+            return None;
+        }
+        Some(self.instructions(next.reason)).filter(|instructions| !instructions.is_empty())
+    }
+
+    /// What the user wants of a summary that is written for this reason.
+    pub(super) fn instructions(&self, reason: Reason) -> String {
+        let new = self.policy.compact_now.as_deref().filter(|_| reason == Reason::Requested);
+        let earlier = self.policy.unmet_instructions.as_deref().filter(|earlier| Some(*earlier) != new);
+        let all: Vec<&str> = earlier.into_iter().chain(new).filter(|text| !text.trim().is_empty()).collect();
+        last_bytes(&all.join("\n"), MAX_INSTRUCTION_BYTES).to_owned()
+    }
+
+    /// The pins that could not be carried out since the last call. The released [`Decision`] cannot tell of them.
+    pub(crate) fn take_dropped_pins(&mut self) -> Vec<(AnyCommand, DropCause)> {
+        std::mem::take(&mut self.dropped_pins)
+    }
+
     pub(super) fn apply_commands(&mut self) -> Action {
         if self.task_changed() && !self.compacted() {
-            self.policy.commands.push_front(Command::Forget { generation: 0 });
+            self.policy.commands.push_front(AnyCommand::Public(Command::Forget { generation: 0 }));
         }
         while let Some(command) = self.policy.commands.pop_front() {
-            if let Command::Compact { instructions } = command {
-                let earlier = self.policy.compact_now.take().map(|earlier| earlier + "\n");
-                self.policy.compact_now = Some(earlier.unwrap_or_default() + &instructions);
-                self.is_commanded = true;
-                continue;
-            }
             let pending = self.unconditional(command.reason());
-            match self.plan(&pending).apply(command) {
-                Some(next) => return self.offer(pending, next),
-                None => self.decisions.push(Decision::OrderDropped { reason: pending.reason }),
+            let next = match &command {
+                AnyCommand::Public(Command::Compact { instructions }) => {
+                    let earlier = self.policy.compact_now.take().map(|earlier| earlier + "\n");
+                    self.policy.compact_now = Some(earlier.unwrap_or_default() + instructions);
+                    self.is_commanded = true;
+                    continue;
+                }
+                AnyCommand::Public(command) => self.plan(&pending).apply(command.clone()).ok_or(DropCause::NotFound),
+                AnyCommand::Pin { item } => self.plan(&pending).pin(item, true),
+                AnyCommand::Unpin { item } => self.plan(&pending).pin(item, false),
+            };
+            match next {
+                Ok(next) => return self.offer(pending, next),
+                Err(_) if command.public().is_some() => {
+                    self.decisions.push(Decision::OrderDropped { reason: pending.reason })
+                }
+                Err(cause) => self.dropped_pins.push((command, cause)),
             }
         }
         // A successor strips bound thinking, and changes nothing else.

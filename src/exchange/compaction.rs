@@ -57,6 +57,9 @@ impl Exchange {
             self.decisions.push(Decision::WouldCompact { reason: pending.reason, load, tokens_after });
             return self.send(None);
         }
+        if pending.reason == Reason::Requested && !self.awaits_summary() && self.plan(&pending).is_too_short() {
+            return self.forward(&pending);
+        }
         if pending.reason == Reason::Hard {
             let plan = self.plan(&pending);
             let (tokens, window) = (self.tokens(), pending.budget.window.usable());
@@ -180,6 +183,7 @@ impl Exchange {
         let cuts_further = next.first_kept > self.checkpoint().map_or(0, |parent| parent.first_kept);
         let mends = pending.draft.is_some() && self.checkpoint().is_some_and(Checkpoint::is_digest);
         match pending.reason {
+            Reason::Requested if self.is_commanded => mends || (cuts_further && next.tokens_after < before),
             Reason::Requested | Reason::Rejected => cuts_further || mends,
             Reason::Proactive | Reason::Repair => mends || next.tokens_after <= WORTH_ADOPTING.of(before),
             _ => next.tokens_after <= PROGRESS.of(before) || (next.tokens_after < before && cuts_further),
@@ -225,6 +229,7 @@ impl Exchange {
             self.recalling.was_refused |= self.has_new_automatic();
             self.recalling.ceiling = Some(pending.budget.hard.saturating_sub(pending.budget.margin));
         }
+        self.policy.unmet_instructions = self.unmet_instructions(&checkpoint);
         self.apply(self.parsed.readable(checkpoint));
         self.stored += 1;
         let input = self.tokens().max(pending.unit.total(&self.parsed, &self.outgoing.items));
@@ -260,7 +265,12 @@ impl Exchange {
             return self.offer(pending.clone(), next);
         }
         match pending.reason {
-            Reason::Requested => self.decisions.push(Decision::OrderDropped { reason: pending.reason }),
+            Reason::Requested => {
+                self.decisions.push(Decision::OrderDropped { reason: pending.reason });
+                self.policy.compact_now = None;
+                // The lines hold all the same.
+                return self.decide();
+            }
             Reason::Rejected | Reason::LengthStop => {}
             _ => self.report_over_budget(pending),
         }
@@ -294,8 +304,7 @@ impl Exchange {
 
     fn summary_request(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> Option<SummaryRequest> {
         let standing = Some(&self.policy.summary_options).filter(|_| self.policy.summarizes)?;
-        let instructions =
-            self.policy.compact_now.as_deref().filter(|_| pending.reason == Reason::Requested).unwrap_or_default();
+        let instructions = self.instructions(pending.reason);
         let options = SummaryOptions {
             // What the provider has just refused cannot be continued.
             continuation: standing.continuation && self.attempts == 0,

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::budget::Budget;
-use crate::compact::{Checkpoint, Draft, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
+use crate::compact::{AnyCommand, Checkpoint, Draft, DropCause, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
 pub use crate::compat::exchange::*;
 use crate::count::{Estimate, Preview, Projection, UsageTracker};
 use crate::dialect::{Purpose, WorkLimit};
@@ -32,6 +32,7 @@ use recall::Recalling;
 use recovery::Recovery;
 pub use sent::{Observation, SentRequest};
 pub use snapshot::{LargeResult, TokensByPart, WindowSnapshot};
+pub(crate) use snapshot::{Repeated, Snapshot};
 
 /// Upstream attempts for one request, not counting summaries.
 pub const MAX_ATTEMPTS: u32 = 4;
@@ -102,6 +103,7 @@ pub struct Exchange {
     /// Checkpoints that this request stored, or tried to.
     stored: u32,
     decisions: Vec<Decision>,
+    dropped_pins: Vec<(AnyCommand, DropCause)>,
 }
 
 impl Exchange {
@@ -171,6 +173,7 @@ impl Exchange {
             is_commanded: false,
             stored: 0,
             decisions: Vec::new(),
+            dropped_pins: Vec::new(),
             recalling: Recalling::default(),
         };
         exchange.resume_recalls();
@@ -232,6 +235,11 @@ impl Exchange {
     /// The count of the request as it stands, without the margin.
     pub fn tokens(&self) -> u64 {
         self.projection.tokens
+    }
+
+    /// The count for each token of the estimate.
+    pub(crate) fn ratio(&self) -> f64 {
+        self.tokens() as f64 / self.projection.estimate().max(1) as f64
     }
 
     /// About what the request would have had without any checkpoint or recall.

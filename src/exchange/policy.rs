@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::budget::{Budget, Settings, Window};
-use crate::compact::{Command, RecallOptions, SummaryOptions};
+use crate::compact::{AnyCommand, RecallOptions, SummaryOptions};
 use crate::count::Route;
 use crate::recall::Recalls;
 
@@ -26,7 +26,9 @@ pub struct RequestPolicy {
     /// The user asked for a compaction, with these instructions.
     pub compact_now: Option<String>,
     /// What the user wants done to this conversation, oldest first.
-    pub commands: VecDeque<Command>,
+    pub(crate) commands: VecDeque<AnyCommand>,
+    /// What the user asked of a summary that then failed.
+    pub(crate) unmet_instructions: Option<String>,
     /// The last reply in this conversation ran into the window.
     pub ran_short: bool,
     /// The largest request that this model accepted within the hour.
@@ -65,6 +67,7 @@ impl RequestPolicy {
             route: Route { model: 0, scope: 0 },
             compact_now: None,
             commands: VecDeque::new(),
+            unmet_instructions: None,
             ran_short: false,
             largest_accepted: 0,
             truncates: false,

@@ -2,12 +2,15 @@
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Exchange;
-use crate::history::{ChainHash, Link, Role, call_of};
+use crate::count::Estimate;
+use crate::history::{ChainHash, Link, Role, before_last_reply, call_of};
 
 const LARGEST: usize = 8;
+/// A command outlasts a rewind by up to so many replies.
+const NEAR_REPLIES: usize = 3;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WindowSnapshot {
@@ -22,8 +25,49 @@ pub struct WindowSnapshot {
     pub checkpoint: Option<(ChainHash, u32)>,
 }
 
+/// What the journal keeps of a request. Its JSON is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    /// It is stored with the conversation's overview.
+    #[serde(skip)]
+    pub title: Option<String>,
+    pub fill: TokensByPart,
+    pub largest_results: Vec<LargeResult>,
+    /// The step and key of the last reply, and of a few before it.
+    pub replies: Vec<(usize, ChainHash)>,
+    pub checkpoint: Option<(ChainHash, u32)>,
+    /// The largest count that stays under the hard line.
+    pub room: Option<u64>,
+    #[serde(skip)]
+    pub repeated: Repeated,
+}
+
+/// The tokens that a request repeats of the one before it, which the prompt cache is taken to hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Repeated {
+    pub received: u64,
+    pub sent: u64,
+}
+
+impl Snapshot {
+    pub fn window(&self) -> WindowSnapshot {
+        WindowSnapshot {
+            title: self.title.clone().unwrap_or_default(),
+            fill: self.fill,
+            largest_results: self.largest_results.clone(),
+            branch: self.replies.first().copied(),
+            checkpoint: self.checkpoint,
+        }
+    }
+
+    pub fn without_words(&self) -> Self {
+        let nameless = self.largest_results.iter().map(|result| LargeResult { call: String::new(), ..result.clone() });
+        Self { title: None, largest_results: nameless.collect(), ..self.clone() }
+    }
+}
+
 /// The tokens of the outgoing request by part.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TokensByPart {
     pub system: u64,
     pub tools: u64,
@@ -34,7 +78,7 @@ pub struct TokensByPart {
     pub media: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LargeResult {
     /// How a command to omit it names it.
     pub name: String,
@@ -45,6 +89,10 @@ pub struct LargeResult {
 
 impl Exchange {
     pub fn snapshot(&self) -> WindowSnapshot {
+        self.whole_snapshot().window()
+    }
+
+    pub(crate) fn whole_snapshot(&self) -> Snapshot {
         let (parsed, items) = (&self.parsed, &self.outgoing.items);
         let estimate = parsed.estimate(items);
         let scaled = |tokens: u64| (tokens as f64 * self.tokens() as f64 / estimate.total().max(1) as f64) as u64;
@@ -93,12 +141,30 @@ impl Exchange {
             [system, tools, checkpoint, user, assistant, results, media].map(scaled);
         let mut labels = parsed.request.items.iter().map(|item| &*item.facts.label);
         let last_reply = parsed.chain.last_reply();
-        WindowSnapshot {
-            title: labels.find(|label| !label.is_empty()).unwrap_or_default().to_owned(),
+        let earlier = parsed.chain.replies(&parsed.request.items).filter(|reply| *reply < last_reply);
+        let replies = [last_reply].into_iter().chain(earlier.take(NEAR_REPLIES));
+        Snapshot {
+            title: Some(labels.find(|label| !label.is_empty()).unwrap_or_default().to_owned()),
             fill: TokensByPart { system, tools, checkpoint, user, assistant, results, media },
             largest_results: largest_results.collect(),
-            branch: parsed.chain.at(last_reply).map(|key| (last_reply, key)),
+            replies: replies.filter_map(|step| Some((step, parsed.chain.at(step)?))).collect(),
             checkpoint: self.checkpoint().map(|checkpoint| (checkpoint.key, checkpoint.generation)),
+            room: self.budget().map(|budget| budget.hard.saturating_sub(budget.margin)),
+            repeated: self.repeated(&estimate, scaled),
+        }
+    }
+
+    fn repeated(&self, estimate: &Estimate, scaled: impl Fn(u64) -> u64) -> Repeated {
+        let last_reply = self.parsed.chain.last_reply();
+        if last_reply == 0 {
+            return Repeated::default();
+        }
+        let new = estimate.items.iter().skip(before_last_reply(&self.outgoing.items));
+        let new = scaled(new.map(|size| size.total()).sum());
+        let recalled = self.recalls().recalls.iter().filter(|it| it.step > last_reply).map(|it| it.tokens).sum();
+        Repeated {
+            received: self.tokens_received().saturating_sub(new.saturating_sub(recalled)),
+            sent: self.tokens().saturating_sub(new),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::dialect::Reply;
 use crate::exchange::{Observation, SentRequest};
 use crate::history::ChainHash;
 use crate::store::Repository;
-use crate::telemetry::{Event, EventLabels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Notice, Telemetry};
 use crate::upstream::Pace;
 use calibrations::Calibrations;
 pub(crate) use model::Model;
@@ -40,7 +40,7 @@ pub(crate) struct Models {
 /// A successful reply, and the request that it answers.
 pub(crate) struct Answered {
     pub model: Model,
-    pub labels: EventLabels,
+    pub labels: Labels,
     /// The steps of the history.
     pub steps: usize,
     pub sent: SentRequest,
@@ -115,18 +115,11 @@ impl Models {
         });
     }
 
-    pub fn report_truncation(
-        &self,
-        model: &Model,
-        labels: &EventLabels,
-        sent: &SentRequest,
-        reply: &Reply,
-        window: u64,
-    ) {
+    pub fn report_truncation(&self, model: &Model, labels: &Labels, sent: &SentRequest, reply: &Reply, window: u64) {
         let (sent, reported) = (sent.tokens(), reply.input_tokens.unwrap_or(0));
         self.telemetry.notify(labels, Notice::Truncated { sent, reported, window });
         if model.configured_window().is_none() {
-            self.telemetry.record(labels, Event::WindowLearned { tokens: window, source: Source::Server }, None);
+            self.telemetry.record(labels, Event::WindowLearned { tokens: window, source: Source::Server });
         }
     }
 
@@ -146,7 +139,7 @@ impl Models {
             Observation::Limit(tokens) => Event::WindowLearned { tokens, source: Source::Learned },
             Observation::Guess(tokens) => Event::WindowLearned { tokens, source: Source::Guess },
         });
-        learned.into_iter().for_each(|event| self.telemetry.record(labels, event, None));
+        learned.into_iter().for_each(|event| self.telemetry.record(labels, event));
         if let Some(conversation) = labels.conversation.filter(|_| sent.ran_short(reply)) {
             self.windows.note_ran_short(conversation, *steps);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::budget::Window;
+use crate::budget::{Price, Window};
 use crate::dialect::{Dialect, Request};
 use crate::history::{ChainHash, Object, quote};
 use crate::upstream::Target;
@@ -36,6 +36,11 @@ impl Model {
             .extend(["options", "shift"].into_iter().filter_map(|key| Some((key, native?.get(key).present()?.raw()))));
         let requested_window = request.and_then(|request| request.frame.window);
         Self { requested_window, load: Some(Object::default().with(&fields)), ..Self::named(target, name) }
+    }
+
+    pub fn price(&self) -> Option<Price> {
+        let Target { setup, upstream, .. } = &*self.target;
+        setup.config.price(&upstream.name, &upstream.host, &self.name)
     }
 
     pub(super) fn configured_window(&self) -> Option<Window> {

@@ -20,7 +20,7 @@ const MIN_RATE: u64 = 16 << 10;
 const MAX_PREALLOCATION: u64 = 64 << 20;
 const DECODED_BLOCK: usize = 64 << 10;
 
-/// The bytes of all bodies that are in memory, including those that summary jobs still read.
+/// The bytes that all requests under way take.
 #[derive(Clone, Default)]
 pub(crate) struct Buffered(Arc<AtomicU64>);
 
@@ -29,29 +29,42 @@ impl Buffered {
         self.0.load(Ordering::Relaxed)
     }
 
-    pub(crate) async fn read(&self, mut body: Incoming, limits: &Limits) -> Result<Bytes, ProxyError> {
-        let declared = body.size_hint().lower();
+    pub(crate) fn charge(&self, limits: &Limits) -> Charge {
+        Charge { total: self.clone(), bytes: AtomicU64::new(0), limits: *limits }
+    }
+}
+
+/// What one request takes. It counts against the total until it is dropped.
+pub(crate) struct Charge {
+    total: Buffered,
+    bytes: AtomicU64,
+    limits: Limits,
+}
+
+impl Charge {
+    pub(crate) async fn read(&self, mut body: Incoming) -> Result<Bytes, ProxyError> {
+        let (declared, limits) = (body.size_hint().lower(), &self.limits);
         if declared > limits.max_body {
             return Err(ProxyError::BodyTooLarge(limits.max_body));
         }
-        if self.bytes() + declared > limits.max_buffered {
+        if self.total.bytes() + declared > limits.max_buffered {
             return Err(ProxyError::OutOfBuffer);
         }
-        let mut buffer = self.buffer(declared.min(MAX_PREALLOCATION) as usize);
+        let mut buffer = Vec::with_capacity(declared.min(MAX_PREALLOCATION) as usize);
         let started = Instant::now();
         loop {
-            let earned = Duration::from_secs(buffer.bytes.len() as u64 / MIN_RATE);
+            let earned = Duration::from_secs(buffer.len() as u64 / MIN_RATE);
             let deadline = (started + earned).min(Instant::now()) + limits.client_timeout;
             match timeout_at(deadline, body.frame()).await.map_err(|_| ProxyError::SlowSender)? {
-                None => return Ok(Bytes::from_owner(buffer)),
+                None => return Ok(buffer.into()),
                 Some(Err(error)) => return Err(ProxyError::BrokenBody(error.to_string())),
-                Some(Ok(frame)) => buffer.extend(frame.data_ref().map_or(&[], |data| data), limits)?,
+                Some(Ok(frame)) => self.extend(&mut buffer, frame.data_ref().map_or(&[], |data| data))?,
             }
         }
     }
 
     /// The body without its content encoding. `None` if that is unknown, or the body is not what it claims.
-    pub(crate) fn decode(&self, encoding: &str, body: &[u8], limits: &Limits) -> Result<Option<Bytes>, ProxyError> {
+    pub(crate) fn decode(&self, encoding: &str, body: &[u8]) -> Result<Option<Bytes>, ProxyError> {
         let mut decoder: Box<dyn Read> = match encoding.to_ascii_lowercase().as_str() {
             "gzip" | "x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
             "deflate" => Box::new(flate2::bufread::ZlibDecoder::new(body)),
@@ -61,57 +74,41 @@ impl Buffered {
             },
             _ => return Ok(None),
         };
-        let (mut buffer, mut block) = (self.buffer(0), vec![0; DECODED_BLOCK]);
+        let (mut buffer, mut block) = (Vec::new(), vec![0; DECODED_BLOCK]);
         loop {
             match decoder.read(&mut block) {
-                Ok(0) => return Ok(Some(Bytes::from_owner(buffer))),
-                Ok(length) => buffer.extend(block.get(..length).unwrap_or_default(), limits)?,
+                Ok(0) => return Ok(Some(buffer.into())),
+                Ok(length) => self.extend(&mut buffer, block.get(..length).unwrap_or_default())?,
                 Err(_) => return Ok(None),
             }
         }
     }
 
     /// A body that Plimsoll has put together, under the same limits.
-    pub(crate) fn join(&self, pieces: &[Bytes], limits: &Limits) -> Result<Bytes, ProxyError> {
-        let mut buffer = self.buffer(pieces.iter().map(Bytes::len).sum::<usize>().min(MAX_PREALLOCATION as usize));
-        pieces.iter().try_for_each(|piece| buffer.extend(piece, limits))?;
-        Ok(Bytes::from_owner(buffer))
+    pub(crate) fn join(&self, pieces: &[Bytes]) -> Result<Bytes, ProxyError> {
+        let mut buffer =
+            Vec::with_capacity(pieces.iter().map(Bytes::len).sum::<usize>().min(MAX_PREALLOCATION as usize));
+        pieces.iter().try_for_each(|piece| self.extend(&mut buffer, piece))?;
+        Ok(buffer.into())
     }
 
-    fn buffer(&self, capacity: usize) -> Buffer {
-        Buffer { bytes: Vec::with_capacity(capacity), account: self.clone() }
-    }
-}
-
-/// Counts against the total until the last span of it is dropped.
-struct Buffer {
-    bytes: Vec<u8>,
-    account: Buffered,
-}
-
-impl Buffer {
-    fn extend(&mut self, more: &[u8], limits: &Limits) -> Result<(), ProxyError> {
-        if (self.bytes.len() + more.len()) as u64 > limits.max_body {
-            return Err(ProxyError::BodyTooLarge(limits.max_body));
-        }
-        let added = |total: u64| Some(total + more.len() as u64).filter(|total| *total <= limits.max_buffered);
-        self.account
-            .0
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, added)
-            .map_err(|_| ProxyError::OutOfBuffer)?;
-        self.bytes.extend_from_slice(more);
+    pub(crate) fn add(&self, bytes: u64) -> Result<(), ProxyError> {
+        let added = |total: u64| total.checked_add(bytes).filter(|total| *total <= self.limits.max_buffered);
+        self.total.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, added).map_err(|_| ProxyError::OutOfBuffer)?;
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
         Ok(())
     }
-}
 
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+    fn extend(&self, buffer: &mut Vec<u8>, more: &[u8]) -> Result<(), ProxyError> {
+        if (buffer.len() + more.len()) as u64 > self.limits.max_body {
+            return Err(ProxyError::BodyTooLarge(self.limits.max_body));
+        }
+        self.add(more.len() as u64).map(|()| buffer.extend_from_slice(more))
     }
 }
 
-impl Drop for Buffer {
+impl Drop for Charge {
     fn drop(&mut self) {
-        self.account.0.fetch_sub(self.bytes.len() as u64, Ordering::Relaxed);
+        self.total.0.fetch_sub(*self.bytes.get_mut(), Ordering::Relaxed);
     }
 }

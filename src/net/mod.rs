@@ -9,7 +9,7 @@ pub(crate) mod tls;
 
 pub use body::{Body, whole};
 pub(crate) use body::{BoxError, OnSent, pieces};
-pub(crate) use buffer::Buffered;
+pub(crate) use buffer::{Buffered, Charge};
 pub(crate) use error::ProxyError;
 pub use headers::{authority, is_loopback};
 pub use listener::listen;

@@ -7,10 +7,10 @@ use http::{HeaderMap, HeaderValue};
 
 use super::prepare::ManagedRequest;
 use crate::dialect::{Purpose, Reply};
-use crate::exchange::{Exchange, SentRequest, WindowSnapshot};
+use crate::exchange::{Exchange, SentRequest, Snapshot};
 use crate::models::{Answered, Models};
 use crate::net::headers;
-use crate::telemetry::{Event, RequestAction, RequestRecord, Telemetry};
+use crate::telemetry::{Event, Particulars, RequestAction, RequestRecord, Telemetry};
 use crate::upstream::{HeldResponse, OnUsage};
 
 /// It stays with its reply, which may be relayed after later attempts have failed.
@@ -18,7 +18,7 @@ pub(super) struct Attempt {
     pub sent: SentRequest,
     action: RequestAction,
     tokens_received: u64,
-    snapshot: Option<WindowSnapshot>,
+    snapshot: Option<Snapshot>,
 }
 
 /// What all of a request's attempts came to.
@@ -31,7 +31,7 @@ pub(super) struct Totals {
 
 impl Attempt {
     /// The request that `exchange` has just had sent.
-    pub fn of(exchange: &Exchange, snapshot: Option<WindowSnapshot>) -> Self {
+    pub fn of(exchange: &Exchange, snapshot: Option<Snapshot>) -> Self {
         let action = match exchange.checkpoint() {
             Some(_) if exchange.compacted() => RequestAction::Compact,
             Some(_) => RequestAction::Reuse,
@@ -69,7 +69,8 @@ impl Attempt {
         let record = self.record(response.status().as_u16(), purpose, totals);
         let (Self { sent, snapshot, .. }, arrived) = (self, request.incoming.arrived);
         let ManagedRequest { model, labels, .. } = request;
-        let snapshot = snapshot.filter(|_| record.generates && labels.conversation.is_some());
+        let snapshot = snapshot.filter(|_| record.generates);
+        let price = model.price().filter(|_| !models.servers.last(model.key).info.server.is_self_hosted());
         let measures = purpose == Purpose::Generate && response.status().is_success();
         Box::new(move |reply: &Reply, pace| {
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
@@ -77,10 +78,10 @@ impl Attempt {
             }
             let (tokens_reported, tokens_cached) = (reply.input_tokens, reply.cached_tokens);
             let ms = arrived.elapsed().as_millis() as u64;
-            telemetry.record(
+            telemetry.record_with(
                 &labels,
                 Event::Request(RequestRecord { tokens_reported, tokens_cached, ms, ..record }),
-                snapshot,
+                Particulars { snapshot, price },
             );
         })
     }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::attempt::{Attempt, Totals};
 use super::held::{HeldHistories, NewTurn};
 use super::incoming::FAILED;
+use super::last_requests::{Kept, LastRequest, LastRequests, Reading};
 use super::prepare::ManagedRequest;
 use super::recaller::Recaller;
 use crate::blocking::{self, on_blocking_pool};
@@ -18,7 +19,7 @@ use crate::budget::Window;
 use crate::compact::StoredCheckpoint;
 use crate::dialect::usage::asking_for_usage;
 use crate::dialect::{Purpose, Stop};
-use crate::exchange::{Action, Event, Exchange, SummaryRequest, WindowSnapshot};
+use crate::exchange::{Action, Event, Exchange, Snapshot, SummaryRequest};
 use crate::history::Item;
 use crate::models::Models;
 use crate::net::{OnSent, ProxyError, headers};
@@ -59,6 +60,7 @@ pub(super) struct Driver {
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
     telemetry: Arc<Telemetry>,
+    last_requests: Arc<LastRequests>,
     recaller: Recaller,
 }
 
@@ -69,9 +71,10 @@ impl Driver {
         models: Arc<Models>,
         summarizer: Arc<Summarizer>,
         telemetry: Arc<Telemetry>,
+        last_requests: Arc<LastRequests>,
     ) -> Self {
         let recaller = Recaller::new(Arc::clone(&repository), Arc::clone(&telemetry));
-        Self { repository, held, models, summarizer, telemetry, recaller }
+        Self { repository, held, models, summarizer, telemetry, last_requests, recaller }
     }
 
     /// The reply for the agent, and what to call when its usage is known. The exchange bounds the loop.
@@ -89,7 +92,10 @@ impl Driver {
             let action;
             (action, exchange) = step(exchange, input).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
             for decision in exchange.take_decisions() {
-                self.telemetry.record(&request.labels, telemetry::Event::Note(decision), None);
+                self.telemetry.record(&request.labels, telemetry::Event::Note(decision));
+            }
+            for (command, cause) in exchange.take_dropped_pins() {
+                self.telemetry.notify(&request.labels, Notice::OrderDropped { reason: command.reason_name(), cause });
             }
             input = Input::Event(match action {
                 Action::FindDraft { epoch, beyond } => {
@@ -110,9 +116,10 @@ impl Driver {
                 }
                 Action::Store(checkpoint) => {
                     let window = exchange.budget().map(|budget| budget.window.usable());
-                    let next =
+                    let mut next =
                         StoredCheckpoint::new(checkpoint, request.checkpoint.as_deref(), request.model.key, window);
-                    let (stored, ours) = self.repository.add(&parsed.chain, next).await;
+                    next.instructions = exchange.unmet_instructions(&next.checkpoint);
+                    let (stored, ours) = self.repository.add(&parsed.chain, next, request.labels.arrived_ms).await;
                     let pins = if ours { parsed.pins_dropped(&stored.checkpoint) } else { 0 };
                     if pins > 0 {
                         self.telemetry.notify(&request.labels, Notice::PinsDropped { pins });
@@ -173,19 +180,58 @@ impl Driver {
         }
         let ((on_sent, is_sent), (on_answer, is_answered)) = (oneshot::channel(), oneshot::channel::<()>());
         let (is_retry, body_bytes) = (exchange.attempts() > 1, request.parsed.request.body.len());
-        let (body, outgoing) = (beside_held_history(request, exchange, body).await, exchange.outgoing_items());
+        let (rewritten, outgoing) = (body.clone(), exchange.outgoing_items());
+        let body = beside_held_history(request, exchange, body).await;
+        let with_usage = with_usage(request, body.as_deref()).await;
+        let (hides_usage, body) = (with_usage.is_some(), with_usage.or(body));
+        let is_respelled = hides_usage || !request.sources.is_empty();
+        let sent = is_respelled.then(|| body.clone().unwrap_or_else(|| vec![request.incoming.readable.clone()]));
         let send = async {
             let _on_answer = on_answer;
             let (response, preempted_summary) = self.send(request, body, is_retry, on_sent).await?;
+            let response = if hides_usage { response.hiding_usage() } else { response };
             Ok((self.keeping_turn(request, outgoing, response), preempted_summary))
         };
         let count = async {
             // A provider may answer before it has read the whole body.
             futures_util::future::select(is_sent, is_answered).await;
-            finish_count(exchange, body_bytes).await
+            let snapshot = finish_count(exchange, body_bytes).await;
+            self.keep_for_people(request, exchange, rewritten, sent);
+            snapshot
         };
         let (sent, snapshot) = tokio::join!(send, count);
         (sent, Attempt::of(exchange, snapshot))
+    }
+
+    fn keep_for_people(
+        &self,
+        request: &ManagedRequest,
+        exchange: &Exchange,
+        rewritten: Option<Vec<Bytes>>,
+        sent: Option<Vec<Bytes>>,
+    ) {
+        let ManagedRequest { incoming, parsed, labels, .. } = request;
+        let Some(conversation) = labels.conversation.filter(|_| parsed.request.purpose != Purpose::Count) else {
+            return;
+        };
+        let reading = Reading {
+            dialect: incoming.target.dialect,
+            endpoint: incoming.target.endpoint.clone(),
+            caches: Arc::clone(&parsed.bench),
+            chain: parsed.chain.clone(),
+            checkpoint: request.checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint)),
+            recalls: exchange.recalls().clone(),
+            ratio: exchange.ratio(),
+        };
+        let last = LastRequest {
+            received: Kept::Fresh(vec![parsed.request.body.clone()]),
+            rewritten: rewritten.map(Kept::Fresh),
+            sent: sent.map(Kept::Fresh),
+            reading: Arc::new(reading),
+            time: std::time::Instant::now(),
+            arrived_ms: labels.arrived_ms,
+        };
+        self.last_requests.keep(conversation, last);
     }
 
     /// Has the turn kept once the reply has ended, if a later request may name it.
@@ -213,15 +259,6 @@ impl Driver {
         on_sent: OnSent,
     ) -> Result<(HeldResponse, bool), ProxyError> {
         let ManagedRequest { incoming, model, .. } = request;
-        let with_usage = match request.asks_for_usage {
-            true => {
-                let pieces = body.clone().unwrap_or_else(|| vec![incoming.readable.clone()]);
-                on_blocking_pool(move || asking_for_usage(&pieces.concat())).await.flatten()
-            }
-            false => None,
-        };
-        let hides_usage = with_usage.is_some();
-        let body = with_usage.map(|body| vec![body.into()]).or(body);
         let mut headers = incoming.target.headers.clone();
         if body.is_some() {
             headers::for_new_body(&mut headers);
@@ -239,7 +276,7 @@ impl Driver {
         }
         let preempted_summary = turn.as_ref().is_some_and(|turn| turn.preempted_summary);
         turn.into_iter().for_each(|turn| response.guard(turn));
-        Ok((if hides_usage { response.hiding_usage() } else { response }, preempted_summary))
+        Ok((response, preempted_summary))
     }
 
     /// Holds the reply until it is plain whether it should go to the agent. If not, says what is wrong with it.
@@ -280,6 +317,13 @@ impl Driver {
     }
 }
 
+/// The body that asks for usage, where the agent has not and Plimsoll needs it.
+async fn with_usage(request: &ManagedRequest, body: Option<&[Bytes]>) -> Option<Vec<Bytes>> {
+    let pieces =
+        request.asks_for_usage.then(|| body.map_or_else(|| vec![request.incoming.readable.clone()], <[_]>::to_vec))?;
+    Some(vec![on_blocking_pool(move || asking_for_usage(&pieces.concat())).await??.into()])
+}
+
 /// `body`, or for a history that the provider holds in part, what it does not hold.
 async fn beside_held_history(
     request: &ManagedRequest,
@@ -308,12 +352,12 @@ async fn step(mut exchange: Exchange, input: Input) -> Option<(Action, Exchange)
 }
 
 /// Counts what was left for later, and looks at what fills the window.
-async fn finish_count(exchange: &mut Exchange, body_bytes: usize) -> Option<WindowSnapshot> {
+async fn finish_count(exchange: &mut Exchange, body_bytes: usize) -> Option<Snapshot> {
     let mut counted = exchange.clone();
     let is_light = blocking::is_light(body_bytes, counted.uncounted());
     let count = move || {
         counted.count();
-        (counted.snapshot(), counted)
+        (counted.whole_snapshot(), counted)
     };
     let snapshot;
     (snapshot, *exchange) = blocking::run(is_light, count).await?;

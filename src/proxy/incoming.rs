@@ -10,6 +10,7 @@ use crate::blocking;
 use crate::compact::ParsedRequest;
 use crate::dialect::{Unread, WorkLimit};
 use crate::history::ChainHash;
+use crate::net::Charge;
 use crate::upstream::Target;
 
 /// Why a request passes through when Plimsoll's own code has failed on it.
@@ -25,6 +26,7 @@ pub(super) struct IncomingRequest {
     pub sent: Bytes,
     /// The same without its content encoding.
     pub readable: Bytes,
+    pub charge: Arc<Charge>,
     /// The instructions in `x-plimsoll-compact`.
     pub compact_now: Option<String>,
     /// The name in `x-plimsoll-conversation`.

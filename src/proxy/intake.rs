@@ -22,9 +22,9 @@ use crate::config::Scope;
 use crate::dialect::bedrock::{self, ModelCall};
 use crate::dialect::{AnyDialect, Dialect, Endpoint, Purpose};
 use crate::history::ChainHash;
-use crate::net::{Body, ProxyError, headers};
+use crate::net::{Body, Charge, ProxyError, headers};
 use crate::store::Repository;
-use crate::telemetry::{Event, EventLabels, Telemetry};
+use crate::telemetry::{Event, Labels, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
@@ -57,10 +57,10 @@ impl Intake {
             true => bedrock::error(status, message),
             false => dialect.wire().error(status, message),
         };
-        let (mut labels, mut known) = (EventLabels::default(), HeaderMap::new());
+        let (mut labels, mut known) = (Labels::default(), HeaderMap::new());
         self.admit(&setup, request, on_loopback, &mut labels, &mut known).await.unwrap_or_else(|error| {
             let event = Event::Refused { status: error.status().as_u16(), reason: error.to_string() };
-            self.telemetry.record(&labels, event, None);
+            self.telemetry.record(&labels, event);
             let mut response = error.response(spell);
             response.headers_mut().extend(known);
             response
@@ -73,7 +73,7 @@ impl Intake {
         setup: &Arc<Setup>,
         request: Request<Incoming>,
         on_loopback: bool,
-        labels: &mut EventLabels,
+        labels: &mut Labels,
         known: &mut HeaderMap,
     ) -> Result<Response<Body>, ProxyError> {
         let (arrived, arrived_ms) = (Instant::now(), Repository::now_ms());
@@ -119,6 +119,7 @@ impl Intake {
         let is_signed_for_proxy =
             keeps_signature && headers::authority(&head).is_some_and(|host| !upstream.is_at(&host));
         headers::for_upstream(&mut head.headers);
+        let charge = Arc::new(setup.buffered.charge(limits));
         let passthrough = Passthrough {
             telemetry: &self.telemetry,
             setup,
@@ -131,7 +132,7 @@ impl Intake {
         let (Some((dialect, mut endpoint)), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
             let reason = bypass.unwrap_or("the path is not managed");
             return match signs {
-                true => passthrough.pass_whole(head, setup.buffered.read(body, limits).await?, permit, reason).await,
+                true => passthrough.pass_whole(head, charge.read(body).await?, permit, reason).await,
                 false => passthrough.pass_streaming(head, body, websocket, permit, reason).await,
             };
         };
@@ -139,8 +140,8 @@ impl Intake {
         if head.headers.contains_key("x-claude-code-compaction") && endpoint.purpose == Purpose::Generate {
             endpoint.purpose = Purpose::Compact;
         }
-        let sent = setup.buffered.read(body, limits).await?;
-        let Some(readable) = decoded(setup, &head, &sent).await? else {
+        let sent = charge.read(body).await?;
+        let Some(readable) = decoded(&charge, &head, &sent).await? else {
             return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
         };
         let mut headers = head.headers.clone();
@@ -161,6 +162,7 @@ impl Intake {
             credential,
             sent: sent.clone(),
             readable,
+            charge: Arc::clone(&charge),
             compact_now,
             name,
             arrived,
@@ -186,13 +188,13 @@ impl Intake {
     }
 }
 
-async fn decoded(setup: &Setup, head: &Parts, sent: &Bytes) -> Result<Option<Bytes>, ProxyError> {
+async fn decoded(charge: &Arc<Charge>, head: &Parts, sent: &Bytes) -> Result<Option<Bytes>, ProxyError> {
     let encoding = headers::text(&head.headers, CONTENT_ENCODING).trim().to_owned();
     if matches!(&*encoding, "" | "identity") {
         return Ok(Some(sent.clone()));
     }
-    let (buffered, limits, sent) = (setup.buffered.clone(), setup.config.limits, sent.clone());
-    on_blocking_pool(move || buffered.decode(&encoding, &sent, &limits)).await.unwrap_or(Ok(None))
+    let (charge, sent) = (Arc::clone(charge), sent.clone());
+    on_blocking_pool(move || charge.decode(&encoding, &sent)).await.unwrap_or(Ok(None))
 }
 
 /// Counts against `limits.max_requests` for as long as it lives.

@@ -2,6 +2,7 @@
 
 mod access;
 mod attempt;
+mod commands;
 mod contexts;
 mod conversations;
 mod direct;
@@ -10,6 +11,8 @@ mod entries;
 mod held;
 mod incoming;
 mod intake;
+pub(crate) mod journaling;
+mod last_requests;
 mod misses;
 mod passthrough;
 mod prepare;
@@ -34,6 +37,7 @@ use crate::upstream::Setup;
 use driver::Driver;
 use held::HeldHistories;
 use intake::Intake;
+pub(crate) use last_requests::LastRequest;
 use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
@@ -53,6 +57,7 @@ pub struct Proxy {
     telemetry: Arc<Telemetry>,
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
+    pub(crate) journal: journaling::Journal,
     intake: Arc<Intake>,
     draining: AtomicBool,
 }
@@ -61,6 +66,7 @@ impl Proxy {
     /// Fails if the config names a file or a variable that is not there.
     pub fn new(config: Config, store: Arc<dyn Store>, options: Options) -> anyhow::Result<Arc<Self>> {
         let repository = Arc::new(Repository::new(store, config.store.retention));
+        let titles = config.titles;
         let setup = RwLock::new(Arc::new(Setup::new(config, None)?));
         let telemetry = Arc::new(Telemetry::start()?);
         let models = Arc::new(Models::new(repository.clone(), telemetry.clone(), options.observe));
@@ -68,10 +74,14 @@ impl Proxy {
         let held = Arc::new(HeldHistories::new(repository.clone()));
         let preparer =
             Preparer::new(repository.clone(), held.clone(), models.clone(), telemetry.clone(), options.observe);
-        let driver = Driver::new(repository.clone(), held, models.clone(), summarizer.clone(), telemetry.clone());
+        let journal = journaling::Journal::new(repository.clone(), telemetry.clone(), options.observe);
+        journal.stores_titles.store(titles, Ordering::Relaxed);
+        let last_requests = journal.last_requests.clone();
+        let driver =
+            Driver::new(repository.clone(), held, models.clone(), summarizer.clone(), telemetry.clone(), last_requests);
         let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
-        Ok(Arc::new(Self { options, setup, repository, telemetry, models, summarizer, intake, draining }))
+        Ok(Arc::new(Self { options, setup, repository, telemetry, models, summarizer, journal, intake, draining }))
     }
 
     /// Serves agents until `stop` resolves, and then until their requests have finished.
@@ -86,14 +96,16 @@ impl Proxy {
         tokio::select! {
             () = net::listen_with(listener, self.config().limits, || self.config().tls.clone(), stop, handle) => {}
             () = self.sweep_periodically() => {}
+            () = self.journal.run() => {}
         }
         self.summarizer.abandon().await;
-        self.telemetry.flush().await;
+        self.journal.sync().await.ok();
     }
 
     /// Applies a new config to requests that arrive from now on. On an error the old one stays.
     pub fn reload(&self, config: Config) -> anyhow::Result<()> {
         let setup = Setup::new(config, Some(&self.setup()))?;
+        self.journal.stores_titles.store(setup.config.titles, Ordering::Relaxed);
         *self.setup.write() = Arc::new(setup);
         Ok(())
     }

@@ -18,7 +18,7 @@ use super::driver::ERROR_HOLD;
 use crate::dialect::Reply;
 use crate::net::{Body, ProxyError, headers, whole};
 use crate::recover::{Class, Diagnosis};
-use crate::telemetry::{Event, EventLabels, Notice, RequestAction, Telemetry};
+use crate::telemetry::{Event, Labels, Notice, RequestAction, Telemetry};
 use crate::upstream::{HeldResponse, OnUsage, Setup, Target, Upstream};
 
 pub(super) struct Passthrough<'a> {
@@ -26,7 +26,7 @@ pub(super) struct Passthrough<'a> {
     pub setup: &'a Setup,
     pub upstream: &'a Upstream,
     pub uri: Uri,
-    pub labels: &'a EventLabels,
+    pub labels: &'a Labels,
     /// The agent has signed it, and most likely for a host that the upstream does not have.
     pub is_signed_for_proxy: bool,
     /// For a model call that could not be managed, where it goes. If it overflows, the log says so.
@@ -104,7 +104,7 @@ impl Passthrough<'_> {
         }
         response.head.headers.insert(headers::ACTION, HeaderValue::from_static(RequestAction::Bypass.name()));
         response.head.headers.insert(headers::ATTEMPTS, 1.into());
-        self.telemetry.record(self.labels, Event::Bypass { status: status.as_u16(), reason: reason.to_owned() }, None);
+        self.telemetry.record(self.labels, Event::Bypass { status: status.as_u16(), reason: reason.to_owned() });
         let on_end = self.report_overflow(&mut response, reason).await;
         Ok(response.into_response(on_end))
     }

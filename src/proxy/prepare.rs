@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::commands::Commands;
 use super::contexts::Contexts;
 use super::conversations::{Conversations, Identified, UNSTABLE};
 use super::entries::Entries;
@@ -20,7 +21,7 @@ use crate::exchange::{Decision, Exchange, RequestPolicy};
 use crate::models::{Model, Models};
 use crate::recall::tool;
 use crate::store::{Repository, Slot};
-use crate::telemetry::{Event, EventLabels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Notice, Telemetry};
 
 /// A model's name is cut to this length in logs.
 const MAX_NAME: usize = 120;
@@ -32,7 +33,7 @@ pub(super) struct ManagedRequest {
     pub incoming: IncomingRequest,
     pub parsed: Arc<ParsedRequest>,
     pub model: Model,
-    pub labels: EventLabels,
+    pub labels: Labels,
     /// The end of all of Plimsoll's own waiting.
     pub deadline: Instant,
     /// The checkpoint in force.
@@ -54,6 +55,7 @@ pub(super) struct Preparer {
     models: Arc<Models>,
     telemetry: Arc<Telemetry>,
     observe: bool,
+    commands: Commands,
     misses: Misses,
     contexts: Contexts,
     conversations: Conversations,
@@ -70,7 +72,8 @@ impl Preparer {
     ) -> Self {
         let (conversations, (misses, contexts, entries)) =
             (Conversations::new(Arc::clone(&repository)), Default::default());
-        Self { repository, held, models, telemetry, observe, misses, contexts, conversations, entries }
+        let commands = Commands::new(Arc::clone(&repository), Arc::clone(&telemetry));
+        Self { repository, held, models, telemetry, observe, commands, misses, contexts, conversations, entries }
     }
 
     /// The error is the reason why the request should pass through as it is.
@@ -84,7 +87,12 @@ impl Preparer {
         let (settings, conversation) =
             (target.setup.config.settings(&target.upstream.name, &request.model), chain.conversation());
         let name = request.model.chars().take(MAX_NAME).collect();
-        let labels = EventLabels { upstream: target.upstream.name.clone(), model: name, conversation };
+        let labels = Labels {
+            upstream: target.upstream.name.clone(),
+            model: name,
+            conversation,
+            arrived_ms: incoming.arrived_ms,
+        };
         let deadline = incoming.arrived + settings.max_wait();
         for entry in self.entries.unmatched(&target.setup.config, &target.upstream.name, &request.model) {
             self.telemetry.notify(&labels, Notice::EntryUnmatched { entry });
@@ -95,10 +103,10 @@ impl Preparer {
                 if self.observe { Default::default() } else { self.repository.look_up(chain).await }
             });
         if window.is_none() && self.models.windows.first_unknown(model.key) {
-            self.telemetry.record(&labels, Event::WindowUnknown, None);
+            self.telemetry.record(&labels, Event::WindowUnknown);
         }
         if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
-            self.telemetry.record(&labels, Event::Note(Decision::CheckpointMissed { step, item }), None);
+            self.telemetry.record(&labels, Event::Note(Decision::CheckpointMissed { step, item }));
         }
         let checkpoint = match (&best, conversation.zip(window)) {
             (Some(best), Some((id, window))) => {
@@ -116,10 +124,13 @@ impl Preparer {
         let recalls = if may_have_recalls { self.repository.recalls(chain).await } else { None };
 
         commands.retain(|_| request.purpose != Purpose::Count);
-        let (slots, commands) = commands.into_iter().unzip();
+        let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
+        let (slots, commands) =
+            self.commands.due(commands, (chain, in_force.as_deref()), &labels).await.into_iter().unzip();
         let policy = RequestPolicy {
             compact_now: incoming.compact_now.clone(),
             commands,
+            unmet_instructions: checkpoint.as_ref().and_then(|stored| stored.instructions.clone()),
             recalls,
             summarizes: target.setup.config.summarizes && !is_unstable,
             revises_newest,
@@ -132,7 +143,6 @@ impl Preparer {
         let asks_for_usage =
             server == Server::Ollama && policy.enabled && !self.observe && request.streams_without_usage();
         let (shared, usage) = (Arc::clone(&parsed), Arc::clone(&self.models.usage));
-        let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
         let prepare = move |limit| Exchange::prepare(&shared, in_force.as_ref(), &policy, &usage, limit);
         let exchange = blocking::within_limit(request.body.len(), prepare).await.ok_or(FAILED)?;
         let is_kept = !self.observe && HeldHistories::keeps(&incoming, &parsed);

@@ -46,7 +46,7 @@ impl Recaller {
             && parsed.has_index(exchange.checkpoint());
         let search = blocking::run(is_light, move || (recalling.recall(), recalling));
         let (recalls, mut recalled) = timeout_at(deadline, search).await.ok()??;
-        let (slot, earlier) = self.repository.add_recalls(&request.parsed.chain, recalls).await?;
+        let (slot, earlier) = self.repository.add_recalls(&parsed.chain, recalls, request.labels.arrived_ms).await?;
         if let Some(earlier) = earlier {
             let adopt = move || {
                 recalled.adopt_recalls(Arc::unwrap_or_clone(earlier));

@@ -13,12 +13,14 @@ use async_trait::async_trait;
 pub use crate::compat::store::*;
 use crate::history::{Chain, ChainHash};
 pub use redis::Redis;
-pub(crate) use repository::{Branch, HeldTurn, StoredTurn, WindowPlace};
+pub(crate) use repository::{Branch, HeldTurn, StoredTurn, WindowPlace, Writer};
 pub use repository::{Lease, Repository};
 pub use sqlite::Sqlite;
 
 /// The most records that [`Store::list`] returns.
 pub const MAX_LISTED: usize = 500;
+/// The most records that [`Store::overviews`] returns.
+const MAX_OVERVIEWS: usize = 200_000;
 
 /// What a record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,8 +48,12 @@ impl Kind {
     /// One turn of a history that the provider holds, and the way to it from one of its ids.
     pub(crate) const TURN: Self = Self::Draft(u32::MAX - 3);
     pub(crate) const TURN_ID: Self = Self::Draft(u32::MAX - 4);
+    /// The journal: a conversation's row in the list, a page of its events, and what one process has added up.
+    pub(crate) const OVERVIEW: Self = Self::Draft(u32::MAX - 5);
+    pub(crate) const PAGE: Self = Self::Draft(u32::MAX - 6);
+    pub(crate) const TOTALS: Self = Self::Draft(u32::MAX - 7);
     /// The kinds whose owners are listed, so that the user can find and forget them.
-    const LISTED: [Self; 2] = [Self::Checkpoint, Self::TURN];
+    const LISTED: [Self; 3] = [Self::Checkpoint, Self::TURN, Self::OVERVIEW];
 }
 
 /// This spelling is stored.
@@ -59,6 +65,9 @@ impl fmt::Display for Kind {
             Self::WINDOW => f.write_str("window"),
             Self::TURN => f.write_str("turn"),
             Self::TURN_ID => f.write_str("turn-id"),
+            Self::OVERVIEW => f.write_str("overview"),
+            Self::PAGE => f.write_str("page"),
+            Self::TOTALS => f.write_str("totals"),
             Self::Checkpoint => f.write_str("checkpoint"),
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),
@@ -145,10 +154,24 @@ pub trait Store: Send + Sync {
     /// An owner's best [`MAX_LISTED`] records of one kind, best first.
     async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>>;
 
-    /// Up to [`MAX_LISTED`] owners of checkpoints or held turns whose hexadecimal form begins with `prefix`, last used first.
+    /// Up to [`MAX_LISTED`] conversations whose hexadecimal form begins with `prefix`, last used first.
     async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>>;
 
-    /// Deletes all of an owner's records.
+    /// The journal's overviews of all conversations.
+    async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
+        let mut all = Vec::new();
+        for owner in self.owners("").await? {
+            all.extend(self.list(owner, Kind::OVERVIEW).await?);
+        }
+        Ok(all)
+    }
+
+    /// Deletes a record, and leaves no trace of its bytes.
+    async fn erase(&self, slot: Slot) -> Result<()> {
+        self.delete(slot).await
+    }
+
+    /// Erases all of an owner's records. It may leave the one of [`Kind::Forgotten`].
     async fn forget(&self, owner: ChainHash) -> Result<()>;
 
     /// Frees expired records, then the least recently used until at most `max_bytes` remain.

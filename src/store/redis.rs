@@ -7,7 +7,7 @@
 //! | `record:OWNER:KIND:STEP:KEY:GENERATION` | The stamp in 8 bytes, then the body. It alone says what exists. |
 //! | `slots:OWNER:KIND`, `steps:OWNER:KIND` | Sorted sets by which records are found |
 //! | `kinds:OWNER` | The kinds that an owner has |
-//! | `used`, `owners` | All records by last use, and the owners of checkpoints and turns by expiry |
+//! | `used`, `owners` | All records by last use, and the conversations by expiry |
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
 
-use super::{Kind, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use super::{Kind, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
 
 const PREFIX: &str = "plimsoll:1";
@@ -100,6 +100,14 @@ impl Redis {
         Ok(members)
     }
 
+    /// Those of `slots` that are filled.
+    async fn records(&self, slots: Vec<Slot>) -> Result<Vec<(Slot, Vec<u8>)>> {
+        let mut commands = pipe();
+        slots.iter().for_each(|slot| _ = commands.get(record(*slot)));
+        let values: Vec<Option<Vec<u8>>> = self.run(&commands).await?;
+        Ok(slots.into_iter().zip(values).filter_map(|(slot, value)| Some((slot, body(value?)))).collect())
+    }
+
     /// Removes records, each named by `OWNER:KIND:STEP:KEY:GENERATION`.
     async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
         let (mut commands, mut owners) = (pipe(), Vec::new());
@@ -168,11 +176,7 @@ impl Store for Redis {
 
     async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
         let members = self.members(owner, &kind.to_string(), MAX_LISTED as isize - 1).await?;
-        let slots: Vec<Slot> = members.iter().filter_map(|member| slot(owner, kind, member)).collect();
-        let mut commands = pipe();
-        slots.iter().for_each(|slot| _ = commands.get(record(*slot)));
-        let values: Vec<Option<Vec<u8>>> = self.run(&commands).await?;
-        Ok(slots.into_iter().zip(values).filter_map(|(slot, value)| Some((slot, body(value?)))).collect())
+        self.records(members.iter().filter_map(|member| slot(owner, kind, member)).collect()).await
     }
 
     async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>> {
@@ -193,10 +197,26 @@ impl Store for Redis {
         Ok(found)
     }
 
+    async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
+        let (most, mut all) = (MAX_OVERVIEWS as isize - 1, Vec::new());
+        let (owners,): (Vec<String>,) = self.run(pipe().zrevrange(format!("{PREFIX}:owners"), 0, most)).await?;
+        let owners: Vec<ChainHash> = owners.into_iter().filter_map(|id| id.try_into().ok()).collect();
+        // Requests share the connection, and get their turn between the pages.
+        for owners in owners.chunks(MAX_LISTED) {
+            let mut ranges = pipe();
+            owners.iter().for_each(|id| _ = ranges.zrange(key("slots", &format!("{id}:{}", Kind::OVERVIEW)), 0, most));
+            let members: Vec<Vec<String>> = self.run(&ranges).await?;
+            let members = owners.iter().zip(&members).flat_map(|(id, members)| members.iter().map(move |it| (id, it)));
+            all.extend(self.records(members.filter_map(|(id, it)| slot(*id, Kind::OVERVIEW, it)).collect()).await?);
+        }
+        all.truncate(MAX_OVERVIEWS);
+        Ok(all)
+    }
+
     async fn forget(&self, owner: ChainHash) -> Result<()> {
         let (kinds,): (Vec<String>,) = self.run(pipe().smembers(key("kinds", &owner.to_string()))).await?;
         let mut indexes = pipe();
-        for kind in kinds {
+        for kind in kinds.into_iter().filter(|kind| *kind != Kind::Forgotten.to_string()) {
             self.remove(self.members(owner, &kind, -1).await?.iter().map(|member| format!("{owner}:{kind}:{member}")))
                 .await?;
             indexes.del(key("steps", &format!("{owner}:{kind}")));

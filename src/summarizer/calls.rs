@@ -13,11 +13,12 @@ use super::choice::Choice;
 use super::gate::{Busy, SummaryGate, SummaryTurn};
 use super::jobs::Progress;
 use crate::blocking::on_blocking_pool;
+use crate::budget::Price;
 use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryModel, SummaryWriter};
 use crate::models::Models;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
-use crate::telemetry::{EventLabels, Notice, Telemetry};
+use crate::telemetry::{Labels, Notice, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
 /// The longest that one call may take.
@@ -29,11 +30,12 @@ const ASSUMED_WINDOW: u64 = 32_768;
 pub(super) struct Written {
     pub draft: Result<Draft, String>,
     pub cost: Cost,
+    pub price: Option<Price>,
 }
 
 impl Written {
     fn nothing(problem: impl ToString) -> Self {
-        Self { draft: Err(problem.to_string()), cost: Cost::default() }
+        Self { draft: Err(problem.to_string()), cost: Cost::default(), price: None }
     }
 }
 
@@ -43,7 +45,7 @@ pub(super) struct Caller<'a> {
     pub telemetry: &'a Telemetry,
     /// Where the agent's request goes.
     pub agent: &'a Arc<Target>,
-    pub labels: &'a EventLabels,
+    pub labels: &'a Labels,
     pub progress: &'a watch::Sender<Progress>,
     /// The user has asked for this summary, so it gives way only once its own request has stopped waiting.
     pub is_requested: bool,
@@ -91,7 +93,7 @@ impl Caller<'_> {
         let own = &choice.model.target;
         let own_uri =
             own.upstream.uri(&own.dialect.generate_path(&own.endpoint, &choice.model.name), own.own_query().as_deref());
-        let mut outcome = None;
+        let (mut outcome, price) = (None, choice.model.price().filter(|_| !is_local));
         loop {
             let step =
                 move || (outcome.map(|outcome| writer.answered(outcome)).unwrap_or_else(|| writer.start()), writer);
@@ -103,8 +105,8 @@ impl Caller<'_> {
                 self.telemetry.notify(self.labels, Notice::SummaryRejected { reason });
             }
             let (target, uri, body) = match (next, &own_uri) {
-                (NextCall::Done(draft), _) => return Written { draft: Ok(draft), cost: writer.cost() },
-                (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost() },
+                (NextCall::Done(draft), _) => return Written { draft: Ok(draft), cost: writer.cost(), price },
+                (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost(), price },
                 (NextCall::Continue(body), _) => (self.agent, &self.agent.uri, body),
                 (NextCall::Ask(body), Ok(uri)) => (own, uri, vec![body]),
                 (NextCall::Ask(_), Err(_)) => {
@@ -137,7 +139,7 @@ impl Caller<'_> {
                     let cost = writer.cost_if_cancelled(
                         &response.as_ref().and_then(HeldResponse::reply).cloned().unwrap_or_default(),
                     );
-                    return Written { draft: writer.so_far().ok_or_else(|| problem.to_owned()), cost };
+                    return Written { draft: writer.so_far().ok_or_else(|| problem.to_owned()), cost, price };
                 }
             }
         }

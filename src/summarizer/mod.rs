@@ -17,7 +17,7 @@ use crate::exchange::SummaryRequest;
 use crate::history::Chain;
 use crate::models::{Model, Models};
 use crate::store::Repository;
-use crate::telemetry::{EventLabels, Telemetry};
+use crate::telemetry::{Labels, Telemetry};
 use crate::upstream::Target;
 use calls::Caller;
 use choice::Choice;
@@ -45,7 +45,7 @@ impl Summarizer {
     }
 
     /// Starts the job in the background, unless one is at work on this history.
-    pub async fn start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &EventLabels) {
+    pub async fn start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &Labels) {
         if let Some(running) = self.join_or_start(request, agent, labels) {
             timeout(CLAIM_TIMEOUT, running.progress.subscribe().wait_for(|progress| progress.announced)).await.ok();
         }
@@ -72,7 +72,7 @@ impl Summarizer {
         &self,
         request: SummaryRequest,
         agent: &Arc<Target>,
-        labels: &EventLabels,
+        labels: &Labels,
         deadline: Instant,
     ) -> (Option<Draft>, Duration) {
         let (parsed, started) = (Arc::clone(&request.job.subject), Instant::now());
@@ -91,7 +91,7 @@ impl Summarizer {
     /// Writes a summary that no checkpoint needs, and so is neither shared nor stored.
     pub async fn write(&self, job: SummaryJob, agent: &Arc<Target>) -> Result<Draft, String> {
         let Self { models, gate, telemetry, .. } = self;
-        let (labels, progress) = (&EventLabels::default(), &tokio::sync::watch::Sender::default());
+        let (labels, progress) = (&Labels::default(), &tokio::sync::watch::Sender::default());
         Caller { models, gate, telemetry, agent, labels, progress, is_requested: true }.write(job).await.draft
     }
 
@@ -115,12 +115,7 @@ impl Summarizer {
     }
 
     /// The job to wait for, if there is one worth waiting for.
-    fn join_or_start(
-        &self,
-        request: SummaryRequest,
-        agent: &Arc<Target>,
-        labels: &EventLabels,
-    ) -> Option<Arc<Running>> {
+    fn join_or_start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &Labels) -> Option<Arc<Running>> {
         let registration = match self.jobs.admit(&request) {
             Admission::Joined(running) => return Some(running),
             Admission::Declined => return None,

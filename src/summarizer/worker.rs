@@ -12,7 +12,7 @@ use crate::compact::{Draft, Reason, SummaryJob};
 use crate::exchange::{Decision, SummaryRequest};
 use crate::models::Models;
 use crate::store::{Lease, Repository};
-use crate::telemetry::{Event, EventLabels, Telemetry};
+use crate::telemetry::{Event, Labels, Particulars, Telemetry};
 use crate::upstream::Target;
 
 const MAX_DURATION: Duration = Duration::from_secs(30 * 60);
@@ -26,7 +26,7 @@ pub(super) struct Worker {
     pub gate: Arc<SummaryGate>,
     pub telemetry: Arc<Telemetry>,
     pub agent: Arc<Target>,
-    pub labels: EventLabels,
+    pub labels: Labels,
 }
 
 impl Worker {
@@ -66,7 +66,7 @@ impl Worker {
         let Self { registration: Registration { jobs, running }, repository, models, gate, telemetry, agent, labels } =
             self;
         let (parsed, transcribed, started) = (Arc::clone(&job.subject), job.to, Instant::now());
-        let record = |event| telemetry.record(labels, event, None);
+        let record = |event| telemetry.record(labels, event);
         record(Event::Note(Decision::CompactionStarted { reason, load }));
         let caller = Caller {
             models,
@@ -77,18 +77,21 @@ impl Worker {
             progress: &running.progress,
             is_requested: reason == Reason::Requested,
         };
-        let Written { draft, cost } = tokio::select! {
+        let Written { draft, cost, price } = tokio::select! {
             written = caller.write(job) => written,
             never = repository.hold(lease) => match never {},
         };
+        let mut is_wanted = true;
         if let Ok(draft) = &draft {
-            repository.add_draft(lease, &parsed.chain, draft.summarized.max(transcribed), draft.clone()).await;
+            let read = (&parsed.chain, draft.summarized.max(transcribed));
+            is_wanted = repository.keep_draft(lease, read, draft.clone(), labels.arrived_ms).await;
         }
-        record(Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 });
+        let ended = Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 };
+        telemetry.record_with(labels, ended, Particulars { price, snapshot: None });
         match draft {
             Ok(draft) => {
                 jobs.note_success(&parsed.chain);
-                Some(draft)
+                is_wanted.then_some(draft)
             }
             Err(problem) => {
                 // Giving way is no fault of the summarizer, so the next pause may be used at once.

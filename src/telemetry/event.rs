@@ -28,6 +28,22 @@ pub struct EventLabels {
     pub conversation: Option<ChainHash>,
 }
 
+/// The same, and when the request arrived that the event comes of. If the user has had its conversation deleted since
+/// then, nothing of the event is kept.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Labels {
+    pub upstream: String,
+    pub model: String,
+    pub conversation: Option<ChainHash>,
+    pub arrived_ms: i64,
+}
+
+impl From<Labels> for EventLabels {
+    fn from(Labels { upstream, model, conversation, .. }: Labels) -> Self {
+        Self { upstream, model, conversation }
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {

@@ -38,6 +38,10 @@ pub(super) fn write_notice(NoticeRecord { about, what, .. }: &NoticeRecord) {
                         used again; digests stand in";
             line_about!(about, warn, "history_unstable", hint);
         }
+        Notice::OrderDropped { reason, cause } => {
+            line_about!(about, warn, "order_dropped", reason, cause = name(cause))
+        }
+        Notice::OrderPassedOver { reason } => line_about!(about, info, "order_passed_over", reason),
         Notice::EntryUnmatched { entry } => {
             let hint = "this entry under [models] has matched no request to its upstream; check its name";
             line_about!(about, warn, "entry_unmatched", entry, hint);

@@ -93,7 +93,7 @@ impl Metrics {
                 self.summary_rejections.get_or_create(&vec![("reason", name(reason))]).inc()
             }
             Notice::Truncated { .. } => self.truncations.inc(),
-            Notice::OverflowUnmanaged { .. } | Notice::HistoryUnstable | Notice::EntryUnmatched { .. } => 0,
+            _ => 0,
         };
     }
 

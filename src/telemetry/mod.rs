@@ -3,10 +3,12 @@
 //! Requests only drop events into a queue, and a thread of its own does the rest.
 
 mod event;
+mod journal;
 mod log;
 mod metrics;
 mod notice;
 mod recent;
+mod totals;
 mod writer;
 
 use std::sync::Arc;
@@ -15,16 +17,20 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
+pub(crate) use event::Labels;
 pub use event::{Event, EventLabels, EventRecord, RequestAction, RequestRecord};
+pub(crate) use journal::{AnyEvent, Entry, KeptEvent, Overview, Page};
 use metrics::Metrics;
 pub(crate) use notice::{Notice, NoticeRecord, RecallKind};
-pub(crate) use recent::AnyEvent;
-pub use recent::{Conversation, RecentEvents, Totals};
+pub use recent::{Conversation, RecentEvents};
+pub(crate) use totals::AllTotals;
+pub use totals::Totals;
 pub(crate) use writer::without_blocking;
 
-use crate::exchange::WindowSnapshot;
+use crate::budget::Price;
+use crate::exchange::Snapshot;
 
 /// Events that do not fit into the queue are dropped, and counted.
 const QUEUE: usize = 8_192;
@@ -44,12 +50,28 @@ pub struct Telemetry {
 struct Sinks {
     recent: Mutex<RecentEvents>,
     metrics: Metrics,
+    /// Told of each batch of events.
+    added: Notify,
 }
 
 enum Message {
-    Event(Box<(EventRecord, Option<WindowSnapshot>)>),
-    Notice(Box<NoticeRecord>),
+    Event(Box<Recorded<(Event, Particulars)>>),
+    Notice(Box<Recorded<Notice>>),
     Flush(oneshot::Sender<()>),
+}
+
+struct Recorded<T> {
+    labels: Labels,
+    time_ms: u64,
+    what: T,
+}
+
+/// What the journal needs to know beside an event.
+#[derive(Default)]
+pub(crate) struct Particulars {
+    pub snapshot: Option<Snapshot>,
+    /// That of the model which was called.
+    pub price: Option<Price>,
 }
 
 /// Values that are taken when the metrics are asked for.
@@ -69,18 +91,21 @@ impl Telemetry {
         Ok(Self { queue, sinks, dropped: AtomicU64::new(0) })
     }
 
-    pub(crate) fn record(&self, labels: &EventLabels, event: Event, snapshot: Option<WindowSnapshot>) {
-        let record = EventRecord { sequence: 0, time_ms: now_ms(), about: labels.clone(), what: event };
-        self.send(Message::Event(Box::new((record, snapshot))));
+    pub(crate) fn record(&self, labels: &Labels, event: Event) {
+        self.record_with(labels, event, Particulars::default());
     }
 
-    pub(crate) fn notify(&self, labels: &EventLabels, notice: Notice) {
-        self.send(Message::Notice(Box::new(NoticeRecord {
-            sequence: 0,
-            time_ms: now_ms(),
-            about: labels.clone(),
-            what: notice,
-        })));
+    pub(crate) fn record_with(&self, labels: &Labels, event: Event, particulars: Particulars) {
+        self.send(Message::Event(Recorded::now(labels, (event, particulars))));
+    }
+
+    pub(crate) fn notify(&self, labels: &Labels, notice: Notice) {
+        self.send(Message::Notice(Recorded::now(labels, notice)));
+    }
+
+    /// Resolves once there have been events since the last call.
+    pub(crate) async fn added(&self) {
+        self.sinks.added.notified().await;
     }
 
     fn send(&self, message: Message) {
@@ -115,27 +140,44 @@ impl Sinks {
         while let Ok(first) = records.recv() {
             for message in std::iter::once(first).chain(records.try_iter()) {
                 match message {
-                    Message::Event(boxed) => {
-                        let (record, snapshot) = *boxed;
-                        self.metrics.count(&record);
-                        let record = self.recent.lock().add(record, snapshot);
-                        log::write(&record);
-                    }
-                    Message::Notice(record) => {
-                        self.metrics.count_notice(&record.what);
-                        log::write_notice(&record);
-                        self.recent.lock().add_notice(*record);
-                    }
+                    Message::Event(event) => self.keep_event(*event),
+                    Message::Notice(notice) => self.keep_notice(*notice),
                     Message::Flush(done) => done.send(()).unwrap_or_default(),
                 }
             }
+            self.added.notify_one();
             std::thread::sleep(PAUSE);
         }
     }
+
+    fn keep_event(&self, Recorded { labels, time_ms, what: (what, more) }: Recorded<(Event, Particulars)>) {
+        let repeated = more.snapshot.as_ref().map(|snapshot| snapshot.repeated).unwrap_or_default();
+        let (totals, arrived_ms) = (AllTotals::of(&what, repeated, more.price), labels.arrived_ms);
+        let mut recent = self.recent.lock();
+        let record = Arc::new(EventRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
+        let (event, snapshot) = (AnyEvent::Event(Arc::clone(&record)), more.snapshot.map(Arc::new));
+        recent.add(Entry { event, arrived_ms, totals, snapshot });
+        drop(recent);
+        self.metrics.count(&record);
+        log::write(&record);
+    }
+
+    fn keep_notice(&self, Recorded { labels, time_ms, what }: Recorded<Notice>) {
+        let (arrived_ms, mut recent) = (labels.arrived_ms, self.recent.lock());
+        let record = Arc::new(NoticeRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
+        let event = AnyEvent::Notice(Arc::clone(&record));
+        recent.add(Entry { event, arrived_ms, totals: AllTotals::default(), snapshot: None });
+        drop(recent);
+        self.metrics.count_notice(&record.what);
+        log::write_notice(&record);
+    }
 }
 
-fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+impl<T> Recorded<T> {
+    fn now(labels: &Labels, what: T) -> Box<Self> {
+        let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Box::new(Self { labels: labels.clone(), time_ms, what })
+    }
 }
 
 /// The name by which a variant is serialized.

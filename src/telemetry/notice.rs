@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::EventLabels;
-use crate::compact::{Address, Rejection};
+use crate::compact::{Address, DropCause, Rejection};
 use crate::recall::Recall;
 
 #[derive(Clone, Debug, Serialize)]
@@ -41,6 +41,10 @@ pub(crate) enum Notice {
     OverflowUnmanaged { reason: String },
     /// The client changes its history on every request, so that no summary would be used twice.
     HistoryUnstable,
+    /// A command was not carried out. `reason` is that of the checkpoint which it would have made.
+    OrderDropped { reason: &'static str, cause: DropCause },
+    /// A request of another branch has gone by a waiting command.
+    OrderPassedOver { reason: &'static str },
     /// This entry under `[models]` has matched none of its upstream's requests.
     EntryUnmatched { entry: String },
 }

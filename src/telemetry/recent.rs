@@ -3,19 +3,18 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use serde::Serialize;
-
-use super::{Event, EventRecord, NoticeRecord, RequestAction};
-use crate::budget::input_cost;
-use crate::exchange::{Decision, WindowSnapshot};
+use super::journal::{AnyEvent, Entry, KeptEvent, Overview, Page};
+use super::{AllTotals, EventLabels, EventRecord, NoticeRecord, Totals};
+use crate::exchange::{Snapshot, WindowSnapshot};
 use crate::history::ChainHash;
 
 const MAX_EVENTS: usize = 5_000;
 const MAX_CONVERSATIONS: usize = 200;
 /// The events of all conversations together. The one with the most loses its oldest.
 const MAX_CONVERSATION_EVENTS: usize = 20_000;
-/// Output is priced at this many input tokens.
-const OUTPUT_PRICE: f64 = 5.0;
+/// While the store is away, the oldest beyond these are never stored.
+const MAX_UNSAVED: usize = 20_000;
+const REMEMBERED_DELETIONS: usize = 4_096;
 
 #[derive(Default)]
 pub struct RecentEvents {
@@ -25,7 +24,13 @@ pub struct RecentEvents {
     conversations: HashMap<ChainHash, Conversation>,
     conversation_events: usize,
     sequence: u64,
+    /// Of this process.
     pub totals: Totals,
+    pub(crate) all_totals: AllTotals,
+    /// Oldest first.
+    unsaved: VecDeque<Entry>,
+    /// When each conversation was last deleted.
+    forgotten: HashMap<ChainHash, i64>,
 }
 
 #[derive(Clone, Default)]
@@ -35,48 +40,10 @@ pub struct Conversation {
     /// Oldest first.
     pub events: VecDeque<Arc<EventRecord>>,
     pub totals: Totals,
-    /// The tokens received and sent in the latest request, which the prompt cache now holds.
-    cached: (u64, u64),
-    last_sequence: u64,
-}
-
-/// An event of either type.
-#[derive(Clone, Serialize)]
-#[serde(untagged)]
-pub(crate) enum AnyEvent {
-    Event(Arc<EventRecord>),
-    Notice(Arc<NoticeRecord>),
-}
-
-impl AnyEvent {
-    pub fn sequence(&self) -> u64 {
-        match self {
-            Self::Event(record) => record.sequence,
-            Self::Notice(record) => record.sequence,
-        }
-    }
-
-    pub fn conversation(&self) -> Option<ChainHash> {
-        match self {
-            Self::Event(record) => record.about.conversation,
-            Self::Notice(record) => record.about.conversation,
-        }
-    }
-}
-
-/// Costs are in input tokens, by the model of [`input_cost`]. They count summary calls and cache breaks.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Totals {
-    pub requests: u64,
-    pub bypassed: u64,
-    pub compactions: u64,
-    /// Requests that succeeded on a later attempt.
-    pub recoveries: u64,
-    pub waits: u64,
-    pub tokens_received: u64,
-    pub tokens_sent: u64,
-    pub cost_without: f64,
-    pub cost_with: f64,
+    pub(crate) overview: Overview,
+    snapshot: Option<(u64, Arc<Snapshot>)>,
+    /// When the earliest of its requests arrived.
+    arrived_ms: Option<i64>,
 }
 
 impl RecentEvents {
@@ -87,15 +54,10 @@ impl RecentEvents {
 
     /// The same with the notices.
     pub(crate) fn all_after(&self, sequence: u64) -> Vec<AnyEvent> {
-        let notices = self.notices().filter(|record| record.sequence > sequence).cloned().map(AnyEvent::Notice);
+        let notices = self.notices.iter().filter(|record| record.sequence > sequence).cloned().map(AnyEvent::Notice);
         let mut all: Vec<_> = self.events_after(sequence).cloned().map(AnyEvent::Event).chain(notices).collect();
         all.sort_by_key(AnyEvent::sequence);
         all
-    }
-
-    /// Oldest first.
-    pub(crate) fn notices(&self) -> impl DoubleEndedIterator<Item = &Arc<NoticeRecord>> {
-        self.notices.iter()
     }
 
     /// The number of the latest event.
@@ -106,7 +68,7 @@ impl RecentEvents {
     /// The conversations, most recently active first.
     pub fn conversations(&self) -> Vec<(ChainHash, &Conversation)> {
         let mut all: Vec<_> = self.conversations.iter().map(|(id, conversation)| (*id, conversation)).collect();
-        all.sort_by_key(|(_, conversation)| std::cmp::Reverse(conversation.last_sequence));
+        all.sort_by_key(|(_, conversation)| std::cmp::Reverse(conversation.overview.sequence));
         all
     }
 
@@ -114,51 +76,113 @@ impl RecentEvents {
         self.conversations.get(&id)
     }
 
+    /// All that this process remembers of a conversation's events.
+    pub(crate) fn page(&self, id: ChainHash) -> Option<Page> {
+        let conversation = self.conversations.get(&id)?;
+        let notices = self.notices.iter().filter(|it| it.about.conversation == Some(id)).cloned().map(AnyEvent::Notice);
+        let events = conversation.events.iter().cloned().map(AnyEvent::Event).chain(notices);
+        let events = events.map(|event| KeptEvent::of(&event)).collect();
+        Some(Page::merged(vec![Page { number: 0, events, snapshot: conversation.snapshot.clone() }]))
+    }
+
+    /// That of a conversation's last request, with its time.
+    pub(crate) fn snapshot(&self, id: ChainHash) -> Option<(u64, Arc<Snapshot>)> {
+        self.conversations.get(&id)?.snapshot.clone()
+    }
+
+    /// Whether the conversation has been deleted since a request arrived.
+    pub(crate) fn is_forgotten(&self, id: ChainHash, arrived_ms: i64) -> bool {
+        self.forgotten.get(&id).is_some_and(|time_ms| *time_ms >= arrived_ms)
+    }
+
+    /// Drops all of a conversation.
     pub fn forget(&mut self, id: ChainHash) {
-        self.conversation_events -= self.conversations.remove(&id).map_or(0, |gone| gone.events.len());
+        self.unsaved.retain(|entry| entry.conversation() != Some(id));
+        self.keep_only_unsaved(id);
     }
 
-    pub(super) fn add_notice(&mut self, record: NoticeRecord) {
-        self.sequence += 1;
-        if self.notices.len() == MAX_EVENTS {
-            self.notices.pop_front();
+    /// Drops what came of the requests that arrived until `time_ms`, now and when they end. False if that is no news.
+    pub(crate) fn forget_until(&mut self, id: ChainHash, time_ms: i64) -> bool {
+        if self.forgotten.get(&id).is_some_and(|known| *known >= time_ms) {
+            return false;
         }
-        self.notices.push_back(Arc::new(NoticeRecord { sequence: self.sequence, ..record }));
+        self.forgotten.insert(id, time_ms);
+        if self.forgotten.len() > REMEMBERED_DELETIONS {
+            let oldest = self.forgotten.iter().min_by_key(|(_, time_ms)| **time_ms).map(|(id, _)| *id);
+            self.forgotten.retain(|id, _| Some(*id) != oldest);
+        }
+        if self.conversations.get(&id).is_none_or(|kept| kept.arrived_ms <= Some(time_ms)) {
+            self.unsaved.retain(|entry| entry.conversation() != Some(id) || entry.arrived_ms > time_ms);
+            self.keep_only_unsaved(id);
+        }
+        true
     }
 
-    pub(super) fn add(&mut self, mut record: EventRecord, snapshot: Option<WindowSnapshot>) -> Arc<EventRecord> {
-        self.sequence += 1;
-        record.sequence = self.sequence;
-        let record = Arc::new(record);
-        if self.events.len() == MAX_EVENTS {
-            self.events.pop_front();
-        }
-        self.events.push_back(Arc::clone(&record));
+    /// The oldest entries that the store does not have yet.
+    pub(crate) fn unsaved(&self, most: usize) -> Vec<Entry> {
+        self.unsaved.iter().take(most).cloned().collect()
+    }
 
-        let Some(id) = record.about.conversation else {
-            self.totals.add(&record.what, (0, 0));
-            return record;
-        };
-        let conversation = self.conversations.entry(id).or_default();
-        self.totals.add(&record.what, conversation.cached);
-        conversation.totals.add(&record.what, conversation.cached);
-        if let Event::Request(request) = &record.what
-            && request.generates
-        {
-            conversation.cached = (request.tokens_received, request.tokens_sent);
+    pub(crate) fn mark_saved(&mut self, sequence: u64) {
+        self.unsaved.drain(..self.unsaved.partition_point(|entry| entry.event.sequence() <= sequence));
+    }
+
+    pub(super) fn next_sequence(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+
+    pub(super) fn add(&mut self, entry: Entry) {
+        self.all_totals.add(&entry.totals);
+        self.totals = self.all_totals.basic;
+        if entry.conversation().is_some_and(|id| self.is_forgotten(id, entry.arrived_ms)) {
+            return;
         }
-        conversation.glimpse = snapshot.or(conversation.glimpse.take());
-        conversation.last_sequence = record.sequence;
-        conversation.events.push_back(Arc::clone(&record));
-        self.conversation_events += 1;
+        match &entry.event {
+            AnyEvent::Event(record) => push_within(&mut self.events, Arc::clone(record), MAX_EVENTS),
+            AnyEvent::Notice(record) => push_within(&mut self.notices, Arc::clone(record), MAX_EVENTS),
+        }
+        if let Some(id) = entry.conversation() {
+            self.add_to(id, &entry);
+            push_within(&mut self.unsaved, entry, MAX_UNSAVED);
+        }
+    }
+
+    fn add_to(&mut self, id: ChainHash, entry: &Entry) {
+        let kept = self.conversations.entry(id).or_default();
+        kept.overview.add(entry);
+        kept.totals = kept.overview.totals.basic;
+        kept.arrived_ms = Some(kept.arrived_ms.unwrap_or(i64::MAX).min(entry.arrived_ms));
+        if let Some(snapshot) = &entry.snapshot {
+            kept.glimpse = Some(snapshot.window());
+            kept.snapshot = Some((entry.event.time_ms(), Arc::clone(snapshot)));
+        }
+        if let AnyEvent::Event(record) = &entry.event {
+            kept.events.push_back(Arc::clone(record));
+            self.conversation_events += 1;
+        }
         self.trim();
-        record
+    }
+
+    fn keep_only_unsaved(&mut self, id: ChainHash) {
+        let left: Vec<Entry> = self.unsaved.iter().filter(|entry| entry.conversation() == Some(id)).cloned().collect();
+        let stays = |about: &EventLabels, sequence: u64| {
+            about.conversation != Some(id) || left.iter().any(|entry| entry.event.sequence() == sequence)
+        };
+        self.events.retain(|record| stays(&record.about, record.sequence));
+        self.notices.retain(|record| stays(&record.about, record.sequence));
+        self.remove(id);
+        left.iter().for_each(|entry| self.add_to(id, entry));
+    }
+
+    fn remove(&mut self, id: ChainHash) {
+        self.conversation_events -= self.conversations.remove(&id).map_or(0, |gone| gone.events.len());
     }
 
     fn trim(&mut self) {
         if self.conversations.len() > MAX_CONVERSATIONS {
-            let idlest = self.conversations.iter().min_by_key(|(_, kept)| kept.last_sequence).map(|(id, _)| *id);
-            idlest.into_iter().for_each(|id| self.forget(id));
+            let idlest = self.conversations.iter().min_by_key(|(_, kept)| kept.overview.sequence).map(|(id, _)| *id);
+            idlest.into_iter().for_each(|id| self.remove(id));
         }
         if self.conversation_events > MAX_CONVERSATION_EVENTS {
             let longest = self.conversations.values_mut().max_by_key(|kept| kept.events.len());
@@ -167,28 +191,9 @@ impl RecentEvents {
     }
 }
 
-impl Totals {
-    fn add(&mut self, what: &Event, (cached_received, cached_sent): (u64, u64)) {
-        match what {
-            Event::Request(request) => {
-                self.requests += 1;
-                self.waits += u64::from(request.waited_ms > 0);
-                if request.generates && request.status < 300 {
-                    self.recoveries += u64::from(request.attempts > 1);
-                    self.tokens_received += request.tokens_received;
-                    self.tokens_sent += request.tokens_sent;
-                    self.cost_without += input_cost(request.tokens_received, cached_received);
-                    let broken = request.action == RequestAction::Compact;
-                    self.cost_with += input_cost(request.tokens_sent, if broken { 0 } else { cached_sent });
-                }
-            }
-            Event::Bypass { .. } => self.bypassed += 1,
-            Event::SummaryEnded { cost, .. } => {
-                self.cost_with +=
-                    input_cost(cost.input_tokens, cost.cached_tokens) + cost.output_tokens as f64 * OUTPUT_PRICE;
-            }
-            Event::Note(Decision::CompactionComplete { .. }) => self.compactions += 1,
-            _ => {}
-        }
+fn push_within<T>(queue: &mut VecDeque<T>, newest: T, most: usize) {
+    if queue.len() == most {
+        queue.pop_front();
     }
+    queue.push_back(newest);
 }

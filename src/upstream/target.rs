@@ -101,7 +101,8 @@ impl Target {
         let Setup { config, buffered, .. } = &*self.setup;
         let body =
             response.reply().and_then(|reply| reply.error.clone()).map_or_else(|| response.held(), String::into_bytes);
-        let decoded = buffered.decode(headers::text(&response.head.headers, CONTENT_ENCODING), &body, &config.limits);
+        let decoded =
+            buffered.charge(&config.limits).decode(headers::text(&response.head.headers, CONTENT_ENCODING), &body);
         config.classifier.classify(response.status().as_u16(), decoded.ok().flatten().as_deref().unwrap_or(&body))
     }
 

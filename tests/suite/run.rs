@@ -153,15 +153,15 @@ async fn arguments_and_the_exit_code_pass_through_and_an_idle_run_says_so() {
     let run = User::new().await.start(&["app", "--help", "two words"], r#"echo "$1|$2"; exit 7"#).await;
     assert_eq!(run.line, "--help|two words");
     let (code, stderr) = run.end().await;
-    assert_eq!((code, stderr.lines().count()), (7, 1));
-    assert!(stderr.starts_with("plimsoll: no request came through"), "{stderr}");
+    assert_eq!((code, stderr.lines().count()), (7, 2));
+    assert!(stderr.lines().last().unwrap().starts_with("plimsoll: no request came through"), "{stderr}");
 }
 
 #[tokio::test]
 async fn a_missing_program_is_named() {
     let output = User::new().await.command(PLIMSOLL).args(["run", "--", "no-such-agent"]).output().await.unwrap();
     assert_eq!(output.status.code(), Some(127));
-    assert!(String::from_utf8_lossy(&output.stderr).starts_with("plimsoll: cannot find `no-such-agent`"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("\nplimsoll: cannot find `no-such-agent`"));
 }
 
 #[tokio::test]
@@ -185,10 +185,12 @@ async fn ctrl_c_at_a_terminal_is_not_sent_a_second_time() {
     let mut terminal = user.command("script");
     terminal.args(["-qefc", r#"exec "$PLIMSOLL" run -- setsid sh agent"#, "/dev/null"]).env("PLIMSOLL", PLIMSOLL);
     let mut run = Run::of(terminal).await;
+    let mut parent = String::new();
+    run.stdout.read_line(&mut parent).await.unwrap();
     let mut keyboard = run.process.stdin.take().unwrap();
     keyboard.write_all(b"\x03").await.unwrap();
     run.stdout.read_exact(&mut [0; "^C".len()]).await.unwrap();
-    signal(run.line.parse().unwrap(), Signal::TERM);
+    signal(parent.trim().parse().unwrap(), Signal::TERM);
     assert_eq!(run.end().await.0, 42);
 }
 
@@ -241,13 +243,56 @@ async fn runs_that_share_a_folder_reuse_checkpoints_across_ports_under_the_provi
     let mut worker = agent(first.url(), Api::Chat);
     while action(&worker.step().await.unwrap()) != "compact" {}
     let stderr = first.end().await.1;
-    assert!(stderr.starts_with(&format!("plimsoll: {} requests, 1 compaction, ", worker.turn())), "{stderr}");
-    assert_eq!(stderr.lines().count(), 1);
+    assert!(stderr.contains(&format!("\nplimsoll: {} requests, 1 compaction, ", worker.turn())), "{stderr}");
+    let summary = user.provider.calls().into_iter().find(|call| call.summary).unwrap();
+    let stated =
+        Regex::new(r"([\d,]+) more for 1 summary call").unwrap().captures(&stderr).unwrap()[1].replace(',', "");
+    assert!(stated.parse::<u64>().unwrap() > summary.input_tokens, "{stderr}");
 
     worker.base_url = second.url().trim_end_matches("/v1").into();
     let reply = worker.step().await.unwrap();
     assert_eq!((action(&reply), reply.header("x-plimsoll-window")), ("reuse", Some("16000")));
     assert_eq!(user.provider.calls().iter().filter(|call| call.summary).count(), 1);
+}
+
+#[tokio::test]
+async fn the_commands_find_each_run_and_steer_its_conversations_unless_it_only_observes() {
+    let mut user = User::new().await;
+    // A port that is this test's own, and at which nothing listens.
+    let unused = tokio::net::TcpSocket::new_v4().unwrap();
+    unused.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    user.write("plimsoll.toml", format!("admin_listen = '{}'", unused.local_addr().unwrap()));
+    user.variables.push(("OPENAI_BASE_URL", user.url("/v1")));
+    user.write("data/runs/1-1.run", unused.local_addr().unwrap());
+    let steered = user.start(&["app"], "echo $OPENAI_BASE_URL").await;
+    user.flags.push("--observe".into());
+    let observed = user.start(&["app"], "echo $OPENAI_BASE_URL").await;
+    let run = async |words: &[&str]| user.command(PLIMSOLL).args(words).output().await.unwrap();
+
+    let mut agents = Vec::new();
+    for (run, title) in [(&steered, "Mend the invoices."), (&observed, "Paint the hull.")] {
+        let mut agent = agent(run.url(), Api::Chat);
+        agent.conversation_mut().turns[0].user = vec![title.into()];
+        agent.play_to(8).await.unwrap();
+        let id = agent.step().await.unwrap().header("x-plimsoll-conversation").unwrap().to_owned();
+        assert_eq!(user.provider.last_call().unwrap().body, self::printed(user.command(PLIMSOLL), &id).await);
+        agents.push((agent, id));
+    }
+    let listed = String::from_utf8(run(&["conversations"]).await.stdout).unwrap();
+    assert!(listed.contains("Mend the invoices.") && listed.contains("Paint the hull."), "{listed}");
+    assert!(!user.path("data/runs/1-1.run").exists());
+    for ((agent, id), obeys) in agents.iter_mut().zip([true, false]) {
+        assert_eq!(run(&["omit", id, "#1"]).await.status.success(), obeys);
+        agent.step().await.unwrap();
+        assert_eq!(user.provider.last_call().unwrap().text().contains("omitted by the user"), obeys);
+    }
+    assert!(observed.end().await.1.contains("only observed: 10 requests"));
+    assert!(steered.end().await.1.starts_with("plimsoll: dashboard at http://127.0.0.1:"));
+    assert_eq!(fs::read_dir(user.path("data/runs")).unwrap().count(), 0);
+}
+
+async fn printed(mut plimsoll: Command, id: &str) -> Vec<u8> {
+    plimsoll.args(["show", id, "--request"]).output().await.unwrap().stdout
 }
 
 #[tokio::test]

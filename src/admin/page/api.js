@@ -8,6 +8,9 @@
  * @property {number} waits
  * @property {number} cost_with
  * @property {number} cost_without
+ * @property {?number} usd_with
+ * @property {?number} usd_without
+ * @property {?number} usd_above_step
  *
  * @typedef {object} Status
  * @property {boolean} observe
@@ -20,13 +23,14 @@
  * @property {?string} title
  * @property {?string} upstream
  * @property {?string} model
+ * @property {?number} first_seen_ms
  * @property {?number} last_seen_ms
  * @property {?number} tokens_received
  * @property {?number} tokens_sent
  * @property {?number} window
  * @property {?Totals} totals
  *
- * @typedef {{conversations: Overview[], store_error: ?string}} Listing
+ * @typedef {{conversations: Overview[], total: number, store_error: ?string}} Listing
  *
  * @typedef {object} Checkpoint
  * @property {string} key
@@ -39,6 +43,7 @@
  * @property {string} ledger
  * @property {number} clipped
  * @property {number} omitted
+ * @property {number[]} pinned
  * @property {number} tokens_before
  * @property {number} tokens_after
  * @property {{calls: number, input_tokens: number, cached_tokens: number, output_tokens: number}} cost
@@ -65,7 +70,8 @@
  * @property {?number} stated_input
  *
  * @typedef {{event: 'compaction_failed', problem: string}
- *   | {event: 'order_dropped', reason: string}
+ *   | {event: 'order_dropped', reason: string, cause?: string}
+ *   | {event: 'order_passed_over', reason: string}
  *   | {event: 'would_compact', tokens_after: number, load: {projected: number}}
  *   | {event: 'over_budget', blame: string, tokens: number, hard: number}
  *   | {event: 'pins_dropped', pins: number}
@@ -85,6 +91,8 @@
  * @typedef {{sequence: number, time_ms: number} & (Turn | Recovery | Notice)} Entry
  *
  * @typedef {object} Particulars
+ * @property {?number} request_ms
+ * @property {?{message: string, compacts_again: boolean}} undo
  * @property {?Record<string, number>} fill
  * @property {{name: string, call: string, tokens: number}[]} largest_results
  * @property {Checkpoint[]} checkpoints
@@ -93,37 +101,71 @@
  * @property {Entry[]} events
  *
  * @typedef {Overview & Particulars} Detail
+ *
+ * @typedef {{text: string, tokens: number}} Side
+ *
+ * @typedef {object} Row
+ * @property {number} row
+ * @property {string} role
+ * @property {?number} step
+ * @property {string} mark
+ * @property {string[]} results
+ * @property {boolean} pinned
+ * @property {?Side} received
+ * @property {?Side} sent
+ * @property {boolean} is_excerpt
+ *
+ * @typedef {{rows: number, received: number, sent: number}} Sum
+ * @typedef {{request_ms: number, marks: Record<string, Sum>, total: number, rows: Row[]}} Turns
+ * @typedef {Record<string, string>} Query
  */
 
 const PATIENCE_MS = 15_000;
 
-/** The API's own answer that something cannot be done. */
+/** What to do about an error whose own message does not say so. */
+const ADVICE = /** @type {Record<string, string>} */ ({
+  store: 'Check that Plimsoll can reach its store, then try again.',
+  unauthorized: 'Reload the page to give it again.',
+  too_large: 'Shorten the text.',
+});
+
+/** Why something could not be done, as sentences that say what to do. */
 export class ApiError extends Error {
   /** @param {{code: string, message: string}} error */
   constructor({ code, message }) {
-    super(message);
+    const sentence = `${message.charAt(0).toUpperCase()}${message.slice(1)}.`;
+    super([sentence, ADVICE[code]].filter(Boolean).join(' '));
     this.code = code;
   }
 }
+
+/**
+ * The page's own address may hold credentials, which `fetch` refuses.
+ *
+ * @param {string} path
+ */
+export const urlOf = (path) => new URL(`api/${path}`, location.origin + location.pathname);
 
 /**
  * @param {string} path
  * @param {RequestInit} [options]
  */
 async function call(path, options) {
-  // The page's own address may hold credentials, which `fetch` refuses.
-  const url = new URL(`api/${path}`, location.origin + location.pathname);
-  const response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
-  const reply = await response.json();
-  if (!response.ok) throw new ApiError(reply.error);
-  return reply;
+  const response = await fetch(urlOf(path), { ...options, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+  const reply = await response?.json().catch(() => null);
+  if (response?.ok && reply) return reply;
+  const message = 'Plimsoll is not answering. Check that it is still running, then try again';
+  throw new ApiError(reply?.error?.code ? reply.error : { code: 'unreachable', message });
 }
 
 /** @returns {Promise<Status>} */
 export const status = () => call('status');
 
-/** @returns {Promise<Listing>} */
-export const conversations = () => call('conversations');
+/** @type {(query: Query) => Promise<Listing>} */
+export const conversations = (query) => call(`conversations?${new URLSearchParams(query)}`);
+
+/** @type {(id: string, query: Query) => Promise<Turns>} */
+export const turns = (id, query) => call(`conversations/${id}/turns?${new URLSearchParams(query)}`);
 
 /** @type {(id: string) => Promise<Detail>} */
 export const conversation = (id) => call(`conversations/${encodeURIComponent(id)}`);

@@ -4,13 +4,20 @@ import * as api from './api.js';
 import { act } from './commands.js';
 import { conversation } from './conversation.js';
 import { byId, html, patch } from './dom.js';
-import { list, totals, welcome } from './overview.js';
+import { list, pager, totals, welcome } from './overview.js';
+import * as request from './request.js';
 
 const REFRESH_MS = 1500;
+/** A search starts once typing has paused for this long. */
+const TYPING_MS = 150;
+const PAGE = 50;
 
 const main = byId('main', HTMLElement);
 const nav = byId('list', HTMLElement);
 const banner = byId('banner', HTMLElement);
+const search = byId('search', HTMLInputElement);
+const sort = byId('sort', HTMLSelectElement);
+const pages = byId('pager', HTMLElement);
 const theme = byId('theme', HTMLButtonElement);
 
 /** @type {{status: api.Status, listing: api.Listing, detail: api.Detail | string | undefined} | undefined} */
@@ -20,6 +27,7 @@ let places = /** @type {string[]} */ ([]);
 /** Counts refreshes, so that a slow one cannot overwrite a later one. */
 let round = 0;
 let timer = 0;
+let offset = 0;
 
 async function refresh() {
   clearTimeout(timer);
@@ -37,22 +45,46 @@ async function refresh() {
     );
   } catch (error) {
     if (mine !== round) return;
-    patch(banner, error instanceof api.ApiError ? error.message : 'Plimsoll is not answering. Trying again…');
+    patch(banner, error instanceof api.ApiError ? error.message : 'The page could not be drawn. Reload it.');
   }
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
 /** The detail is the reason why there is none, if the API refuses it. */
 async function load() {
-  const [status, listing] = await Promise.all([api.status(), api.conversations()]);
+  const query = { q: search.value, sort: sort.value, offset: String(offset), limit: String(PAGE) };
+  const [status, listing] = await Promise.all([api.status(), api.conversations(query)]);
+  if (offset > 0 && offset >= listing.total) turnTo(offset - PAGE);
   const ids = listing.conversations.map(({ id }) => id);
+  if (sort.value !== 'recent') places = [];
   places = [...ids.filter((id) => !places.includes(id)), ...places.filter((id) => ids.includes(id))];
   listing.conversations.sort((a, b) => places.indexOf(a.id) - places.indexOf(b.id));
   if (!location.hash && places[0]) history.replaceState(null, '', `#${places[0]}`);
   const id = location.hash.slice(1);
-  /** @param {unknown} error */
-  const explain = (error) => (error instanceof api.ApiError ? error.message : Promise.reject(error));
-  return { status, listing, detail: id && ids.length > 0 ? await api.conversation(id).catch(explain) : undefined };
+  /** @param {api.ApiError} error */
+  const explain = (error) => (error.code === 'unreachable' ? Promise.reject(error) : error.message);
+  const isEmpty = listing.total === 0 && !query.q;
+  const detail = id && !isEmpty ? await api.conversation(id).catch(explain) : undefined;
+  await request.follow(typeof detail === 'object' ? detail : undefined);
+  return { status, listing, detail };
+}
+
+/** @param {number} pause */
+function refreshAfter(pause) {
+  clearTimeout(timer);
+  round++;
+  timer = setTimeout(refresh, pause);
+}
+
+/**
+ * @param {number} first The place of the first conversation to list.
+ * @param {number} pause
+ */
+function turnTo(first, pause = 0) {
+  offset = Math.max(0, first);
+  places = [];
+  nav.scrollTop = 0;
+  refreshAfter(pause);
 }
 
 function draw() {
@@ -60,8 +92,10 @@ function draw() {
   const { status, listing, detail } = shown;
   patch(byId('totals', HTMLElement), ...totals(status.totals));
   patch(nav, ...list(listing.conversations, typeof detail === 'object' ? detail.id : undefined));
+  patch(pages, ...pager(offset, PAGE, listing.total));
+  byId('finder', HTMLElement).hidden = listing.total === 0 && !search.value;
   if (typeof detail === 'object') patch(main, conversation(detail, !status.observe, main.clientWidth));
-  else if (detail) patch(main, html('p', { class: 'card muted' }, `Choose a conversation: ${detail}.`));
+  else if (detail) patch(main, html('p', { class: 'card muted' }, `${detail} Choose one from the list.`));
   else patch(main, welcome(status));
 }
 
@@ -78,9 +112,23 @@ theme.addEventListener('click', () => {
   applyTheme(theme.value);
 });
 
-main.addEventListener('click', ({ target }) => {
+main.addEventListener('click', async ({ target, detail: clicks }) => {
   const button = target instanceof Element && target.closest('button');
-  if (button && typeof shown?.detail === 'object') act(button.dataset, shown.detail, refresh);
+  if (!button || typeof shown?.detail !== 'object') return;
+  if (!button.dataset.action) await request.steer(button.dataset).then(refresh);
+  else if (clicks < 2) act(button.dataset, shown.detail, refresh);
+});
+
+main.addEventListener('input', ({ target }) => {
+  if (!(target instanceof HTMLInputElement)) return;
+  request.search(target.value);
+  refreshAfter(TYPING_MS);
+});
+
+search.addEventListener('input', () => turnTo(0, TYPING_MS));
+sort.addEventListener('change', () => turnTo(0));
+pages.addEventListener('click', ({ target }) => {
+  if (target instanceof HTMLButtonElement) turnTo(Number(target.dataset.offset));
 });
 
 nav.addEventListener('keydown', (event) => {

@@ -1,7 +1,7 @@
 // Tokens per turn, as received and as sent, against the two lines.
 
 import { html, svg } from './dom.js';
-import { clock, count, short } from './words.js';
+import { count, keyOf, short, when } from './words.js';
 
 /**
  * @import { Entry, Turn } from './api.js'
@@ -119,8 +119,8 @@ function table(turns, first) {
   const heads = ['Turn', 'Time', 'Action', 'Received', 'Sent', 'Attempts', 'Status'];
   const rows = turns.map((turn, index) => {
     const figures = [turn.tokens_received, turn.tokens_sent, turn.attempts, turn.status].map(count);
-    const cells = [String(first + index), clock(turn.time_ms), turn.action, ...figures];
-    return html('tr', { 'data-key': turn.sequence }, ...cells.map((cell) => html('td', {}, cell)));
+    const cells = [String(first + index), when(turn.time_ms), turn.action, ...figures];
+    return html('tr', { 'data-key': keyOf(turn) }, ...cells.map((cell) => html('td', {}, cell)));
   });
   const head = html('thead', {}, html('tr', {}, ...heads.map((name) => html('th', { scope: 'col' }, name))));
   return html('div', { class: 'scroll', tabindex: 0 }, html('table', {}, head, html('tbody', {}, ...rows.reverse())));

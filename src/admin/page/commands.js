@@ -47,8 +47,16 @@ const confirm = byId('confirm', HTMLButtonElement);
 const problem = byId('dialog-error', HTMLElement);
 const toast = byId('toast', HTMLElement);
 let toastTimer = 0;
+/** A command is on its way, and the page does not show it yet. */
+let isBusy = false;
+/** What was typed and not sent, by conversation and action. */
+const drafts = /** @type {Map<string, string>} */ (new Map());
 
-byId('cancel', HTMLButtonElement).addEventListener('click', () => dialog.close());
+addEventListener('beforeunload', (event) => {
+  if (drafts.size > 0) event.preventDefault();
+});
+// The second click of a double click on a button of the page must not land on the dialog that the first has opened.
+dialog.addEventListener('click', (event) => event.detail > 1 && event.target !== text && event.preventDefault(), true);
 text.addEventListener('keydown', (event) => {
   if (event.key === 'Enter' && (event.ctrlKey || event.metaKey)) confirm.click();
 });
@@ -58,59 +66,76 @@ text.addEventListener('keydown', (event) => {
  *
  * @param {DOMStringMap} button
  * @param {Detail} it
- * @param {() => void} changed
+ * @param {() => Promise<void>} changed
  */
-export function act({ action = '', result }, it, changed) {
+export function act({ action = '', item }, it, changed) {
+  if (isBusy) return;
   const current = it.checkpoints.find((checkpoint) => checkpoint.in_force);
   const generation = action === 'edit' || action === 'undo' ? current?.generation : undefined;
   /** @param {object} fields */
   const send = async (fields) => {
-    say((await submit(it.id, action, fields)).message);
-    changed();
+    isBusy = true;
+    try {
+      say((await submit(it.id, action, fields)).message);
+      await changed();
+    } finally {
+      isBusy = false;
+    }
   };
-  const question = QUESTIONS[action];
+  const warning = action === 'undo' && it.undo?.compacts_again && it.undo.message;
+  const question = warning ? { title: 'Undo all the same?', help: warning, confirm: 'Undo' } : QUESTIONS[action];
   if (!question) {
-    send({ result, generation }).catch((error) => say(`Not done: ${error.message}.`));
+    send(action === 'omit' ? { result: item } : { item, generation }).catch((error) => say(failure(error)));
     return;
   }
-  const draft = it.orders.findLast((waiting) => waiting.action === 'edit' || waiting.action === 'replace');
-  ask(question, action === 'edit' ? (draft?.text ?? current?.summary ?? '') : '', generation, send);
+  const waiting = it.orders.findLast((order) => order.action === 'edit' || order.action === 'replace');
+  const initial = action === 'edit' ? (waiting?.text ?? current?.summary ?? '') : '';
+  ask(question, { key: `${it.id} ${action}`, initial, generation }, send);
 }
 
 /**
+ * A draft outlasts Escape, and goes only when it is sent or cancelled.
+ *
  * @param {Question} question
- * @param {string} initial
- * @param {number | undefined} seen The generation of the checkpoint that the text came from.
+ * @param {{key: string, initial: string, generation: number | undefined}} draft With the checkpoint that it came from.
  * @param {(fields: object) => Promise<void>} send
  */
-function ask(question, initial, seen, send) {
+function ask(question, { key, initial, generation: seen }, send) {
   let generation = seen;
   byId('dialog-title', HTMLElement).textContent = question.title;
-  byId('dialog-help', HTMLElement).textContent = question.help;
+  const restored = drafts.has(key) ? ' This is the draft that you left. Cancel discards it.' : '';
+  byId('dialog-help', HTMLElement).textContent = question.help + restored;
   confirm.textContent = question.confirm;
   problem.textContent = '';
-  Object.assign(text, { value: initial, hidden: !question.field, rows: question.rows ?? 1 });
+  Object.assign(text, { value: drafts.get(key) ?? initial, hidden: !question.field, rows: question.rows ?? 1 });
+  text.oninput = () => (text.value === initial ? drafts.delete(key) : drafts.set(key, text.value));
+  const finish = () => {
+    drafts.delete(key);
+    dialog.close();
+  };
+  byId('cancel', HTMLButtonElement).onclick = (event) => event.defaultPrevented || finish();
+  dialog.onclose = () => drafts.has(key) && say('Your draft is kept. Open the dialog again to go on with it.');
   form.onsubmit = async (event) => {
     event.preventDefault();
-    if (form.ariaBusy) return;
-    form.ariaBusy = 'true';
+    if (isBusy) return;
     try {
-      await send(question.field ? { [question.field]: text.value, generation } : {});
-      dialog.close();
+      await send(question.field ? { [question.field]: text.value, generation } : { generation });
+      finish();
     } catch (error) {
-      problem.textContent = `Not done: ${error instanceof Error ? error.message : error}.`;
-      if (error instanceof ApiError && error.code === 'stale') {
+      problem.textContent = failure(error);
+      if (question.field && error instanceof ApiError && error.code === 'stale') {
         problem.append(' Save again to put your text in place of the newer summary.');
         generation = undefined;
       }
-    } finally {
-      form.ariaBusy = null;
     }
   };
   dialog.showModal();
   text.setSelectionRange(0, 0);
   text.scrollTop = 0;
 }
+
+/** @param {unknown} error */
+const failure = (error) => `Not done. ${error instanceof ApiError ? error.message : 'Reload the page and try again.'}`;
 
 /** @param {string} message */
 function say(message) {

@@ -3,7 +3,8 @@
 import { chart } from './chart.js';
 import { html, svg } from './dom.js';
 import { titleOf } from './overview.js';
-import { clock, count, notice, percent, reason, saving, several } from './words.js';
+import { lastRequest } from './request.js';
+import { count, dollars, keyOf, notice, percent, reason, saving, several, when } from './words.js';
 
 /**
  * @import { Checkpoint, Detail, Recall } from './api.js'
@@ -11,6 +12,7 @@ import { clock, count, notice, percent, reason, saving, several } from './words.
  */
 
 const MAX_NOTICES = 20;
+const EVENTS_ON_TOP = 10;
 /** The padding and border of a card, on both sides together. */
 const CARD_INSET = 34;
 const PARTS = {
@@ -25,9 +27,9 @@ const PARTS = {
 
 /** @type {(it: Detail, takesCommands: boolean, width: number) => Element} */
 export function conversation(it, takesCommands, width) {
-  const elsewhere = 'This process has not served it lately, so only its checkpoints are known.';
-  const seen = it.last_seen_ms !== null && `last request ${clock(it.last_seen_ms)}`;
-  const facts = it.live ? [it.id, `${it.upstream}/${it.model}`, seen].join(' · ') : elsewhere;
+  const unknown = 'Only its checkpoints or held turns are stored.';
+  const seen = it.last_seen_ms !== null && `last request ${when(it.last_seen_ms)}`;
+  const facts = seen ? [it.id, `${it.upstream}/${it.model}`, seen].join(' · ') : unknown;
   return html(
     'article',
     { 'data-key': it.id },
@@ -38,6 +40,7 @@ export function conversation(it, takesCommands, width) {
       takesCommands && actions(it),
     ),
     it.orders.length > 0 && waiting(it),
+    latestDrop(it),
     it.fill && figures(it),
     it.fill && card('Tokens per turn', ...chart(it.events, width - CARD_INSET)),
     it.fill &&
@@ -49,7 +52,8 @@ export function conversation(it, takesCommands, width) {
       ),
     it.recalls.length > 0 && card('Recalled', ...it.recalls.map(recall)),
     card('Checkpoints', ...checkpoints(it, takesCommands)),
-    it.live && card('Recoveries and warnings', notices(it)),
+    it.totals && card('Recoveries and warnings', notices(it)),
+    card('What the model got', ...lastRequest(it, takesCommands)),
   );
 }
 
@@ -70,14 +74,14 @@ function actions(it) {
     { class: 'actions', 'data-key': 'actions' },
     button('compact', 'Compact…'),
     button('replace', 'Replace history…'),
-    (it.checkpoints.length > 0 || it.orders.length > 0) && button('undo', 'Undo'),
+    (it.checkpoints.length > 0 || it.undo) && button('undo', 'Undo'),
     button('forget', 'Forget…'),
   );
 }
 
 /** @param {Detail} it */
 function waiting(it) {
-  const names = it.orders.map(({ action, text }) => (action === 'omit' ? `omit ${text}` : action));
+  const names = it.orders.map(({ action, text }) => (/omit|pin/.test(action) ? `${action} ${text}` : action));
   return html(
     'div',
     { id: 'waiting', 'data-key': 'waiting' },
@@ -86,13 +90,29 @@ function waiting(it) {
   );
 }
 
+/**
+ * A command that was not carried out stays at the top for a few turns, where the user who gave it will look.
+ *
+ * @param {Detail} it
+ */
+function latestDrop(it) {
+  const entry = it.events.slice(-EVENTS_ON_TOP).findLast(({ event }) => /^(order_|compaction_complete)/.test(event));
+  const isOver = entry?.event === 'order_passed_over' && it.orders.length === 0;
+  const [headline, particulars] = (entry && !isOver && notice(entry)) || [];
+  return (
+    headline && html('p', { id: 'dropped', 'data-key': 'dropped' }, html('strong', {}, `${headline}. `), particulars)
+  );
+}
+
 /** @param {Detail} it */
 function figures(it) {
+  const { usd_with: paid = null, usd_without: unaided = null } = it.totals ?? {};
   const tiles = [
     ['Received', count(it.tokens_received), 'tokens from the agent'],
     ['Sent', count(it.tokens_sent), 'tokens to the provider'],
     ['Window', percent(it.tokens_sent, it.window), it.window ? `of ${count(it.window)} tokens` : 'not known yet'],
     ['Saved', it.totals && saving(it.totals), 'of the input cost, net'],
+    ...(paid === null ? [] : [['Cost', dollars(paid), `in place of ${dollars(unaided)}, at list prices`]]),
   ];
   const tile = (/** @type {Child[]} */ [name, figure, note]) =>
     html('div', { class: 'card' }, html('dt', {}, name), html('dd', {}, figure), html('dd', { class: 'muted' }, note));
@@ -123,13 +143,18 @@ function fill(tokens, size) {
 function results(it, takesCommands) {
   if (it.largest_results.length === 0) return nothing('The window holds no tool results.');
   const rows = it.largest_results.map(({ name, call, tokens }) => {
-    const omit = { type: 'button', 'data-action': 'omit', 'data-result': name, 'aria-label': `Omit ${call || name}` };
+    /** @type {(action: string, label: string) => Element} */
+    const command = (action, label) => {
+      const about = { 'data-action': action, 'data-item': name, 'aria-label': `${label} ${call || name}` };
+      return html('button', { type: 'button', ...about }, label);
+    };
     return html(
       'li',
       { 'data-key': name },
       html('code', { title: `${name} ${call}` }, call || name),
       html('span', {}, count(tokens)),
-      takesCommands && html('button', omit, 'Omit'),
+      takesCommands && command('omit', 'Omit'),
+      takesCommands && command('pin', 'Pin'),
     );
   });
   return html('ul', { class: 'results' }, ...rows);
@@ -149,6 +174,7 @@ function checkpoint(it, takesCommands) {
     it.steps_removed > 0 ? `Stands for the first ${several(it.steps_removed, 'step')}` : 'Removes no turns',
     calls > 0 ? `${several(calls, 'summary call')}: ${usage}` : 'no summary call',
     it.omitted > 0 && `${several(it.omitted, 'result')} omitted`,
+    it.pinned.length > 0 && `pinned: ${it.pinned.map((step) => `@${step}`).join(', ')}`,
     it.clipped > 0 && `${several(it.clipped, 'result')} clipped`,
   ];
   const texts = Object.entries({ Summary: it.summary, Digest: it.digest, Ledger: it.ledger })
@@ -184,7 +210,7 @@ function recall(it) {
       'summary',
       {},
       html('strong', {}, `${headline} at step ${it.step}`),
-      html('span', { class: 'muted' }, clock(it.time_ms)),
+      html('span', { class: 'muted' }, when(it.time_ms)),
       html('span', { class: 'sizes' }, `${several(it.quoted.length, 'message')}, ${several(it.tokens, 'token')}`),
     ),
     html('pre', { tabindex: 0 }, it.text),
@@ -197,7 +223,7 @@ function notices(it) {
     const [headline, particulars] = notice(entry) ?? [];
     if (!headline) return [];
     const words = html('p', {}, html('strong', {}, headline), html('br'), particulars);
-    return [html('li', { 'data-key': entry.sequence }, html('span', { class: 'muted' }, clock(entry.time_ms)), words)];
+    return [html('li', { 'data-key': keyOf(entry) }, html('span', { class: 'muted' }, when(entry.time_ms)), words)];
   });
   return rows.length > 0 ? html('ul', { class: 'notices' }, ...rows.slice(-MAX_NOTICES).reverse()) : nothing('None.');
 }

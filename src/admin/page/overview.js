@@ -1,7 +1,7 @@
 // The list of conversations, the totals, and what is shown before there are any.
 
 import { html, svg } from './dom.js';
-import { percent, saving, several, short } from './words.js';
+import { count, dollars, percent, saving, several, short, when } from './words.js';
 
 /** @import { Overview, Status, Totals } from './api.js' */
 
@@ -16,34 +16,53 @@ export function totals(all) {
     several(all.compactions, 'checkpoint'),
     several(all.recoveries, 'recovery', 'recoveries'),
     `${saving(all)} saved`,
+    all.usd_with !== null && `${dollars(all.usd_with)} in place of ${dollars(all.usd_without)}`,
   ];
-  return parts.map((part) => html('span', {}, part));
+  return parts.filter(Boolean).map((part) => html('span', {}, part));
 }
 
 /** @type {(conversations: Overview[], selected: string | undefined) => Element[]} */
 export function list(conversations, selected) {
-  const groups = {
-    Conversations: conversations.filter((conversation) => conversation.live),
-    'Only in the store': conversations.filter((conversation) => !conversation.live),
+  if (conversations.length === 0) return [html('p', { class: 'muted' }, 'No conversation has these words.')];
+  return [html('ul', {}, ...conversations.map((member) => row(member, member.id === selected)))];
+}
+
+/**
+ * Each button names the `offset` that it leads to.
+ *
+ * @type {(offset: number, size: number, total: number) => Element[]}
+ */
+export function pager(offset, size, total) {
+  if (total <= size) return [];
+  const last = Math.floor((total - 1) / size) * size;
+  /** @type {(sign: string, label: string, to: number) => Element} */
+  const button = (sign, label, to) => {
+    const place = { 'data-offset': to, 'aria-label': label, title: label, disabled: to === offset };
+    return html('button', { type: 'button', 'data-key': label, ...place }, sign);
   };
-  return Object.entries(groups)
-    .filter(([, members]) => members.length > 0)
-    .flatMap(([name, members]) => [
-      html('h2', { 'data-key': name }, name),
-      html('ul', { 'data-key': name }, ...members.map((member) => row(member, member.id === selected))),
-    ]);
+  return [
+    button('«', 'First page', 0),
+    button('‹', 'Previous page', Math.max(0, offset - size)),
+    html(
+      'span',
+      { class: 'muted' },
+      `${count(offset + 1)}–${count(Math.min(offset + size, total))} of ${count(total)}`,
+    ),
+    button('›', 'Next page', Math.min(last, offset + size)),
+    button('»', 'Last page', last),
+  ];
 }
 
 /** @type {(conversation: Overview, selected: boolean) => Element} */
 function row(conversation, selected) {
-  const { id, live, upstream, tokens_sent: sent, window: size } = conversation;
+  const { id, last_seen_ms: time, tokens_sent: sent, window: size } = conversation;
   const known = sent !== null && size !== null;
   const figure = known ? `${short(sent)} of ${short(size)}` : 'window unknown';
   const link = html(
     'a',
     { href: `#${id}`, 'aria-current': selected && 'page' },
     html('span', { class: 'name' }, titleOf(conversation)),
-    live && html('span', { class: 'facts muted' }, html('span', {}, upstream), html('span', {}, figure)),
+    time !== null && html('span', { class: 'facts muted' }, html('span', {}, when(time)), html('span', {}, figure)),
     known &&
       svg('svg', { class: 'meter', 'aria-hidden': true }, svg('rect', { width: percent(sent, size), height: '100%' })),
   );

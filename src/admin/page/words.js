@@ -16,6 +16,8 @@ const REASONS = {
   replaced: 'History replaced',
   edited: 'Summary edited',
   omitted: 'Result omitted',
+  pinned: 'Pinned',
+  unpinned: 'Unpinned',
   undone: 'Undone',
   forgotten: 'Forgotten',
 };
@@ -46,6 +48,26 @@ const REMEDIES = {
   relay: 'Passed the error on',
 };
 
+/** What the user gave, by the reason of the checkpoint that it would have made. */
+const COMMANDS = /** @type {Record<string, string>} */ ({
+  requested: 'The compaction',
+  replaced: 'The new history',
+  edited: 'The edit',
+  omitted: 'The omission',
+  pinned: 'The pin',
+  unpinned: 'The unpinning',
+  undone: 'The undo',
+});
+
+/** @type {Record<string, string>} */
+const DROP_CAUSES = {
+  rewound: 'The agent went back to an earlier turn. Give the command again if it still applies.',
+  not_found: 'The request had nothing for it to act on. Look at its turns, and give the command again.',
+  no_room: 'It is too large to keep in the window. Unpin something else first.',
+  too_short: 'There is too little to remove: the request would not get smaller. Compact it once it has grown.',
+};
+
+const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short' });
 const SHORT = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
 
 /** @param {?number} number */
@@ -58,7 +80,17 @@ export const short = (number) => SHORT.format(number).replace('K', 'k');
 export const several = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 /** @param {number} ms */
-export const clock = (ms) => new Date(ms).toLocaleTimeString();
+export const when = (ms) => WHEN.format(ms);
+
+/** @param {?number} amount */
+export const dollars = (amount) => (amount === null ? '–' : `$${amount.toFixed(amount > 0 && amount < 0.1 ? 4 : 2)}`);
+
+/**
+ * Each process numbers its events from one.
+ *
+ * @param {{sequence: number, time_ms: number}} entry
+ */
+export const keyOf = (entry) => `${entry.time_ms} ${entry.sequence}`;
 
 /** @param {string} name */
 export const reason = (name) => REASONS[name] ?? name;
@@ -85,8 +117,15 @@ export function notice(entry) {
       return [REMEDIES[entry.remedy] ?? entry.remedy, evidence(entry)];
     case 'compaction_failed':
       return ['A summary failed', entry.problem];
-    case 'order_dropped':
-      return ['A command found nothing to act on', reason(entry.reason)];
+    case 'order_dropped': {
+      const cause = entry.cause ?? (entry.reason === 'requested' ? 'too_short' : 'not_found');
+      return [`${COMMANDS[entry.reason] ?? 'A command'} was dropped`, DROP_CAUSES[cause] ?? cause];
+    }
+    case 'order_passed_over':
+      return [
+        `${COMMANDS[entry.reason] ?? 'A command'} was not applied`,
+        'The request came from another branch of the conversation. Unless its own returns soon, it is dropped.',
+      ];
     case 'would_compact':
       return ['Would compact', `From ${count(entry.load.projected)} to about ${count(entry.tokens_after)} tokens.`];
     case 'over_budget':

@@ -142,11 +142,11 @@ pub(super) const PREFIXES: &[&str] = &[
     "openai", "qwen", "xai", "zai",
 ];
 
-const AZURE: &[&str] = &["azure.com"];
+pub(super) const AZURE: &[&str] = &["azure.com"];
 const BEDROCK: &[&str] = &["amazonaws.com", "api.aws"];
 const CODEX: &[&str] = &["chatgpt.com"];
 const COPILOT: &[&str] = &["githubcopilot.com"];
-const OPENROUTER: &[&str] = &["openrouter.ai"];
+pub(super) const OPENROUTER: &[&str] = &["openrouter.ai"];
 const TOGETHER: &[&str] = &["together.xyz", "together.ai"];
 
 const fn window(tokens: u64, names: &'static str) -> Rule {

@@ -10,7 +10,7 @@ mod routing;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,11 +24,15 @@ use self::launch::Launch;
 use self::log::Log;
 use self::recall::RecallServer;
 use self::routing::Routing;
+use super::client::AdminToken;
+use super::fields::dollars;
 use super::logging;
-use super::shared::{DefaultWindow, Settings, bind, data_dir, open_store};
+use super::runs::Listing;
+use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
 use super::terminal::{grouped, inert};
+use crate::admin;
 use crate::proxy::{Options, Proxy};
-use crate::telemetry::Totals;
+use crate::telemetry::AllTotals;
 
 /// How long requests may go on after the agent has ended. Only processes that it left behind can have any.
 const DRAIN: Duration = Duration::from_secs(1);
@@ -43,6 +47,14 @@ pub(super) struct Args {
     /// Do not give the agent the recall_history tool
     #[arg(long)]
     no_recall_tool: bool,
+    /// Count and report what would be done, and change nothing
+    #[arg(long, env = "PLIMSOLL_OBSERVE", value_parser = clap::builder::FalseyValueParser::new())]
+    observe: bool,
+    /// Where the dashboard is served [default: a free port on loopback]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    admin_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    admin_token: AdminToken,
     /// claude, codex, gemini, opencode, pi or any program that uses an OpenAI or Anthropic SDK, and its arguments
     #[arg(value_name = "AGENT", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -51,21 +63,28 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.settings.load()?;
     (config.limits.drain_timeout, config.default_window) = (DRAIN, args.window.window);
-    let log = Log::create(&data_dir(&config)?)?;
+    let (folder, token) = (data_dir(&config)?, args.admin_token.parse()?);
+    let log = Log::create(&folder)?;
     logging::start(logging::Format::Text, false, log.clone());
     let listener = bind((Ipv4Addr::LOCALHOST, 0).into(), "`plimsoll serve --listen`")?;
+    let admins = bind(args.admin_listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()), "--admin-listen")?;
+    let (agents, admin) = (listener.local_addr()?, admins.local_addr()?);
+    let _listed = Listing::create(&folder, admin)?;
 
     let (program, arguments) = args.command.split_first().context("name an agent to run")?;
     let mut launch = Launch::new(program, arguments);
-    let mut routing = Routing::new(config, listener.local_addr()?);
-    let recall = if args.no_recall_tool { None } else { RecallServer::find() };
+    let mut routing = Routing::new(config, agents);
+    let recall = if args.no_recall_tool || args.observe { None } else { RecallServer::find() };
     agents::point(&mut launch, &mut routing, recall.as_ref())?;
     let (config, left_alone) = routing.finish();
-    let proxy = Proxy::new(config.clone(), open_store(&config)?, Options::default())?;
+    let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
     for notice in left_alone {
         info!(notice, "left_alone");
         say(&notice);
     }
+
+    info!(%agents, %admin, observe = args.observe, "listening");
+    say(&format!("dashboard at http://{admin}/"));
 
     let child = match Child::start(launch.command()) {
         Ok(child) => child,
@@ -73,12 +92,15 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (stop, stopped) = oneshot::channel::<()>();
     let server = tokio::spawn(Arc::clone(&proxy).serve(listener, async { stopped.await.unwrap_or_default() }));
+    let options = admin::Options { token, hosts: Vec::new(), agents: Some(agents) };
+    tokio::spawn(admin::serve(Arc::clone(&proxy), admins, options, std::future::pending()));
     let code = child.wait().await?;
     drop(stop);
     server.await.ok();
     proxy.telemetry().flush().await;
-    let totals = proxy.telemetry().recent().totals;
-    say(&format!("{}; log: {}", account(&totals), log.path().display()));
+    let totals = proxy.telemetry().recent().all_totals;
+    let observed = if args.observe { "only observed: " } else { "" };
+    say(&format!("{observed}{}; log: {}", account(&totals), log.path().display()));
     Ok(code)
 }
 
@@ -92,7 +114,8 @@ fn not_started(program: &str, error: &std::io::Error) -> ExitCode {
     ExitCode::from(126)
 }
 
-fn account(totals: &Totals) -> String {
+fn account(all: &AllTotals) -> String {
+    let totals = &all.basic;
     let count = |number, one, many| format!("{} {}", grouped(number), if number == 1 { one } else { many });
     let mut parts = Vec::new();
     if totals.requests > 0 {
@@ -102,6 +125,13 @@ fn account(totals: &Totals) -> String {
     }
     if totals.tokens_received > 0 {
         parts.push(format!("{} of {} tokens sent", grouped(totals.tokens_sent), grouped(totals.tokens_received)));
+    }
+    if all.summary_calls > 0 {
+        let calls = count(all.summary_calls, "summary call", "summary calls");
+        parts.push(format!("{} more for {calls}", grouped(all.summary_tokens)));
+    }
+    if let Some((with, without)) = all.usd_with.zip(all.usd_without) {
+        parts.push(format!("about {} for input and summaries in place of {}", dollars(with), dollars(without)));
     }
     parts.extend((totals.bypassed > 0).then(|| count(totals.bypassed, "request", "requests") + " passed on unread"));
     if parts.is_empty() { "no request came through".into() } else { parts.join(", ") }

@@ -12,6 +12,7 @@ mod shell;
 mod working_set;
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::pins::PinnedText;
 use super::request::ParsedRequest;
@@ -58,6 +59,8 @@ pub(super) struct Room<'a> {
     pub spare: Spare,
     /// They come on top, as the request being worked on does.
     pub pins: &'a [PinnedText],
+    /// The items that stay as they are, and so need no telling.
+    pub retained: &'a [Range<usize>],
     /// That request's length, if it is too large for the window.
     pub request_bytes: Option<usize>,
 }
@@ -104,14 +107,14 @@ impl<'a> Ledger<'a> {
 
     /// How much of `room.spare` a cut at `cut` would use.
     pub fn spare_wanted(&self, cut: usize, room: Room<'_>) -> u64 {
-        self.large_parts(&self.history(cut, room.pins), cut, Spare { leftover: 0, ..room.spare }).size
+        self.large_parts(&self.history(cut, room), cut, Spare { leftover: 0, ..room.spare }).size
     }
 
     /// The ledger of the items before `cut`.
     pub fn write(&self, cut: usize, room: Room<'_>) -> Written {
         let parsed = self.record.parsed;
         let price = |text: &str| self.unit.text(parsed, text);
-        let history = self.history(cut, room.pins);
+        let history = self.history(cut, room);
         let LargeParts { mut pasted, working_set, borrowed, .. } = self.large_parts(&history, cut, room.spare);
         let pins: Vec<&PinnedText> =
             room.pins.iter().filter(|pin| (self.record.start..cut).contains(&pin.index)).collect();
@@ -135,10 +138,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// The removed messages that are neither being worked on nor pinned whole. An older version of a pin is none.
-    fn history(&self, cut: usize, pins: &[PinnedText]) -> Vec<&UserMessage> {
+    fn history(&self, cut: usize, Room { pins, retained, .. }: Room<'_>) -> Vec<&UserMessage> {
         let parsed = self.record.parsed;
         let (open, outdated) = ([parsed.current_request(), parsed.interjection()], parsed.outdated_pins());
-        let is_pinned = |message: &UserMessage| pins.iter().any(|pin| pin.index == message.index && pin.is_whole);
+        let is_pinned = |UserMessage { index, .. }: &UserMessage| {
+            pins.iter().any(|pin| pin.index == *index && pin.is_whole) || retained.iter().any(|it| it.contains(index))
+        };
         let is_history =
             |it: &&UserMessage| !open.contains(&Some(it.index)) && !outdated.contains(&it.index) && !is_pinned(it);
         self.record.messages_before(cut).iter().filter(is_history).collect()

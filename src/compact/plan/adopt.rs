@@ -3,7 +3,7 @@
 use super::Plan;
 use super::fit::Fitter;
 use super::shares::UNSUMMARIZED;
-use crate::compact::checkpoint::{Checkpoint, Draft, Reason};
+use crate::compact::checkpoint::{Checkpoint, Clip, Draft, Reason};
 use crate::compact::request::ParsedRequest;
 use crate::compact::size::BYTES_PER_TOKEN;
 
@@ -73,7 +73,7 @@ impl Plan<'_> {
         let allowed = self.shares.longest_summary;
         let size = self.unit.text(self.parsed, &base.summary);
         base.summary_bytes = (size > allowed).then(|| (base.summary.len() as u64 * allowed / size) as usize);
-        base.clips.clear();
+        base.clips.retain(Clip::is_pin);
         base.rule_bytes = self.rule_bytes();
         Some(base)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::compact::checkpoint::{Checkpoint, Omission, Reason};
+use crate::compact::checkpoint::{Checkpoint, Clip, Omission, Reason};
 use crate::compact::request::ParsedRequest;
 use crate::history::{Chain, ChainHash};
 
@@ -52,6 +52,16 @@ impl Command {
     }
 }
 
+/// Why a command was not carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DropCause {
+    /// The agent has gone back, and does not return to what the command was about.
+    Rewound,
+    NotFound,
+    NoRoom,
+}
+
 impl Plan<'_> {
     /// The checkpoint that carries out a command which needs no summarizer. `None` if it has nothing to act on.
     pub fn apply(&self, command: Command) -> Option<Checkpoint> {
@@ -68,7 +78,7 @@ impl Plan<'_> {
                 // The text is the user's own, so it is bound to no context.
                 next.task.take_if(|_| !self.parsed.chain.skips_first());
                 (next.summary_bytes, next.carried_request) = (None, None);
-                next.clips.retain(|clip| clip.step > first_kept);
+                next.clips.retain(|clip| clip.step > first_kept || clip.is_pin());
                 next.clips.splice(
                     0..0,
                     self.retained.before(self.parsed, self.opening, &[], self.parsed.first_kept(first_kept)),
@@ -91,9 +101,46 @@ impl Plan<'_> {
         next.key = self.parsed.chain.at(next.step)?;
         Some(next)
     }
+
+    /// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed.
+    pub(crate) fn pin(&self, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
+        let parsed = self.parsed;
+        let step = parsed.find_step(name).ok_or(DropCause::NotFound)?;
+        let mut next = parsed.successor(self.parent, Reason::Edited).ok_or(DropCause::NotFound)?;
+        let (index, had) = (parsed.chain.index_of(step).ok_or(DropCause::NotFound)?, next.clips.len());
+        next.clips.retain(|clip| *clip != Clip::pinning(step));
+        if (!is_pinned && next.clips.len() == had) || step <= next.ledger_from {
+            return Err(DropCause::NotFound);
+        }
+        next.step = next.step.max(step);
+        next.key = parsed.chain.at(next.step).ok_or(DropCause::NotFound)?;
+        // No byte changes, so the thinking stays valid.
+        if !next.hides_anything() {
+            next.stripped = self.parent.map_or(0, |parent| parent.stripped);
+        }
+        if is_pinned {
+            next.clips.push(Clip::pinning(step));
+            let turns = Plan::new(parsed, Some(&next), self.budget, self.unit).retained.turns;
+            let turn = turns.into_iter().find(|turn| turn.contains(&index));
+            let turn = turn.or((index < parsed.request.opening()).then_some(0..0)).ok_or(DropCause::NoRoom)?;
+            let steps = parsed.chain.steps_before(turn.start) + 1..=parsed.chain.steps_before(turn.end);
+            next.clips.retain(|clip| clip.is_pin() || !steps.contains(&clip.step));
+            next.clips
+                .extend(steps.take_while(|step| *step <= next.first_kept).map(Clip::retaining).collect::<Vec<_>>());
+        }
+        Ok(next)
+    }
 }
 
 impl ParsedRequest {
+    /// The step that `@N` names, or that of a result.
+    fn find_step(&self, name: &str) -> Option<usize> {
+        match name.strip_prefix('@').and_then(|number| number.parse().ok()) {
+            Some(step) => Some(step).filter(|step| (1..=self.chain.steps()).contains(step)),
+            None => self.find_result(name).map(|result| result.step),
+        }
+    }
+
     /// `None` also for a result that must stay as it is.
     fn find_result(&self, name: &str) -> Option<Omission> {
         let mut results = (self.request.items.iter().enumerate())

@@ -60,6 +60,7 @@ impl<'a> Fitter<'a> {
             ledger: written.text,
             ..base.clone()
         };
+        next.clips.extend(base.pinned().map(Clip::pinning));
         let oversized = plan.oversized.filter(|(index, _)| *index >= cut);
         next.clips.extend(oversized.map(|(index, bytes)| Clip { step: step_of(index), bytes }));
         next = self.covering(next, first_kept.max(base.summarized).max(squeezed_by.map_or(0, step_of)));
@@ -89,7 +90,7 @@ impl<'a> Fitter<'a> {
             let share = (goal - rest) as f64 / checkpoint.tokens_after.saturating_sub(rest).max(1) as f64;
             bytes = ((bytes as f64 * share * UNDERSHOOT) as usize).max(MIN_CLIP);
             let first_kept = checkpoint.first_kept;
-            checkpoint.clips.retain(|clip| clip.step <= first_kept);
+            checkpoint.clips.retain(|clip| clip.step <= first_kept || clip.is_pin());
             for (index, item) in items.iter().filter(|(_, item)| item.raw.len() > bytes) {
                 let step = parsed.chain.steps_before(index + 1);
                 checkpoint.clips.push(Clip { step, bytes });
@@ -109,7 +110,7 @@ impl<'a> Fitter<'a> {
         let mut bare =
             Checkpoint { summary_bytes: Some(0), digest: String::new(), ledger, rule_bytes: 0, ..checkpoint.clone() };
         let opening = plan.parsed.chain.steps_before(plan.opening);
-        bare.clips.retain(|clip| clip.step <= opening || clip.step > checkpoint.first_kept);
+        bare.clips.retain(|clip| clip.step <= opening || clip.step > checkpoint.first_kept || clip.is_pin());
         let bare = self.measured(bare);
         let window = plan.budget.window.usable().saturating_sub(plan.budget.margin);
         if checkpoint.tokens_after > window && bare.tokens_after < checkpoint.tokens_after { bare } else { checkpoint }
@@ -124,6 +125,7 @@ impl<'a> Fitter<'a> {
             ledger: shares.ledger,
             spare: shares.spare(told, recent),
             pins: &plan.retained.pins,
+            retained: &plan.retained.turns,
             request_bytes: plan.oversized.map(|(_, bytes)| bytes),
         }
     }

@@ -3,6 +3,7 @@
 mod adopt;
 mod command;
 mod fit;
+mod queue;
 mod required;
 mod retained;
 mod shares;
@@ -16,7 +17,9 @@ use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
 use crate::history::{ChainHash, Cut, Role, Speakers, cuts};
 use crate::recall::Recalls;
+pub(crate) use command::DropCause;
 pub use command::{Command, QueuedCommand};
+pub(crate) use queue::{AnyCommand, Fate, WaitingCommand};
 pub use required::OversizedPart;
 use required::Required;
 use retained::{Retained, opening_end};
@@ -29,6 +32,9 @@ const INSISTING_LIMIT: Share = Share::new(2, 3);
 const FOR_WHOLE_SPAN: Share = Share::new(1, 2);
 /// For forecasts: a summary takes about this much of its room, and a checkpoint at most this much of what it removes.
 const USUAL_FILL: Share = Share::new(1, 2);
+
+/// About what the preamble, the headings and the shortest summary take.
+pub(crate) const MIN_REMOVABLE: u64 = 200;
 
 /// What a plan goes by beside its budget.
 #[derive(Clone, Default)]
@@ -101,7 +107,8 @@ impl<'a> Plan<'a> {
         let mut required = Required::of(parsed, opening, unit);
         let oversized = required.clip_request(parsed, parent, &budget, options.clips_request);
         let start = opening.max(parsed.first_kept(parent.map_or(0, |parent| parent.ledger_from)));
-        let retained = Retained::new(parsed, &cuts, start, unit, &budget, required.total());
+        let pinned: Vec<usize> = parent.into_iter().flat_map(Checkpoint::pinned).collect();
+        let retained = Retained::new(parsed, &cuts, (start, &pinned), unit, &budget, required.total());
         cuts.retain(|cut| cut.index > floor);
 
         let mut sizes = unit.sizes(parsed, items.get(floor..).unwrap_or_default(), !parsed.binds_thinking()).1;
@@ -172,6 +179,11 @@ impl<'a> Plan<'a> {
         let had = now.saturating_sub(self.tail(self.floor) + self.required - self.current);
         let Shares { summary, ledger, carried, .. } = self.shares;
         self.required + (USUAL_FILL.of(summary) + ledger + carried).min(had + USUAL_FILL.of(removed)) + kept
+    }
+
+    /// Whether there is so little to remove that the checkpoint would take more room than it frees.
+    pub(crate) fn is_too_short(&self) -> bool {
+        self.tail(self.floor).saturating_sub(self.current) < MIN_REMOVABLE
     }
 
     /// The room for the summary.

@@ -23,10 +23,17 @@ pub(super) fn opening_end(parsed: &ParsedRequest, cuts: &[Cut], keep_first: usiz
     cuts.iter().map(|cut| cut.index).find(|cut| *cut >= end).unwrap_or(parsed.request.items.len())
 }
 
+/// The items between the two cuts around the one at `index`, within `bounds`.
+fn turn_around(index: usize, cuts: &[Cut], bounds: Range<usize>) -> Range<usize> {
+    let next = cuts.partition_point(|cut| cut.index <= index);
+    let from = next.checked_sub(1).and_then(|last| cuts.get(last)).map_or(0, |cut| cut.index);
+    from.max(bounds.start)..cuts.get(next).map_or(bounds.end, |cut| cut.index)
+}
+
 #[derive(Default)]
 pub(super) struct Retained {
-    /// The items of each search, with the rest of its turn.
-    searches: Vec<Range<usize>>,
+    /// The items of each search and of each step that a command has pinned, with the rest of its turn.
+    pub turns: Vec<Range<usize>>,
     /// Oldest first.
     pub pins: Vec<PinnedText>,
     /// The size of each of these, by the index of its item.
@@ -34,29 +41,23 @@ pub(super) struct Retained {
 }
 
 impl Retained {
-    /// What fits beside `required`, from the item at `start` on. Of each kind, the oldest go first.
+    /// What fits beside `required`, from the item at `start` on, with the `pinned` steps. Of each kind, the oldest go first.
     pub fn new(
         parsed: &ParsedRequest,
         cuts: &[Cut],
-        start: usize,
+        (start, pinned): (usize, &[usize]),
         unit: SizeUnit,
         budget: &Budget,
         required: u64,
     ) -> Self {
         let (items, mut retained) = (&parsed.request.items, Self::default());
         let room = Shares::room_to_retain(budget, required);
-        let mut left = TOOL_SEARCHES.of(room);
-        for (index, _) in items.iter().enumerate().skip(start).rev().filter(|(_, item)| item.facts.loads_tools) {
-            let next = cuts.partition_point(|cut| cut.index <= index);
-            let from = next.checked_sub(1).and_then(|last| cuts.get(last)).map_or(start, |cut| cut.index.max(start));
-            let turn = from..cuts.get(next).map_or(items.len(), |cut| cut.index);
-            let sizes = unit.sizes(parsed, items.get(turn.clone()).unwrap_or_default(), false).1;
-            if let Some(rest) = left.checked_sub(sizes.iter().sum()).filter(|_| !retained.searches.contains(&turn)) {
-                retained.sizes.extend(turn.clone().zip(sizes));
-                retained.searches.push(turn);
-                left = rest;
-            }
-        }
+        let searches =
+            items.iter().enumerate().rev().filter(|(_, item)| item.facts.loads_tools).map(|(index, _)| index);
+        let turn = |index: usize| (index >= start).then(|| turn_around(index, cuts, start..items.len()));
+        retained.add_turns(parsed, searches.filter_map(turn), unit, TOOL_SEARCHES.of(room));
+        let pinned = pinned.iter().rev().filter_map(|step| turn(parsed.chain.index_of(*step)?));
+        retained.add_turns(parsed, pinned, unit, room - retained.size());
         retained.add_pins(parsed, start, unit, room - retained.size());
         retained
     }
@@ -68,18 +69,38 @@ impl Retained {
     /// The steps before `cut` that stay as they are: these, those before `opening`, and the items in `attached`.
     pub fn before(&self, parsed: &ParsedRequest, opening: usize, attached: &[usize], cut: usize) -> Vec<Clip> {
         let first = parsed.request.opening()..opening;
-        let indices = first.chain(self.searches.iter().flat_map(Range::clone)).chain(attached.iter().copied());
+        let indices = first.chain(self.turns.iter().flat_map(Range::clone)).chain(attached.iter().copied());
         let is_step =
             |index: &usize| *index < cut && parsed.request.items.get(*index).is_some_and(|it| it.facts.is_step());
         let mut steps: Vec<usize> = indices.filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect();
         steps.sort_unstable();
+        steps.dedup();
         steps.into_iter().map(Clip::retaining).collect()
+    }
+
+    fn add_turns(
+        &mut self,
+        parsed: &ParsedRequest,
+        turns: impl Iterator<Item = Range<usize>>,
+        unit: SizeUnit,
+        mut left: u64,
+    ) {
+        for turn in turns {
+            let sizes = unit.sizes(parsed, parsed.request.items.get(turn.clone()).unwrap_or_default(), false).1;
+            if let Some(rest) = left.checked_sub(sizes.iter().sum()).filter(|_| !self.turns.contains(&turn)) {
+                self.sizes.extend(turn.clone().zip(sizes));
+                self.turns.push(turn);
+                left = rest;
+            }
+        }
     }
 
     fn add_pins(&mut self, parsed: &ParsedRequest, start: usize, unit: SizeUnit, room: u64) {
         let (items, current, mut left) = (&parsed.request.items, parsed.current_request(), room);
         // The request being worked on has its room already.
-        for pin in parsed.pins(start).into_iter().rev().filter(|pin| Some(pin.index) != current) {
+        let has_room = |index: usize| Some(index) == current || self.turns.iter().any(|turn| turn.contains(&index));
+        let pins: Vec<PinnedText> = parsed.pins(start).into_iter().rev().filter(|pin| !has_room(pin.index)).collect();
+        for pin in pins {
             let item = items.get(pin.index..=pin.index).unwrap_or_default();
             // An item's size is remembered, where its text would have to be counted again.
             let size = PIN_FRAMING

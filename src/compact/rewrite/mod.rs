@@ -15,6 +15,9 @@ use crate::dialect::{ACKNOWLEDGEMENT, WorkLimit};
 use crate::history::{Item, Json, Output, Role, array, quote};
 use crate::text::clip_middle;
 
+/// The user's part between two retained replies.
+const GAP: &str = "[Turns were removed here.]";
+
 /// The history that the provider gets.
 #[derive(Clone)]
 pub struct OutgoingHistory {
@@ -130,7 +133,19 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
         .filter(|last| carried.compaction.is_none() && opening.get(*last).is_some_and(|i| i.role() == Role::User));
     let (before, joined) = opening.split_at(joins.filter(|_| turns.is_empty()).unwrap_or(opening.len()));
     let mut spelled: Vec<String> = before.iter().map(|item| item.json().raw().to_owned()).collect();
-    respell(parsed, checkpoint, turns.iter().copied(), &mut spelled);
+    let mut last_role = before.iter().map(Item::role).rfind(|role| *role != Role::System);
+    let follows = |a: &usize, b: &usize| parsed.chain.steps_before(*b) == parsed.chain.steps_before(a + 1);
+    for run in turns.chunk_by(follows) {
+        let role = |index: Option<&usize>| Some(items.get(*index?)?.role());
+        // The strictest servers want the user and the assistant to take turns.
+        spelled.extend(match (last_role, role(run.first())) {
+            (Some(Role::Assistant), Some(Role::Assistant)) => Some(wire.say(Role::User, GAP)),
+            (Some(Role::User | Role::Tool), Some(Role::User)) => Some(wire.say(Role::Assistant, ACKNOWLEDGEMENT)),
+            _ => None,
+        });
+        respell(parsed, checkpoint, run.iter().copied(), &mut spelled);
+        last_role = role(run.last());
+    }
     // The strictest servers let no user follow a tool.
     let ends_with_result = turns.last().and_then(|last| items.get(*last)).is_some_and(|last| last.role() == Role::Tool);
     spelled.extend(ends_with_result.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT)));
@@ -180,7 +195,7 @@ fn in_role(items: &[Item], role: Role) -> impl Iterator<Item = Json<'_>> {
 }
 
 /// The end of the user and system items that lead the kept range.
-fn seam_end(parsed: &ParsedRequest, cut: usize) -> usize {
+pub(super) fn seam_end(parsed: &ParsedRequest, cut: usize) -> usize {
     let leads = |item: &&Item| matches!(item.role(), Role::User | Role::System);
     cut + parsed.request.items.iter().skip(cut).take_while(leads).count()
 }
@@ -199,12 +214,17 @@ fn strip_until(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
 /// From this index on, the checkpoint changes nothing.
 fn untouched_from(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
     let seam = if checkpoint.first_kept == 0 { 0 } else { seam_end(parsed, parsed.first_kept(checkpoint.first_kept)) };
-    let edited = checkpoint.clips.iter().map(|clip| clip.step).chain(checkpoint.omitted.iter().map(|o| o.step));
+    let edited = checkpoint
+        .clips
+        .iter()
+        .filter(|clip| !clip.is_pin())
+        .map(|clip| clip.step)
+        .chain(checkpoint.omitted.iter().map(|o| o.step));
     edited.map(|step| parsed.chain.index_after(step)).chain([seam, strip_until(parsed, checkpoint)]).max().unwrap_or(0)
 }
 
 /// An item with its results, or a user message with its texts, clipped or omitted as far as the checkpoint says so.
-fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: usize, item: &Item) -> String {
+pub(super) fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: usize, item: &Item) -> String {
     let clip = checkpoint.shortened().find(|clip| parsed.chain.index_after(clip.step) == index + 1);
     let (role, item) = (item.role(), item.json());
     if let Some(clip) = clip.filter(|_| role == Role::User) {

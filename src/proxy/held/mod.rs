@@ -179,8 +179,7 @@ impl HeldHistories {
 }
 
 async fn reread(incoming: &IncomingRequest, pieces: &[Bytes]) -> Option<ParsedRequest> {
-    let setup = &incoming.target.setup;
-    incoming.parse(setup.buffered.join(pieces, &setup.config.limits).ok()?).await?.ok()
+    incoming.parse(incoming.charge.join(pieces).ok()?).await?.ok()
 }
 
 /// The id of a response or an item means something only within its scope and upstream. This hash is stored.

@@ -1,7 +1,7 @@
 //! The commands that wait for a conversation's next request.
 
 use super::{Repository, encode};
-use crate::compact::QueuedCommand;
+use crate::compact::{QueuedCommand, WaitingCommand};
 use crate::history::ChainHash;
 use crate::store::{Kind, Result, Slot, StoreError};
 
@@ -11,14 +11,24 @@ const MAX_COMMANDS: usize = 32;
 impl Repository {
     /// The commands that wait for a conversation's next request, oldest first.
     pub async fn commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, QueuedCommand)>> {
+        let all = self.all_commands(conversation).await?;
+        Ok(all.into_iter().filter_map(|(slot, waiting)| Some((slot, waiting.public()?))).collect())
+    }
+
+    /// The same with those that the released [`QueuedCommand`] cannot hold.
+    pub(crate) async fn all_commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, WaitingCommand)>> {
         Ok(self.waiting(&self.read(self.store.list(conversation, Kind::Order)).await?))
     }
 
     pub async fn add_command(&self, conversation: ChainHash, command: &QueuedCommand) -> Result<()> {
-        let waiting = self.commands(conversation).await?;
+        self.queue(conversation, &command.clone().into()).await
+    }
+
+    pub(crate) async fn queue(&self, conversation: ChainHash, command: &WaitingCommand) -> Result<()> {
+        let waiting = self.all_commands(conversation).await?;
         if waiting.len() >= MAX_COMMANDS {
             return Err(StoreError(format!(
-                "{MAX_COMMANDS} commands are already waiting for the conversation's next request"
+                "{MAX_COMMANDS} commands are already waiting for the conversation's next request; withdraw some"
             )));
         }
         let step = waiting.last().map_or(0, |(last, _)| last.step + 1);
@@ -40,7 +50,7 @@ impl Repository {
     }
 
     /// The commands in `records` that have not been carried out, oldest first.
-    pub(super) fn waiting(&self, records: &[(Slot, Vec<u8>)]) -> Vec<(Slot, QueuedCommand)> {
+    pub(super) fn waiting(&self, records: &[(Slot, Vec<u8>)]) -> Vec<(Slot, WaitingCommand)> {
         let records = records.iter().rev().filter(|(slot, _)| !self.done.contains_key(slot));
         records.filter_map(|(slot, body)| Some((*slot, serde_json::from_slice(body).ok()?))).collect()
     }

@@ -2,6 +2,8 @@
 
 mod branches;
 mod commands;
+mod forgetting;
+mod journal;
 mod leases;
 mod recalls;
 mod turns;
@@ -17,11 +19,12 @@ use serde::de::DeserializeOwned;
 use super::recent::{Cached, Recent};
 use super::{Kind, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::budget::Budget;
-use crate::compact::{Checkpoint, Command, Draft, StoredCheckpoint};
+use crate::compact::{Checkpoint, Command, Draft, Fate, StoredCheckpoint, WaitingCommand};
 use crate::count::Calibration;
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
 pub(crate) use branches::{Branch, WindowPlace};
+pub(crate) use journal::Writer;
 pub use leases::Lease;
 use turns::Turns;
 pub(crate) use turns::{HeldTurn, StoredTurn};
@@ -41,6 +44,9 @@ const RENEWAL: Duration = Duration::from_secs(60);
 /// A failure within this time of the last belongs to the same spell.
 const SPELL: Duration = Duration::from_secs(60);
 const REMEMBERED_COMMANDS: usize = 1_024;
+const REMEMBERED_DELETIONS: usize = 4_096;
+/// The longest that a call may take for which no request waits.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Repository {
     store: Arc<dyn Store>,
@@ -51,6 +57,8 @@ pub struct Repository {
     turns: Turns,
     /// Commands that have been carried out.
     done: Cache<Slot, ()>,
+    /// When this process last deleted each conversation.
+    forgotten: Cache<ChainHash, i64>,
     reads_rest_until: Mutex<Option<Instant>>,
     writes_rest_until: Mutex<Option<Instant>>,
     health: Mutex<Health>,
@@ -72,6 +80,7 @@ impl Repository {
             recalls: Recent::default(),
             turns: Turns::default(),
             done: Cache::new(REMEMBERED_COMMANDS),
+            forgotten: Cache::new(REMEMBERED_DELETIONS),
             reads_rest_until: Mutex::default(),
             writes_rest_until: Mutex::default(),
             health: Mutex::default(),
@@ -81,18 +90,20 @@ impl Repository {
     /// The checkpoint that applies to this history, and the commands that wait for it, oldest first.
     pub async fn checkpoint_and_commands(&self, chain: &Chain) -> (Option<Arc<Checkpoint>>, Vec<(Slot, Command)>) {
         let (stored, commands) = self.look_up(chain).await;
-        (stored.map(|stored| Arc::clone(&stored.checkpoint)), commands)
+        let checkpoint = stored.map(|stored| Arc::clone(&stored.checkpoint));
+        let applying = commands.into_iter().filter(|(_, it)| it.fate(chain, checkpoint.as_deref()) == Fate::Applies);
+        let commands = applying.filter_map(|(slot, waiting)| Some((slot, waiting.public()?.steer))).collect();
+        (checkpoint, commands)
     }
 
-    pub(crate) async fn look_up(&self, chain: &Chain) -> (Option<Arc<StoredCheckpoint>>, Vec<(Slot, Command)>) {
+    /// The same with the commands for all branches.
+    pub(crate) async fn look_up(&self, chain: &Chain) -> (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>) {
         let Some(conversation) = chain.conversation() else { return Default::default() };
         let (stored, records) = match self.read(self.store.checkpoint_and_commands(conversation, chain)).await {
             Ok((stored, records)) => (Ok(stored), records),
             Err(error) => (Err(error), Vec::new()),
         };
-        let commands = self.waiting(&records).into_iter().filter(|(_, queued)| queued.applies_to(chain));
-        let commands = commands.map(|(slot, queued)| (slot, queued.steer)).collect();
-        (self.reconcile(&self.checkpoints, Kind::Checkpoint, chain, stored).await, commands)
+        (self.reconcile(&self.checkpoints, Kind::Checkpoint, chain, stored).await, self.waiting(&records))
     }
 
     /// The checkpoint for `model` where `best` matches: that one, or what came before it if the window allows.
@@ -121,14 +132,27 @@ impl Repository {
 
     /// Stores a checkpoint. Returns the one that holds its slot, and whether that is this one and not an earlier writer's.
     pub async fn add_checkpoint(&self, chain: &Chain, checkpoint: Checkpoint) -> (Arc<Checkpoint>, bool) {
-        let (stored, is_ours) = self.add(chain, StoredCheckpoint::for_all(checkpoint)).await;
+        let (stored, is_ours) = self.add(chain, StoredCheckpoint::for_all(checkpoint), i64::MAX).await;
         (Arc::clone(&stored.checkpoint), is_ours)
     }
 
-    pub(crate) async fn add(&self, chain: &Chain, stored: StoredCheckpoint) -> (Arc<StoredCheckpoint>, bool) {
+    /// For a request that arrived at `since_ms`. If its conversation has been deleted since, only that request gets it.
+    pub(crate) async fn add(
+        &self,
+        chain: &Chain,
+        stored: StoredCheckpoint,
+        since_ms: i64,
+    ) -> (Arc<StoredCheckpoint>, bool) {
         let Checkpoint { step, key, generation, .. } = *stored.checkpoint;
         let slot = Slot { owner: chain.conversation().unwrap_or(key), kind: Kind::Checkpoint, step, key, generation };
-        self.insert(&self.checkpoints, slot, Arc::new(stored)).await
+        if self.was_forgotten(slot.owner, since_ms).await {
+            return (Arc::new(stored), true);
+        }
+        let (holder, is_ours) = self.insert(&self.checkpoints, slot, Arc::new(stored)).await;
+        if is_ours {
+            self.erase_if_forgotten(slot, since_ms).await;
+        }
+        (holder, is_ours)
     }
 
     /// The draft for this history, if it covers more than `beyond` steps.
@@ -139,14 +163,26 @@ impl Repository {
 
     /// Stores a draft under the key of what its summarizer read, which is `read` steps.
     pub async fn add_draft(&self, lease: &Lease, chain: &Chain, read: usize, draft: Draft) {
-        let Some(key) = chain.at(read) else { return };
-        if self.was_forgotten(lease.slot.owner, lease.taken.elapsed()).await {
-            return;
+        self.keep_draft(lease, (chain, read), draft, ms_ago(lease.taken)).await;
+    }
+
+    /// The same for a request that arrived at `since_ms`. False if its conversation has been deleted since.
+    pub(crate) async fn keep_draft(
+        &self,
+        lease: &Lease,
+        (chain, read): (&Chain, usize),
+        draft: Draft,
+        since_ms: i64,
+    ) -> bool {
+        let Some(key) = chain.at(read) else { return true };
+        if self.was_forgotten(lease.slot.owner, since_ms).await {
+            return false;
         }
         let slot = Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot };
         let body = encode(&draft);
         self.drafts.keep(cached(slot, &body, Arc::new(draft)));
         self.write(self.store.put(slot, body, self.retention)).await.ok();
+        !self.erase_if_forgotten(slot, since_ms).await
     }
 
     pub async fn calibration(&self, model: ChainHash) -> Option<Calibration> {
@@ -166,16 +202,9 @@ impl Repository {
         Ok(records.iter().filter_map(|(_, body)| serde_json::from_slice(body).ok()).collect())
     }
 
-    /// The conversations that have checkpoints or held turns and whose id begins with `prefix`, last used first.
+    /// The conversations that the store knows and whose id begins with `prefix`, last used first.
     pub async fn conversations(&self, prefix: &str) -> Result<Vec<ChainHash>> {
-        self.read(self.store.owners(prefix)).await
-    }
-
-    pub async fn forget(&self, conversation: ChainHash) -> Result<()> {
-        self.forget_recent(conversation);
-        self.write(self.store.forget(conversation)).await?;
-        let now = encode(&epoch_ms(Duration::ZERO));
-        self.write(self.store.put(only_slot(conversation, Kind::Forgotten), now, self.retention)).await
+        self.patiently(self.store.owners(prefix)).await
     }
 
     /// Frees what has expired, and what is over the size cap. It may take longer than other calls.
@@ -186,13 +215,6 @@ impl Repository {
     /// The calls that have failed so far.
     pub fn failures(&self) -> u64 {
         self.health.lock().failures
-    }
-
-    fn forget_recent(&self, conversation: ChainHash) {
-        self.checkpoints.forget(conversation);
-        self.drafts.forget(conversation);
-        self.recalls.forget(conversation);
-        self.turns.forget(conversation);
     }
 
     async fn checkpoint_at(&self, slot: Slot) -> Option<Arc<StoredCheckpoint>> {
@@ -229,7 +251,7 @@ impl Repository {
         let is_missing = |known: &Cached<T>| stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank());
         let missing_since = known.as_ref().filter(|known| is_missing(known)).map(|known| known.renewed);
         if let Some(since) = missing_since
-            && self.was_forgotten(owner, since.elapsed()).await
+            && self.was_forgotten(owner, ms_ago(since)).await
         {
             self.forget_recent(owner);
             known = None;
@@ -252,17 +274,6 @@ impl Repository {
             self.renew(recent, &found);
         }
         Some(found.value)
-    }
-
-    /// Whether the user has had the conversation deleted within the last `age`, perhaps through another process.
-    async fn was_forgotten(&self, conversation: ChainHash, age: Duration) -> bool {
-        let when = self.forgotten_at(conversation).await;
-        when.is_some_and(|when| epoch_ms(Duration::ZERO).saturating_sub(when) <= age.as_millis() as i64 + 1)
-    }
-
-    /// When the user last had the conversation deleted, in milliseconds since 1970.
-    async fn forgotten_at(&self, conversation: ChainHash) -> Option<i64> {
-        Some(*self.load(only_slot(conversation, Kind::Forgotten)).await?.value)
     }
 
     async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Cached<T>> {
@@ -306,6 +317,13 @@ impl Repository {
         self.call(&self.writes_rest_until, call).await
     }
 
+    /// For work that takes long by its nature, and so says nothing of the store's health by that.
+    async fn patiently<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = tokio::time::timeout(PATIENCE, call).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StoreError("the store did not answer in time".into())));
+        outcome.inspect_err(|error| self.report(error))
+    }
+
     async fn call<T>(&self, rest: &Mutex<Option<Instant>>, call: impl Future<Output = Result<T>>) -> Result<T> {
         let started = Instant::now();
         if rest.lock().is_some_and(|until| started < until) {
@@ -335,6 +353,11 @@ impl Repository {
 
 fn cached<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Cached<T> {
     Cached { slot, stamp: stamp(body), bytes: body.len(), value, renewed: Instant::now() }
+}
+
+/// A moment in milliseconds since 1970, rounded to the earlier.
+fn ms_ago(moment: Instant) -> i64 {
+    epoch_ms(Duration::ZERO) - moment.elapsed().as_millis() as i64 - 1
 }
 
 /// The slot of a kind of which an owner has one record.

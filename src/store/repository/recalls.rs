@@ -13,11 +13,23 @@ impl Repository {
         self.find(&self.recalls, Kind::RECALL, chain).await
     }
 
-    /// Stores a request's recalls. Returns their slot, and an earlier writer's if that holds it.
-    pub(crate) async fn add_recalls(&self, chain: &Chain, recalls: Recalls) -> Option<(Slot, Option<Arc<Recalls>>)> {
+    /// Stores the recalls of a request that arrived at `since_ms`.
+    /// Returns their slot, and an earlier writer's if that holds it.
+    pub(crate) async fn add_recalls(
+        self: &Arc<Self>,
+        chain: &Chain,
+        recalls: Recalls,
+        since_ms: i64,
+    ) -> Option<(Slot, Option<Arc<Recalls>>)> {
         let (step, generation) = (recalls.step, recalls.basis.checkpoint.map_or(0, |(_, generation)| generation));
         let slot = Slot { owner: chain.conversation()?, kind: Kind::RECALL, step, key: chain.at(step)?, generation };
+        if self.is_known_forgotten(slot.owner, since_ms) {
+            return None;
+        }
         let (winner, is_ours) = self.insert(&self.recalls, slot, Arc::new(recalls)).await;
+        if is_ours {
+            self.erase_later_if_forgotten(slot, since_ms);
+        }
         Some((slot, (!is_ours).then_some(winner)))
     }
 

@@ -104,7 +104,8 @@ impl Repository {
 
     /// Stores a turn, to be found by each of `ids`.
     pub(crate) async fn add_turn(&self, StoredTurn { conversation, key, turn }: StoredTurn, ids: &[ChainHash]) {
-        if self.forgotten_at(conversation).await >= Some(turn.time_ms) {
+        let since_ms = turn.time_ms;
+        if self.was_forgotten(conversation, since_ms).await {
             return;
         }
         let (address, body) = ((conversation, key), encode(&*turn));
@@ -116,6 +117,7 @@ impl Repository {
                 break;
             }
         }
+        self.erase_if_forgotten(turn_slot(conversation, key), since_ms).await;
     }
 
     /// The time for a turn whose request arrives now.

@@ -30,12 +30,15 @@ const SCHEMA: &str = "
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     Read,
+    /// A read of many records, which no request should queue behind.
+    Scan,
     Write,
 }
 
 pub(super) struct Database {
     folder: PathBuf,
     reader: Mutex<Option<Connection>>,
+    scanner: Mutex<Option<Connection>>,
     writer: Mutex<Option<Connection>>,
     /// Held while the file is created or set aside.
     opening: Mutex<()>,
@@ -57,7 +60,8 @@ impl From<rusqlite::Error> for Failure {
 
 impl Database {
     pub(super) fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), reader: Mutex::new(None), writer: Mutex::new(None), opening: Mutex::new(()) }
+        let (reader, scanner, writer, opening) = Default::default();
+        Self { folder: folder.to_owned(), reader, scanner, writer, opening }
     }
 
     pub(super) fn run<T>(&self, access: Access, work: impl Fn(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -77,6 +81,7 @@ impl Database {
     ) -> std::result::Result<T, Failure> {
         let mut held = match access {
             Access::Read => self.reader.lock(),
+            Access::Scan => self.scanner.lock(),
             Access::Write => self.writer.lock(),
         };
         let mut connection = match held.take() {
@@ -123,8 +128,8 @@ impl Database {
     }
 
     fn set_aside(&self) -> std::result::Result<(), Failure> {
-        let mut connections = (self.reader.lock(), self.writer.lock());
-        (*connections.0, *connections.1) = (None, None);
+        let mut connections = [&self.reader, &self.scanner, &self.writer].map(Mutex::lock);
+        connections.iter_mut().for_each(|connection| **connection = None);
         // Another thread or process may have replaced the file already.
         let checked =
             self.open().and_then(|db| Ok(db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?));

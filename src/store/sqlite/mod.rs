@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, ffi, params};
 
-use super::{Kind, Lookup, MAX_LISTED, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use super::{Kind, Lookup, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
 use file::{Access, Database};
 
 const AT_SLOT: &str = "owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND generation = ?5";
+/// A file is rebuilt in memory, and while no request can write. Up to this size, that takes about a second.
+const MAX_REBUILT_BYTES: i64 = 128 << 20;
 
 pub struct Sqlite(Arc<Database>);
 
@@ -91,24 +93,44 @@ impl Store for Sqlite {
 
     async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>> {
         let prefix = prefix.to_owned();
-        self.run(Access::Read, move |db| {
+        self.run(Access::Scan, move |db| {
             let mut query = db.prepare_cached(
-                "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind IN (?2, ?3) AND expires > ?4
-                 GROUP BY owner ORDER BY max(used) DESC LIMIT ?5",
+                "SELECT owner FROM records WHERE owner >= ?1 AND owner < ?1 || 'g' AND kind IN (?2, ?3, ?4) AND expires > ?5
+                 GROUP BY owner ORDER BY max(used) DESC LIMIT ?6",
             )?;
-            let [checkpoints, turns] = Kind::LISTED.map(|kind| kind.to_string());
-            let arguments = params![prefix, checkpoints, turns, now(), MAX_LISTED as i64];
+            let [checkpoints, turns, overviews] = Kind::LISTED.map(|kind| kind.to_string());
+            let arguments = params![prefix, checkpoints, turns, overviews, now(), MAX_LISTED as i64];
             let rows = query.query_map(arguments, |row| Ok(ChainHash::try_from(row.get::<_, String>(0)?).ok()))?;
             rows.filter_map(|row| row.transpose()).collect()
         })
         .await
     }
 
+    async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
+        self.run(Access::Scan, move |db| {
+            // The order has the key's index read, in place of every record.
+            let mut query = db.prepare_cached(
+                "SELECT step, key, generation, body, owner FROM records WHERE kind = ?1 AND expires > ?2 ORDER BY owner",
+            )?;
+            let rows = query.query_map(params![Kind::OVERVIEW.to_string(), now()], |row| {
+                let Ok(owner) = ChainHash::try_from(row.get::<_, String>(4)?) else { return Ok(None) };
+                Ok(slot(row, owner, Kind::OVERVIEW)?.zip(row.get(3)?))
+            })?;
+            rows.take(MAX_OVERVIEWS).filter_map(|row| row.transpose()).collect()
+        })
+        .await
+    }
+
+    async fn erase(&self, slot: Slot) -> Result<()> {
+        self.delete(slot).await?;
+        self.run(Access::Write, |db| scrub(db)).await
+    }
+
     async fn forget(&self, owner: ChainHash) -> Result<()> {
         self.run(Access::Write, move |db| {
-            execute(db, "DELETE FROM records WHERE owner = ?1", [owner.to_string()])?;
-            // The log still holds the deleted text.
-            db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+            let sql = "DELETE FROM records WHERE owner = ?1 AND kind != ?2";
+            execute(db, sql, [owner.to_string(), Kind::Forgotten.to_string()])?;
+            scrub(db)
         })
         .await
     }
@@ -126,6 +148,18 @@ impl Store for Sqlite {
             db.execute_batch("PRAGMA incremental_vacuum")
         })
         .await
+    }
+}
+
+/// Deleted text is overwritten, but the log still holds it, and so may the unused part of a page that it was moved from.
+fn scrub(db: &Connection) -> rusqlite::Result<()> {
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    if db.query_row(size, [], |row| row.get::<_, i64>(0))? <= MAX_REBUILT_BYTES {
+        db.execute_batch("PRAGMA temp_store = MEMORY; VACUUM; PRAGMA temp_store = DEFAULT")?;
+    }
+    match db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))? {
+        true => Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None)),
+        false => Ok(()),
     }
 }
 

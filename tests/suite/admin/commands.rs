@@ -1,8 +1,9 @@
 //! Each command, as the strict simulator sees it: with thinking on, and bound to its prefix.
 
 use crate::admin::desk::{Desk, WINDOW, fetch, script, submit};
+use crate::kit::Chat;
 use plimsoll::proxy::Options;
-use plimsoll::sim::{Agent, Api, Fault, Gate};
+use plimsoll::sim::{Agent, Api, Fault, Gate, Summary};
 use serde_json::{Value, json};
 
 const CHECKPOINT: &str = "<plimsoll-checkpoint>";
@@ -305,4 +306,87 @@ async fn two_waiting_compactions_become_one_with_both_instructions() {
     desk.turn(&mut agent).await;
     let [summary] = &desk.summary_calls()[..] else { panic!("not one summary") };
     assert!(summary.text().contains("Keep the paths.") && summary.text().contains("Keep the ports."));
+}
+
+#[tokio::test]
+async fn after_a_rewind_a_command_applies_or_is_reported_as_dropped() {
+    let (desk, mut agent, id) = twenty_turns(Api::Anthropic).await;
+    desk.compact(&mut agent, &id).await;
+    assert_stable(&desk, &mut agent).await;
+    desk.order(&id, "edit", json!({"summary": "The port is 5433."})).await;
+    desk.order(&id, "omit", json!({"result": "#1"})).await;
+    agent.rewind(agent.turn() - 2);
+    assert!(desk.sent(&mut agent).await.contains("The port is 5433."));
+    assert_eq!(in_force(&desk.show(&id).await)["omitted"], 1);
+
+    // The summary that was edited is itself rewound.
+    let (mut agent, id) = desk.agent(script("Paint the hull."), Api::Anthropic, 20).await;
+    desk.compact(&mut agent, &id).await;
+    desk.order(&id, "edit", json!({"summary": "Of a later turn."})).await;
+    agent.rewind(agent.turn() - 2);
+    assert!(!desk.sent(&mut agent).await.contains("Of a later turn."));
+    assert_eq!(desk.events("order_dropped").await[0]["cause"], "rewound");
+
+    desk.order(&id, "omit", json!({"result": "#1"})).await;
+    agent.rewind(5);
+    desk.turn(&mut agent).await;
+    assert_eq!(desk.events("order_passed_over").await[0]["reason"], "omitted");
+    agent.play_to(8).await.unwrap();
+    assert_eq!((desk.events("order_dropped").await.len(), &desk.show(&id).await["orders"]), (2, &json!([])));
+}
+
+#[tokio::test]
+async fn the_same_command_twice_over_is_one() {
+    let (desk, _, id) = twenty_turns(Api::Chat).await;
+    tokio::join!(desk.order(&id, "compact", json!({})), desk.order(&id, "compact", json!({})));
+    assert_eq!(desk.show(&id).await["orders"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn an_undo_above_the_hard_line_says_that_it_will_be_compacted_again() {
+    let desk = Desk::with("[compaction]\nproactive = false", 16_000, Options::default()).await;
+    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 2).await;
+    crate::kit::play_to_compaction(&mut agent).await;
+    assert!(desk.submit(&id, "undo", json!({})).await.text.contains("compacted again at once"));
+    assert!(desk.sent(&mut agent).await.contains(CHECKPOINT));
+}
+
+#[tokio::test]
+async fn instructions_outlast_a_failed_summary_and_reach_the_one_that_follows_and_no_later_one() {
+    let (desk, mut agent, id) = twenty_turns(Api::Chat).await;
+    desk.rig.provider.set_summary(Summary::Error(500));
+    desk.order(&id, "compact", json!({"instructions": "Keep the ticket numbers."})).await;
+    assert!(!desk.sent(&mut agent).await.contains("(summary"));
+    desk.rig.settled().await;
+    desk.rig.provider.set_summary(Summary::default());
+    while !desk.sent(&mut agent).await.contains("(summary") {
+        desk.rig.settled().await;
+    }
+    assert!(desk.summary_calls().last().unwrap().text().contains("Keep the ticket numbers."));
+    agent.play_to(58).await.unwrap();
+    desk.compact(&mut agent, &id).await;
+    assert!(!desk.summary_calls().last().unwrap().text().contains("Keep the ticket numbers."));
+}
+
+#[tokio::test]
+async fn a_compaction_that_would_not_make_the_request_smaller_is_declined() {
+    let desk = Desk::start().await;
+    let mut chat = Chat::new(&desk.rig.url(), Api::Chat, "sim-model", json!({}));
+    chat.say("Hello.", "Hello to you.").await;
+    chat.say("What is a keel?", "The spine of a hull.").await;
+    let id = chat.say("Thank you.", "Gladly.").await.header("x-plimsoll-conversation").unwrap().to_owned();
+    let answer = desk.submit(&id, "compact", json!({})).await;
+    assert!(answer.refusal() == "409 too_short" && answer.text.contains("larger"), "{}", answer.text);
+    chat.agent.headers.push(("x-plimsoll-compact".into(), String::new()));
+    assert_eq!(chat.say("Once more.", "Yes.").await.header("x-plimsoll-action"), Some("pass"));
+    assert!(desk.summary_calls().is_empty());
+
+    // The user's words would all be carried, and there is little else.
+    chat.agent.headers.clear();
+    for _ in 0..8 {
+        chat.talk(60).await;
+    }
+    desk.order(&id, "compact", json!({})).await;
+    assert_eq!(chat.talk(10).await.header("x-plimsoll-action"), Some("pass"));
+    assert_eq!(desk.events("order_dropped").await.len(), 2);
 }

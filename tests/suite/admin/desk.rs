@@ -105,6 +105,13 @@ impl Desk {
         self.sent(agent).await
     }
 
+    /// Whether the bytes of any of the store's files hold `text`.
+    pub fn files_hold(&self, text: &str) -> bool {
+        // Another process reads them, since closing a database file would release this one's locks on it.
+        let mut grep = std::process::Command::new("grep");
+        grep.args(["-rqaF", text]).arg(self.rig.folder.path()).status().unwrap().success()
+    }
+
     pub fn summary_calls(&self) -> Vec<Call> {
         self.rig.provider.calls().into_iter().filter(|call| call.summary).collect()
     }

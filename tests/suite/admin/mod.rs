@@ -4,7 +4,11 @@ mod cli;
 mod commands;
 mod customers;
 pub mod desk;
+mod forgetting;
+mod journal;
+mod pins;
 pub mod recall;
+mod request;
 
 use std::net::Ipv4Addr;
 
@@ -171,8 +175,8 @@ async fn kept_events_are_bounded_and_can_be_read_in_pages() {
 }
 
 #[tokio::test]
-async fn kept_conversations_are_bounded_and_the_idlest_go_first() {
-    let desk = Desk::start().await;
+async fn conversations_in_memory_are_bounded_and_the_idlest_go_first() {
+    let desk = Desk::with("", desk::WINDOW, Options { observe: true }).await;
     for number in 0..205 {
         let mut agent = Agent::new(script(&format!("Task {number}.")), Api::Chat, desk.rig.url(), Style::default());
         agent.skip(1);

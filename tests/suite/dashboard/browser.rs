@@ -15,6 +15,7 @@ use crate::admin::desk::{GIVE_UP, fetch};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
 pub const DOWN: &str = "\u{e015}";
 
 const FLAGS: [&str; 9] = [
@@ -89,10 +90,22 @@ impl Browser {
     }
 
     pub async fn click(&self, selector: &str) {
-        self.sees(selector, "").await;
-        let found = self.post("/element", json!({"using": "css selector", "value": selector})).await;
+        let found = self.find(selector).await;
         let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("/element/{element}/click"), json!({})).await;
+    }
+
+    /// Two clicks as far apart as a hand makes them.
+    pub async fn double_click(&self, selector: &str) {
+        let click = [json!({"type": "pointerDown", "button": 0}), json!({"type": "pointerUp", "button": 0})];
+        let aim = json!({"type": "pointerMove", "origin": self.find(selector).await, "x": 0, "y": 0});
+        let moves = [&[aim][..], &click, &[json!({"type": "pause", "duration": 200})], &click].concat();
+        self.post("/actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": moves}]})).await;
+    }
+
+    async fn find(&self, selector: &str) -> Value {
+        self.sees(selector, "").await;
+        self.post("/element", json!({"using": "css selector", "value": selector})).await
     }
 
     /// Presses keys, wherever the focus is.

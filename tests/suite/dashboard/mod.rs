@@ -1,6 +1,8 @@
 //! The dashboard in a real browser, with the strict simulator behind the proxy.
 
 mod browser;
+mod finding;
+mod mishaps;
 
 use std::net::Ipv4Addr;
 

@@ -145,3 +145,47 @@ async fn a_clock_is_left_out_of_the_chain_and_a_branch_is_stored_as_they_always_
         json!({"conversation": root, "since": 2, "request": branch["request"], "next": null, "is_settled": false});
     assert_eq!(branch, expected);
 }
+
+#[tokio::test]
+async fn a_stored_journal_and_a_pin_read_as_they_always_have() {
+    let (provider, home) = (Provider::with_window(9_000).await.unwrap(), tempfile::tempdir().unwrap());
+    let say = |role: &str, text: &str| json!({"role": role, "content": text});
+    let turns = ["Hello.", "First.", "On.", "Second.", "On again.", "Third.", "More.", "Fourth.", "Last."];
+    let messages: Vec<Value> =
+        turns.iter().zip(["user", "assistant"].iter().cycle()).map(|(it, role)| say(role, it)).collect();
+    let body = json!({"model": "sim-model", "messages": messages}).to_string();
+    let chain = chain("/v1/chat/completions", &body, &provider.url());
+    let mut checkpoint = serde_json::from_str::<Value>(FORMAT_1).unwrap()["checkpoint"].clone();
+    let (whole, pin) = (4_294_967_295_u32, 4_294_967_294_u32);
+    let fields = json!({"key": chain.at(8), "step": 8, "first_kept": 8, "omitted": [], "carried_request": null,
+        "clips": [{"step": 2, "bytes": whole}, {"step": 6, "bytes": whole}, {"step": 6, "bytes": pin}]});
+    checkpoint.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let totals = json!({"requests": 7, "bypassed": 0, "compactions": 1, "recoveries": 0, "waits": 0, "tokens_received": 90,
+        "tokens_sent": 50, "cost_without": 20.0, "cost_with": 10.0, "summary_calls": 1, "summary_tokens": 30,
+        "usd_without": 0.5, "usd_with": 0.25, "usd_above_step": null});
+    let overview = json!({"step": 1, "title": "Hello.", "upstream": "default", "model": "sim-model", "first_seen_ms": 1_000,
+        "last_seen_ms": 2_000, "last_request": {"time_ms": 2_000, "tokens_received": 30, "tokens_sent": 20, "window": 9_000},
+        "totals": totals, "events": 1, "sequence": 9});
+    let event = json!({"sequence": 9, "time_ms": 2_000, "event": "pins_dropped", "pins": 1});
+    let fill = json!({"system": 1, "tools": 2, "checkpoint": 3, "user": 4, "assistant": 5, "results": 5, "media": 0});
+    let snapshot = json!({"fill": fill, "largest_results": [], "replies": [[8, chain.at(8)]], "checkpoint": [chain.at(8), 2], "room": 6_000});
+    let page = json!({"step": 1, "number": 0, "events": [{"fields": event}], "snapshot": [2_000, snapshot]});
+    write_database(home.path(), &chain, &[("checkpoint", checkpoint), ("overview", overview), ("page", page)]);
+
+    let server = Server::start(home.path(), &provider.url(), &(window(9_000) + "[recall]\nauto = false")).await;
+    let path = format!("/api/conversations/{}", chain.conversation().unwrap().short());
+    let shown = crate::admin::desk::fetch(server.admin.parse().unwrap(), "GET", &path, &[], "").await.json();
+    assert_eq!(
+        [&shown["title"], &shown["totals"], &shown["fill"], &shown["events"][0]],
+        [&json!("Hello."), &totals, &fill, &event]
+    );
+    assert_eq!(shown["checkpoints"][0]["pinned"], json!([6]));
+    Agent::new(script(1), Api::Chat, server.url(), Style::default()).send_body(body).await.unwrap();
+    let kept = [
+        say("user", "Hello."),
+        say("assistant", "First."),
+        say("user", "[Turns were removed here.]"),
+        say("assistant", "Third."),
+    ];
+    assert_eq!(last_request(&provider).json()["messages"].as_array().unwrap()[..4], kept);
+}

@@ -1,0 +1,64 @@
+//! The list of conversations: searched, sorted and in pages.
+
+use std::cmp::Reverse;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::query::Query;
+use super::reply::Problem;
+use super::view::OverviewView;
+use crate::blocking::on_blocking_pool;
+use crate::proxy::journaling::{Journal, Listed};
+use crate::telemetry::Overview;
+
+/// The most conversations in one reply.
+const MAX_LISTED: usize = 1_000;
+
+/// The newest, or the one with the most, comes first.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Sort {
+    #[default]
+    Recent,
+    Oldest,
+    Title,
+    Tokens,
+    Requests,
+    Saved,
+}
+
+pub(super) async fn list(journal: &Journal, query: &Query) -> Result<Value, Problem> {
+    let (search, sort, (offset, limit)) = (query.search(), query.choice("sort")?, query.page(MAX_LISTED)?);
+    let (mut all, store_error) = journal.conversations().await;
+    let select = move || {
+        all.retain(|Listed { id, overview, .. }| {
+            let texts =
+                overview.iter().flat_map(|it| [it.title.as_deref().unwrap_or_default(), &it.upstream, &it.model]);
+            let short = id.short();
+            search.matches(texts) || search.first_in(&short) == Some(0) && search.matches([&*short])
+        });
+        arrange(&mut all, sort.unwrap_or_default());
+        let page: Vec<OverviewView<'_>> = all.iter().skip(offset).take(limit).map(OverviewView::of).collect();
+        json!({"conversations": page, "total": all.len(), "store_error": store_error.map(|error| error.0)})
+    };
+    on_blocking_pool(select).await.ok_or_else(Problem::failed)
+}
+
+/// Those of which nothing is known come last. Ties keep one order, so that pages do not overlap.
+fn arrange(all: &mut [Listed], sort: Sort) {
+    fn by<K: Ord>(all: &mut [Listed], key: impl Fn(&Overview) -> K) {
+        all.sort_by_cached_key(|Listed { id, overview, .. }| {
+            let recency = overview.as_ref().map(|it| (it.last_seen_ms, it.sequence));
+            (overview.is_none(), overview.as_ref().map(&key), Reverse(recency), id.number())
+        });
+    }
+    match sort {
+        Sort::Recent => by(all, |_| ()),
+        Sort::Oldest => by(all, |it| it.first_seen_ms),
+        Sort::Title => by(all, |it| (it.title.is_none(), it.title.as_deref().map(str::to_lowercase))),
+        Sort::Tokens => by(all, |it| Reverse(it.last_request.map(|last| last.tokens_received))),
+        Sort::Requests => by(all, |it| Reverse(it.totals.basic.requests)),
+        Sort::Saved => by(all, |it| Reverse(it.totals.saved().map(|share| (share * 1e6) as i64))),
+    }
+}

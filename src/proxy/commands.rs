@@ -1,0 +1,55 @@
+//! Sorts a conversation's waiting commands for one request, so that none waits for ever and none goes in silence.
+
+use std::sync::Arc;
+
+use quick_cache::sync::Cache;
+
+use crate::compact::{AnyCommand, Checkpoint, DropCause, Fate, WaitingCommand};
+use crate::history::Chain;
+use crate::store::{Repository, Slot};
+use crate::telemetry::{Labels, Notice, Telemetry};
+
+/// Once so many requests of other branches have come first, a command's own branch is taken to be given up.
+const MAX_PASSES: u32 = 3;
+const REMEMBERED: usize = 1_024;
+
+pub(super) struct Commands {
+    repository: Arc<Repository>,
+    telemetry: Arc<Telemetry>,
+    passes: Cache<Slot, u32>,
+}
+
+impl Commands {
+    pub fn new(repository: Arc<Repository>, telemetry: Arc<Telemetry>) -> Self {
+        Self { repository, telemetry, passes: Cache::new(REMEMBERED) }
+    }
+
+    /// Those of `waiting` that the request is to carry out.
+    pub async fn due(
+        &self,
+        waiting: Vec<(Slot, WaitingCommand)>,
+        (chain, in_force): (&Chain, Option<&Checkpoint>),
+        labels: &Labels,
+    ) -> Vec<(Slot, AnyCommand)> {
+        let mut due = Vec::new();
+        for (slot, waiting) in waiting {
+            let (reason, passes) = (waiting.command.reason_name(), self.passes.get(&slot).unwrap_or(0) + 1);
+            let fate = match waiting.fate(chain, in_force) {
+                Fate::PassedOver if passes >= MAX_PASSES => Fate::Dropped(DropCause::Rewound),
+                fate => fate,
+            };
+            match fate {
+                Fate::Applies => due.push((slot, waiting.command)),
+                Fate::PassedOver => {
+                    self.passes.insert(slot, passes);
+                    self.telemetry.notify(labels, Notice::OrderPassedOver { reason });
+                }
+                Fate::Dropped(cause) => {
+                    self.repository.mark_done(slot).await;
+                    self.telemetry.notify(labels, Notice::OrderDropped { reason, cause });
+                }
+            }
+        }
+        due
+    }
+}

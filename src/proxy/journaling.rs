@@ -1,0 +1,213 @@
+//! Keeps the journal: stores events soon after they happen, reads them back, and drops what has been forgotten.
+//!
+//! No request waits for any of this. While the store is away, or Plimsoll only observes, memory stands in for it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::last_requests::{LastRequest, LastRequests, PACK_AFTER};
+use crate::blocking::on_blocking_pool;
+use crate::history::ChainHash;
+use crate::store::{Repository, Result, StoreError, Writer};
+use crate::telemetry::{AllTotals, Entry, Overview, Page, Telemetry};
+
+/// The events of this long are stored together, and are what a crash can lose.
+const PAUSE: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(5);
+/// How often an idle process looks what others have deleted.
+const IDLE: Duration = Duration::from_secs(60);
+/// The entries that are stored before deletions are looked for again.
+const BATCH: usize = 1_000;
+/// A reader waits for at most so many batches, which are more than can be unsaved.
+const MAX_BATCHES: usize = 32;
+
+pub(crate) struct Journal {
+    repository: Arc<Repository>,
+    telemetry: Arc<Telemetry>,
+    pub(super) last_requests: Arc<LastRequests>,
+    writer: Writer,
+    is_read_only: bool,
+    pub(super) stores_titles: AtomicBool,
+    /// The number of the last event that the stored totals count.
+    totalled: AtomicU64,
+    /// Held while entries are stored, and while a conversation is deleted.
+    writing: Mutex<()>,
+}
+
+/// One of the conversations.
+pub(crate) struct Listed {
+    pub id: ChainHash,
+    /// This process has served it lately.
+    pub is_live: bool,
+    /// `None` if only checkpoints or held turns are stored of it.
+    pub overview: Option<Overview>,
+}
+
+impl Journal {
+    pub(super) fn new(repository: Arc<Repository>, telemetry: Arc<Telemetry>, is_read_only: bool) -> Self {
+        let (last_requests, writer, stores_titles, totalled, writing) = Default::default();
+        Self { repository, telemetry, last_requests, writer, is_read_only, stores_titles, totalled, writing }
+    }
+
+    /// Never ends.
+    pub(super) async fn run(&self) {
+        let saving = async {
+            let mut has_failed = false;
+            loop {
+                timeout(if has_failed { Duration::ZERO } else { IDLE }, self.telemetry.added()).await.ok();
+                has_failed = self.save().await.is_err();
+                sleep(if has_failed { RETRY } else { PAUSE }).await;
+            }
+        };
+        let packing = async {
+            loop {
+                sleep(PACK_AFTER).await;
+                let requests = Arc::clone(&self.last_requests);
+                if requests.has_fresh() {
+                    on_blocking_pool(move || requests.pack()).await;
+                }
+            }
+        };
+        tokio::join!(saving, packing);
+    }
+
+    /// Stores all that has been recorded so far, and learns what other processes have deleted.
+    pub async fn sync(&self) -> Result<()> {
+        self.telemetry.flush().await;
+        self.save().await
+    }
+
+    /// Of all processes that share the store.
+    pub async fn totals(&self) -> AllTotals {
+        let mut totals = self.telemetry.recent().all_totals;
+        if !self.is_read_only {
+            totals.add(&self.repository.totals_beside(self.writer).await.unwrap_or_default());
+        }
+        totals
+    }
+
+    /// All conversations in no order, and why those in the store are missing, if they are.
+    pub async fn conversations(&self) -> (Vec<Listed>, Option<StoreError>) {
+        let is_saved = self.sync().await.is_ok();
+        let stored = async {
+            Ok::<_, StoreError>((self.repository.overviews().await?, self.repository.conversations("").await?))
+        };
+        let ((overviews, owners), error) =
+            stored.await.map_or_else(|error| (Default::default(), Some(error)), |it| (it, None));
+        let mut all: HashMap<ChainHash, Option<Overview>> = owners.into_iter().map(|id| (id, None)).collect();
+        all.extend(overviews.into_iter().map(|(id, overview)| (id, Some(overview))));
+        let memory = self.telemetry.recent();
+        memory.conversations().into_iter().for_each(|(id, _)| _ = all.entry(id).or_default());
+        let listed = all.into_iter().map(|(id, stored)| {
+            let seen = memory.conversation(id).map(|seen| &seen.overview);
+            Listed { id, is_live: seen.is_some(), overview: self.better(stored, seen, is_saved).0 }
+        });
+        (listed.collect(), error)
+    }
+
+    /// One conversation, with its events. The caller has called [`Self::sync`], which says whether all `is_saved`.
+    pub async fn conversation(&self, id: ChainHash, is_saved: bool) -> Result<(Listed, Page)> {
+        let (stored, page) = self.repository.journal(id).await?.unzip();
+        let memory = self.telemetry.recent();
+        let seen = memory.conversation(id).map(|seen| &seen.overview);
+        let (overview, is_stored) = self.better(stored, seen, is_saved);
+        let mut page = if is_stored { page } else { memory.page(id) }.unwrap_or_default();
+        // Memory has the words that the store may lack.
+        let time_ms = page.snapshot.as_ref().map(|(time_ms, _)| *time_ms);
+        page.snapshot = memory.snapshot(id).filter(|(own, _)| Some(*own) >= time_ms).or(page.snapshot);
+        Ok((Listed { id, is_live: seen.is_some(), overview }, page))
+    }
+
+    /// The conversations that this process knows without the store.
+    pub fn in_memory(&self) -> Vec<ChainHash> {
+        let mut ids: Vec<ChainHash> = self.telemetry.recent().conversations().into_iter().map(|(id, _)| id).collect();
+        ids.extend(self.last_requests.conversations().into_iter().filter(|id| self.last_request(*id).is_some()));
+        ids
+    }
+
+    pub fn last_request(&self, id: ChainHash) -> Option<Arc<LastRequest>> {
+        self.last_requests.get(id).filter(|request| !self.telemetry.recent().is_forgotten(id, request.arrived_ms))
+    }
+
+    /// Deletes a conversation from the store and from this process. Other processes follow when they next look.
+    pub async fn forget(&self, id: ChainHash) -> Result<()> {
+        let _alone = self.writing.lock().await;
+        let deleted = self.repository.forget(id).await;
+        // The repository has let a moment pass, so no request that arrives from now on is mistaken for an earlier one.
+        self.drop_until(id, Repository::now_ms() - 1);
+        deleted
+    }
+
+    /// The stored overview, unless memory knows more. Says whether it is the stored one.
+    fn better(&self, stored: Option<Overview>, seen: Option<&Overview>, is_saved: bool) -> (Option<Overview>, bool) {
+        match (stored, seen) {
+            (Some(stored), None) => (Some(stored), true),
+            (Some(stored), Some(seen)) if is_saved && !self.is_read_only => {
+                (Some(Overview { title: stored.title.clone().or_else(|| seen.title.clone()), ..stored }), true)
+            }
+            (_, seen) => (seen.cloned(), false),
+        }
+    }
+
+    async fn save(&self) -> Result<()> {
+        let _alone = self.writing.lock().await;
+        let (totals, sequence) = {
+            let mut memory = self.telemetry.recent();
+            if self.is_read_only {
+                memory.mark_saved(u64::MAX);
+                return Ok(());
+            }
+            (memory.all_totals, memory.sequence())
+        };
+        self.follow_deletions().await?;
+        for _ in 0..MAX_BATCHES {
+            let mut entries = self.telemetry.recent().unsaved(BATCH);
+            entries.retain(|entry| entry.event.sequence() <= sequence);
+            let Some(last) = entries.last().map(|entry| entry.event.sequence()) else { break };
+            self.store(entries).await?;
+            self.telemetry.recent().mark_saved(last);
+        }
+        if self.totalled.load(Ordering::Relaxed) < sequence {
+            self.repository.set_totals(self.writer, &totals).await?;
+            self.totalled.store(sequence, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    async fn store(&self, entries: Vec<Entry>) -> Result<()> {
+        let mut by_conversation = HashMap::<ChainHash, Vec<Entry>>::new();
+        for mut entry in entries {
+            if !self.stores_titles.load(Ordering::Relaxed) {
+                entry.snapshot = entry.snapshot.map(|snapshot| Arc::new(snapshot.without_words()));
+            }
+            entry.conversation().into_iter().for_each(|id| by_conversation.entry(id).or_default().push(entry.clone()));
+        }
+        for (id, entries) in &by_conversation {
+            self.repository.add_entries(self.writer, *id, entries).await?;
+        }
+        for id in self.follow_deletions().await?.into_iter().filter(|id| by_conversation.contains_key(id)) {
+            self.repository.erase_entries(self.writer, id).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the conversations whose deletion is news to this process.
+    async fn follow_deletions(&self) -> Result<Vec<ChainHash>> {
+        let deletions = self.repository.deletions().await?.into_iter();
+        Ok(deletions.filter(|(id, time_ms)| self.drop_until(*id, *time_ms)).map(|(id, _)| id).collect())
+    }
+
+    fn drop_until(&self, id: ChainHash, time_ms: i64) -> bool {
+        let is_news = self.telemetry.recent().forget_until(id, time_ms);
+        if is_news {
+            self.last_requests.forget_until(id, time_ms);
+            self.repository.forget_recent(id);
+        }
+        is_news
+    }
+}

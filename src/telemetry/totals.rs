@@ -1,0 +1,122 @@
+//! What events add up to.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, RequestAction, RequestRecord};
+use crate::budget::{Price, input_cost};
+use crate::exchange::{Decision, Repeated};
+
+/// Output is priced at this many input tokens.
+const OUTPUT_PRICE: f64 = 5.0;
+
+/// Costs are in input tokens, by the model of [`input_cost`]. They count summary calls and cache breaks.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub requests: u64,
+    pub bypassed: u64,
+    pub compactions: u64,
+    /// Requests that succeeded on a later attempt.
+    pub recoveries: u64,
+    pub waits: u64,
+    pub tokens_received: u64,
+    pub tokens_sent: u64,
+    pub cost_without: f64,
+    pub cost_with: f64,
+}
+
+/// The released [`Totals`] cannot grow, so later ones stand beside them. Its JSON is stored.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct AllTotals {
+    #[serde(flatten)]
+    pub basic: Totals,
+    pub summary_calls: u64,
+    /// Their input and output.
+    pub summary_tokens: u64,
+    /// In US dollars, of those calls whose price is known.
+    pub usd_without: Option<f64>,
+    pub usd_with: Option<f64>,
+    /// The part of `usd_with` that is owed to requests above a price step.
+    pub usd_above_step: Option<f64>,
+}
+
+impl AllTotals {
+    /// What one event adds. It depends on no earlier event, so every replica comes to the same sum.
+    pub(super) fn of(event: &Event, repeated: Repeated, price: Option<Price>) -> Self {
+        let basic = |basic| Self { basic, ..Self::default() };
+        match event {
+            Event::Request(request) => Self::of_request(request, repeated, price),
+            Event::Bypass { .. } => basic(Totals { bypassed: 1, ..Totals::default() }),
+            Event::Note(Decision::CompactionComplete { .. }) => basic(Totals { compactions: 1, ..Totals::default() }),
+            Event::SummaryEnded { cost, .. } => {
+                let (input, cached, output) = (cost.input_tokens, cost.cached_tokens, cost.output_tokens);
+                let cost_with = input_cost(input, cached) + output as f64 * OUTPUT_PRICE;
+                let factor = |price: &Price| {
+                    let each = input / u64::from(cost.calls.max(1));
+                    price.step.filter(|step| each > step.tokens).map_or(1.0, |step| step.factor)
+                };
+                Self {
+                    summary_calls: cost.calls.into(),
+                    summary_tokens: input.saturating_add(output),
+                    usd_with: price.map(|price| factor(&price) * price.below_step(input, cached, output)),
+                    ..basic(Totals { cost_with, ..Totals::default() })
+                }
+            }
+            _ => Self::default(),
+        }
+    }
+
+    fn of_request(request: &RequestRecord, repeated: Repeated, price: Option<Price>) -> Self {
+        let counted = Totals { requests: 1, waits: u64::from(request.waited_ms > 0), ..Totals::default() };
+        if !request.generates || request.status >= 300 {
+            return Self { basic: counted, ..Self::default() };
+        }
+        let (received, sent) = (request.tokens_received, request.tokens_sent);
+        let cached = if request.action == RequestAction::Compact { 0 } else { repeated.sent };
+        Self {
+            basic: Totals {
+                recoveries: u64::from(request.attempts > 1),
+                tokens_received: received,
+                tokens_sent: sent,
+                cost_without: input_cost(received, repeated.received),
+                cost_with: input_cost(sent, cached),
+                ..counted
+            },
+            usd_without: price.map(|price| price.of(received, repeated.received, 0)),
+            usd_with: price.map(|price| price.of(sent, cached, 0)),
+            usd_above_step: price.map(|price| price.of(sent, cached, 0) - price.below_step(sent, cached, 0)),
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        let (ours, theirs) = (&mut self.basic, &more.basic);
+        for (sum, more) in [
+            (&mut ours.requests, theirs.requests),
+            (&mut ours.bypassed, theirs.bypassed),
+            (&mut ours.compactions, theirs.compactions),
+            (&mut ours.recoveries, theirs.recoveries),
+            (&mut ours.waits, theirs.waits),
+            (&mut ours.tokens_received, theirs.tokens_received),
+            (&mut ours.tokens_sent, theirs.tokens_sent),
+            (&mut self.summary_calls, more.summary_calls),
+            (&mut self.summary_tokens, more.summary_tokens),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        ours.cost_without += theirs.cost_without;
+        ours.cost_with += theirs.cost_with;
+        for (sum, more) in [
+            (&mut self.usd_without, more.usd_without),
+            (&mut self.usd_with, more.usd_with),
+            (&mut self.usd_above_step, more.usd_above_step),
+        ] {
+            *sum = more.map(|more| more + sum.unwrap_or(0.0)).or(*sum);
+        }
+    }
+
+    /// The share of the input cost that was saved.
+    pub fn saved(&self) -> Option<f64> {
+        (self.basic.cost_without > 0.0).then(|| 1.0 - self.basic.cost_with / self.basic.cost_without)
+    }
+}

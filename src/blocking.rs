@@ -1,44 +1,78 @@
 //! Where a request's work runs. A hop to another thread costs more than a usual turn of a conversation does, so
 //! light work stays on the async worker. Anything longer goes to the blocking pool, where it stalls no other request.
+//!
+//! Short and long work each have a queue there, served in order by as many threads as there are cores. So a burst of
+//! large histories neither crowds out the async workers, nor holds up a small one.
 
+use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
+
+use tokio::sync::Semaphore;
 
 use crate::dialect::WorkLimit;
 
 /// Light work parses or tokenizes at most so many bytes, which takes about a millisecond.
-const NEW_BYTES: usize = 12 << 10;
+const LIGHT_BYTES: usize = 12 << 10;
 /// Light work recognises a body of at most so many bytes, which takes about as long.
 const KNOWN_BYTES: usize = 4 << 20;
+/// Short work parses or tokenizes at most so many, which takes some tens of milliseconds.
+const SHORT_BYTES: usize = 512 << 10;
+
+pub(crate) static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+static SHORT_QUEUE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
+static LONG_QUEUE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Work {
+    Light,
+    Short,
+    Long,
+}
+
+impl Work {
+    /// That on a body of which so many bytes are new.
+    pub(crate) fn of(body_bytes: usize, new_bytes: usize) -> Self {
+        if body_bytes <= KNOWN_BYTES && new_bytes <= LIGHT_BYTES { Self::Light } else { Self::over(new_bytes) }
+    }
+
+    /// That which may go over all of so many bytes, and is never light.
+    pub(crate) fn over(bytes: usize) -> Self {
+        if bytes <= SHORT_BYTES { Self::Short } else { Self::Long }
+    }
+}
 
 /// Does `work` on a body of `body_bytes`, where it is not known beforehand how much of that is new.
 ///
-/// It runs inline under a limit. If it returns `None` to say that it would exceed that, it runs on the pool without one.
+/// It is tried under rising limits, and returns `None` to say that it would exceed one.
 pub(crate) async fn within_limit<T: Send + 'static>(
     body_bytes: usize,
-    work: impl Fn(WorkLimit) -> Option<T> + Send + 'static,
+    mut work: impl Fn(WorkLimit) -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    if is_light(body_bytes, 0)
-        && let Some(done) = inline(|| work(WorkLimit::Bytes(NEW_BYTES)))?
-    {
-        return Some(done);
+    let light = (body_bytes <= KNOWN_BYTES).then_some((Work::Light, LIGHT_BYTES));
+    for (kind, bytes) in light.into_iter().chain((body_bytes > SHORT_BYTES).then_some((Work::Short, SHORT_BYTES))) {
+        let done;
+        (done, work) = run(kind, move || (work(WorkLimit::Bytes(bytes)), work)).await?;
+        if done.is_some() {
+            return done;
+        }
     }
-    on_blocking_pool(move || work(WorkLimit::None)).await?
-}
-
-pub(crate) fn is_light(body_bytes: usize, new_bytes: usize) -> bool {
-    body_bytes <= KNOWN_BYTES && new_bytes <= NEW_BYTES
+    run(Work::over(body_bytes), move || work(WorkLimit::None)).await?
 }
 
 /// `None` if the work panics, so that the request can fail open.
-pub(crate) async fn run<T: Send + 'static>(is_light: bool, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    if is_light { inline(work) } else { on_blocking_pool(work).await }
+pub(crate) async fn run<T: Send + 'static>(kind: Work, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let queue: &'static Semaphore = match kind {
+        Work::Light => return catch_unwind(AssertUnwindSafe(work)).ok(),
+        Work::Short => &SHORT_QUEUE,
+        Work::Long => &LONG_QUEUE,
+    };
+    let turn = queue.acquire().await;
+    tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.ok()
 }
 
-fn inline<T>(work: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(work)).ok()
-}
-
-/// Does work that may take long. `None` if it panics.
+/// Does short work. `None` if it panics.
 pub(crate) async fn on_blocking_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    tokio::task::spawn_blocking(work).await.ok()
+    run(Work::Short, work).await
 }

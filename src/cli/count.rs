@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::saved::Saved;
+use super::saved::{Saved, missing_note};
 use super::shared::{ConfigFile, tokens};
 use super::terminal::{grouped, inert, inert_json};
 use crate::budget::{Budget, Source, Window};
@@ -39,6 +39,8 @@ struct Count {
     history: u64,
     media: u64,
     total: u64,
+    /// The part of `system` that a transcript does not hold, and its usage tells of.
+    from_usage: u64,
     largest: Vec<Large>,
     budget: Option<Budget>,
     /// `under`, `proactive` or `hard`: the last line that the total and the margin cross.
@@ -55,23 +57,23 @@ struct Large {
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let (parsed, model) = args.saved.load(&config)?;
+    let (parsed, model, missing) = args.saved.load(&config)?;
     let given = args.window.or(parsed.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
     let budget =
         given.or(model.window(&config)).map(|window| config.settings(&model.upstream, &model.name).budget(window));
-    let count = Count::of(&parsed, budget);
+    let count = Count::of(&parsed, budget, missing);
     let text = if args.json { inert_json(&count) } else { inert(&count.table()) };
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
 impl Count {
-    fn of(parsed: &ParsedRequest, budget: Option<Budget>) -> Self {
+    fn of(parsed: &ParsedRequest, budget: Option<Budget>, from_usage: u64) -> Self {
         let request = &parsed.request;
         let estimate = parsed.estimate(&request.items);
         let mut sized: Vec<_> = request.items.iter().zip(&estimate.items).enumerate().collect();
         let instructions = sized.iter().filter(|(_, (item, _))| item.role() == Role::System);
-        let system = estimate.system + instructions.map(|(_, (_, size))| size.text).sum::<u64>();
-        let (total, media) = (estimate.total(), estimate.items.iter().map(|size| size.media).sum());
+        let system = from_usage + estimate.system + instructions.map(|(_, (_, size))| size.text).sum::<u64>();
+        let (total, media) = (from_usage + estimate.total(), estimate.items.iter().map(|size| size.media).sum());
         sized.sort_by_key(|(_, (_, size))| Reverse(size.total()));
         let largest = sized.into_iter().take(LARGEST).map(|(index, (item, size))| {
             let preview = request.message(item).parts.iter().find_map(preview).unwrap_or_default();
@@ -85,6 +87,7 @@ impl Count {
             history: total - system - estimate.tools - media,
             media,
             total,
+            from_usage,
             largest: largest.collect(),
             budget,
             standing: budget.map(|budget| match total.saturating_add(budget.margin) {
@@ -99,9 +102,10 @@ impl Count {
         let row = |name: &str, tokens: u64, note: &str| {
             format!("{name:<16}{:>11}  {note}", grouped(tokens)).trim_end().to_owned()
         };
-        let mut lines = vec![format!("{} ({}), estimated without reported usage\n", self.model, self.dialect.name())];
+        let mut lines = vec![format!("{} ({}), estimated\n", self.model, self.dialect.name())];
         let parts = [("System", self.system), ("Tools", self.tools), ("History", self.history), ("Media", self.media)];
         lines.extend(parts.into_iter().chain([("Total", self.total)]).map(|(name, tokens)| row(name, tokens, "")));
+        lines.extend((self.from_usage > 0).then(|| missing_note(self.from_usage)));
         lines.push(String::new());
         match self.budget {
             None => lines.push("The model's window is not known; give it with --window.".to_owned()),

@@ -25,8 +25,14 @@ mod terminal;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
+
+use crate::blocking::CORES;
+
+/// A thread of the blocking pool ends after this long without work, and with it goes the memory that it holds.
+const IDLE_THREAD: Duration = Duration::from_secs(2);
 
 /// Keeps every request of an AI agent inside the model's context window.
 #[derive(Parser)]
@@ -94,10 +100,22 @@ impl Command {
     }
 }
 
+/// The allocator gives back what has been freed only while it is in use, which after a burst it may not be.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(IDLE_THREAD).await;
+        for _ in 0..*CORES {
+            tokio::spawn(async { mimalloc::collect(true) });
+        }
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD).build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        runtime.spawn(give_memory_back());
         let outcome = runtime.block_on(command.run());
         runtime.shutdown_background();
         outcome

@@ -7,14 +7,14 @@ use std::time::SystemTime;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::saved::transcript;
+use super::saved::{missing_note, transcript};
 use super::shared::{ConfigFile, Model, read_input, tokens};
 use super::terminal::{grouped, inert, inert_json};
-use crate::sim::{Api, Count, FullReport, Replay, Style, request_times};
+use crate::sim::{Api, Count, FullReport, Replay, Style};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A request body in any dialect, or a Pi, Claude Code or Codex transcript; `-` for standard input
+    /// A request body in any dialect, or an agent's transcript; `-` for standard input
     file: PathBuf,
     #[command(flatten)]
     config: ConfigFile,
@@ -33,6 +33,9 @@ pub(super) struct Args {
     /// Play it without pauses, so that the prompt cache never expires
     #[arg(long)]
     no_pauses: bool,
+    /// Add nothing for the system prompt and tools that a transcript lacks
+    #[arg(long)]
+    as_saved: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -41,7 +44,10 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let bytes = read_input(&args.file)?;
-    let loaded = transcript(&args.file, &bytes)?;
+    let (mut loaded, particulars) = transcript(&args.file, &bytes)?;
+    let api = args.dialect.unwrap_or(loaded.api);
+    let from_usage =
+        particulars.first_usage.filter(|_| !args.as_saved).map_or(0, |usage| loaded.conversation.pad_to(usage, api));
     let name = args.model.or(loaded.model).unwrap_or_else(|| Style::default().model);
     let model = Model::find(&config, &name);
     let window = args.window.or(model.window(&config).map(|window| window.usable()));
@@ -49,19 +55,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         window.with_context(|| format!("the window of `{}` is not known; give it with --window", inert(&name)))?;
 
     let turns = loaded.conversation.turns.len();
-    let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { request_times(&bytes) };
+    let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { particulars.times };
     let bar = ProgressBar::new(turns as u64);
     bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
     let replay = Replay {
         conversation: loaded.conversation.into(),
-        api: args.dialect.unwrap_or(loaded.api),
+        api,
         style: Style { model: model.name, ..Style::default() },
         upstream: model.upstream,
         window,
         config,
         summary_turns: args.summary_turns,
     };
-    let full = replay.run_timed(&times, || bar.inc(1)).await?;
+    let full = FullReport { from_usage, ..replay.run_timed(&times, || bar.inc(1)).await? };
     bar.finish_and_clear();
     let text = if args.json { inert_json(&full) } else { table(&full) };
     writeln!(std::io::stdout(), "{text}")?;
@@ -73,7 +79,7 @@ fn api(name: &str) -> Result<Api, &'static str> {
     named.ok_or("choose chat, responses, anthropic, gemini or ollama")
 }
 
-fn table(FullReport { report, counts, cache_expiries, recalls, .. }: &FullReport) -> String {
+fn table(FullReport { report, counts, cache_expiries, recalls, from_usage, .. }: &FullReport) -> String {
     let kept = |count: Count| match count.share() {
         Some(share) => format!("{:.1}% ({} of {})", share * 100.0, count.kept, count.total),
         None => "none to keep".to_owned(),
@@ -106,5 +112,6 @@ fn table(FullReport { report, counts, cache_expiries, recalls, .. }: &FullReport
         ("Edits of unseen text", format!("{} of {}", counts.edits.total - counts.edits.kept, counts.edits.total)),
     ];
     let lines: String = rows.iter().map(|(name, value)| format!("{name:<22}{value}\n")).collect();
-    lines + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
+    let note = if *from_usage > 0 { format!("\n{}", missing_note(*from_usage)) } else { String::new() };
+    lines + &note + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
 }

@@ -7,16 +7,16 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 
 use super::shared::{Model, read_input};
-use super::terminal::inert;
+use super::terminal::{grouped, inert};
 use crate::compact::{Caches, ParsedRequest};
 use crate::config::Config;
 use crate::dialect::{Dialect, Endpoint};
 use crate::history::Json;
-use crate::sim::{Conversation, Loaded, Style, Turn, render};
+use crate::sim::{Api, Loaded, Particulars, Style, Turn, Usage, read_transcript, render};
 
 #[derive(clap::Args)]
 pub(super) struct Saved {
-    /// A request body in any dialect, or a Pi, Claude Code or Codex transcript; `-` for standard input
+    /// A request body in any dialect, or an agent's transcript; `-` for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
     /// Read the body as chat, responses, anthropic, gemini or ollama [default: judged by its shape]
@@ -28,38 +28,48 @@ pub(super) struct Saved {
 }
 
 impl Saved {
-    pub(super) fn load(&self, config: &Config) -> anyhow::Result<(ParsedRequest, Model)> {
+    /// Also returns the tokens by which a transcript's own usage exceeds what it holds.
+    pub(super) fn load(&self, config: &Config) -> anyhow::Result<(ParsedRequest, Model, u64)> {
         let bytes = read_input(&self.file)?;
         let text = encoding_rs::UTF_8.decode(&bytes).0;
-        let (body, dialect) = match Json::parse(text.as_bytes()).and_then(Dialect::of_body) {
-            Some(dialect) => (Bytes::from(text.into_owned()), self.dialect.unwrap_or(dialect)),
-            None => (as_request(transcript(&self.file, &bytes)?), Dialect::Chat),
-        };
         let caches = Arc::new(Caches::new(config.all_markers()));
-        let read = caches.reader.read(&Endpoint::usual(dialect, ""), body);
-        let mut request = read.map_err(|unread| anyhow!("{}: {unread}", self.file.display()))?;
-        let model = Model::find(config, self.model.as_deref().unwrap_or(&request.model));
-        request.model.clone_from(&model.name);
-        Ok((ParsedRequest::new(request, b"", "", caches), model))
+        let read = |body: Bytes, dialect: Dialect| {
+            let read = caches.reader.read(&Endpoint::usual(dialect, ""), body);
+            let mut request = read.map_err(|unread| anyhow!("{}: {unread}", self.file.display()))?;
+            let model = Model::find(config, self.model.as_deref().unwrap_or(&request.model));
+            request.model.clone_from(&model.name);
+            anyhow::Ok((ParsedRequest::new(request, b"", "", Arc::clone(&caches)), model))
+        };
+        if let Some(dialect) = Json::parse(text.as_bytes()).and_then(Dialect::of_body) {
+            let (parsed, model) = read(text.into_owned().into(), self.dialect.unwrap_or(dialect))?;
+            return Ok((parsed, model, 0));
+        }
+        let (Loaded { mut conversation, model, .. }, Particulars { first_usage, .. }) = transcript(&self.file, &bytes)?;
+        // The whole history is the request that would follow its last turn.
+        conversation.turns.push(Turn::default());
+        let style = Style { model: model.unwrap_or_default(), ..Style::default() };
+        let request_of = |turn: usize| read(render(&conversation, Api::Chat, turn, &style), Dialect::Chat);
+        let missing = first_usage.map(|Usage { turn, tokens }| {
+            request_of(turn).map(|(then, _)| tokens.saturating_sub(then.estimate(&then.request.items).total()))
+        });
+        let (parsed, model) = request_of(usize::MAX)?;
+        Ok((parsed, model, missing.transpose()?.unwrap_or(0)))
     }
 }
 
 /// The conversation in a file, with anything that had to be left out of it reported.
-pub(super) fn transcript(file: &Path, bytes: &[u8]) -> anyhow::Result<Loaded> {
-    let loaded = Conversation::load(bytes).map_err(|error| anyhow!(inert(&error.to_string())));
-    let loaded = loaded.with_context(|| file.display().to_string())?;
+pub(super) fn transcript(file: &Path, bytes: &[u8]) -> anyhow::Result<(Loaded, Particulars)> {
+    let read = read_transcript(bytes).map_err(|error| anyhow!(inert(&error.to_string())));
+    let (loaded, particulars) = read.with_context(|| file.display().to_string())?;
     loaded.warnings.iter().for_each(|warning| eprintln!("plimsoll: {}: {}", file.display(), inert(warning)));
-    Ok(loaded)
+    Ok((loaded, particulars))
 }
 
-/// The Chat request that would follow the last turn.
-fn as_request(Loaded { mut conversation, model, .. }: Loaded) -> Bytes {
-    conversation.turns.push(Turn::default());
-    render(
-        &conversation,
-        crate::sim::Api::Chat,
-        usize::MAX,
-        &Style { model: model.unwrap_or_default(), ..Style::default() },
+/// What the output says of tokens that were taken from a transcript's usage.
+pub(super) fn missing_note(tokens: u64) -> String {
+    format!(
+        "The file lacks its system prompt or tools: {} tokens are added for them, by its own usage.",
+        grouped(tokens)
     )
 }
 

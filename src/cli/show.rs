@@ -80,7 +80,10 @@ fn words(it: &Value, chosen: &Value) -> String {
     let commands = list(&it["orders"])
         .iter()
         .map(|command| format!("{} {:.80}\n", word(&command["action"]), word(&command["text"])));
-    let setbacks = latest(it, &["recovery", "compaction_failed", "order_dropped", "order_passed_over", "over_budget"]);
+    let setbacks = latest(
+        it,
+        &["recovery", "compaction_failed", "order_dropped", "order_passed_over", "over_budget", "interrupted"],
+    );
     let sections = [
         ("Waiting for the next request".to_owned(), commands.collect()),
         ("In the window now".to_owned(), fill(it)),

@@ -33,7 +33,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.settings.load()?;
-    let (parsed, mut model) = args.saved.load(&config)?;
+    let (parsed, mut model, _) = args.saved.load(&config)?;
     let has_url = args.settings.upstream.as_deref().is_some_and(|url| !url.is_empty());
     if has_url {
         model.upstream = DEFAULT_UPSTREAM.to_owned();

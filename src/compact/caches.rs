@@ -28,8 +28,12 @@ pub struct Caches {
 
 impl Caches {
     pub fn new(markers: Markers) -> Self {
+        Self::with(Reader::new(markers))
+    }
+
+    pub(crate) fn with(reader: Reader) -> Self {
         let heads = Cache::with_weighter(USUAL_HEADS, HEAD_BYTES, ByLength);
-        Self { reader: Reader::new(markers), counter: Counter::default(), heads, segments: Segments::default() }
+        Self { reader, counter: Counter::default(), heads, segments: Segments::default() }
     }
 }
 

@@ -101,7 +101,7 @@ impl Comparison<'_> {
     }
 
     fn text(&self, item: Json<'_>) -> String {
-        let message = self.parsed.request.wire().message(item);
+        let message = self.parsed.request.spelling.message(item);
         let parts = message.parts.iter().map(|part| match part {
             Part::Text(text) => text.to_string(),
             Part::Thinking { text, .. } => format!("[thinking] {text}"),

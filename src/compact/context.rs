@@ -14,7 +14,7 @@ use crate::history::{ChainHash, Item, Part, Role};
 
 /// Fields that tell the model nothing. Any other one is taken to be part of the context.
 const SETTINGS: &str = "cache_control cache_prompt frequency_penalty generationConfig generation_config include \
-    inferenceConfig requestMetadata \
+    inferenceConfig requestMetadata resumption fallback_credit_token \
     keep_alive logprobs max_completion_tokens max_output_tokens max_tokens metadata min_p model n options \
     parallel_tool_calls presence_penalty prompt_cache_key reasoning reasoning_effort safetySettings \
     seed service_tier store stream stream_options temperature think thinking tool_choice top_k top_logprobs top_p";

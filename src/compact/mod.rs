@@ -1,6 +1,7 @@
 //! Compaction: where to cut, what to write in place of the cut, and how to apply that to every later request.
 
 mod caches;
+mod caps;
 mod checkpoint;
 mod comparison;
 mod context;
@@ -17,6 +18,7 @@ mod summary;
 pub use crate::compat::compact::*;
 pub use crate::text::one_line;
 pub use caches::Caches;
+pub(crate) use caps::Cap;
 pub use checkpoint::{Checkpoint, Clip, Cost, Draft, Omission, Reason};
 pub(crate) use comparison::{Comparison, Mark, Row};
 pub(crate) use context::draft_epoch;

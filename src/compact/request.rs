@@ -7,7 +7,7 @@ use super::caches::Caches;
 use super::checkpoint::{OMITTED, Omission};
 use crate::count::{Estimate, Preview, Profile};
 use crate::dialect::{Dialect, Request};
-use crate::history::{Chain, ChainHash, Item, Markers, Message, Part, Role, Speakers, call_of};
+use crate::history::{Chain, ChainHash, Item, Json, Markers, Message, Part, Role, Speakers, call_of};
 use crate::recall::tool;
 
 const OPEN_MODELS: [&str; 5] = ["deepseek", "kimi", "glm", "minimax", "qwen"];
@@ -74,9 +74,18 @@ impl ParsedRequest {
         omitted.iter().any(|omission| omission.result == result && self.chain.index_after(omission.step) == index + 1)
     }
 
-    /// The index of the user message that is being worked on.
+    /// The index of the message that is being worked on: the user's, or a later task from another agent.
     pub(super) fn current_request(&self) -> Option<usize> {
-        self.span_start(self.request.items.len())
+        let (items, user) = (&self.request.items, self.span_start(self.request.items.len()));
+        items.iter().enumerate().skip(user.unwrap_or(0)).rfind(|(_, it)| it.facts.is_task()).map(|(at, _)| at).or(user)
+    }
+
+    /// What can be read of the item at `index`, if it is another agent's message.
+    pub(super) fn agents_words(&self, index: usize) -> Option<String> {
+        let fields = self.request.items.get(index).filter(|it| it.facts.traits().from_agent.is_some())?.json().object();
+        let blocks = fields.get("content").elements();
+        let texts = blocks.iter().map(|block| block.get("text").present().map_or("[not readable]".into(), Json::text));
+        Some(format!("(From the agent {}) {}", fields.text("author"), texts.collect::<Vec<_>>().join("\n")))
     }
 
     /// The index of the newest words that the user has added since then, beside tool results.

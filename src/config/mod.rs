@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use crate::budget::{Catalog, Price, Settings, Source, Window, table};
 use crate::compact::RecallOptions;
+use crate::dialect::DEFAULT_MEMO_BYTES;
 use crate::history::{Marker, Markers, PinPattern};
 use crate::recover::Classifier;
 
@@ -67,6 +68,8 @@ pub struct Config {
     pub(crate) threads: bool,
     /// Whether the journal stores any words of a conversation.
     pub(crate) titles: bool,
+    /// The bytes for what is remembered of items.
+    pub(crate) max_memo: u64,
     /// By upstream, for those whose model calls Plimsoll signs.
     pub(crate) signing: BTreeMap<String, Signing>,
     /// From `--window`: that of every model whose entries state none.
@@ -194,6 +197,7 @@ impl Default for Config {
             pins: Vec::new(),
             threads: true,
             titles: true,
+            max_memo: DEFAULT_MEMO_BYTES,
             signing: BTreeMap::new(),
             default_window: None,
             proxy_token: None,

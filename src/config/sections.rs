@@ -23,6 +23,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
     let (store, threads, titles) = root
         .section("store", |table| (store(table, folder), table.get("threads", boolean), table.get("titles", boolean)));
+    let (limits, max_memo) = root.section("limits", |table| (limits(table), table.get("max_memo", size)));
     let config = Config {
         listen: root.get("listen", address).unwrap_or(default.listen),
         admin_listen: root.get("admin_listen", address).unwrap_or(default.admin_listen),
@@ -43,7 +44,8 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         threads: threads.unwrap_or(default.threads),
         titles: titles.unwrap_or(default.titles),
         signing,
-        limits: root.section("limits", limits),
+        limits,
+        max_memo: max_memo.unwrap_or(default.max_memo),
         markers: root.array("markers", marker).unwrap_or_default(),
         classifier: Classifier::with_wordings(root.array("errors", wording).unwrap_or_default()),
         ..default

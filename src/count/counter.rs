@@ -162,8 +162,10 @@ fn history(
 ) -> Vec<Size> {
     let first_read = first_read(dialect, items);
     let this_turn = items.iter().rposition(|item| item.role() == Role::User).unwrap_or(0);
+    let last_input = items.iter().rposition(|item| matches!(item.role(), Role::User | Role::Tool));
     let size = |(index, item): (usize, &Item)| {
-        if index < first_read && (item.role() != Role::System || item.facts.compacts) {
+        let has_expired = item.facts.traits().expires && Some(index) < last_input;
+        if has_expired || (index < first_read && (item.role() != Role::System || item.facts.compacts)) {
             return Size::default();
         }
         let held = item.facts.size.get().filter(|(by, _)| *by == profile.id);

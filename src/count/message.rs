@@ -6,12 +6,13 @@ use crate::history::{Call, Json, Message, Output, Part, Size};
 
 /// Where the provider's own tools and summaries keep text that only the provider can read.
 const ENCRYPTED: &str = r#""encrypted_content":""#;
+const SPACED: &str = r#""encrypted_content": ""#;
 /// An image that the model made comes back as base64 in its call.
 const GENERATED_IMAGE: u64 = 1_500;
 
 pub(super) fn size(profile: &Profile, message: &Message<'_>) -> Size {
     let framing = &profile.rules.framing;
-    let first_read = message.parts.iter().rposition(|part| matches!(part, Part::Compaction(_))).unwrap_or(0);
+    let first_read = message.last_compaction().unwrap_or(0);
     let mut size = Size::default();
     if has_header(profile, message) {
         size.text += framing.message;
@@ -34,6 +35,7 @@ pub(super) fn size(profile: &Profile, message: &Message<'_>) -> Size {
             Part::Call(call) if call.name == "image_generation" && call.arguments.contains(r#""result":"#) => {
                 size.media += GENERATED_IMAGE
             }
+            Part::Call(made) if made.name == "agent_message" => size.text += partly_encrypted(profile, &made.arguments),
             Part::Call(made) => size.text += call(profile, made),
             Part::Output(output) => {
                 size.text += framing.result + result(profile, output);
@@ -89,13 +91,16 @@ fn compaction(profile: &Profile, block: Json<'_>) -> u64 {
 
 fn setting(profile: &Profile, setting: Json<'_>) -> u64 {
     match setting.get("tools").present() {
-        Some(added) => tools::definitions(profile, added).unwrap_or(0),
+        Some(tools) => {
+            tools::definitions(profile, tools.object().any(&["add", "replace"]).present().unwrap_or(tools)).unwrap_or(0)
+        }
         None => profile.text(&setting.canonical()),
     }
 }
 
-/// Counts canonical JSON, with encrypted values at the size of what they hide.
+/// Counts JSON, with encrypted values at the size of what they hide.
 fn partly_encrypted(profile: &Profile, json: &str) -> u64 {
+    let json = json.replace(SPACED, ENCRYPTED);
     let mut pieces = json.split(ENCRYPTED);
     let opening = profile.text(pieces.next().unwrap_or_default());
     let rest = pieces.map(|piece| {

@@ -24,6 +24,11 @@ const PLAUSIBLE: RangeInclusive<f64> = 0.35..=3.0;
 const STANDING_STILL: f64 = *PLAUSIBLE.start() / 2.0;
 /// Usage below this share of the last usage of the same history does not measure it.
 const MIN_OF_ANCHOR: f64 = 0.7;
+/// Usage above this share of the count, and so many tokens more, is believed only once the next reply bears it out.
+const INFLATED: f64 = 1.75;
+const INFLATED_TOKENS: f64 = 1_000.0;
+/// The first usage of a history may hold so many more, for a prompt that the provider adds.
+const HIDDEN_PROMPT_TOKENS: f64 = 3_000.0;
 /// On a server that truncates, a request from this share of the window on may have been cut.
 const NEAR_TRUNCATION: f64 = 0.9;
 /// Its usage must then reach this share of the count.
@@ -72,6 +77,9 @@ pub struct Projection {
     /// The part of the count that only covers the doubt about other scripts.
     #[serde(skip)]
     surcharge: u64,
+    /// The usage of a later prefix than the anchored one, which was not believed.
+    #[serde(skip)]
+    doubted: Option<u64>,
 }
 
 impl Projection {
@@ -116,8 +124,15 @@ impl Calibration {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Anchor {
+    reported: u64,
+    parts: Parts,
+    is_doubted: bool,
+}
+
 pub struct UsageTracker {
-    anchors: Cache<u64, (u64, Parts)>,
+    anchors: Cache<u64, Anchor>,
     calibrations: Cache<u64, Calibration>,
     /// For models that must not be undercounted, the share of the surcharge that applies.
     surcharges: Cache<u64, f64>,
@@ -164,7 +179,13 @@ impl UsageTracker {
             }
             prefixes.push(key);
         }
-        let (anchor, then) = prefixes.iter().rev().find_map(|key| self.anchors.get(key)).unwrap_or_default();
+        let mut doubted = None;
+        let mut known = prefixes.iter().rev().filter_map(|key| self.anchors.get(key));
+        let believed = known.find(|anchor| {
+            doubted = doubted.or(anchor.is_doubted.then_some(anchor.reported));
+            !anchor.is_doubted
+        });
+        let Anchor { reported: anchor, parts: then, .. } = believed.unwrap_or_default();
 
         let ratio = self.calibration(route.model).unwrap_or_default().ratio();
         let added = |now: u64, then: u64| ((now as f64 - then as f64) * ratio).round() as i64;
@@ -174,7 +195,7 @@ impl UsageTracker {
         let new_items = new_items.saturating_add_unsigned(surcharge);
         let (system, tools) = (added(parts.system, then.system), added(parts.tools, then.tools));
         let tokens = anchor.saturating_add_signed(new_items.saturating_add(system).saturating_add(tools)).max(1);
-        Projection { tokens, anchor, new_items, system, tools, parts, anchored: then, key, surcharge }
+        Projection { tokens, anchor, new_items, system, tools, parts, anchored: then, key, surcharge, doubted }
     }
 
     /// Learns from the reply to a projected request. Returns the usage, if it is a measure of that request.
@@ -195,7 +216,15 @@ impl UsageTracker {
         if reported == 0 || (reported as f64) < floor || stands_still {
             return None;
         }
-        self.anchors.insert(sent.key, (reported, sent.parts));
+        // New media may well cost far more than was guessed, and a server that truncates allows no count that is too low.
+        let hidden = if sent.anchor == 0 { HIDDEN_PROMPT_TOKENS } else { 0.0 };
+        let is_doubted = reported as f64 > sent.tokens as f64 * INFLATED + INFLATED_TOKENS + hidden
+            && sent.doubted.is_none_or(|earlier| (reported as f64) < earlier as f64 * MIN_OF_ANCHOR)
+            && (sent.parts.media <= sent.anchored.media && truncates_at.is_none());
+        self.anchors.insert(sent.key, Anchor { reported, parts: sent.parts, is_doubted });
+        if is_doubted {
+            return None;
+        }
         if expected > 0.0 && sent.parts.media == sent.anchored.media {
             let other_scripts = sent.parts.other_scripts.saturating_sub(sent.anchored.other_scripts) as f64;
             self.learn(route.model, grew, expected, other_scripts);

@@ -46,10 +46,16 @@ impl WireFormat for Anthropic {
     fn can_continue(&self, request: &Request) -> bool {
         let runs_code =
             |tool: Json<'_>| ["code_execution", "mcp"].iter().any(|k| tool.get("type").text().starts_with(k));
+        let changes = request
+            .items
+            .iter()
+            .filter(|it| it.role() == Role::System)
+            .flat_map(|it| it.json().get("content").elements());
+        let added = changes.map(|change| change.get("tool").get("definition"));
         matches!(&*request.get("tool_choice").get("type").text(), "" | "auto" | "none")
             && self.output_schema(request).present().is_none()
             && ["mcp_servers", "stop_sequences"].iter().all(|key| request.get(key).elements().is_empty())
-            && !request.get("tools").elements().into_iter().any(runs_code)
+            && !request.get("tools").elements().into_iter().chain(added).any(runs_code)
     }
 
     fn observe(&self, event: &Object<'_>, reply: &mut Reply) {
@@ -73,13 +79,16 @@ impl WireFormat for Anthropic {
     }
 
     /// A system message with content must stand between a user turn and an assistant turn, so they become one.
+    /// Where one of them has a lifetime or settings of its own, which would then hold for all, they stay apart.
     fn arrange(&self, seam: String, system: &[Json<'_>]) -> Vec<String> {
         let (spoken, silent): (Vec<Json<'_>>, Vec<Json<'_>>) =
             system.iter().partition(|item| !content(item.get("content"), block).is_empty());
-        let spoken = match spoken[..] {
-            [] => None,
-            [only] => Some(only.raw().to_owned()),
-            _ => Some(self.merge(&spoken)),
+        let stay_apart = spoken.len() < 2
+            || spoken.iter().any(|item| item.object().has("clear_at"))
+            || spoken.iter().filter(|item| item.object().has("output_config")).count() > 1;
+        let spoken = match stay_apart {
+            true => spoken.iter().map(|item| item.raw().to_owned()).collect(),
+            false => vec![self.merge(&spoken)],
         };
         silent.iter().map(|item| item.raw().to_owned()).chain([seam]).chain(spoken).collect()
     }

@@ -142,8 +142,6 @@ impl WireFormat for Chat {
         let limit_key = shown.unwrap_or(guess);
         let (model, messages, limit) = (quote(ask.model), ask_messages(ask), ask.output_limit.to_string());
         let mut fields = vec![("model", &*model), ("messages", &messages), (limit_key, &limit)];
-        // OpenRouter's routing preferences say which providers may see the conversation.
-        fields.extend(ask.like.and_then(|like| like.get("provider").present()).map(|to| ("provider", to.raw())));
         fields.extend(inherited(ask.like, ask.model, SAMPLING_AND_THINKING));
         let template = same_model.map(|like| like.get("chat_template_kwargs").object()).unwrap_or_default();
         let thinking: Vec<_> =

@@ -8,16 +8,20 @@ mod converse;
 mod endpoint;
 mod gemini;
 pub(crate) mod held;
+mod media;
+mod memo;
 mod ollama;
 mod reader;
 mod reply;
 mod request;
 mod responses;
 pub(crate) mod settings;
+mod traits;
 pub(crate) mod usage;
 
 pub use crate::compat::dialect::*;
 pub use endpoint::{Endpoint, Purpose};
+pub(crate) use memo::DEFAULT_MEMO_BYTES;
 pub use reader::Reader;
 pub(crate) use reader::WorkLimit;
 pub(crate) use reply::Timings;
@@ -64,6 +68,9 @@ impl Dialect {
         let Some(messages) = body.get("messages").present().map(Json::elements) else {
             return body.has("input").then_some(Self::Responses);
         };
+        if !messages.iter().map(|message| message.object()).all(|it| it.get("role").is_string() && !it.has("parts")) {
+            return None;
+        }
         let tool = body.get("tools").elements().first().map(|tool| tool.object()).unwrap_or_default();
         let mut blocks = messages.iter().flat_map(|message| message.get("content").elements());
         let is_anthropics =

@@ -5,16 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quick_cache::Weighter;
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
+use super::memo::{DEFAULT_MEMO_BYTES, Memo};
 use super::request::{Field, MAX_FIELDS, MAX_ITEMS, Request, Unread};
 use super::{AnyDialect, Dialect, Endpoint, Frame};
 use crate::history::{Item, ItemInfo, Json, Markers};
 
-/// Items remembered, at about 500 bytes each.
-const REMEMBERED_ITEMS: usize = 100_000;
+/// More unknown kinds of item than these are not named.
+const MAX_UNKNOWN_KINDS: usize = 64;
 /// The most items in one remembered run.
 const MAX_RUN: usize = 32;
 /// Large fields remembered, such as tool definitions.
@@ -43,20 +44,10 @@ impl WorkLimit {
 pub struct Reader {
     markers: Markers,
     seed: u64,
-    known: Cache<u128, Arc<ItemInfo>>,
-    runs: Cache<u128, Run, ByLength>,
+    memo: Memo,
+    /// The unknown kinds that have been met, and how many of them have been reported.
+    unknown: Mutex<(Vec<Box<str>>, usize)>,
     large_fields: Cache<u64, (usize, u128)>,
-}
-
-type Run = Arc<[Arc<ItemInfo>]>;
-
-#[derive(Clone)]
-struct ByLength;
-
-impl Weighter<u128, Run> for ByLength {
-    fn weight(&self, _place: &u128, run: &Run) -> u64 {
-        run.len() as u64
-    }
 }
 
 impl Default for Reader {
@@ -67,13 +58,32 @@ impl Default for Reader {
 
 impl Reader {
     pub fn new(markers: Markers) -> Self {
+        Self::remembering(markers, DEFAULT_MEMO_BYTES)
+    }
+
+    pub(crate) fn remembering(markers: Markers, bytes: u64) -> Self {
         Self {
             markers,
             seed: RandomState::new().hash_one(0),
-            known: Cache::new(REMEMBERED_ITEMS),
-            runs: Cache::with_weighter(REMEMBERED_ITEMS / MAX_RUN, REMEMBERED_ITEMS as u64, ByLength),
+            memo: Memo::new(bytes),
+            unknown: Mutex::default(),
             large_fields: Cache::new(REMEMBERED_FIELDS),
         }
+    }
+
+    /// The kinds of item that no dialect knows, and that have been met since the last call. Each comes once.
+    pub(crate) fn new_unknown_kinds(&self) -> Vec<Box<str>> {
+        let (kinds, reported) = &mut *self.unknown.lock();
+        kinds.iter().skip(std::mem::replace(reported, kinds.len())).cloned().collect()
+    }
+
+    /// Lets go of what a burst has left behind. It is meant to be called every few seconds.
+    pub(crate) fn rest(&self) {
+        self.memo.rest();
+    }
+
+    pub(crate) fn memo_bytes(&self) -> u64 {
+        self.memo.bytes()
     }
 
     pub fn markers(&self) -> &Markers {
@@ -188,17 +198,17 @@ impl<'a> Scan<'a> {
     fn run(&mut self, items: &mut Vec<Item>, listed: bool) -> Result<Option<usize>, Unread> {
         let first = items.len();
         let place = items.last().map_or(self.seed.into(), |last| last.facts.fingerprint) ^ first as u128;
-        let (guesses, allowance) = (self.reader.runs.get(&place), self.allowance);
+        let (guesses, allowance) = (self.reader.memo.run(place), self.allowance);
         let mut end = None;
         while end.is_none() && items.len() < first + first.clamp(1, MAX_RUN) {
-            items.push(self.item(guesses.as_ref().and_then(|run| run.get(items.len() - first)))?);
+            items.push(self.item(guesses.as_ref().and_then(|run| run.items.get(items.len() - first)))?);
             end = Some(self.at).filter(|_| !listed || self.eat(b']'));
             if end.is_none() {
                 self.expect(b',')?;
             }
         }
         if self.allowance < allowance {
-            self.reader.runs.insert(place, items.iter().skip(first).map(|item| Arc::clone(&item.facts)).collect());
+            self.reader.memo.add_run(place, items.iter().skip(first).map(|item| Arc::clone(&item.facts)).collect());
         }
         Ok(end)
     }
@@ -218,10 +228,19 @@ impl<'a> Scan<'a> {
 
     fn facts(&self, item: Json<'_>) -> Arc<ItemInfo> {
         let fingerprint = self.fingerprint(item.raw().as_bytes());
-        self.reader.known.get(&fingerprint).unwrap_or_else(|| {
-            let message = self.dialect.wire().message(item);
-            let facts = Arc::new(ItemInfo::new(&message, &self.reader.markers, item.raw().len(), fingerprint));
-            self.reader.known.insert(fingerprint, Arc::clone(&facts));
+        let Reader { memo, markers, unknown, .. } = self.reader;
+        memo.items.get(&fingerprint).unwrap_or_else(|| {
+            let message = self.dialect.message(item);
+            let mut facts = ItemInfo::new(&message, markers, item.raw().len(), fingerprint);
+            if self.dialect.may_have_later_media(item) {
+                facts = facts.identified_as(&self.dialect.wire().message(item), markers);
+            }
+            let facts = Arc::new(facts.with_traits(self.dialect.traits(item, &message)));
+            if let Some(kind) = &facts.traits().unknown {
+                let (kinds, _) = &mut *unknown.lock();
+                kinds.extend((kinds.len() < MAX_UNKNOWN_KINDS && !kinds.contains(kind)).then(|| kind.clone()));
+            }
+            memo.items.insert(fingerprint, Arc::clone(&facts));
             facts
         })
     }

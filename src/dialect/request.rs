@@ -5,11 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{AnyDialect, Dialect, Endpoint, Frame, Purpose, WireFormat};
-use crate::history::{Item, Json, Message, Role};
+use super::{ACKNOWLEDGEMENT, AnyDialect, Dialect, Endpoint, Frame, Purpose, WireFormat};
+use crate::history::{Item, Json, Message, Role, quote};
 
 pub(super) const MAX_FIELDS: usize = 1_000;
 pub(super) const MAX_ITEMS: usize = 500_000;
+
+/// Where Chat and Ollama keep reasoning as text.
+const REASONING: [&str; 3] = ["reasoning_content", "reasoning", "thinking"];
+/// Some providers take an empty one for none.
+const NO_REASONING: &str = "Nothing to consider.";
 
 /// Why a request passes through unmanaged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -100,7 +105,42 @@ impl Request {
 
     /// Parses one of the items.
     pub fn message<'a>(&self, item: &'a Item) -> Message<'a> {
-        self.wire().message(item.json())
+        self.spelling.message(item.json())
+    }
+
+    /// Whether it goes on with a reply that was paused or refused, and so must be the request that it was then.
+    pub(crate) fn is_resumed(&self) -> bool {
+        self.dialect == Dialect::Anthropic
+            && (self.get("resumption").object().has("token") || self.has("fallback_credit_token"))
+    }
+
+    /// An assistant's turn that says nothing, in the form of the replies among `earlier`.
+    pub(crate) fn acknowledgement(&self, earlier: &[Item]) -> String {
+        let plain = self.wire().say(Role::Assistant, ACKNOWLEDGEMENT);
+        let reply = earlier.iter().rfind(|item| item.role() == Role::Assistant && item.facts.has_thinking);
+        let fields = reply.map(|reply| reply.json().object()).unwrap_or_default();
+        match (REASONING.into_iter().find(|key| fields.get(key).is_string()), Json::parse(plain.as_bytes())) {
+            (Some(key), Some(said)) => said.object().with(&[(key, &quote(NO_REASONING))]),
+            _ => plain,
+        }
+    }
+
+    /// A copy that shares no memory with the body, in which only the wanted items have their text.
+    pub(crate) fn excerpt(&self, is_wanted: impl Fn(usize) -> bool) -> Self {
+        let (start, end) = (self.body.slice(..self.history.start), self.body.slice(self.history.end..));
+        let blank = |item: &Item| Item { raw: Bytes::from_static(b"{}"), facts: Arc::clone(&item.facts) };
+        let items =
+            self.items.iter().enumerate().map(|(index, it)| if is_wanted(index) { it.detached() } else { blank(it) });
+        let fields = self.fields.iter().map(|it| Field { value: Bytes::copy_from_slice(&it.value), ..it.clone() });
+        Self {
+            history: start.len()..start.len(),
+            body: [start, end].concat().into(),
+            items: items.collect(),
+            fields: fields.collect(),
+            model: self.model.clone(),
+            frame: self.frame.clone(),
+            ..*self
+        }
     }
 
     /// The number of items before the first assistant item.

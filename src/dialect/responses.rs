@@ -66,14 +66,19 @@ impl WireFormat for Responses {
     }
 
     fn can_continue(&self, request: &Request) -> bool {
-        let added = request.items.iter().filter(|item| item.role() == Role::System).map(|i| i.json().get("tools"));
+        let updates =
+            || request.items.iter().filter(|item| item.role() == Role::System).map(|item| item.json().object());
+        let added = updates().map(|update| update.get("tools")).flat_map(|it| [it, it.get("add"), it.get("replace")]);
+        let format = updates().filter_map(|update| update.get("text").get("format").present()).next_back();
         let hosted = |tool: Json<'_>| {
             SIDE_EFFECTS.contains(&&*tool.get("type").text())
                 || tool.get("environment").get("type").text().starts_with("container")
         };
         free_to_answer(request.get("tool_choice"))
             && self.output_schema(request).present().is_none()
+            && format.is_none_or(|format| format.get("type").text() == "text")
             && !request.get("background").is_true()
+            && !request.get("multi_agent").get("enabled").is_true()
             && !added.chain([request.get("tools")]).flat_map(Json::elements).any(hosted)
     }
 

@@ -1,7 +1,7 @@
 //! The settings of an agent's request that a summary call takes over, and those that it adds.
 
 use super::{Dialect, Request};
-use crate::history::Json;
+use crate::history::{Json, Object};
 
 /// Models that think unless they are told not to, by a part of their name.
 const THINKERS: &str = "gpt-5 gpt-6 gpt-oss codex gemini-2.5 gemini-3 gemini-4 gemini-flash gemini-pro qwen3 qwq deepseek \
@@ -9,6 +9,29 @@ const THINKERS: &str = "gpt-5 gpt-6 gpt-oss codex gemini-2.5 gemini-3 gemini-4 g
 
 /// In Converse, it holds the settings that only one family of models has.
 pub(super) const MODEL_FIELDS: &str = "additionalModelRequestFields";
+
+/// The fields that a summary call leaves behind. Any other may say where the conversation can go, and so is kept.
+const LEFT_BEHIND: [&str; 4] = [
+    // They are the conversation, or are put before the model with it.
+    "messages input contents system instructions systemInstruction system_instruction prompt promptVariables prefill \
+     documents chat_template chat_template_kwargs cache_control",
+    // They give it tools, or go on with one reply.
+    "tools functions tool_choice function_call toolConfig tool_config parallel_tool_calls max_tool_calls mcp_servers \
+     container web_search_options plugins multi_agent context_management compaction resumption fallback_credit_token \
+     diagnostics background background_options continue_final_message add_generation_prompt",
+    // They shape the output.
+    "stream stream_options response_format text format output_format output_config outputConfig verbosity stop \
+     stop_sequences stop_token_ids n best_of echo logprobs top_logprobs prompt_logprobs logit_bias audio modalities image \
+     prediction include grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs \
+     max_tokens max_completion_tokens max_output_tokens min_tokens n_predict ignore_eos generationConfig \
+     generation_config inferenceConfig additionalModelResponseFieldPaths",
+    // They suit one model. Each dialect takes these over itself, where the model is the same.
+    "model temperature top_p top_k min_p typical_p seed presence_penalty frequency_penalty repetition_penalty \
+     repeat_penalty reasoning_effort reasoning thinking think thinking_budget enable_thinking anthropic_beta speed \
+     additionalModelRequestFields",
+];
+/// The fields that are known to say where a conversation may go, and whether it may be kept there.
+const RESTRICTIONS: &str = "provider inference_geo store storage_routing prompt_cache_retention zdr guardrailConfig";
 
 /// How much of the output limit a model may spend before it writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +82,30 @@ fn requested_thinking(request: &Request) -> Option<Thinking> {
 pub(super) fn inherited<'a>(like: Option<&'a Request>, model: &str, keys: &'a str) -> Vec<(&'a str, &'a str)> {
     let Some(request) = like.filter(|like| like.model == model) else { return Vec::new() };
     keys.split_whitespace().filter_map(|key| Some((key, request.get(key).present()?.raw()))).collect()
+}
+
+/// A summary call with all fields of the agent's request that it lacks, but for those that are left behind.
+pub(crate) fn with_agents_fields(body: &str, request: &Request) -> Option<String> {
+    let stays = |key: &str| LEFT_BEHIND.iter().flat_map(|keys| keys.split_whitespace()).all(|it| it != key);
+    let completed = |call: &Object<'_>, fields: &mut dyn Iterator<Item = (&str, Json<'_>)>| {
+        let missing = fields.filter(|(key, value)| stays(key) && !call.has(key) && value.present().is_some());
+        call.with(&missing.map(|(key, value)| (key, value.raw())).collect::<Vec<_>>())
+    };
+    let call = Json::parse(body.as_bytes())?.object();
+    let all = || request.fields().iter().map(|field| (&*field.key, field.json()));
+    let Some(envelope) = request.envelope.filter(|envelope| call.has(envelope)) else {
+        return Some(completed(&call, &mut all()));
+    };
+    let outer = Json::parse(&request.body)?.object();
+    let inner = completed(&call.get(envelope).object(), &mut all().filter(|(key, _)| !outer.has(key)));
+    let call = call.with(&[(envelope, &inner)]);
+    Some(completed(&Json::parse(call.as_bytes())?.object(), &mut all().filter(|(key, _)| outer.has(key))))
+}
+
+/// The fields of `request` that restrict where it may go. They mean nothing to another upstream.
+pub(crate) fn restrictions(request: &Request) -> Vec<&'static str> {
+    let restricts = |key: &&str| request.has(key) && (*key != "store" || request.get(key).raw() == "false");
+    RESTRICTIONS.split_whitespace().filter(restricts).collect()
 }
 
 /// A summary call for a self-hosted server. `None` if it needs no change.

@@ -31,6 +31,8 @@ pub(super) struct PendingCompaction {
     pub(super) reason: Reason,
     pub(super) budget: Budget,
     pub(super) unit: SizeUnit,
+    /// The items before this index have to go.
+    pub(super) least_cut: usize,
     /// The newest summary seen so far.
     draft: Option<Draft>,
     awaited: u32,
@@ -38,7 +40,7 @@ pub(super) struct PendingCompaction {
 
 impl PendingCompaction {
     pub(super) fn new(reason: Reason, budget: Budget, unit: SizeUnit) -> Self {
-        Self { reason, budget, unit, draft: None, awaited: 0 }
+        Self { reason, budget, unit, least_cut: 0, draft: None, awaited: 0 }
     }
 
     /// Whether the request waits for it.
@@ -50,6 +52,9 @@ impl PendingCompaction {
 impl Exchange {
     /// Holds the count against the lines.
     pub(super) fn decide(&mut self) -> Action {
+        if let Some(diagnosis) = self.policy.late_overflow.take().filter(|_| self.recovers() && !self.compacted()) {
+            return self.after_late_overflow(&diagnosis);
+        }
         let Some(mut pending) = self.due() else { return self.send(None) };
         if self.policy.observe {
             let (load, tokens_after) =
@@ -80,7 +85,7 @@ impl Exchange {
     }
 
     pub(super) fn due(&self) -> Option<PendingCompaction> {
-        if self.parsed.request.purpose == Purpose::Count {
+        if self.parsed.request.purpose == Purpose::Count || self.is_resumed {
             return None;
         }
         let pending = |reason, budget| Some(PendingCompaction::new(reason, budget, self.unit(self.tokens())));
@@ -183,6 +188,7 @@ impl Exchange {
         let cuts_further = next.first_kept > self.checkpoint().map_or(0, |parent| parent.first_kept);
         let mends = pending.draft.is_some() && self.checkpoint().is_some_and(Checkpoint::is_digest);
         match pending.reason {
+            _ if pending.least_cut > 0 => cuts_further,
             Reason::Requested if self.is_commanded => mends || (cuts_further && next.tokens_after < before),
             Reason::Requested | Reason::Rejected => cuts_further || mends,
             Reason::Proactive | Reason::Repair => mends || next.tokens_after <= WORTH_ADOPTING.of(before),
@@ -322,6 +328,7 @@ impl Exchange {
             summary_tokens: self.policy.summary_tokens,
             keep_first: self.policy.keep_first,
             recalls: self.recalls().clone(),
+            least_cut: pending.least_cut,
             revises_newest: self.policy.revises_newest,
             clips_request: self.policy.truncates || (self.attempts > 0 && pending.reason == Reason::Overflow),
         };

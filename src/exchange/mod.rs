@@ -100,6 +100,8 @@ pub struct Exchange {
     attempts: u32,
     /// The compaction was asked for by a command, which unlike a header is not sent again with a retry.
     is_commanded: bool,
+    /// The provider takes the request only as it was when its reply was paused, so nothing new is done to it.
+    is_resumed: bool,
     /// Checkpoints that this request stored, or tried to.
     stored: u32,
     decisions: Vec<Decision>,
@@ -160,6 +162,7 @@ impl Exchange {
         outgoing: OutgoingHistory,
     ) -> Self {
         let mut exchange = Self {
+            is_resumed: parsed.request.is_resumed(),
             parsed,
             usage,
             policy,
@@ -194,6 +197,7 @@ impl Exchange {
 
     pub fn step(&mut self, event: Event) -> Action {
         match event {
+            Event::Start if self.is_resumed => self.send(None),
             Event::Start => self.apply_commands(),
             Event::Draft(draft) => self.on_draft(draft),
             Event::DraftPending => self.on_draft_pending(),
@@ -206,7 +210,12 @@ impl Exchange {
 
     /// Whether starting may take more than a glance at the count.
     pub fn has_work(&self) -> bool {
-        !self.policy.commands.is_empty() || self.task_changed() || self.has_foreign_thinking() || self.due().is_some()
+        !self.policy.commands.is_empty()
+            || self.policy.late_overflow.is_some()
+            || self.exceeds_total_limit()
+            || self.task_changed()
+            || self.has_foreign_thinking()
+            || self.due().is_some()
     }
 
     /// Whether replies are judged at all. If not, there is no reason to hold one back.
@@ -225,6 +234,7 @@ impl Exchange {
             truncates: self.policy.truncates,
             observations: self.recovery.observations,
             dropped: self.recalling.dropped,
+            total_limit: self.recovery.total_limit.filter(|_| self.attempts > 1),
         }
     }
 
@@ -266,6 +276,7 @@ impl Exchange {
     }
 
     fn send(&mut self, then: Option<SummaryRequest>) -> Action {
+        self.heed_total_limit();
         self.pending = None;
         self.attempts += 1;
         Action::Send { body: self.body(), then }

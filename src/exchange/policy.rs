@@ -7,6 +7,7 @@ use crate::budget::{Budget, Settings, Window};
 use crate::compact::{AnyCommand, RecallOptions, SummaryOptions};
 use crate::count::Route;
 use crate::recall::Recalls;
+use crate::recover::Diagnosis;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -31,6 +32,10 @@ pub struct RequestPolicy {
     pub(crate) unmet_instructions: Option<String>,
     /// The last reply in this conversation ran into the window.
     pub ran_short: bool,
+    /// The last reply was an overflow that came too late to be recovered from.
+    pub(crate) late_overflow: Option<Diagnosis>,
+    /// The provider has refused an input and an output limit that together were above this.
+    pub(crate) total_limit: Option<u64>,
     /// The largest request that this model accepted within the hour.
     pub largest_accepted: u64,
     /// The server drops history that does not fit, without saying so.
@@ -69,6 +74,8 @@ impl RequestPolicy {
             commands: VecDeque::new(),
             unmet_instructions: None,
             ran_short: false,
+            late_overflow: None,
+            total_limit: None,
             largest_accepted: 0,
             truncates: false,
             takes_turns: false,

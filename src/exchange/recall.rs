@@ -110,6 +110,11 @@ impl Exchange {
         if !self.compacted() && self.awaits_answer() { LEAST_ANSWER.of(self.recall_tokens()) } else { 0 }
     }
 
+    /// The most that a new recall will add.
+    pub(super) fn room_for_recall(&self) -> u64 {
+        if self.wants_recall() { self.recall_tokens() } else { 0 }
+    }
+
     pub(super) fn awaits_answer(&self) -> bool {
         self.may_recall() && !self.parsed.unanswered(self.checkpoint(), &self.recalling.recalls).is_empty()
     }
@@ -128,7 +133,10 @@ impl Exchange {
     }
 
     fn may_recall(&self) -> bool {
-        self.policy.recall.is_some() && !self.policy.observe && self.parsed.request.purpose == Purpose::Generate
+        self.policy.recall.is_some()
+            && !self.policy.observe
+            && self.parsed.request.purpose == Purpose::Generate
+            && !self.is_resumed
     }
 
     fn wants_automatic(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use super::compaction::PendingCompaction;
 use super::{Action, Decision, Exchange, MAX_ATTEMPTS, Observation};
-use crate::budget::{Share, Source, Window};
-use crate::compact::{Checkpoint, OutgoingHistory, Reason, SizeUnit};
+use crate::budget::{Settings, Share, Source, Window};
+use crate::compact::{Cap, Checkpoint, OutgoingHistory, Reason, SizeUnit};
 use crate::recover::{Class, Diagnosis, Evidence, Fault, Ground, Remedy};
 
 /// An output limit below this is of no use to anyone.
@@ -40,7 +40,7 @@ pub(super) struct Recovery {
     pub(super) observations: [Option<Observation>; 2],
     pub(super) output_limit: Option<u64>,
     /// The provider checks input and output together against this.
-    total_limit: Option<u64>,
+    pub(super) total_limit: Option<u64>,
     /// An output limit to fall back on if the input cannot be compacted.
     last_resort: Option<u64>,
 }
@@ -70,21 +70,14 @@ impl Exchange {
                 || self
                     .budget()
                     .is_some_and(|budget| self.tokens() >= MAY_HAVE_BEEN_COMPACTED.of(budget.first_line())));
-        let evidence = Evidence {
-            diagnosis,
-            settings: &settings,
-            budget: self.budget(),
-            count: self.tokens(),
-            output_limit: self.output_limit(),
-            largest_accepted: self.policy.largest_accepted,
-            was_resent: self.recovery.was_resent,
-            rewrite_is_suspect: !self.recovery.was_rejected
-                && self.checkpoint().map_or(may_have_lost_one, |c| !replaced_before(c)),
-        };
+        let is_suspect =
+            !self.recovery.was_rejected && self.checkpoint().map_or(may_have_lost_one, |c| !replaced_before(c));
+        let evidence = self.evidence(diagnosis, &settings, is_suspect);
         let (remedy, ground) = match evidence.judge() {
             (remedy, _) if remedy != Remedy::Relay && self.attempts >= MAX_ATTEMPTS => {
                 (Remedy::Relay, Ground::AttemptsUsedUp)
             }
+            (remedy, _) if remedy != Remedy::Resend && self.is_resumed => (Remedy::Relay, Ground::NotAboutSize),
             verdict => verdict,
         };
         self.report_recovery(Some(diagnosis), remedy, ground);
@@ -111,8 +104,62 @@ impl Exchange {
         Action::AskToRetry
     }
 
+    /// The refusal names a cap. If no shorter history would meet that, it is judged like any other.
+    pub(crate) fn on_capped(&mut self, cap: Cap, diagnosis: &Diagnosis) -> Action {
+        let cut = self.parsed.cut_for(cap, self.checkpoint(), &self.outgoing.items);
+        let Some(least_cut) = cut.filter(|_| self.attempts < MAX_ATTEMPTS && !self.is_resumed) else {
+            return self.on_refused(diagnosis);
+        };
+        let diagnosis = Diagnosis { class: Class::TooLarge, ..Diagnosis::overflow(None) };
+        self.report_recovery(Some(&diagnosis), Remedy::Compact, Ground::BodyTooLarge);
+        let mut pending = self.unconditional(Reason::TooLarge);
+        pending.least_cut = least_cut;
+        self.recovery.pending = Some((Remedy::Compact, pending));
+        Action::AskToRetry
+    }
+
+    /// The last request overflowed too late in its stream to be sent again, so this one is compacted in its place.
+    pub(super) fn after_late_overflow(&mut self, diagnosis: &Diagnosis) -> Action {
+        let settings = self.policy.settings.clone();
+        let evidence = self.evidence(diagnosis, &settings, false);
+        self.report_recovery(Some(diagnosis), Remedy::Compact, Ground::OverflowedAgain);
+        let pending = match diagnosis.class {
+            Class::OutputBudget => self.compaction_for_output(&evidence, Remedy::Compact),
+            _ => self.compaction_for_overflow(&evidence, Remedy::Compact),
+        };
+        if self.plan(&pending).is_hopeless() { self.forward(&pending) } else { self.pursue(pending) }
+    }
+
+    /// Lowers the output limit at once, where an earlier request has shown that the provider would refuse it.
+    pub(super) fn heed_total_limit(&mut self) {
+        if self.attempts == 0 && self.exceeds_total_limit() {
+            self.recovery.total_limit = self.policy.total_limit;
+            self.recovery.fit_output(self.tokens() + self.room_for_recall(), self.parsed.request.frame.output_limit);
+        }
+    }
+
+    pub(super) fn exceeds_total_limit(&self) -> bool {
+        let limits = self.policy.total_limit.zip(self.parsed.request.frame.output_limit).filter(|_| self.recovers());
+        limits.is_some_and(|(total, asked)| {
+            INPUT_WITH_SLACK.of(self.tokens() + self.room_for_recall()).saturating_add(asked) > total
+        })
+    }
+
+    fn evidence<'a>(&self, diagnosis: &'a Diagnosis, settings: &'a Settings, rewrite_is_suspect: bool) -> Evidence<'a> {
+        Evidence {
+            diagnosis,
+            settings,
+            budget: self.budget(),
+            count: self.tokens(),
+            output_limit: self.output_limit(),
+            largest_accepted: self.policy.largest_accepted,
+            was_resent: self.recovery.was_resent,
+            rewrite_is_suspect,
+        }
+    }
+
     pub(super) fn on_ran_short(&mut self) -> Action {
-        if std::mem::replace(&mut self.recovery.ran_short, true) || self.attempts >= MAX_ATTEMPTS {
+        if std::mem::replace(&mut self.recovery.ran_short, true) || self.attempts >= MAX_ATTEMPTS || self.is_resumed {
             return Action::Relay;
         }
         self.report_recovery(None, Remedy::Compact, Ground::LengthStopNearWindow);

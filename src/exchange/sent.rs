@@ -33,6 +33,8 @@ pub struct SentRequest {
     pub(super) observations: [Option<Observation>; 2],
     /// The size of a recall that the anchored request had, and this one has not.
     pub(super) dropped: u64,
+    /// The limit on input and output together, if a refusal of this request has shown one.
+    pub(crate) total_limit: Option<u64>,
 }
 
 impl SentRequest {

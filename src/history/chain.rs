@@ -1,5 +1,7 @@
 //! The hash chain by which a history finds its checkpoint.
 
+use std::collections::HashSet;
+
 use super::hash::ChainHash;
 use super::item::ItemInfo;
 use super::{Item, Role};
@@ -32,6 +34,8 @@ pub(crate) struct Reading {
     /// The time of day in the opening is no part of its identity.
     pub ignores_clock: bool,
     pub gap: Option<Gap>,
+    /// As in the first release, a later result of a running call makes its id look repeated.
+    pub late_results_repeat: bool,
 }
 
 /// The steps that a sliding window has dropped. They still count, and have neither items nor hashes.
@@ -56,7 +60,7 @@ impl Chain {
     }
 
     fn read(seed: ChainHash, items: &[Item], reading: Reading) -> Self {
-        let repeated = repeated_stems(items);
+        let repeated = repeated_stems(items, reading);
         let mut chain = Self {
             links: vec![seed],
             ends: vec![0],
@@ -211,8 +215,13 @@ impl Chain {
     }
 }
 
-fn repeated_stems(items: &[Item]) -> Vec<u64> {
-    let mut stems: Vec<u64> = items.iter().flat_map(|item| &item.facts.stems).copied().collect();
+fn repeated_stems(items: &[Item], reading: Reading) -> Vec<u64> {
+    let (mut stems, mut running) = (Vec::with_capacity(items.len()), HashSet::new());
+    for Item { facts, .. } in items {
+        let is_late = |call: &u64| !reading.late_results_repeat && !running.is_empty() && running.contains(call);
+        stems.extend(facts.stems.iter().zip(&facts.answers).filter(|(_, link)| !is_late(&link.call)).map(|it| *it.0));
+        running.extend(facts.traits().running.iter().copied());
+    }
     stems.sort_unstable();
     stems.chunk_by(|a, b| a == b).filter_map(|run| run.get(1).copied()).collect()
 }

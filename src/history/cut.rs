@@ -65,6 +65,8 @@ fn last_answers(items: &[Item]) -> HashMap<usize, usize> {
         answers.extend(
             item.facts.answers.iter().filter_map(|link| callers.get(&link.call)).map(|caller| (*caller, index)),
         );
+        // It may run for ever, so its later results hold up no cut. A compaction retains the call for them instead.
+        item.facts.traits().running.iter().for_each(|call| _ = callers.remove(call));
     }
     answers
 }

@@ -11,6 +11,7 @@ use super::clock::without_clock;
 use super::markers::takes_its_message_along;
 use super::pins::Pin;
 use super::text_calls::{CallPlace, OutputLabel};
+use super::traits::{AgentMessage, Traits};
 use super::{ChainHash, Json, Markers, Message, Part, Role, call_id};
 
 const LABEL_CHARACTERS: usize = 120;
@@ -27,6 +28,11 @@ pub struct Item {
 impl Item {
     pub fn json(&self) -> Json<'_> {
         Json::checked(&self.raw)
+    }
+
+    /// A copy that does not keep its body in memory.
+    pub(crate) fn detached(&self) -> Self {
+        Self { raw: Bytes::copy_from_slice(&self.raw), facts: Arc::clone(&self.facts) }
     }
 
     pub fn role(&self) -> Role {
@@ -73,6 +79,9 @@ pub struct ItemInfo {
     pub(crate) loads_tools: bool,
     /// It calls the recall tool. Every request asks this of every item.
     pub(crate) recalls: bool,
+    /// Its images, documents and recordings, also within results.
+    pub(crate) media: u32,
+    traits: Option<Box<Traits>>,
     pub calls: Box<[Link]>,
     pub answers: Box<[Link]>,
     /// The method by which it was first counted, and its size by that.
@@ -136,7 +145,7 @@ impl ItemInfo {
             length,
             fingerprint,
             content: content(message),
-            compacts: message.parts.iter().any(|part| matches!(part, Part::Compaction(_))),
+            compacts: message.last_compaction().is_some(),
             is_plain: message.parts.iter().all(|part| match part {
                 Part::Output(output) => output.media.is_empty(),
                 _ => matches!(part, Part::Text(_) | Part::Thinking { .. } | Part::Call(_)),
@@ -155,6 +164,9 @@ impl ItemInfo {
             has_thinking: message.parts.iter().any(|part| matches!(part, Part::Thinking { .. })),
             loads_tools: message.parts.iter().any(loads_tools),
             recalls: message.calls().any(|call| call.name.ends_with(RECALL_TOOL)),
+            media: (message.parts.iter().filter(|part| matches!(part, Part::Media(_))).count()
+                + message.outputs().map(|output| output.media.len()).sum::<usize>()) as u32,
+            traits: None,
             calls: (message.calls())
                 .map(|call| Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len()))
                 .collect(),
@@ -162,6 +174,31 @@ impl ItemInfo {
             size: OnceLock::new(),
             link: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn with_traits(self, traits: Traits) -> Self {
+        Self { traits: (traits != *Traits::NONE).then(|| Box::new(traits)), ..self }
+    }
+
+    /// With the identity of `released`, which is how the first release read the item. That is a storage format.
+    pub(crate) fn identified_as(self, released: &Message<'_>, markers: &Markers) -> Self {
+        let identity_by_id = self.identity_by_id.and_then(|_| identity(released, markers, true));
+        Self { identity: identity(released, markers, false), identity_by_id, ..self }
+    }
+
+    pub(crate) fn traits(&self) -> &Traits {
+        self.traits.as_deref().unwrap_or(Traits::NONE)
+    }
+
+    /// Whether it is another agent's message that says what to work on.
+    pub(crate) fn is_task(&self) -> bool {
+        self.traits().from_agent == Some(AgentMessage::Task)
+    }
+
+    /// About the memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        let links = self.calls.iter().chain(&self.answers).map(|link| size_of::<Link>() + link.label.len());
+        size_of::<Self>() + self.label.len() + links.sum::<usize>()
     }
 
     /// Whether the item advances the chain. A regenerated first item may not, even so.

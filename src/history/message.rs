@@ -37,6 +37,13 @@ impl<'a> Message<'a> {
         Self::new(if answers { Role::Tool } else { Role::User }, parts)
     }
 
+    /// The place of the provider's last compaction among the parts. An assistant's that has no content has failed, and
+    /// replaces nothing.
+    pub(crate) fn last_compaction(&self) -> Option<usize> {
+        let counts = |block: &Json<'_>| self.role != Role::Assistant || block.object().has("content");
+        self.parts.iter().rposition(|part| matches!(part, Part::Compaction(block) if counts(block)))
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
     }

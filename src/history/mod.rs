@@ -13,6 +13,7 @@ mod pins;
 mod sliding;
 mod speakers;
 mod text_calls;
+mod traits;
 
 pub use crate::compat::history::*;
 pub use chain::Chain;
@@ -29,3 +30,4 @@ pub(crate) use pins::{Pin, PinPattern, kept_blocks};
 pub(crate) use sliding::{Overlap, Trace, tail_hash};
 pub(crate) use speakers::Speakers;
 pub(crate) use text_calls::text_calls;
+pub(crate) use traits::{AgentMessage, Traits};

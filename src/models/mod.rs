@@ -130,6 +130,7 @@ impl Models {
     fn learn_from_usage(&self, Answered { model, labels, steps, sent, reply, .. }: &Answered) {
         let measured = sent.record(reply);
         self.calibrations.save(model.key);
+        sent.total_limit.into_iter().for_each(|tokens| self.windows.note_total_limit(model.key, tokens));
         let window = sent.budget().map(|budget| budget.window);
         let accepted = sent.accepted(measured, reply);
         let raised = accepted.and_then(|tokens| self.windows.note_accepted(model.key, tokens, sent.tokens(), window));

@@ -12,6 +12,7 @@ use crate::budget::discovery::Server;
 use crate::budget::{Share, Source, Window};
 use crate::exchange::Observation;
 use crate::history::ChainHash;
+use crate::recover::Diagnosis;
 
 const REMEMBERED: usize = 4_096;
 /// Providers change their limits overnight, so nothing learned is believed for longer.
@@ -34,6 +35,10 @@ pub(crate) struct Windows {
     accepted: Expiring<ChainHash>,
     /// Conversations whose last reply ran into the window, and their steps at the time.
     ran_short: Expiring<ChainHash>,
+    /// Conversations whose last reply was an overflow that came too late for a retry.
+    late_overflows: Expiring<ChainHash, Diagnosis>,
+    /// The limits on input and output together.
+    totals: Expiring<ChainHash>,
     /// Models of which it has been said that their window is unknown.
     unknown: Expiring<ChainHash>,
 }
@@ -122,24 +127,41 @@ impl Windows {
         let due = self.ran_short.get(&conversation).is_some_and(|then| steps as u64 >= then);
         due && self.ran_short.0.remove(&conversation).is_some()
     }
+
+    pub fn note_late_overflow(&self, conversation: ChainHash, diagnosis: Diagnosis) {
+        self.late_overflows.set(conversation, diagnosis);
+    }
+
+    /// Asking clears the mark.
+    pub fn take_late_overflow(&self, conversation: ChainHash) -> Option<Diagnosis> {
+        self.late_overflows.get(&conversation).inspect(|_| _ = self.late_overflows.0.remove(&conversation))
+    }
+
+    pub(super) fn note_total_limit(&self, model: ChainHash, tokens: u64) {
+        self.totals.set(model, tokens);
+    }
+
+    pub fn total_limit(&self, model: ChainHash) -> Option<u64> {
+        self.totals.get(&model)
+    }
 }
 
-/// Token counts that are forgotten after an hour.
-struct Expiring<K>(Cache<K, (u64, Instant)>);
+/// Values, as a rule token counts, that are forgotten after an hour.
+struct Expiring<K, V = u64>(Cache<K, (V, Instant)>);
 
-impl<K: Eq + Hash> Default for Expiring<K> {
+impl<K: Eq + Hash, V: Clone> Default for Expiring<K, V> {
     fn default() -> Self {
         Self(Cache::new(REMEMBERED))
     }
 }
 
-impl<K: Eq + Hash> Expiring<K> {
-    fn get(&self, key: &K) -> Option<u64> {
-        self.0.get(key).filter(|(_, set)| set.elapsed() < LEARNED_TTL).map(|(tokens, _)| tokens)
+impl<K: Eq + Hash, V: Clone> Expiring<K, V> {
+    fn get(&self, key: &K) -> Option<V> {
+        self.0.get(key).filter(|(_, set)| set.elapsed() < LEARNED_TTL).map(|(value, _)| value)
     }
 
-    fn set(&self, key: K, tokens: u64) {
-        self.0.insert(key, (tokens, Instant::now()));
+    fn set(&self, key: K, value: V) {
+        self.0.insert(key, (value, Instant::now()));
     }
 }
 

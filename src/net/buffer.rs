@@ -8,10 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
 use super::error::ProxyError;
+use super::upload::Upload;
 use crate::config::Limits;
 
 /// After the client timeout, a sender must have kept up this many bytes a second.
@@ -42,7 +42,7 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    pub(crate) async fn read(&self, mut body: Incoming) -> Result<Bytes, ProxyError> {
+    pub(crate) async fn read(&self, mut body: Upload) -> Result<Bytes, ProxyError> {
         let (declared, limits) = (body.size_hint().lower(), &self.limits);
         if declared > limits.max_body {
             return Err(ProxyError::BodyTooLarge(limits.max_body));
@@ -55,8 +55,9 @@ impl Charge {
         loop {
             let earned = Duration::from_secs(buffer.len() as u64 / MIN_RATE);
             let deadline = (started + earned).min(Instant::now()) + limits.client_timeout;
-            match timeout_at(deadline, body.frame()).await.map_err(|_| ProxyError::SlowSender)? {
+            match timeout_at(deadline, body.frame()).await.map_err(|_| body.abandon())? {
                 None => return Ok(buffer.into()),
+                Some(Err(error)) if error.is::<ProxyError>() => return Err(ProxyError::SlowSender),
                 Some(Err(error)) => return Err(ProxyError::BrokenBody(error.to_string())),
                 Some(Ok(frame)) => self.extend(&mut buffer, frame.data_ref().map_or(&[], |data| data))?,
             }
@@ -97,6 +98,11 @@ impl Charge {
         self.total.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, added).map_err(|_| ProxyError::OutOfBuffer)?;
         self.bytes.fetch_add(bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Whether so many more bytes would fit if this were the only request.
+    pub(crate) fn could_take(&self, bytes: u64) -> bool {
+        self.bytes.load(Ordering::Relaxed).saturating_add(bytes) <= self.limits.max_buffered
     }
 
     fn extend(&self, buffer: &mut Vec<u8>, more: &[u8]) -> Result<(), ProxyError> {

@@ -1,6 +1,7 @@
 //! Which headers cross the proxy, and what Plimsoll reads from them.
 
 use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
 
 use http::header::{self, HeaderMap, HeaderName};
 use http::request::Parts;
@@ -18,6 +19,10 @@ pub(crate) const COMPACT: HeaderName = HeaderName::from_static("x-plimsoll-compa
 pub(crate) const BYPASS: HeaderName = HeaderName::from_static("x-plimsoll-bypass");
 pub(crate) const TOKEN: HeaderName = HeaderName::from_static("x-plimsoll-token");
 pub(crate) const PURPOSE: HeaderName = HeaderName::from_static("x-plimsoll-purpose");
+
+/// How the mark of a Plimsoll begins in `Via`, and what follows it where that one does not manage the request.
+pub(crate) const VIA_MARK: &str = "1.1 plimsoll-";
+pub(crate) const PASSIVE: &str = " (passive)";
 
 pub(crate) const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 const HOP_BY_HOP: [&str; 8] = [
@@ -77,9 +82,19 @@ pub(crate) fn reason_to_bypass(request: &Parts) -> Option<&'static str> {
         Some("the agent asked for a bypass")
     } else if text(headers, PURPOSE) == "summary" {
         Some("it is another Plimsoll's summary call")
+    } else if tokens(headers, &header::VIA).any(|hop| hop.starts_with(VIA_MARK) && !hop.ends_with(PASSIVE)) {
+        Some("another Plimsoll manages it")
     } else {
         None
     }
+}
+
+/// How long a reply asks to be left alone.
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let seconds = |text: &str, unit: f64| Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * unit).ok();
+    let stated = text(headers, header::RETRY_AFTER);
+    let until = || httpdate::parse_http_date(stated).ok()?.duration_since(SystemTime::now()).ok();
+    seconds(text(headers, "retry-after-ms"), 0.001).or_else(|| seconds(stated, 1.0)).or_else(until)
 }
 
 /// Whether the agent has signed it for AWS.

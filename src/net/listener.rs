@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::body::Body;
+use super::stalls::Stalls;
 use crate::config::{Limits, Tls};
 
 /// Clients keep idle connections. Beyond so many for each allowed request, and the spare ones, they wait in the kernel.
@@ -83,18 +84,20 @@ pub(crate) async fn listen_with<H, F>(
                 },
             };
             let used = Arc::new(AtomicBool::new(false));
-            let mark = Arc::clone(&used);
+            let stalls = Arc::<Stalls>::default();
+            let (mark, replies) = (Arc::clone(&used), Arc::clone(&stalls));
             let service = service_fn(move |request| {
                 mark.store(true, Ordering::Relaxed);
-                let response = handle(request);
-                async { Ok::<_, Infallible>(response.await) }
+                let (response, replies) = (handle(request), Arc::clone(&replies));
+                async move { Ok::<_, Infallible>(response.await.map(|body| replies.watch(body))) }
             });
             let connection = watcher.watch(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
             let mut connection = std::pin::pin!(connection);
             // hyper's own timeout starts only once it knows which protocol the client speaks.
-            if timeout(limits.client_timeout, &mut connection).await.is_err() && used.load(Ordering::Relaxed) {
-                connection.await.ok();
-            }
+            while timeout(limits.client_timeout, &mut connection).await.is_err()
+                && used.load(Ordering::Relaxed)
+                && !stalls.any_longer_than(limits.client_timeout)
+            {}
             drop(permit);
         });
     }

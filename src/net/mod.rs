@@ -5,7 +5,9 @@ mod buffer;
 mod error;
 pub(crate) mod headers;
 mod listener;
+mod stalls;
 pub(crate) mod tls;
+mod upload;
 
 pub use body::{Body, whole};
 pub(crate) use body::{BoxError, OnSent, pieces};
@@ -14,3 +16,4 @@ pub(crate) use error::ProxyError;
 pub use headers::{authority, is_loopback};
 pub use listener::listen;
 pub(crate) use listener::listen_with;
+pub(crate) use upload::Upload;

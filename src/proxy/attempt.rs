@@ -10,7 +10,8 @@ use crate::dialect::{Purpose, Reply};
 use crate::exchange::{Exchange, SentRequest, Snapshot};
 use crate::models::{Answered, Models};
 use crate::net::headers;
-use crate::telemetry::{Event, Particulars, RequestAction, RequestRecord, Telemetry};
+use crate::recover::Class;
+use crate::telemetry::{Event, Notice, Particulars, RequestAction, RequestRecord, Telemetry};
 use crate::upstream::{HeldResponse, OnUsage};
 
 /// It stays with its reply, which may be relayed after later attempts have failed.
@@ -72,7 +73,15 @@ impl Attempt {
         let snapshot = snapshot.filter(|_| record.generates);
         let price = model.price().filter(|_| !models.servers.last(model.key).info.server.is_self_hosted());
         let measures = purpose == Purpose::Generate && response.status().is_success();
-        Box::new(move |reply: &Reply, pace| {
+        // An error that shows from now on comes too late for a retry.
+        let is_unjudged = response.reply().is_some_and(|reply| reply.error.is_none());
+        Box::new(move |reply: &Reply, pace, interruption| {
+            if let Some((error, id)) = reply.error.as_ref().zip(labels.conversation).filter(|_| is_unjudged) {
+                let diagnosis = model.target.setup.config.classifier.classify(record.status, error.as_bytes());
+                if matches!(diagnosis.class, Class::Overflow | Class::OutputBudget) {
+                    models.windows.note_late_overflow(id, diagnosis);
+                }
+            }
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
                 models.learn(Answered { model, labels: labels.clone(), steps, sent, reply: reply.clone(), pace });
             }
@@ -81,8 +90,11 @@ impl Attempt {
             telemetry.record_with(
                 &labels,
                 Event::Request(RequestRecord { tokens_reported, tokens_cached, ms, ..record }),
-                Particulars { snapshot, price },
+                Particulars { snapshot, price, interruption },
             );
+            interruption
+                .into_iter()
+                .for_each(|outcome| telemetry.notify(&labels, Notice::interrupted(outcome, &labels)));
         })
     }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -12,11 +11,11 @@ use super::attempt::{Attempt, Totals};
 use super::held::{HeldHistories, NewTurn};
 use super::incoming::FAILED;
 use super::last_requests::{Kept, LastRequest, LastRequests, Reading};
-use super::prepare::ManagedRequest;
+use super::prepare::{ManagedRequest, Unmanaged};
 use super::recaller::Recaller;
-use crate::blocking::{self, on_blocking_pool};
+use crate::blocking::{self, Work, on_blocking_pool};
 use crate::budget::Window;
-use crate::compact::StoredCheckpoint;
+use crate::compact::{Cap, StoredCheckpoint};
 use crate::dialect::usage::asking_for_usage;
 use crate::dialect::{Purpose, Stop};
 use crate::exchange::{Action, Event, Exchange, Snapshot, SummaryRequest};
@@ -38,16 +37,11 @@ pub(super) const ERROR_HOLD: Duration = Duration::from_secs(2);
 /// llama.cpp looks once a second whether a client has left, and only then frees its slot.
 const SLOT_RELEASE: Duration = Duration::from_millis(1_500);
 
-pub(super) enum Unmanaged {
-    /// The request should pass through as it is, for this reason.
-    Unread(String),
-    /// The upstream failed. The headers say what Plimsoll had done by then.
-    Failed(ProxyError, HeaderMap),
-}
-
 /// What the exchange is told next.
 enum Input {
     Event(Event),
+    /// The refusal names this cap.
+    Capped(Cap, Diagnosis),
     /// The server has cut the request, and has this window.
     Truncated(Window),
     /// The server failed while it was letting go of a summary.
@@ -90,7 +84,8 @@ impl Driver {
         let mut postponed: Option<SummaryRequest> = None;
         let (mut response, attempt) = loop {
             let action;
-            (action, exchange) = step(exchange, input).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
+            (action, exchange) =
+                step(exchange, input, parsed.request.body.len()).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
             for decision in exchange.take_decisions() {
                 self.telemetry.record(&request.labels, telemetry::Event::Note(decision));
             }
@@ -300,7 +295,10 @@ impl Driver {
                 sleep(SLOT_RELEASE).await;
                 return Some(Input::Collision);
             }
-            return Some(Input::Event(Event::Refused(diagnosis)));
+            return Some(match request.incoming.target.cap(response) {
+                Some(cap) => Input::Capped(cap, diagnosis),
+                None => Input::Event(Event::Refused(diagnosis)),
+            });
         };
         if reply.stop == Some(Stop::WindowFull) && !reply.has_output {
             return Some(Input::Event(Event::Refused(Diagnosis::overflow(None))));
@@ -338,29 +336,31 @@ async fn beside_held_history(
 }
 
 /// Only a start with nothing to decide is light work. `None` if the step panics.
-async fn step(mut exchange: Exchange, input: Input) -> Option<(Action, Exchange)> {
+async fn step(mut exchange: Exchange, input: Input, body_bytes: usize) -> Option<(Action, Exchange)> {
     let is_light = matches!(input, Input::Event(Event::Start)) && !exchange.has_work();
+    let work = if is_light { Work::Light } else { Work::over(body_bytes) };
     let step = move || {
         let action = match input {
             Input::Event(event) => exchange.step(event),
             Input::Truncated(window) => exchange.on_truncated(window),
+            Input::Capped(cap, diagnosis) => exchange.on_capped(cap, &diagnosis),
             Input::Collision => exchange.on_collision(),
         };
         (action, exchange)
     };
-    blocking::run(is_light, step).await
+    blocking::run(work, step).await
 }
 
 /// Counts what was left for later, and looks at what fills the window.
 async fn finish_count(exchange: &mut Exchange, body_bytes: usize) -> Option<Snapshot> {
     let mut counted = exchange.clone();
-    let is_light = blocking::is_light(body_bytes, counted.uncounted());
+    let work = Work::of(body_bytes, counted.uncounted());
     let count = move || {
         counted.count();
         (counted.whole_snapshot(), counted)
     };
     let snapshot;
-    (snapshot, *exchange) = blocking::run(is_light, count).await?;
+    (snapshot, *exchange) = blocking::run(work, count).await?;
     Some(snapshot)
 }
 

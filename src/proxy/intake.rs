@@ -13,18 +13,18 @@ use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::access;
-use super::driver::{Driver, Unmanaged};
+use super::driver::Driver;
 use super::incoming::IncomingRequest;
 use super::passthrough::Passthrough;
-use super::prepare::Preparer;
-use crate::blocking::on_blocking_pool;
+use super::prepare::{Preparer, Unmanaged};
+use crate::blocking::{self, Work};
 use crate::config::Scope;
 use crate::dialect::bedrock::{self, ModelCall};
 use crate::dialect::{AnyDialect, Dialect, Endpoint, Purpose};
 use crate::history::ChainHash;
-use crate::net::{Body, Charge, ProxyError, headers};
+use crate::net::{Body, Charge, ProxyError, Upload, headers};
 use crate::store::Repository;
-use crate::telemetry::{Event, Labels, Telemetry};
+use crate::telemetry::{Event, Interruption, Labels, Notice, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
@@ -57,10 +57,14 @@ impl Intake {
             true => bedrock::error(status, message),
             false => dialect.wire().error(status, message),
         };
-        let (mut labels, mut known) = (Labels::default(), HeaderMap::new());
-        self.admit(&setup, request, on_loopback, &mut labels, &mut known).await.unwrap_or_else(|error| {
+        let labels = Labels { arrived_ms: Repository::now_ms(), ..Labels::default() };
+        let (mut waiting, mut known) =
+            (Waiting { telemetry: &self.telemetry, labels, is_answered: false }, HeaderMap::new());
+        let answer = self.admit(&setup, request, on_loopback, &mut waiting.labels, &mut known).await;
+        waiting.is_answered = true;
+        answer.unwrap_or_else(|error| {
             let event = Event::Refused { status: error.status().as_u16(), reason: error.to_string() };
-            self.telemetry.record(&labels, event);
+            self.telemetry.record(&waiting.labels, event);
             let mut response = error.response(spell);
             response.headers_mut().extend(known);
             response
@@ -76,13 +80,14 @@ impl Intake {
         labels: &mut Labels,
         known: &mut HeaderMap,
     ) -> Result<Response<Body>, ProxyError> {
-        let (arrived, arrived_ms) = (Instant::now(), Repository::now_ms());
+        let (arrived, arrived_ms) = (Instant::now(), labels.arrived_ms);
         let limits = &setup.config.limits;
         let (mut head, body) = request.into_parts();
+        let body = Upload::new(body, &head.headers, limits.client_timeout);
         if head.method == Method::CONNECT {
             return Err(ProxyError::Connect);
         }
-        if headers::tokens(&head.headers, &VIA).any(|hop| hop == setup.via) {
+        if headers::tokens(&head.headers, &VIA).any(|hop| hop.starts_with(&setup.via)) {
             return Err(ProxyError::Loop);
         }
         access::check_token(&setup.config, &head)?;
@@ -120,12 +125,13 @@ impl Intake {
             keeps_signature && headers::authority(&head).is_some_and(|host| !upstream.is_at(&host));
         headers::for_upstream(&mut head.headers);
         let charge = Arc::new(setup.buffered.charge(limits));
+        let unread_labels = labels.clone();
         let passthrough = Passthrough {
             telemetry: &self.telemetry,
             setup,
             upstream: &upstream,
             uri: uri.clone(),
-            labels,
+            labels: &unread_labels,
             is_signed_for_proxy,
             unread: None,
         };
@@ -155,6 +161,7 @@ impl Intake {
             headers,
             rate_key,
             may_be_from_a_page,
+            is_managed: !self.observe && setup.config.enabled,
         });
         let incoming = IncomingRequest {
             target: Arc::clone(&target),
@@ -169,8 +176,11 @@ impl Intake {
             arrived_ms,
         };
         let managed = match self.preparer.prepare(incoming).await {
-            Ok((request, exchange)) => self.driver.run(request, exchange).await,
-            Err(reason) => Err(Unmanaged::Unread(reason)),
+            Ok((request, exchange)) => {
+                labels.clone_from(&request.labels);
+                self.driver.run(request, exchange).await
+            }
+            Err(unmanaged) => Err(unmanaged),
         };
         match managed {
             Ok((mut response, on_usage)) => {
@@ -194,7 +204,22 @@ async fn decoded(charge: &Arc<Charge>, head: &Parts, sent: &Bytes) -> Result<Opt
         return Ok(Some(sent.clone()));
     }
     let (charge, sent) = (Arc::clone(charge), sent.clone());
-    on_blocking_pool(move || charge.decode(&encoding, &sent)).await.unwrap_or(Ok(None))
+    blocking::run(Work::over(sent.len()), move || charge.decode(&encoding, &sent)).await.unwrap_or(Ok(None))
+}
+
+/// A client that waits for its reply. If it hangs up, its request is dropped wherever it has got to.
+struct Waiting<'a> {
+    telemetry: &'a Telemetry,
+    labels: Labels,
+    is_answered: bool,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            self.telemetry.notify(&self.labels, Notice::interrupted(Interruption::ClientGaveUp, &self.labels));
+        }
+    }
 }
 
 /// Counts against `limits.max_requests` for as long as it lives.

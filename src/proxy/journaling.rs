@@ -2,7 +2,7 @@
 //!
 //! No request waits for any of this. While the store is away, or Plimsoll only observes, memory stands in for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::last_requests::{LastRequest, LastRequests, PACK_AFTER};
-use crate::blocking::on_blocking_pool;
+use crate::blocking::{self, Work};
 use crate::history::ChainHash;
 use crate::store::{Repository, Result, StoreError, Writer};
 use crate::telemetry::{AllTotals, Entry, Overview, Page, Telemetry};
@@ -36,7 +36,15 @@ pub(crate) struct Journal {
     /// The number of the last event that the stored totals count.
     totalled: AtomicU64,
     /// Held while entries are stored, and while a conversation is deleted.
-    writing: Mutex<()>,
+    writing: Mutex<Written>,
+}
+
+/// The conversations whose entries may have reached the store after their deletion.
+#[derive(Default)]
+struct Written {
+    /// Written since deletions were last looked for.
+    unchecked: HashSet<ChainHash>,
+    to_erase: HashSet<ChainHash>,
 }
 
 /// One of the conversations.
@@ -69,7 +77,7 @@ impl Journal {
                 sleep(PACK_AFTER).await;
                 let requests = Arc::clone(&self.last_requests);
                 if requests.has_fresh() {
-                    on_blocking_pool(move || requests.pack()).await;
+                    blocking::run(Work::Long, move || requests.pack()).await;
                 }
             }
         };
@@ -155,7 +163,7 @@ impl Journal {
     }
 
     async fn save(&self) -> Result<()> {
-        let _alone = self.writing.lock().await;
+        let mut written = self.writing.lock().await;
         let (totals, sequence) = {
             let mut memory = self.telemetry.recent();
             if self.is_read_only {
@@ -164,13 +172,15 @@ impl Journal {
             }
             (memory.all_totals, memory.sequence())
         };
-        self.follow_deletions().await?;
+        self.follow_deletions(&mut written).await?;
         for _ in 0..MAX_BATCHES {
             let mut entries = self.telemetry.recent().unsaved(BATCH);
             entries.retain(|entry| entry.event.sequence() <= sequence);
             let Some(last) = entries.last().map(|entry| entry.event.sequence()) else { break };
+            written.unchecked.extend(entries.iter().filter_map(Entry::conversation));
             self.store(entries).await?;
             self.telemetry.recent().mark_saved(last);
+            self.follow_deletions(&mut written).await?;
         }
         if self.totalled.load(Ordering::Relaxed) < sequence {
             self.repository.set_totals(self.writer, &totals).await?;
@@ -190,16 +200,19 @@ impl Journal {
         for (id, entries) in &by_conversation {
             self.repository.add_entries(self.writer, *id, entries).await?;
         }
-        for id in self.follow_deletions().await?.into_iter().filter(|id| by_conversation.contains_key(id)) {
-            self.repository.erase_entries(self.writer, id).await?;
-        }
         Ok(())
     }
 
-    /// Returns the conversations whose deletion is news to this process.
-    async fn follow_deletions(&self) -> Result<Vec<ChainHash>> {
-        let deletions = self.repository.deletions().await?.into_iter();
-        Ok(deletions.filter(|(id, time_ms)| self.drop_until(*id, *time_ms)).map(|(id, _)| id).collect())
+    async fn follow_deletions(&self, written: &mut Written) -> Result<()> {
+        let news =
+            self.repository.deletions().await?.into_iter().filter(|(id, time_ms)| self.drop_until(*id, *time_ms));
+        let unchecked = std::mem::take(&mut written.unchecked);
+        written.to_erase.extend(news.map(|(id, _)| id).filter(|id| unchecked.contains(id)));
+        while let Some(id) = written.to_erase.iter().next().copied() {
+            self.repository.erase_entries(self.writer, id).await?;
+            written.to_erase.remove(&id);
+        }
+        Ok(())
     }
 
     fn drop_until(&self, id: ChainHash, time_ms: i64) -> bool {

@@ -26,6 +26,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
+use crate::blocking::on_blocking_pool;
 pub use crate::compat::proxy::*;
 use crate::config::Config;
 use crate::models::Models;
@@ -42,6 +43,9 @@ use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What a burst has left in the memo goes within two of these.
+const REST_INTERVAL: Duration = Duration::from_secs(4);
 
 /// What is fixed for the life of a proxy.
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,6 +100,7 @@ impl Proxy {
         tokio::select! {
             () = net::listen_with(listener, self.config().limits, || self.config().tls.clone(), stop, handle) => {}
             () = self.sweep_periodically() => {}
+            () = self.rest_periodically() => {}
             () = self.journal.run() => {}
         }
         self.summarizer.abandon().await;
@@ -145,12 +150,20 @@ impl Proxy {
                 summary_jobs: self.summaries().0 as u64,
                 store_failures: self.repository.failures(),
             },
-            self.setup().caches.segments.bytes(),
+            &self.setup().caches,
         )
     }
 
     fn setup(&self) -> Arc<Setup> {
         Arc::clone(&self.setup.read())
+    }
+
+    async fn rest_periodically(&self) {
+        loop {
+            tokio::time::sleep(REST_INTERVAL).await;
+            let caches = Arc::clone(&self.setup().caches);
+            on_blocking_pool(move || caches.reader.rest()).await;
+        }
     }
 
     async fn sweep_periodically(&self) {

@@ -9,17 +9,16 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use http_body::Body as _;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use super::driver::ERROR_HOLD;
 use crate::dialect::Reply;
-use crate::net::{Body, ProxyError, headers, whole};
+use crate::net::{Body, ProxyError, Upload, headers};
 use crate::recover::{Class, Diagnosis};
 use crate::telemetry::{Event, Labels, Notice, RequestAction, Telemetry};
-use crate::upstream::{HeldResponse, OnUsage, Setup, Target, Upstream};
+use crate::upstream::{HeldResponse, OnUsage, Outgoing, Setup, Target, Upstream};
 
 pub(super) struct Passthrough<'a> {
     pub telemetry: &'a Arc<Telemetry>,
@@ -38,7 +37,7 @@ impl Passthrough<'_> {
     pub async fn pass_streaming(
         self,
         mut head: Parts,
-        body: Incoming,
+        body: Upload,
         websocket: bool,
         permit: impl Any + Send,
         reason: &str,
@@ -47,7 +46,10 @@ impl Passthrough<'_> {
             // Without this, hyper sends a GET with no body at all.
             head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        let body = Limited::new(body, self.setup.config.limits.max_body as usize).boxed_unsync();
+        let body = match body.is_end_stream() {
+            true => Outgoing::Whole(Vec::new(), None),
+            false => Outgoing::Streamed(Limited::new(body, self.setup.config.limits.max_body as usize).boxed_unsync()),
+        };
         self.pass(head, body, websocket, permit, reason).await
     }
 
@@ -60,14 +62,14 @@ impl Passthrough<'_> {
         reason: &str,
     ) -> Result<Response<Body>, ProxyError> {
         self.setup.sign(self.upstream, &mut self.uri, &mut head.headers, std::slice::from_ref(&body)).await?;
-        self.pass(head, whole(body), false, permit, reason).await
+        self.pass(head, Outgoing::Whole(vec![body], None), false, permit, reason).await
     }
 
     /// `permit` is kept until the reply or the tunnel has ended.
     async fn pass(
         self,
         mut head: Parts,
-        body: Body,
+        body: Outgoing,
         websocket: bool,
         permit: impl Any + Send,
         reason: &str,
@@ -77,7 +79,7 @@ impl Passthrough<'_> {
             mark_as_upgrade(&mut head.headers);
         }
         let mut answer =
-            self.setup.client.send(self.upstream, (head.method, self.uri.clone()), head.headers, body).await?;
+            self.setup.client.send(self.upstream, (head.method, self.uri.clone()), head.headers, body, false).await?;
         let status = answer.status();
         if self.is_signed_for_proxy && status == StatusCode::FORBIDDEN {
             return Err(ProxyError::SignedForProxy(self.upstream.name.clone()));
@@ -105,8 +107,14 @@ impl Passthrough<'_> {
         response.head.headers.insert(headers::ACTION, HeaderValue::from_static(RequestAction::Bypass.name()));
         response.head.headers.insert(headers::ATTEMPTS, 1.into());
         self.telemetry.record(self.labels, Event::Bypass { status: status.as_u16(), reason: reason.to_owned() });
-        let on_end = self.report_overflow(&mut response, reason).await;
-        Ok(response.into_response(on_end))
+        let on_overflow = self.report_overflow(&mut response, reason).await;
+        let (telemetry, labels) = (Arc::clone(self.telemetry), self.labels.clone());
+        Ok(response.into_response(Some(Box::new(move |reply: &Reply, pace, interruption| {
+            on_overflow.into_iter().for_each(|report| report(reply, pace, interruption));
+            interruption
+                .into_iter()
+                .for_each(|outcome| telemetry.notify(&labels, Notice::interrupted(outcome, &labels)));
+        }))))
     }
 
     /// Says why nothing was done, if the reply is an overflow. One inside a stream is left to what this returns.
@@ -124,7 +132,7 @@ impl Passthrough<'_> {
             return None;
         }
         let status = response.status().as_u16();
-        Some(Box::new(move |reply: &Reply, _| {
+        Some(Box::new(move |reply: &Reply, _, _| {
             if let Some(error) = &reply.error {
                 report(target.setup.config.classifier.classify(status, error.as_bytes()));
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use tokio::time::Instant;
 
 use super::commands::Commands;
@@ -19,6 +20,7 @@ use crate::count::Route;
 use crate::dialect::{Dialect, Purpose};
 use crate::exchange::{Decision, Exchange, RequestPolicy};
 use crate::models::{Model, Models};
+use crate::net::ProxyError;
 use crate::recall::tool;
 use crate::store::{Repository, Slot};
 use crate::telemetry::{Event, Labels, Notice, Telemetry};
@@ -27,6 +29,16 @@ use crate::telemetry::{Event, Labels, Notice, Telemetry};
 const MAX_NAME: usize = 120;
 /// A history of so many bytes for each token of the window fills about half of it.
 const LARGE_BYTES_PER_TOKEN: u64 = 2;
+
+/// About what an item takes once it has been read, beside its bytes.
+const ITEM_BYTES: u64 = 700;
+
+pub(super) enum Unmanaged {
+    /// The request should pass through as it is, for this reason.
+    Unread(String),
+    /// It has failed. The headers say what Plimsoll had done by then.
+    Failed(ProxyError, HeaderMap),
+}
 
 /// A request that Plimsoll manages.
 pub(super) struct ManagedRequest {
@@ -76,9 +88,13 @@ impl Preparer {
         Self { repository, held, models, telemetry, observe, commands, misses, contexts, conversations, entries }
     }
 
-    /// The error is the reason why the request should pass through as it is.
-    pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), String> {
-        let (parsed, sources) = self.held.read(&incoming, self.observe).await?;
+    pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), Unmanaged> {
+        let (parsed, sources) = self.held.read(&incoming, self.observe).await.map_err(Unmanaged::Unread)?;
+        let bytes = parsed.request.items.len() as u64 * ITEM_BYTES;
+        incoming.charge.add(bytes).map_err(|error| match incoming.charge.could_take(bytes) {
+            true => Unmanaged::Failed(error, HeaderMap::new()),
+            false => Unmanaged::Unread("its items would take more memory than limits.max_buffered".into()),
+        })?;
         let model = Model::called(&incoming.target, &parsed.request.model, Some(&parsed.request));
         let Identified { chain, is_resent, revises_newest, mismatches } =
             self.identify(&incoming, &parsed, &model).await;
@@ -96,6 +112,10 @@ impl Preparer {
         let deadline = incoming.arrived + settings.max_wait();
         for entry in self.entries.unmatched(&target.setup.config, &target.upstream.name, &request.model) {
             self.telemetry.notify(&labels, Notice::EntryUnmatched { entry });
+        }
+
+        for kind in parsed.bench.reader.new_unknown_kinds() {
+            self.telemetry.notify(&labels, Notice::UnknownItem { kind });
         }
 
         let ((window, server), (best, mut commands)) =
@@ -123,7 +143,7 @@ impl Preparer {
         let may_have_recalls = !self.observe && (checkpoint.is_some() || tool::is_called_in(&request.items));
         let recalls = if may_have_recalls { self.repository.recalls(chain).await } else { None };
 
-        commands.retain(|_| request.purpose != Purpose::Count);
+        commands.retain(|_| request.purpose != Purpose::Count && !request.is_resumed());
         let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
         let (slots, commands) =
             self.commands.due(commands, (chain, in_force.as_deref()), &labels).await.into_iter().unzip();
@@ -144,7 +164,9 @@ impl Preparer {
             server == Server::Ollama && policy.enabled && !self.observe && request.streams_without_usage();
         let (shared, usage) = (Arc::clone(&parsed), Arc::clone(&self.models.usage));
         let prepare = move |limit| Exchange::prepare(&shared, in_force.as_ref(), &policy, &usage, limit);
-        let exchange = blocking::within_limit(request.body.len(), prepare).await.ok_or(FAILED)?;
+        let exchange = blocking::within_limit(request.body.len(), prepare)
+            .await
+            .ok_or_else(|| Unmanaged::Unread(FAILED.into()))?;
         let is_kept = !self.observe && HeldHistories::keeps(&incoming, &parsed);
         let request = ManagedRequest {
             incoming,
@@ -196,6 +218,9 @@ impl Preparer {
             },
             route: Route { model: model.key.number(), scope: chain.at(0).map_or(0, |seed| seed.number()) },
             ran_short: chain.conversation().is_some_and(ran_short),
+            late_overflow: (chain.conversation().filter(|_| request.purpose != Purpose::Count))
+                .and_then(|id| self.models.windows.take_late_overflow(id)),
+            total_limit: self.models.windows.total_limit(model.key),
             largest_accepted: self.models.windows.largest_accepted(model.key),
             context_varies: continuation && self.contexts.varies(parsed),
             ..usual

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::prepare::ManagedRequest;
-use crate::blocking::{self, on_blocking_pool};
+use crate::blocking::{self, Work, on_blocking_pool};
 use crate::exchange::Exchange;
 use crate::history::ChainHash;
 use crate::store::Repository;
@@ -42,9 +42,11 @@ impl Recaller {
         let mut recalling = exchange.wants_recall().then(|| exchange.clone())?;
         let deadline = request.deadline.max(Instant::now() + MIN_SEARCH_TIME);
         let (parsed, newest) = (&request.parsed, request.parsed.request.items.last().map_or(0, |item| item.raw.len()));
-        let is_light = blocking::is_light(parsed.request.body.len(), exchange.uncounted().max(newest))
-            && parsed.has_index(exchange.checkpoint());
-        let search = blocking::run(is_light, move || (recalling.recall(), recalling));
+        let work = match parsed.has_index(exchange.checkpoint()) {
+            true => Work::of(parsed.request.body.len(), exchange.uncounted().max(newest)),
+            false => Work::over(parsed.request.body.len()),
+        };
+        let search = blocking::run(work, move || (recalling.recall(), recalling));
         let (recalls, mut recalled) = timeout_at(deadline, search).await.ok()??;
         let (slot, earlier) = self.repository.add_recalls(&parsed.chain, recalls, request.labels.arrived_ms).await?;
         if let Some(earlier) = earlier {
@@ -74,7 +76,7 @@ impl Recaller {
             let (parsed, builders) = (Arc::clone(&request.parsed), Arc::clone(&self.builders));
             tokio::spawn(async move {
                 let _permits = (builders.acquire_owned().await, place);
-                on_blocking_pool(move || parsed.build_index(checkpoint.as_deref())).await
+                blocking::run(Work::Long, move || parsed.build_index(checkpoint.as_deref())).await
             });
         }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::diagnosis::{Class, Diagnosis};
 use super::numbers::Numbers;
 use super::report::Report;
-use super::rules;
 use super::wording::{BUILT_IN, Wording};
+use super::{caps, rules};
+use crate::compact::Cap;
 
 /// Classifies errors by the user's wordings, then the built-in ones, then general rules. Cheap to clone.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,13 @@ impl Classifier {
     /// A classifier with no wordings at all, which shows how the rules would fare on a new provider.
     pub fn general_rules_only() -> Self {
         Self { extra: Arc::default(), skip_built_in: true }
+    }
+
+    /// The cap that an error names, if it is about one. A shorter history may or may not meet it.
+    pub(crate) fn cap(&self, status: u16, body: &[u8]) -> Option<Cap> {
+        let report = Report::read(body);
+        let (text, status) = (report.normalized(), if status < 400 { report.status.unwrap_or(status) } else { status });
+        caps::cap(&text).filter(|_| !matches!(status, 401..=403) && !rules::is_rate_limit(status, &text))
     }
 
     /// Classifies an HTTP error body, or the data of one error event from a stream (with status 200).

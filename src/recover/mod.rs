@@ -1,5 +1,6 @@
 //! What a provider's error means, and what may be done about it.
 
+mod caps;
 mod classifier;
 mod diagnosis;
 mod gate;

@@ -40,7 +40,7 @@ impl Numbers {
 
     /// Reads the groups named `limit`, `input` and `output`.
     pub(super) fn from_groups(groups: &Captures<'_>) -> Self {
-        let count = |name| groups.name(name)?.as_str().replace([',', '.', '_', ' '], "").parse().ok();
+        let count = |name| count(&groups.name(name)?.as_str().replace([',', '.', '_', ' '], ""));
         Self { limit: count("limit"), input: count("input"), output: count("output"), input_is_lower_bound: false }
     }
 
@@ -154,7 +154,8 @@ fn role(before: &str, after: &str, is_last: bool) -> Role {
 }
 
 /// Arithmetic that is spelled out says more than any label.
-static FORMULAS: [Pattern; 5] = [
+static FORMULAS: [Pattern; 6] = [
+    Pattern::new(r"(?:only|up to|at most|limited to) (?:an? )?(?<limit>\d+k?)(?:[ -]tokens?)?(?: of)? context\b"),
     Pattern::new(r"(?:input|prompt) (?:length|tokens)[a-z ]*\[[01], ?(?<limit>\d+)\]"),
     Pattern::new(r"\b(?<input>\d+) ?\+ ?(?<output>\d+)(?: ?= ?\d+)?\)?(?: tokens)? ?>=? ?(?<limit>\d+)\b"),
     Pattern::new(r"\b(?<output>\d+) > (?<limit>\d+) - (?<input>\d+)\b"),

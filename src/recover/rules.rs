@@ -13,7 +13,9 @@ pub(super) fn is_rate_limit(status: u16, text: &str) -> bool {
 /// The class of an error that is no rate limit. `Overflow` stands for `OutputBudget` too: the numbers tell them apart.
 pub(super) fn class(status: u16, text: &str, numbers: &Numbers) -> Class {
     if matches!(status, 401 | 402) {
-        return Class::Other;
+        // A plan that has a smaller window than the model is refused as a login is. Only the window's name tells.
+        let is_overflow = status == 401 && text.lines().any(|line| WINDOW.is_in(line) && is_overflow(line, numbers));
+        return if is_overflow { Class::Overflow } else { Class::Other };
     }
     let counts_tokens = text.contains("token") || WINDOW.is_in(text);
     if text.lines().any(|line| is_overflow(line, numbers)) && (counts_tokens || !BYTES.is_in(text)) {
@@ -64,9 +66,12 @@ static QUOTA: Pattern = Pattern::new(
 static WINDOW: Pattern = Pattern::new(
     r"context[ -]?(?:length|window|size|limit|overflow|exceeded|capacity|tokens|(?:is )?(?:full|too ))
     |(?:max(?:imum)?|models?|available|exceeds?(?: the)?|out of|fit in(?:to)?(?: the)?) context\b
-    |\b(?:n|num) ctx\b|model len(?:gth)?\b|\bseq(?:uence)? len(?:gth)?\b|max position embeddings|上下文",
+    |\b(?:n|num) ctx\b|model len(?:gth)?\b|\bseq(?:uence)? len(?:gth)?\b|max position embeddings|上下文|\d ?k?(?:[ -]tokens?)?(?: of)? context\b",
 );
-static STATES_WINDOW: Pattern = Pattern::new(r"maximum context length is \d|n keep.*>=? ?n ctx");
+static STATES_WINDOW: Pattern = Pattern::new(
+    r"maximum context length is \d|n keep.*>=? ?n ctx
+    |(?:supports? only|only supports?|supports? (?:up to|at most)|limited to)\b.{0,60}\bcontext\b",
+);
 static EXCESS: Pattern = Pattern::new(
     r"exceed|overflow|surpass|too (?:long|large|big|many|much)|(?:longer|larger|greater|bigger|more(?: tokens)?) than
     |\b(?:over|above|beyond|past|outside) (?:the|this|its|max|limit|model|context)|(?:not|nt) fit|\bfull\b

@@ -25,10 +25,10 @@ mod wire;
 
 pub use agent::{Agent, AgentError, Response, Style, render};
 pub use api::{Api, Endpoint};
-pub(crate) use conversation::request_times;
 pub use conversation::{Conversation, Format, LoadError, Loaded, Shape, Step, Tool, Turn};
+pub(crate) use conversation::{Particulars, Usage, read_transcript};
 pub use invalid::Invalid;
-pub use provider::{Call, Chunk, Fault, Gate, Options, OtherCall, Outcome, Provider, Reveal, Summary};
+pub use provider::{Call, Chunk, Demands, Fault, Gate, Options, OtherCall, Outcome, Provider, Reveal, Summary};
 pub(crate) use replay::FullReport;
 pub use replay::{Replay, Report};
 pub use reply::{Input, Reply, Stop, ToolCall};

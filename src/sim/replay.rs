@@ -6,14 +6,18 @@ use std::time::SystemTime;
 use anyhow::Context;
 use serde::Serialize;
 
+use super::api::Route;
 use super::cost::{Cost, Expiries};
 use super::recalls::RecallCounts;
 use super::retention::{Counts, Retention, Scorer};
-use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Response, Rig, Style};
+use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Request, Response, Rig, Style, Usage, render};
 use crate::config::Config;
 
 /// A window that no conversation fills, with room left for the sums that are made with it.
 const UNLIMITED_WINDOW: u64 = u64::MAX / 2;
+
+/// One token, to every tokenizer.
+const FILLER: &str = " rule";
 
 /// What to play, and against what.
 pub struct Replay {
@@ -63,6 +67,8 @@ pub(crate) struct FullReport {
     pub cost_parts_without: Cost,
     pub cache_expiries: Expiries,
     pub recalls: RecallCounts,
+    /// The tokens that were added for a system prompt and tools which the transcript lacks.
+    pub from_usage: u64,
 }
 
 impl Replay {
@@ -141,7 +147,25 @@ impl Replay {
         report.cost_ratio = report.cost / report.cost_without.max(1.0);
         report.count_calls(&calls, &calls_without);
         report.cache_breaks -= recalls.dropped;
-        Ok(FullReport { report, counts: scorer.counts, cost_parts, cost_parts_without, cache_expiries, recalls })
+        Ok(FullReport {
+            report,
+            counts: scorer.counts,
+            cost_parts,
+            cost_parts_without,
+            cache_expiries,
+            recalls,
+            from_usage: 0,
+        })
+    }
+}
+
+impl Conversation {
+    /// Lengthens the system prompt until a request has the size that its usage reports. Returns the tokens added.
+    pub(crate) fn pad_to(&mut self, Usage { turn, tokens }: Usage, api: Api) -> u64 {
+        let request = Request::read(&Route::plain(api), &render(self, api, turn, &Style::default()));
+        let missing = request.map_or(0, |request| tokens.saturating_sub(request.tokens()));
+        self.system += &FILLER.repeat(missing as usize);
+        missing
     }
 }
 

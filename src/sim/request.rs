@@ -93,6 +93,11 @@ impl Request {
         names
     }
 
+    /// Whether it goes on with a paused reply.
+    pub(super) fn is_resumed(&self) -> bool {
+        self.body["resumption"]["token"].is_string()
+    }
+
     /// Whether the agent asks the Responses API to compact the history.
     pub(super) fn asks_for_compaction(&self) -> bool {
         self.endpoint == Endpoint::Compact || self.items().last().is_some_and(|i| i["type"] == "compaction_trigger")
@@ -116,7 +121,7 @@ impl Request {
             place,
         };
         units.extend(blocks(system).iter().map(|block| unit(0, block, None)));
-        let frame = units.len();
+        let (frame, last_user) = (units.len(), self.items().iter().rposition(|item| item["role"] == "user"));
         for (index, item) in self.items().iter().enumerate() {
             let pieces = match self.api {
                 Api::Anthropic => blocks(&item["content"]),
@@ -124,11 +129,13 @@ impl Request {
                 _ => std::slice::from_ref(item),
             };
             let role = json::hash(&item["role"]);
+            let has_expired = item["clear_at"] == "next_user_message" && Some(index) < last_user;
             for (position, piece) in pieces.iter().enumerate() {
-                if self.api == Api::Anthropic && piece["type"] == "compaction" {
+                if self.api == Api::Anthropic && piece["type"] == "compaction" && piece.has("content") {
                     units.truncate(frame);
                 }
-                units.push(unit(role, piece, Some((index, position))));
+                let unit = unit(role, piece, Some((index, position)));
+                units.push(if has_expired { Unit { tokens: 0, ..unit } } else { unit });
             }
         }
         units

@@ -55,10 +55,20 @@ fn count_field(key: &str, value: &Value) -> u64 {
     match key {
         "type" | "role" | "status" | "id" | "call_id" | "tool_call_id" | "tool_use_id" | "cache_control" => 0,
         "signature" | "thoughtSignature" | "thought_signature" | "encrypted_content" | "data" => 0,
-        "inlineData" | "inline_data" | "fileData" | "file_data" => MEDIA_TOKENS,
+        "inlineData" | "inline_data" | "fileData" | "file_data" | "image_url" | "audio_url" => MEDIA_TOKENS,
         "images" => MEDIA_TOKENS * value.items().len() as u64,
         "input" | "args" | "arguments" | "response" | "tools" => count_data(value),
         _ => count_content(value),
+    }
+}
+
+/// The images, documents and recordings in a history.
+pub(super) fn count_media(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(count_media).sum(),
+        Value::Object(_) if MEDIA_TYPES.contains(&value.str("type")) || value.has("inlineData") => 1,
+        Value::Object(fields) => fields.values().map(count_media).sum(),
+        _ => 0,
     }
 }
 

@@ -12,7 +12,8 @@ use tokio::time::{Instant, timeout};
 use super::choice::Choice;
 use super::gate::{Busy, SummaryGate, SummaryTurn};
 use super::jobs::Progress;
-use crate::blocking::on_blocking_pool;
+use super::pauses::Pauses;
+use crate::blocking::{self, Work};
 use crate::budget::Price;
 use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryModel, SummaryWriter};
 use crate::models::Models;
@@ -42,6 +43,7 @@ impl Written {
 pub(super) struct Caller<'a> {
     pub models: &'a Models,
     pub gate: &'a SummaryGate,
+    pub pauses: &'a Pauses,
     pub telemetry: &'a Telemetry,
     /// Where the agent's request goes.
     pub agent: &'a Arc<Target>,
@@ -74,18 +76,19 @@ impl Caller<'_> {
             window: window.map_or(ASSUMED_WINDOW, |window| window.usable()),
             beside_agent: choice.is_beside_agent,
         };
+        let work = Work::over(job.bytes());
         let has_set_length = self.agent.setup.config.summary_tokens.is_some();
         let is_local = capabilities.is_self_hosted;
         let writer = SummaryWriter::new(job, model)
             .fitted_to(capabilities, has_set_length)
-            .speaking(choice.model.target.dialect);
-        self.follow(writer, &choice, is_local, turn.as_ref()).await
+            .speaking(choice.model.target.dialect, choice.is_at_same_upstream);
+        self.follow((writer, work), &choice, is_local, turn.as_ref()).await
     }
 
     /// Goes on until the writer is done. It bounds the number of calls itself.
     async fn follow(
         &self,
-        mut writer: SummaryWriter,
+        (mut writer, work): (SummaryWriter, Work),
         choice: &Choice,
         is_local: bool,
         turn: Option<&SummaryTurn>,
@@ -97,7 +100,7 @@ impl Caller<'_> {
         loop {
             let step =
                 move || (outcome.map(|outcome| writer.answered(outcome)).unwrap_or_else(|| writer.start()), writer);
-            let Some((next, stepped)) = on_blocking_pool(step).await else {
+            let Some((next, stepped)) = blocking::run(work, step).await else {
                 return Written::nothing("writing it failed");
             };
             writer = stepped;
@@ -119,6 +122,12 @@ impl Caller<'_> {
             let mut response = None;
             let rated = async {
                 target.setup.rates.summaries.until_key_ready(&target.rate_key).await;
+                if self.pauses.holds(target) {
+                    return (
+                        CallOutcome::Failed("the summarizer has asked for a pause (Retry-After)".into()),
+                        Duration::ZERO,
+                    );
+                }
                 let began = Instant::now();
                 self.progress.send_modify(|now| (now.began, now.call_began) = (now.began.or(Some(began)), Some(began)));
                 (call(target, uri, body, is_local, &mut response).await, began.elapsed())
@@ -133,6 +142,7 @@ impl Caller<'_> {
                     if matches!(ended, CallOutcome::Reply(_)) {
                         self.models.speeds.note_summary(&choice.model, time > choice.max_wait);
                     }
+                    response.iter().filter(|it| !it.status().is_success()).for_each(|it| self.pauses.note(target, it));
                     outcome = Some(ended);
                 }
                 Err(problem) => {

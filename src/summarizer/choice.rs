@@ -12,6 +12,8 @@ pub(super) struct Choice {
     pub model: Model,
     /// It is reached through the same endpoint as the agent's request.
     pub is_beside_agent: bool,
+    /// The same, but perhaps with another key.
+    pub is_at_same_upstream: bool,
     /// It is the request's own model.
     pub is_own: bool,
     /// How long the agent's requests wait for it.
@@ -28,19 +30,20 @@ impl Choice {
         let Some((upstream, name)) = config.model.as_ref().filter(|(it, _)| !is_lent(it) || !agent.may_be_from_a_page)
         else {
             let model = Model::called(agent, &request.model, Some(request));
-            return Ok(Self { model, is_beside_agent: true, is_own: true, max_wait });
+            return Ok(Self { model, is_beside_agent: true, is_at_same_upstream: true, is_own: true, max_wait });
         };
         let upstream = setup.routes.named(upstream).ok_or_else(|| ProxyError::NoRoute(upstream.clone()))?;
         let is_same = upstream.url == agent.upstream.url;
         let usual = if is_same { agent.dialect } else { upstream.dialect().unwrap_or(Dialect::Chat.into()) };
         let dialect = config.dialect.as_deref().and_then(AnyDialect::named).unwrap_or(usual);
-        let is_beside_agent = is_same && dialect == request.spelling && dialect == agent.dialect && key.is_none();
+        let is_at_same_upstream = is_same && dialect == request.spelling && dialect == agent.dialect;
+        let is_beside_agent = is_at_same_upstream && key.is_none();
         let target = match is_beside_agent {
             true => Arc::clone(agent),
             false => Arc::new(Target { rate_key: agent.rate_key, ..Target::own(setup, upstream, dialect, key)? }),
         };
         let model = Model::called(&target, name, is_beside_agent.then_some(request));
-        Ok(Self { model, is_beside_agent, is_own: false, max_wait })
+        Ok(Self { model, is_beside_agent, is_at_same_upstream, is_own: false, max_wait })
     }
 
     /// The same model through a dialect in which a self-hosted server enforces a schema. All of them speak Chat.
@@ -48,6 +51,7 @@ impl Choice {
         let target = &self.model.target;
         if !target.endpoint.dialect.takes_schema() {
             let endpoint = Endpoint { dialect: Dialect::Chat, ..target.endpoint.clone() };
+            self.is_at_same_upstream = false;
             (self.model.target, self.is_beside_agent) =
                 (Arc::new(Target { dialect: Dialect::Chat.into(), endpoint, ..Target::clone(target) }), false);
         }

@@ -9,13 +9,16 @@ use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use crate::budget::Share;
 use crate::compact::{Draft, Reason};
 use crate::exchange::SummaryRequest;
 use crate::history::{Chain, ChainHash};
 use crate::store::Lease;
+use crate::upstream::Setup;
 
-/// Each holds one request's body. Beyond this, digests stand in.
+/// Beyond so many jobs, or this much of `max_buffered` in the history that they hold, digests stand in.
 const MAX_JOBS: usize = 256;
+const FOR_JOBS: Share = Share::new(1, 4);
 /// After a failure, the next job waits for this long or for this many more steps. Both double with each failure.
 const BACK_OFF_TIME: Duration = Duration::from_secs(15);
 const BACK_OFF_STEPS: usize = 8;
@@ -33,6 +36,7 @@ pub(super) struct Running {
     key: ChainHash,
     step: usize,
     epoch: u32,
+    bytes: u64,
     pub progress: watch::Sender<Progress>,
 }
 
@@ -82,7 +86,13 @@ impl Default for Jobs {
 }
 
 impl Jobs {
-    pub fn admit(self: &Arc<Self>, SummaryRequest { job, reason, .. }: &SummaryRequest) -> Admission {
+    /// A new job is admitted only if `may_start`, and into what requests leave of `max_buffered`.
+    pub fn admit(
+        self: &Arc<Self>,
+        SummaryRequest { job, reason, .. }: &SummaryRequest,
+        setup: &Setup,
+        may_start: bool,
+    ) -> Admission {
         let chain = &job.subject.chain;
         let mut all = self.running.lock();
         let (overdue, timely): (Vec<_>, Vec<_>) =
@@ -91,20 +101,18 @@ impl Jobs {
         if let Some(running) = timely.last() {
             return Admission::Joined(Arc::clone(running));
         }
-        let stalled = !overdue.is_empty();
         let backing_off = *reason != Reason::Requested && self.backs_off(chain);
-        if backing_off
-            || all.len() >= MAX_JOBS
-            || stalled && (*reason == Reason::Repair || overdue.iter().any(|r| r.key == job.key))
-        {
+        // A job behind one that is late could only wait for its lease.
+        if !may_start || backing_off || all.len() >= MAX_JOBS || !overdue.is_empty() {
             return Admission::Declined;
         }
-        // Behind a job that hangs, the next one counts as late from the start.
-        let progress = watch::Sender::new(Progress { overdue: stalled, ..Progress::default() });
-        if stalled {
-            self.note_failure(chain);
+        let (bytes, most) = (job.bytes() as u64, setup.config.limits.max_buffered);
+        let room = FOR_JOBS.of(most).min(most.saturating_sub(setup.buffered.bytes()));
+        if !all.is_empty() && all.iter().map(|running| running.bytes).sum::<u64>() + bytes > room {
+            return Admission::Declined;
         }
-        let running = Arc::new(Running { key: job.key, step: job.step, epoch: job.epoch, progress });
+        let progress = watch::Sender::default();
+        let running = Arc::new(Running { key: job.key, step: job.step, epoch: job.epoch, bytes, progress });
         all.push(Arc::clone(&running));
         Admission::New(Registration { jobs: Arc::clone(self), running })
     }

@@ -4,26 +4,30 @@ mod calls;
 mod choice;
 mod gate;
 mod jobs;
+mod pauses;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use quick_cache::sync::Cache;
 use tokio::time::{Instant, timeout};
 
 use crate::budget::Share;
 use crate::compact::{Draft, Reason, SummaryJob};
+use crate::dialect::settings;
 use crate::exchange::SummaryRequest;
 use crate::history::Chain;
 use crate::models::{Model, Models};
 use crate::store::Repository;
-use crate::telemetry::{Labels, Telemetry};
+use crate::telemetry::{Labels, Notice, Telemetry};
 use crate::upstream::Target;
 use calls::Caller;
 use choice::Choice;
 pub(crate) use gate::RequestTurn;
 use gate::SummaryGate;
 use jobs::{Admission, Jobs, Running};
+use pauses::Pauses;
 use worker::Worker;
 
 /// A reply waits this long for its job's lease, so that the next request finds the lease on any replica.
@@ -31,9 +35,14 @@ const CLAIM_TIMEOUT: Duration = Duration::from_millis(250);
 /// A call that has taken this much of `max_wait` when a request gives up on it shows that the summarizer is too slow.
 const MOST_OF_THE_WAIT: Share = Share::new(1, 2);
 
+const REMEMBERED_WARNINGS: usize = 256;
+
 pub(crate) struct Summarizer {
     jobs: Arc<Jobs>,
     gate: Arc<SummaryGate>,
+    pauses: Arc<Pauses>,
+    /// The upstreams, each with the restrictions that its summarizer has been said to ignore.
+    told: Cache<(String, Vec<&'static str>), ()>,
     repository: Arc<Repository>,
     models: Arc<Models>,
     telemetry: Arc<Telemetry>,
@@ -41,7 +50,8 @@ pub(crate) struct Summarizer {
 
 impl Summarizer {
     pub fn new(repository: Arc<Repository>, models: Arc<Models>, telemetry: Arc<Telemetry>) -> Self {
-        Self { jobs: Arc::default(), gate: Arc::default(), repository, models, telemetry }
+        let (jobs, gate, pauses) = Default::default();
+        Self { jobs, gate, pauses, told: Cache::new(REMEMBERED_WARNINGS), repository, models, telemetry }
     }
 
     /// Starts the job in the background, unless one is at work on this history.
@@ -90,9 +100,9 @@ impl Summarizer {
 
     /// Writes a summary that no checkpoint needs, and so is neither shared nor stored.
     pub async fn write(&self, job: SummaryJob, agent: &Arc<Target>) -> Result<Draft, String> {
-        let Self { models, gate, telemetry, .. } = self;
+        let Self { models, gate, pauses, telemetry, .. } = self;
         let (labels, progress) = (&Labels::default(), &tokio::sync::watch::Sender::default());
-        Caller { models, gate, telemetry, agent, labels, progress, is_requested: true }.write(job).await.draft
+        Caller { models, gate, pauses, telemetry, agent, labels, progress, is_requested: true }.write(job).await.draft
     }
 
     /// Clears the server for a request, where that takes turns with summaries.
@@ -116,23 +126,36 @@ impl Summarizer {
 
     /// The job to wait for, if there is one worth waiting for.
     fn join_or_start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &Labels) -> Option<Arc<Running>> {
-        let registration = match self.jobs.admit(&request) {
+        let choice = Choice::new(agent, &request.job.subject.request).ok();
+        let may_start = choice.as_ref().is_none_or(|choice| !self.pauses.holds(&choice.model.target));
+        let registration = match self.jobs.admit(&request, &agent.setup, may_start) {
             Admission::Joined(running) => return Some(running),
             Admission::Declined => return None,
             Admission::New(registration) => registration,
         };
         let running = Arc::clone(&registration.running);
-        let is_timely = !running.progress.borrow().overdue;
+        if choice.is_some_and(|choice| !choice.is_at_same_upstream) {
+            self.tell_of_restrictions(&request.job, labels);
+        }
         let worker = Worker {
             registration,
             repository: Arc::clone(&self.repository),
             models: Arc::clone(&self.models),
             gate: Arc::clone(&self.gate),
+            pauses: Arc::clone(&self.pauses),
             telemetry: Arc::clone(&self.telemetry),
             agent: Arc::clone(agent),
             labels: labels.clone(),
         };
         tokio::spawn(worker.run(request));
-        is_timely.then_some(running)
+        Some(running)
+    }
+
+    fn tell_of_restrictions(&self, job: &SummaryJob, labels: &Labels) {
+        let key = (labels.upstream.clone(), settings::restrictions(&job.subject.request));
+        if !key.1.is_empty() && !self.told.contains_key(&key) {
+            self.telemetry.notify(labels, Notice::SummarizerIgnores { fields: key.1.clone() });
+            self.told.insert(key, ());
+        }
     }
 }

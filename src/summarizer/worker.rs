@@ -8,6 +8,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::calls::{Caller, Written};
 use super::gate::SummaryGate;
 use super::jobs::Registration;
+use super::pauses::Pauses;
+use crate::blocking::on_blocking_pool;
 use crate::compact::{Draft, Reason, SummaryJob};
 use crate::exchange::{Decision, SummaryRequest};
 use crate::models::Models;
@@ -16,14 +18,16 @@ use crate::telemetry::{Event, Labels, Particulars, Telemetry};
 use crate::upstream::Target;
 
 const MAX_DURATION: Duration = Duration::from_secs(30 * 60);
-/// How often a job looks whether another process has finished the summary.
+/// How often a job looks whether another process has finished the summary, if a request waits for that and if none does.
 const POLL: Duration = Duration::from_millis(50);
+const IDLE_POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct Worker {
     pub registration: Registration,
     pub repository: Arc<Repository>,
     pub models: Arc<Models>,
     pub gate: Arc<SummaryGate>,
+    pub pauses: Arc<Pauses>,
     pub telemetry: Arc<Telemetry>,
     pub agent: Arc<Target>,
     pub labels: Labels,
@@ -35,7 +39,10 @@ impl Worker {
         self.registration.running.progress.send_modify(|progress| progress.draft = draft);
     }
 
-    async fn obtain(&self, request: SummaryRequest) -> Option<Draft> {
+    async fn obtain(&self, mut request: SummaryRequest) -> Option<Draft> {
+        if request.job.bytes() < request.job.subject.request.body.len() {
+            request = on_blocking_pool(move || SummaryRequest { job: request.job.detached(), ..request }).await?;
+        }
         let SummaryJob { subject: parsed, epoch, from, .. } = &request.job;
         let (parsed, epoch, from) = (Arc::clone(parsed), *epoch, *from);
         loop {
@@ -51,6 +58,8 @@ impl Worker {
                     return finished;
                 }
                 sleep(POLL).await;
+                let mut progress = self.registration.running.progress.subscribe();
+                timeout(IDLE_POLL, async { drop(progress.wait_for(|it| it.awaited && !it.overdue).await) }).await.ok();
                 continue;
             };
             let draft = match finished {
@@ -63,14 +72,23 @@ impl Worker {
     }
 
     async fn write(&self, SummaryRequest { job, reason, load }: SummaryRequest, lease: &Lease) -> Option<Draft> {
-        let Self { registration: Registration { jobs, running }, repository, models, gate, telemetry, agent, labels } =
-            self;
+        let Self {
+            registration: Registration { jobs, running },
+            repository,
+            models,
+            gate,
+            pauses,
+            telemetry,
+            agent,
+            labels,
+        } = self;
         let (parsed, transcribed, started) = (Arc::clone(&job.subject), job.to, Instant::now());
         let record = |event| telemetry.record(labels, event);
         record(Event::Note(Decision::CompactionStarted { reason, load }));
         let caller = Caller {
             models,
             gate,
+            pauses,
             telemetry,
             agent,
             labels,
@@ -87,7 +105,7 @@ impl Worker {
             is_wanted = repository.keep_draft(lease, read, draft.clone(), labels.arrived_ms).await;
         }
         let ended = Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 };
-        telemetry.record_with(labels, ended, Particulars { price, snapshot: None });
+        telemetry.record_with(labels, ended, Particulars { price, ..Particulars::default() });
         match draft {
             Ok(draft) => {
                 jobs.note_success(&parsed.chain);

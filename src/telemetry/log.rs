@@ -2,7 +2,7 @@
 
 use tracing::{info, warn};
 
-use super::{Event, EventRecord, Notice, NoticeRecord, name};
+use super::{Event, EventRecord, Interruption, Notice, NoticeRecord, name};
 use crate::exchange::{Decision, WindowUsage};
 
 /// A line that says whose event it is.
@@ -42,6 +42,15 @@ pub(super) fn write_notice(NoticeRecord { about, what, .. }: &NoticeRecord) {
             line_about!(about, warn, "order_dropped", reason, cause = name(cause))
         }
         Notice::OrderPassedOver { reason } => line_about!(about, info, "order_passed_over", reason),
+        Notice::Interrupted { outcome, ms } => line_about!(about, warn, "interrupted", outcome = name(outcome), ms),
+        Notice::UnknownItem { kind } => {
+            let hint = "it is read as its JSON, and a compaction keeps the newest of its kind where there is room";
+            line_about!(about, warn, "unknown_item", kind = &**kind, hint);
+        }
+        Notice::SummarizerIgnores { fields } => {
+            let hint = "[summarizer] sends the conversation to another upstream, which these fields do not bind";
+            line_about!(about, warn, "summarizer_ignores", fields = fields.join(" "), hint);
+        }
         Notice::EntryUnmatched { entry } => {
             let hint = "this entry under [models] has matched no request to its upstream; check its name";
             line_about!(about, warn, "entry_unmatched", entry, hint);
@@ -49,7 +58,7 @@ pub(super) fn write_notice(NoticeRecord { about, what, .. }: &NoticeRecord) {
     }
 }
 
-pub(super) fn write(record: &EventRecord) {
+pub(super) fn write(record: &EventRecord, interruption: Option<Interruption>) {
     macro_rules! line {
         ($($arguments:tt)+) => { line_about!(record.about, $($arguments)+) };
     }
@@ -65,6 +74,7 @@ pub(super) fn write(record: &EventRecord) {
             info,
             "request",
             status = request.status,
+            outcome = interruption.map(|outcome| name(&outcome)),
             action = request.action.name(),
             attempts = request.attempts,
             received = request.tokens_received,

@@ -9,6 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::{Event, EventRecord, Gauges, Notice, Totals, name, writer};
+use crate::compact::Caches;
 use crate::exchange::Decision;
 
 type Counters = Family<Vec<(&'static str, String)>, Counter<u64, AtomicU64>>;
@@ -20,6 +21,7 @@ pub(super) struct Metrics {
     summary_tokens: Counters,
     summary_rejections: Counters,
     recalls: Counters,
+    interruptions: Counters,
     recalled_tokens: Counter,
     pins_dropped: Counter,
     truncations: Counter,
@@ -37,6 +39,7 @@ impl Default for Metrics {
             summary_tokens: Counters::default(),
             summary_rejections: Counters::default(),
             recalls: Counters::default(),
+            interruptions: Counters::default(),
             recalled_tokens: Counter::default(),
             pins_dropped: Counter::default(),
             truncations: Counter::default(),
@@ -92,12 +95,15 @@ impl Metrics {
             Notice::SummaryRejected { reason } => {
                 self.summary_rejections.get_or_create(&vec![("reason", name(reason))]).inc()
             }
+            Notice::Interrupted { outcome, .. } => {
+                self.interruptions.get_or_create(&vec![("outcome", name(outcome))]).inc()
+            }
             Notice::Truncated { .. } => self.truncations.inc(),
             _ => 0,
         };
     }
 
-    pub(super) fn encode(&self, gauges: &Gauges, index_bytes: u64, totals: &Totals, dropped: u64) -> String {
+    pub(super) fn encode(&self, gauges: &Gauges, caches: &Caches, totals: &Totals, dropped: u64) -> String {
         let mut registry = Registry::with_prefix("plimsoll");
         for (name, help, counters) in [
             ("requests", "Requests answered", &self.requests),
@@ -105,6 +111,7 @@ impl Metrics {
             ("recoveries", "Decisions about a provider's error", &self.recoveries),
             ("summary_tokens", "Usage of summary calls", &self.summary_tokens),
             ("summaries_rejected", "Replies of a summarizer that were no summary", &self.summary_rejections),
+            ("interrupted", "Requests that ended without their whole reply", &self.interruptions),
             ("recalls", "Recalls added to requests", &self.recalls),
         ] {
             registry.register(name, help, counters.clone());
@@ -135,8 +142,9 @@ impl Metrics {
                 totals.cost_without - totals.cost_with,
             ),
             ("requests_in_flight", "Requests whose reply has not ended", gauges.requests_in_flight as f64),
-            ("buffered_bytes", "Request bodies in memory", gauges.buffered_bytes as f64),
-            ("recall_index_bytes", "Indexes of removed turns in memory", index_bytes as f64),
+            ("buffered_bytes", "Requests in memory", gauges.buffered_bytes as f64),
+            ("recall_index_bytes", "Indexes of removed turns in memory", caches.segments.bytes() as f64),
+            ("memo_bytes", "What is remembered of items", caches.reader.memo_bytes() as f64),
             ("summary_jobs", "Summary jobs under way", gauges.summary_jobs as f64),
         ] {
             registry.register(name, help, ConstGauge::new(value));

@@ -23,13 +23,14 @@ pub(crate) use event::Labels;
 pub use event::{Event, EventLabels, EventRecord, RequestAction, RequestRecord};
 pub(crate) use journal::{AnyEvent, Entry, KeptEvent, Overview, Page};
 use metrics::Metrics;
-pub(crate) use notice::{Notice, NoticeRecord, RecallKind};
+pub(crate) use notice::{Interruption, Notice, NoticeRecord, RecallKind};
 pub use recent::{Conversation, RecentEvents};
 pub(crate) use totals::AllTotals;
 pub use totals::Totals;
 pub(crate) use writer::without_blocking;
 
 use crate::budget::Price;
+use crate::compact::Caches;
 use crate::exchange::Snapshot;
 
 /// Events that do not fit into the queue are dropped, and counted.
@@ -72,6 +73,7 @@ pub(crate) struct Particulars {
     pub snapshot: Option<Snapshot>,
     /// That of the model which was called.
     pub price: Option<Price>,
+    pub interruption: Option<Interruption>,
 }
 
 /// Values that are taken when the metrics are asked for.
@@ -128,9 +130,9 @@ impl Telemetry {
     }
 
     /// All metrics, in the OpenMetrics text format.
-    pub(crate) fn metrics(&self, gauges: &Gauges, index_bytes: u64) -> String {
+    pub(crate) fn metrics(&self, gauges: &Gauges, caches: &Caches) -> String {
         let totals = self.recent().totals;
-        self.sinks.metrics.encode(gauges, index_bytes, &totals, self.dropped.load(Ordering::Relaxed))
+        self.sinks.metrics.encode(gauges, caches, &totals, self.dropped.load(Ordering::Relaxed))
     }
 }
 
@@ -159,7 +161,7 @@ impl Sinks {
         recent.add(Entry { event, arrived_ms, totals, snapshot });
         drop(recent);
         self.metrics.count(&record);
-        log::write(&record);
+        log::write(&record, more.interruption);
     }
 
     fn keep_notice(&self, Recorded { labels, time_ms, what }: Recorded<Notice>) {

@@ -1,9 +1,11 @@
 //! The events that the released [`Event`](super::Event) has no variant for. To a reader of the log or the API they are
 //! events like the others, and they too hold no text of a conversation.
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 
-use super::EventLabels;
+use super::{EventLabels, Labels};
 use crate::compact::{Address, DropCause, Rejection};
 use crate::recall::Recall;
 
@@ -45,6 +47,12 @@ pub(crate) enum Notice {
     OrderDropped { reason: &'static str, cause: DropCause },
     /// A request of another branch has gone by a waiting command.
     OrderPassedOver { reason: &'static str },
+    /// A request has ended without its whole reply, so long after it arrived.
+    Interrupted { outcome: Interruption, ms: u64 },
+    /// The history has an item or a block of a kind that is not known.
+    UnknownItem { kind: Box<str> },
+    /// The summarizer is elsewhere, and does not get these fields, which restrict where the conversation may go.
+    SummarizerIgnores { fields: Vec<&'static str> },
     /// This entry under `[models]` has matched none of its upstream's requests.
     EntryUnmatched { entry: String },
 }
@@ -56,6 +64,17 @@ pub(crate) enum RecallKind {
     Tool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Interruption {
+    /// The client hung up before any reply had come.
+    ClientGaveUp,
+    /// It hung up during the reply, or stopped reading it.
+    ClientLeft,
+    UpstreamBroke,
+    UpstreamSilent,
+}
+
 impl RecallKind {
     pub fn of(recall: &Recall) -> Self {
         if recall.is_automatic() { Self::Automatic } else { Self::Tool }
@@ -63,6 +82,11 @@ impl RecallKind {
 }
 
 impl Notice {
+    pub fn interrupted(outcome: Interruption, labels: &Labels) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Self::Interrupted { outcome, ms: now.saturating_sub(labels.arrived_ms as u64) }
+    }
+
     pub fn recalled(recall: &Recall, record: Address) -> Self {
         let Recall { step, tokens, .. } = *recall;
         Self::Recall { kind: RecallKind::of(recall), step, quoted: recall.quoted.clone(), tokens, record }

@@ -1,42 +1,57 @@
-//! The connections to upstreams. No redirect is followed, and no request is sent twice for a network error.
+//! The connections to upstreams. No redirect is followed, and a request is sent again only if the server has provably
+//! not processed it.
 
+use std::error::Error;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{UPGRADE, VIA};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::LengthLimitError;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
-use hyper_util::client::legacy::Client as Pool;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::{Client as Pool, Error as Failure};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
+use super::pools::Pools;
 use super::routes::Upstream;
 use crate::config::Limits;
 use crate::net::tls::{certificates, provider};
-use crate::net::{Body, BoxError, ProxyError};
+use crate::net::{Body, BoxError, OnSent, ProxyError, headers, pieces};
 
 /// Keeps a connection alive through NAT while a model thinks.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const MAX_IDLE_CONNECTIONS: usize = 256;
+/// How often a request is sent that the server has not processed. Each time it meets a newer connection.
+const MAX_SENDS: usize = 4;
+
+/// A request's body.
+pub(crate) enum Outgoing {
+    Whole(Vec<Bytes>, Option<OnSent>),
+    /// It goes on as it arrives, and so can be sent only once.
+    Streamed(Body),
+}
 
 #[derive(Clone)]
 pub(crate) struct Client {
-    pool: Pool<Connector, Body>,
+    pools: Arc<Pools<Pool<Connector, Body>>>,
     /// Upgrades exist only in HTTP/1.1.
     upgrades: Pool<Connector, Body>,
     limits: Limits,
     /// Marks requests that have passed this process.
     via: HeaderValue,
+    /// The same for those that it leaves to another Plimsoll to manage.
+    passive_via: HeaderValue,
 }
 
 impl Client {
@@ -48,13 +63,16 @@ impl Client {
         tcp.set_keepalive(Some(KEEP_ALIVE));
         let dialer = Dialer { tcp, proxies: Arc::new(Matcher::from_env()) };
         let https = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
-        let pool = |https| {
+        let timeout = limits.connect_timeout;
+        let pool = move |https| {
             (Pool::builder(TokioExecutor::new()).timer(TokioTimer::new()).pool_timer(TokioTimer::new()))
                 .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
-                .build(Connector { https, timeout: limits.connect_timeout })
+                .build(Connector { https, timeout })
         };
+        let connector = https().enable_http2().wrap_connector(dialer.clone());
         Ok(Self {
-            pool: pool(https().enable_http2().wrap_connector(dialer.clone())),
+            pools: Arc::new(Pools::new(move || pool(connector.clone()))),
+            passive_via: HeaderValue::try_from([via.as_bytes(), headers::PASSIVE.as_bytes()].concat())?,
             upgrades: pool(https().wrap_connector(dialer)),
             limits: *limits,
             via,
@@ -63,7 +81,7 @@ impl Client {
 
     /// Sends a request to a server that is no upstream. The caller bounds the time.
     pub(super) async fn send_elsewhere(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
-        Ok(self.pool.request(request).await?)
+        Ok(self.pools.take().0.request(request).await?)
     }
 
     /// Sends a request and waits for the head of its reply. Dropping the future cancels the request.
@@ -72,24 +90,58 @@ impl Client {
         upstream: &Upstream,
         (method, uri): (Method, Uri),
         mut headers: HeaderMap,
-        body: Body,
+        mut body: Outgoing,
+        is_managed: bool,
     ) -> Result<Response<Incoming>, ProxyError> {
         if !upstream.is_provider {
-            headers.append(VIA, self.via.clone());
+            headers.append(VIA, if is_managed { &self.via } else { &self.passive_via }.clone());
         }
-        let pool = if headers.contains_key(UPGRADE) { &self.upgrades } else { &self.pool };
-        let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
-        let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
-        replied.map_err(|_| ProxyError::UpstreamSilent(upstream.name.clone()))?.map_err(|error| {
-            let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-            if causes.clone().any(|cause| cause.is::<LengthLimitError>()) {
-                return ProxyError::BodyTooLarge(self.limits.max_body);
+        let mut sends = 0;
+        loop {
+            let (now, again) = match body {
+                Outgoing::Whole(all, on_sent) => (pieces(all.clone(), on_sent), Some(Outgoing::Whole(all, None))),
+                Outgoing::Streamed(body) => (body, None),
+            };
+            let (pool, place) = self.pools.take();
+            let pool = if headers.contains_key(UPGRADE) { &self.upgrades } else { &pool };
+            let mut request = Request::new(now);
+            (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
+            (*request.headers_mut(), sends) = (headers.clone(), sends + 1);
+            let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
+            match (replied.map_err(|_| ProxyError::UpstreamSilent(upstream.name.clone()))?, again) {
+                (Ok(mut response), _) => {
+                    response.extensions_mut().insert(Arc::new(place));
+                    return Ok(response);
+                }
+                (Err(error), Some(again)) if sends < MAX_SENDS && causes(&error).any(is_unprocessed) => body = again,
+                (Err(error), _) => return Err(self.explain(upstream, &error)),
             }
-            let cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-            ProxyError::Upstream { upstream: upstream.name.clone(), cause }
-        })
+        }
     }
+
+    fn explain(&self, upstream: &Upstream, error: &Failure) -> ProxyError {
+        if causes(error).any(|cause| cause.is::<LengthLimitError>()) {
+            return ProxyError::BodyTooLarge(self.limits.max_body);
+        } else if causes(error).any(|cause| matches!(cause.downcast_ref(), Some(ProxyError::SlowSender))) {
+            return ProxyError::SlowSender;
+        }
+        let cause = causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        ProxyError::Upstream { upstream: upstream.name.clone(), cause }
+    }
+}
+
+fn causes(error: &Failure) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |cause| Error::source(*cause))
+}
+
+/// HTTP/2 promises this of a refused stream, and of those after the last that a graceful GOAWAY names.
+fn is_unprocessed(cause: &(dyn Error + 'static)) -> bool {
+    let was_turned_away = |error: &h2::Error| match error.reason() {
+        Some(h2::Reason::REFUSED_STREAM) => error.is_remote(),
+        Some(h2::Reason::NO_ERROR) => error.is_remote() && error.is_go_away(),
+        _ => false,
+    };
+    cause.downcast_ref().is_some_and(was_turned_away)
 }
 
 /// Trusts the system's roots, and those in `ca_file`.

@@ -2,6 +2,7 @@
 
 mod aws_http;
 mod client;
+mod pools;
 mod response;
 mod routes;
 mod setup;
@@ -9,6 +10,7 @@ mod signing;
 mod target;
 mod usage_filter;
 
+pub(crate) use client::Outgoing;
 pub(crate) use response::{HeldResponse, OnResponse, OnUsage, Pace};
 pub use routes::{Routes, Upstream};
 pub(crate) use setup::Setup;

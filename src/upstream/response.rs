@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,15 +17,17 @@ use hyper::body::Incoming;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
 
+use super::pools::Place;
 use super::usage_filter::UsageFilter;
 use crate::dialect::{AnyDialect, Framing, Reply, ReplyReader, Timings, held};
 use crate::net::{Body, BoxError, headers};
+use crate::telemetry::Interruption;
 
 /// The most that is held of a reply. The opening events of a Responses stream repeat the system prompt and tools.
 const MAX_HELD: usize = 4 << 20;
 
 /// Called once, as soon as the reply's usage is final, or when the reply ends without that.
-pub(crate) type OnUsage = Box<dyn FnOnce(&Reply, Pace) + Send>;
+pub(crate) type OnUsage = Box<dyn FnOnce(&Reply, Pace, Option<Interruption>) + Send>;
 
 /// Called with a whole reply of the Responses API. The reply's end goes to the agent once the task is done.
 pub(crate) type OnResponse = Box<dyn FnOnce(held::Response) -> JoinHandle<()> + Send>;
@@ -56,6 +59,8 @@ impl HeldResponse {
             held: VecDeque::new(),
             held_bytes: 0,
             failure: None,
+            interruption: None,
+            _place: head.extensions.remove(),
             flushed: false,
             reader,
             on_usage: None,
@@ -154,6 +159,8 @@ struct Flow {
     held: VecDeque<Frame<Bytes>>,
     held_bytes: usize,
     failure: Option<BoxError>,
+    interruption: Option<Interruption>,
+    _place: Option<Arc<Place>>,
     flushed: bool,
     reader: Option<ReplyReader>,
     on_usage: Option<OnUsage>,
@@ -181,6 +188,7 @@ impl Flow {
             Poll::Ready(polled) => polled.map(|frame| frame.map_err(BoxError::from)),
             Poll::Pending => {
                 ready!(self.poll_idle(context));
+                self.interruption = Some(Interruption::UpstreamSilent);
                 Some(Err("the upstream went silent (limits.idle_timeout)".into()))
             }
         };
@@ -205,6 +213,10 @@ impl Flow {
         };
         if ended {
             self.source = None;
+            let is_stream = |reader: &ReplyReader| reader.framing() != Framing::Whole && reader.reply.error.is_none();
+            if self.failure.is_some() || self.reader.as_ref().is_some_and(is_stream) {
+                self.interruption.get_or_insert(Interruption::UpstreamBroke);
+            }
         }
         self.report_if_final();
         Poll::Ready(frame)
@@ -236,8 +248,8 @@ impl Flow {
 
     /// Usage is recorded before its bytes go on, since the agent's next request may follow them at once.
     fn report_if_final(&mut self) {
-        let measured = self.reader.as_ref().is_some_and(|r| r.reply.stop.is_some() && r.reply.input_tokens.is_some());
-        if measured || self.source.is_none() {
+        let is_final = |reply: &Reply| reply.error.is_some() || (reply.stop.is_some() && reply.input_tokens.is_some());
+        if self.reader.as_ref().is_some_and(|reader| is_final(&reader.reply)) || self.source.is_none() {
             self.report_usage();
         }
     }
@@ -247,7 +259,10 @@ impl Flow {
         let clocked = self.first_output.map(|at| Timings { reading: at - self.asked, writing: self.last_frame - at });
         let timings = self.reader.as_ref().and_then(|reader| reader.timings).or(clocked);
         let pace = timings.map_or(Pace::Whole(self.last_frame - self.asked), Pace::Split);
-        on_usage(self.reader.as_ref().map_or(&Reply::default(), |reader| &reader.reply), pace);
+        let unread = Reply::default();
+        let reply = self.reader.as_ref().map_or(&unread, |reader| &reader.reply);
+        // Once the model has stopped, it is of no account how the connection ends.
+        on_usage(reply, pace, self.interruption.filter(|_| reply.stop.is_none()));
     }
 }
 
@@ -288,6 +303,9 @@ impl http_body::Body for Flow {
 
 impl Drop for Flow {
     fn drop(&mut self) {
+        if self.source.as_ref().is_some_and(|source| !source.is_end_stream()) {
+            self.interruption.get_or_insert(Interruption::ClientLeft);
+        }
         self.report_usage();
     }
 }

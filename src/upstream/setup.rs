@@ -13,7 +13,9 @@ use super::routes::{Routes, Upstream};
 use super::signing::Signer;
 use crate::compact::Caches;
 use crate::config::{Config, Limits};
+use crate::dialect::Reader;
 use crate::history::ChainHash;
+use crate::net::headers::VIA_MARK;
 use crate::net::{Buffered, ProxyError};
 
 pub(crate) struct Setup {
@@ -33,15 +35,20 @@ pub(crate) struct Setup {
 impl Setup {
     /// Takes over from `previous` whatever the new config leaves as it was.
     pub(crate) fn new(config: Config, previous: Option<&Setup>) -> anyhow::Result<Self> {
-        let via = previous.map_or_else(|| format!("1.1 plimsoll-{:016x}", fastrand::u64(..)), |old| old.via.clone());
+        let via = previous.map_or_else(|| format!("{VIA_MARK}{:016x}", fastrand::u64(..)), |old| old.via.clone());
         let caches = previous
-            .filter(|old| old.config.markers == config.markers && old.config.pins == config.pins)
+            .filter(|old| {
+                old.config.markers == config.markers
+                    && old.config.pins == config.pins
+                    && old.config.max_memo == config.max_memo
+            })
             .map(|old| Arc::clone(&old.caches));
         let rates = previous.filter(|old| old.config.limits == config.limits).map(|old| Arc::clone(&old.rates));
         let client = Client::new(config.ca_file.as_deref(), &config.limits, HeaderValue::try_from(&via)?)?;
         Ok(Self {
             routes: Routes::new(&config),
-            caches: caches.unwrap_or_else(|| Arc::new(Caches::new(config.all_markers()))),
+            caches: caches
+                .unwrap_or_else(|| Arc::new(Caches::with(Reader::remembering(config.all_markers(), config.max_memo)))),
             rates: rates.unwrap_or_else(|| Arc::new(Rates::new(&config.limits))),
             summarizer_key: config.summarizer.api_key_env.as_deref().map(key_in).transpose()?,
             buffered: previous.map(|old| old.buffered.clone()).unwrap_or_default(),

@@ -8,12 +8,14 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::Instant;
 
+use super::client::Outgoing;
 use super::response::HeldResponse;
 use super::routes::Upstream;
 use super::setup::Setup;
+use crate::compact::Cap;
 use crate::dialect::{AnyDialect, Dialect, Endpoint};
 use crate::history::ChainHash;
-use crate::net::{OnSent, ProxyError, headers, pieces, whole};
+use crate::net::{OnSent, ProxyError, headers};
 use crate::recover::Diagnosis;
 
 /// OpenRouter's list of models, or a page of a history that the provider holds, is the largest answer to a question.
@@ -31,6 +33,8 @@ pub(crate) struct Target {
     /// Names the upstream and the scope, for rate limits.
     pub(crate) rate_key: ChainHash,
     pub(crate) may_be_from_a_page: bool,
+    /// Plimsoll keeps what goes there inside the window, so that another on the way need not.
+    pub(crate) is_managed: bool,
 }
 
 impl Target {
@@ -64,6 +68,7 @@ impl Target {
             setup: Arc::clone(setup),
             rate_key: ChainHash::of(&[upstream.url.as_bytes()]),
             may_be_from_a_page: false,
+            is_managed: true,
         })
     }
 
@@ -76,8 +81,9 @@ impl Target {
     ) -> Result<HeldResponse, ProxyError> {
         self.setup.sign(&self.upstream, &mut uri, &mut headers, &body).await?;
         let asked = Instant::now();
+        let body = Outgoing::Whole(body, on_sent);
         let response =
-            self.setup.client.send(&self.upstream, (Method::POST, uri), headers, pieces(body, on_sent)).await?;
+            self.setup.client.send(&self.upstream, (Method::POST, uri), headers, body, self.is_managed).await?;
         Ok(HeldResponse::new(response, Some(self.dialect), self.setup.config.limits.idle_timeout).asked_at(asked))
     }
 
@@ -91,19 +97,42 @@ impl Target {
         let query: Vec<String> =
             self.own_query().into_iter().chain((!query.is_empty()).then(|| query.into())).collect();
         let uri = self.upstream.uri(path, (!query.is_empty()).then(|| query.join("&")).as_deref()).ok()?;
-        let sent = self.setup.client.send(&self.upstream, (method, uri), headers, whole(body.to_owned()));
+        let sent = self.setup.client.send(
+            &self.upstream,
+            (method, uri),
+            headers,
+            Outgoing::Whole(vec![body.to_owned().into()], None),
+            self.is_managed,
+        );
         let (head, body) = sent.await.ok()?.into_parts();
         Some((head.status, Limited::new(body, MAX_ANSWER).collect().await.ok()?.to_bytes()))
     }
 
     /// Classifies an error that is being held, whether it came as a status or inside a reply.
     pub(crate) fn diagnose(&self, response: &HeldResponse) -> Diagnosis {
+        self.setup.config.classifier.classify(response.status().as_u16(), &self.error(response))
+    }
+
+    /// The cap that it names, if any.
+    pub(crate) fn cap(&self, response: &HeldResponse) -> Option<Cap> {
+        self.setup.config.classifier.cap(response.status().as_u16(), &self.error(response))
+    }
+
+    fn error(&self, response: &HeldResponse) -> Bytes {
         let Setup { config, buffered, .. } = &*self.setup;
         let body =
             response.reply().and_then(|reply| reply.error.clone()).map_or_else(|| response.held(), String::into_bytes);
-        let decoded =
-            buffered.charge(&config.limits).decode(headers::text(&response.head.headers, CONTENT_ENCODING), &body);
-        config.classifier.classify(response.status().as_u16(), decoded.ok().flatten().as_deref().unwrap_or(&body))
+        let encoding = headers::text(&response.head.headers, CONTENT_ENCODING);
+        buffered.charge(&config.limits).decode(encoding, &body).ok().flatten().unwrap_or(body.into())
+    }
+
+    /// Names the upstream and the credentials.
+    pub(crate) fn account(&self) -> ChainHash {
+        let keys = headers::CREDENTIALS.map(|name| self.headers.get(name).map_or(&[][..], HeaderValue::as_bytes));
+        // A signature differs each time, and Plimsoll puts its own in its place.
+        let keys = if headers::has_signature(&self.headers) { &[] } else { &keys[..] };
+        let query = self.own_query().unwrap_or_default();
+        ChainHash::of(&[&[self.upstream.url.as_bytes(), query.as_bytes()], keys].concat())
     }
 
     /// The headers for a request of Plimsoll's own.

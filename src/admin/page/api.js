@@ -76,6 +76,9 @@
  *   | {event: 'over_budget', blame: string, tokens: number, hard: number}
  *   | {event: 'pins_dropped', pins: number}
  *   | {event: 'history_unstable'}
+ *   | {event: 'interrupted', outcome: string, ms: number}
+ *   | {event: 'refused', status: number, reason: string}
+ *   | {event: 'summarizer_ignores', fields: string[]}
  *   | {event: 'summary_rejected', reason: string}
  *   | {event: 'truncated', sent: number, reported: number, window: number}
  *   | {event: 'checkpoint_missed', item: number}} Notice

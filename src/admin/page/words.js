@@ -31,7 +31,7 @@ const EVIDENCE = {
   uncorroborated: 'Overflow, with no other evidence',
   input_fits: 'The input fits, but not with the output asked for',
   no_room_for_output: 'Too little room for output',
-  body_too_large: 'The body had too many bytes',
+  body_too_large: 'The request had too many bytes, images or messages',
   length_stop_near_window: 'The reply stopped short near the window',
   rewrite_rejected: 'The provider rejected the rewrite',
   not_about_size: 'An error that is not about size',
@@ -65,6 +65,14 @@ const DROP_CAUSES = {
   not_found: 'The request had nothing for it to act on. Look at its turns, and give the command again.',
   no_room: 'It is too large to keep in the window. Unpin something else first.',
   too_short: 'There is too little to remove: the request would not get smaller. Compact it once it has grown.',
+};
+
+/** @type {Record<string, string>} */
+const INTERRUPTIONS = {
+  client_gave_up: 'The agent gave up before any reply',
+  client_left: 'The agent left during the reply',
+  upstream_broke: 'The provider’s reply broke off',
+  upstream_silent: 'The provider went silent during the reply',
 };
 
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short' });
@@ -138,6 +146,12 @@ export function notice(entry) {
       return ['The server cut a request', `It read ${count(entry.reported)} of ${count(entry.sent)} tokens.`];
     case 'history_unstable':
       return ['No summaries are bought', 'The client changes earlier messages on every request. Digests stand in.'];
+    case 'interrupted':
+      return [INTERRUPTIONS[entry.outcome] ?? entry.outcome, `After ${(entry.ms / 1000).toFixed(1)} seconds.`];
+    case 'refused':
+      return [`Plimsoll answered ${entry.status}`, entry.reason];
+    case 'summarizer_ignores':
+      return ['The summarizer is at another upstream', `It does not honour ${entry.fields.join(', ')}.`];
     case 'checkpoint_missed':
       return ['A checkpoint did not match', `The agent changed its history at item ${entry.item}.`];
     default:

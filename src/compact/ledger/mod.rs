@@ -200,6 +200,12 @@ impl<'a> Ledger<'a> {
             true => "(It follows this record.)".to_owned(),
             false => question(record, *index, words) + &clip_middle(words, bytes.unwrap_or(usize::MAX)),
         });
+        let is_task = |index: &usize| (record.start..cut).contains(index) && parsed.agents_words(*index).is_some();
+        let task = parsed
+            .current_request()
+            .filter(is_task)
+            .map(|_| "(It is another agent's, and follows this record.)".to_owned());
+        let texts = task.into_iter().chain(texts);
         let first_step = parsed.chain.index_after(parsed.chain.steps_before(cut) + 1);
         let next = record.messages.get(record.messages_before(cut).len()).filter(|next| next.index + 1 == first_step);
         let asked = next.map(|next| question(record, next.index, &next.words)).unwrap_or_default();

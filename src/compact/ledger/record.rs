@@ -45,6 +45,9 @@ impl<'a> Record<'a> {
         // Calls without ids are answered in their order.
         let mut unanswered: HashMap<Cow<'a, str>, VecDeque<usize>> = HashMap::new();
         for (index, message) in parsed.messages(start..items.len(), &base.omitted) {
+            if items.get(index).is_some_and(|item| item.facts.traits().from_agent.is_some()) {
+                continue;
+            }
             let words = parsed.users_words(&message);
             if speakers.is_output(index) {
                 record.add_text_calls(words);
@@ -66,6 +69,8 @@ impl<'a> Record<'a> {
                     }
                     Part::Output(output) => {
                         let place = unanswered.get_mut(&output.id).and_then(VecDeque::pop_front);
+                        // A call that was left running gets further results.
+                        let place = place.or_else(|| record.calls.iter().rposition(|it| it.call.id == output.id));
                         if let Some(call) = place.and_then(|place| record.calls.get_mut(place)) {
                             (call.output, call.failed) = (parsed.markers().own(&output.text).into(), output.failed);
                         }

@@ -19,7 +19,7 @@ impl Plan<'_> {
 
         // Keeping more than planned is better than removing what the new summary has not read.
         let covered = self.last_cut_within(base.summarized);
-        let whole = (draft.is_some() && covered < planned).then(|| fitter.cut_at(covered));
+        let whole = (draft.is_some() && (self.least_cut..planned).contains(&covered)).then(|| fitter.cut_at(covered));
         if let Some(checkpoint) = whole.filter(fits) {
             return Some(checkpoint);
         }

@@ -120,13 +120,13 @@ impl Plan<'_> {
         }
         if is_pinned {
             next.clips.push(Clip::pinning(step));
-            let turns = Plan::new(parsed, Some(&next), self.budget, self.unit).retained.turns;
-            let turn = turns.into_iter().find(|turn| turn.contains(&index));
+            let plan = Plan::new(parsed, Some(&next), self.budget, self.unit);
+            let turn = plan.retained.turns.iter().find(|turn| turn.contains(&index)).cloned();
             let turn = turn.or((index < parsed.request.opening()).then_some(0..0)).ok_or(DropCause::NoRoom)?;
             let steps = parsed.chain.steps_before(turn.start) + 1..=parsed.chain.steps_before(turn.end);
-            next.clips.retain(|clip| clip.is_pin() || !steps.contains(&clip.step));
-            next.clips
-                .extend(steps.take_while(|step| *step <= next.first_kept).map(Clip::retaining).collect::<Vec<_>>());
+            let retained = plan.retained.before(parsed, self.opening, &[], parsed.first_kept(next.first_kept));
+            next.clips.retain(|clip| clip.is_pin() || !(steps.contains(&clip.step) || retained.contains(clip)));
+            next.clips.extend(retained.into_iter().filter(|_| next.first_kept > 0).collect::<Vec<_>>());
         }
         Ok(next)
     }

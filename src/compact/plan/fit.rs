@@ -35,7 +35,7 @@ impl<'a> Fitter<'a> {
     pub fn cut(&self) -> usize {
         let (plan, usual) = (self.plan, self.plan.cut());
         let told = self.summary + self.digest_room(usual);
-        let wanted = self.ledger.spare_wanted(usual, Room { spare: plan.shares.spare(told, 0), ..self.room(usual) });
+        let wanted = self.ledger.spare_wanted(usual, Room { spare: plan.spare(told, 0), ..self.room(usual) });
         if wanted == 0 { usual } else { plan.cut_keeping(plan.shares.leftover(told, wanted)) }
     }
 
@@ -47,7 +47,9 @@ impl<'a> Fitter<'a> {
         let squeezed_by = current.filter(|_| plan.oversized.is_some() || plan.current > SQUEEZING.of(plan.shares.room));
         let removed =
             current.filter(|index| (plan.opening.max(parsed.first_kept(base.ledger_from))..cut).contains(index));
-        let has_attachments = |index: &usize| parsed.request.items.get(*index).is_some_and(|item| !item.facts.is_plain);
+        let has_attachments = |index: &usize| {
+            parsed.request.items.get(*index).is_some_and(|item| !item.facts.is_plain || item.facts.is_task())
+        };
         let written = self.ledger.write(cut, self.room(cut));
         let mut next = Checkpoint {
             first_kept,
@@ -123,7 +125,7 @@ impl<'a> Fitter<'a> {
         let told = self.summary + self.digest_room(cut);
         Room {
             ledger: shares.ledger,
-            spare: shares.spare(told, recent),
+            spare: plan.spare(told, recent),
             pins: &plan.retained.pins,
             retained: &plan.retained.turns,
             request_bytes: plan.oversized.map(|(_, bytes)| bytes),

@@ -11,7 +11,7 @@ mod shares;
 use std::collections::HashMap;
 
 use super::checkpoint::Checkpoint;
-use super::ledger;
+use super::ledger::{self, Spare};
 use super::request::ParsedRequest;
 use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
@@ -49,6 +49,8 @@ pub(crate) struct PlanOptions {
     pub clips_request: bool,
     /// The client changes its newest message once that is answered, so a summary that had read it would match nothing.
     pub revises_newest: bool,
+    /// The provider has a cap that is met only if the items before this index are removed, with their attachments.
+    pub least_cut: usize,
 }
 
 /// The sizes for compacting one request. None of them includes the safety margin.
@@ -67,6 +69,7 @@ pub struct Plan<'a> {
     recalls: Recalls,
     /// The first item that the parent keeps.
     floor: usize,
+    least_cut: usize,
     /// `tails[n]` is the size of the items from `floor + n` on.
     tails: Vec<u64>,
     /// The cuts that remove more than the parent does.
@@ -109,7 +112,7 @@ impl<'a> Plan<'a> {
         let start = opening.max(parsed.first_kept(parent.map_or(0, |parent| parent.ledger_from)));
         let pinned: Vec<usize> = parent.into_iter().flat_map(Checkpoint::pinned).collect();
         let retained = Retained::new(parsed, &cuts, (start, &pinned), unit, &budget, required.total());
-        cuts.retain(|cut| cut.index > floor);
+        cuts.retain(|cut| cut.index > floor && cut.index >= options.least_cut);
 
         let mut sizes = unit.sizes(parsed, items.get(floor..).unwrap_or_default(), !parsed.binds_thinking()).1;
         let mut resize = |index: usize, size: &dyn Fn(u64) -> u64| {
@@ -140,6 +143,7 @@ impl<'a> Plan<'a> {
             retained,
             recalls: options.recalls,
             floor,
+            least_cut: options.least_cut,
             tails: suffix_sums(sizes),
             cuts,
             before_last_reply: None,
@@ -225,7 +229,13 @@ impl<'a> Plan<'a> {
         let holds_last_reply = |cut: &usize| self.last_reply().is_none_or(|reply| *cut <= reply);
         let deeper = self.cut_by_size(recent);
         let cut = self.cuts.iter().map(|cut| cut.index).rfind(|cut| *cut <= deeper && holds_last_reply(cut));
-        cut.unwrap_or(usual).max(usual).min(self.before_last_reply.unwrap_or(usize::MAX))
+        cut.unwrap_or(usual).max(usual).min(self.before_last_reply.unwrap_or(usize::MAX)).max(self.least_cut)
+    }
+
+    /// The most for what is spare, beside a summary of this size and recent turns of that.
+    fn spare(&self, summary: u64, recent: u64) -> Spare {
+        let spare = self.shares.spare(summary, recent);
+        if self.least_cut > 0 { Spare { pasted: 0, ..spare } } else { spare }
     }
 
     /// The steps that a cut at `index` removes, or zero if it removes nothing.

@@ -73,7 +73,11 @@ impl Required {
         let (step, item) = (parsed.chain.steps_before(index + 1), parsed.request.items.get(index)?);
         let has_gone_out = parsed.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step)) >= step;
         let size = CLIPPED.of(budget.hard.saturating_sub(budget.margin + self.total() - self.current));
-        if !(is_proven || has_gone_out) || !(1..self.current).contains(&size) || !item.facts.is_plain {
+        if !(is_proven || has_gone_out)
+            || !(1..self.current).contains(&size)
+            || !item.facts.is_plain
+            || item.facts.is_task()
+        {
             return None;
         }
         let bytes = parsed.users_words(&parsed.request.message(item)).len() as u64 * size / self.current;

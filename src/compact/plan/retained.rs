@@ -1,5 +1,7 @@
-//! What stays although it lies before the cut: the first messages, the searches that loaded tools, and pins.
+//! What stays although it lies before the cut: the first messages, running calls, the searches that loaded tools, other
+//! agents' messages, items of unknown kinds, and pins.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::shares::{Shares, TOOL_SEARCHES};
@@ -8,7 +10,7 @@ use crate::compact::checkpoint::Clip;
 use crate::compact::pins::PinnedText;
 use crate::compact::request::ParsedRequest;
 use crate::compact::size::{BYTES_PER_TOKEN, SizeUnit};
-use crate::history::{Cut, Pin};
+use crate::history::{Cut, Item, Pin};
 
 /// About what the tags around one pin cost.
 const PIN_FRAMING: u64 = 8;
@@ -35,9 +37,36 @@ pub(super) struct Retained {
     /// The items of each search and of each step that a command has pinned, with the rest of its turn.
     pub turns: Vec<Range<usize>>,
     /// Oldest first.
+    running: Vec<RunningCall>,
+    /// Oldest first.
     pub pins: Vec<PinnedText>,
     /// The size of each of these, by the index of its item.
     pub sizes: Vec<(usize, u64)>,
+}
+
+/// A call that has had a result which left it open.
+struct RunningCall {
+    turn: Range<usize>,
+    /// The items with its later results.
+    results: Vec<usize>,
+    is_open: bool,
+}
+
+fn running_calls(items: &[Item], turn: impl Fn(usize) -> Option<Range<usize>>) -> Vec<RunningCall> {
+    let (mut calls, mut places) = (Vec::<RunningCall>::new(), HashMap::<u64, usize>::new());
+    for (index, item) in items.iter().enumerate() {
+        for link in &item.facts.answers {
+            let is_open = item.facts.traits().running.contains(&link.call);
+            if let Some(call) = places.get(&link.call).and_then(|place| calls.get_mut(*place)) {
+                call.results.push(index);
+                call.is_open = is_open;
+            } else if let Some(turn) = is_open.then(|| turn(index)).flatten() {
+                places.insert(link.call, calls.len());
+                calls.push(RunningCall { turn, results: Vec::new(), is_open });
+            }
+        }
+    }
+    calls
 }
 
 impl Retained {
@@ -55,10 +84,21 @@ impl Retained {
         let searches =
             items.iter().enumerate().rev().filter(|(_, item)| item.facts.loads_tools).map(|(index, _)| index);
         let turn = |index: usize| (index >= start).then(|| turn_around(index, cuts, start..items.len()));
-        retained.add_turns(parsed, searches.filter_map(turn), unit, TOOL_SEARCHES.of(room));
+        retained.running = running_calls(items, turn);
+        let open: Vec<_> = retained.running.iter().filter(|call| call.is_open).map(|call| call.turn.clone()).collect();
+        retained.add_turns(parsed, open.into_iter(), unit, u64::MAX);
+        let (current, mut kinds) = (parsed.current_request(), HashSet::new());
+        let newest_first = || items.iter().enumerate().skip(start).rev().filter(|(index, _)| Some(*index) != current);
+        let from_agents =
+            newest_first().filter(|(_, it)| it.facts.traits().from_agent.is_some()).map(|(at, _)| at..at + 1);
+        // The newest of each kind, since it may say what to do.
+        let unknown =
+            newest_first().filter(|(_, it)| it.facts.traits().unknown.as_ref().is_some_and(|it| kinds.insert(it)));
+        let wanted = searches.filter_map(turn).chain(from_agents).chain(unknown.filter_map(|(index, _)| turn(index)));
+        retained.add_turns(parsed, wanted, unit, TOOL_SEARCHES.of(room));
         let pinned = pinned.iter().rev().filter_map(|step| turn(parsed.chain.index_of(*step)?));
-        retained.add_turns(parsed, pinned, unit, room - retained.size());
-        retained.add_pins(parsed, start, unit, room - retained.size());
+        retained.add_turns(parsed, pinned, unit, room.saturating_sub(retained.size()));
+        retained.add_pins(parsed, start, unit, room.saturating_sub(retained.size()));
         retained
     }
 
@@ -69,10 +109,18 @@ impl Retained {
     /// The steps before `cut` that stay as they are: these, those before `opening`, and the items in `attached`.
     pub fn before(&self, parsed: &ParsedRequest, opening: usize, attached: &[usize], cut: usize) -> Vec<Clip> {
         let first = parsed.request.opening()..opening;
-        let indices = first.chain(self.turns.iter().flat_map(Range::clone)).chain(attached.iter().copied());
+        let mut indices: HashSet<usize> =
+            first.chain(self.turns.iter().flat_map(Range::clone)).chain(attached.iter().copied()).collect();
+        // A result is valid only after its call.
+        for call in self.running.iter().rev() {
+            if call.results.iter().any(|result| *result >= cut || indices.contains(result)) {
+                indices.extend(call.turn.clone());
+            }
+        }
         let is_step =
             |index: &usize| *index < cut && parsed.request.items.get(*index).is_some_and(|it| it.facts.is_step());
-        let mut steps: Vec<usize> = indices.filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect();
+        let mut steps: Vec<usize> =
+            indices.into_iter().filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect();
         steps.sort_unstable();
         steps.dedup();
         steps.into_iter().map(Clip::retaining).collect()

@@ -127,6 +127,7 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
     let opening = items.get(..parsed.request.opening()).unwrap_or_default();
     let leading = items.get(cut..seam_end(parsed, cut)).unwrap_or_default();
     let (turns, messages) = retained(parsed, checkpoint);
+    let acknowledgement = || parsed.request.acknowledgement(items.get(..cut).unwrap_or_default());
 
     // A provider ignores what precedes its own compaction, so the checkpoint must come after any.
     let joins = (opening.iter().rposition(|item| item.role() != Role::System || item.facts.compacts))
@@ -140,7 +141,7 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
         // The strictest servers want the user and the assistant to take turns.
         spelled.extend(match (last_role, role(run.first())) {
             (Some(Role::Assistant), Some(Role::Assistant)) => Some(wire.say(Role::User, GAP)),
-            (Some(Role::User | Role::Tool), Some(Role::User)) => Some(wire.say(Role::Assistant, ACKNOWLEDGEMENT)),
+            (Some(Role::User | Role::Tool), Some(Role::User)) => Some(acknowledgement()),
             _ => None,
         });
         respell(parsed, checkpoint, run.iter().copied(), &mut spelled);
@@ -148,11 +149,12 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
     }
     // The strictest servers let no user follow a tool.
     let ends_with_result = turns.last().and_then(|last| items.get(*last)).is_some_and(|last| last.role() == Role::Tool);
-    spelled.extend(ends_with_result.then(|| wire.say(Role::Assistant, ACKNOWLEDGEMENT)));
+    spelled.extend(ends_with_result.then(acknowledgement));
     spelled.extend(carried.compaction.map(|item| wire.compaction_only(item.json())));
 
     let record = wire.say(Role::User, &checkpoint.text(&carried.blocks));
     let request = checkpoint.carried_request.and_then(|step| items.get(parsed.chain.index_of(step)?));
+    let (task, request) = (request.filter(|it| it.facts.is_task()), request.filter(|it| !it.facts.is_task()));
     let kept = leading.iter().zip(cut..).filter(|(item, _)| item.role() == Role::User);
     let kept: Vec<String> = kept.map(|(item, index)| shortened(parsed, checkpoint, index, item)).collect();
     let users: Vec<Json<'_>> = (in_role(joined, Role::User))
@@ -161,11 +163,17 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
         .chain(request.map(Item::json))
         .chain(kept.iter().filter_map(|message| Json::parse(message.as_bytes())))
         .collect();
-    let system: Vec<Json<'_>> = (in_role(joined, Role::System))
+    let lasting = joined.iter().filter(|item| item.role() == Role::System && !item.facts.traits().expires);
+    let system: Vec<Json<'_>> = (lasting.map(Item::json))
         .chain(carried.items.iter().map(|item| item.json()))
         .chain(in_role(leading, Role::System))
         .collect();
-    spelled.extend(wire.arrange(wire.merge(&users), &system));
+    // Checkpoints of the first release merge system messages, and stay so unless the agent gives those lifetimes.
+    match items.iter().take(cut).any(|item| item.facts.traits().expires) {
+        true => spelled.extend([wire.merge(&users)].into_iter().chain(system.iter().map(|item| item.raw().to_owned()))),
+        false => spelled.extend(wire.arrange(wire.merge(&users), &system)),
+    }
+    spelled.extend(task.map(|task| task.json().raw().to_owned()));
     (spelled, cut + leading.len())
 }
 
@@ -242,7 +250,7 @@ pub(super) fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: 
     };
     let wire = parsed.request.wire();
     let mut edits = Vec::new();
-    for (result, output) in wire.message(item).outputs().enumerate() {
+    for (result, output) in parsed.request.spelling.message(item).outputs().enumerate() {
         let omitted = parsed.is_omitted(&checkpoint.omitted, index, result);
         if let Some((body, text)) = output.body.zip(if omitted { Some(OMITTED.to_owned()) } else { clipped(output) }) {
             edits.push((body, wire.clipped(body, &text)));

@@ -46,7 +46,7 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     for (index, item) in removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0) {
         let Some((_, message)) = parsed.messages(index..index + 1, &checkpoint.omitted).next() else { continue };
         match message.role {
-            Role::System if !item.facts.compacts && !message.parts.is_empty() => {
+            Role::System if !item.facts.compacts && !item.facts.traits().expires && !message.parts.is_empty() => {
                 rules.push(system_rule(item, &message))
             }
             Role::User | Role::Tool => rules.extend(injected(parsed, &message)),

@@ -17,6 +17,9 @@ use crate::history::{ChainHash, Item, Role, before_last_reply};
 /// Below this many tokens, a summary is not worth a call.
 pub(crate) const MIN_SUMMARY: u64 = 24;
 
+/// A smaller request is not worth copying to save memory.
+const MIN_DETACHED: usize = 1 << 20;
+
 /// How a summary may be written.
 #[derive(Clone, Debug, Default)]
 pub struct SummaryOptions {
@@ -148,6 +151,30 @@ impl SummaryJob {
             transcript_first: false,
             subject: parsed,
         })
+    }
+
+    /// The bytes of the history that it reads.
+    pub(crate) fn bytes(&self) -> usize {
+        let items = self.subject.request.items.iter().enumerate().filter(|(index, _)| self.reads(*index));
+        let continued = self.continuation.iter().flat_map(|continuation| &*continuation.items);
+        let read: usize = items.map(|(_, item)| item).chain(continued).map(|item| item.raw.len()).sum();
+        if self.subject.request.body.len() > MIN_DETACHED.max(read) { read } else { self.subject.request.body.len() }
+    }
+
+    /// The same job with only those bytes in memory, if they are less than its request's.
+    pub(crate) fn detached(mut self) -> Self {
+        let ParsedRequest { request, chain, profile, bench } = &*self.subject;
+        if self.bytes() < request.body.len() {
+            let request = request.excerpt(|index| self.reads(index));
+            self.subject =
+                Arc::new(ParsedRequest { request, chain: chain.clone(), profile: *profile, bench: Arc::clone(bench) });
+            self.continuation.iter_mut().for_each(|it| it.items = it.items.iter().map(Item::detached).collect());
+        }
+        self
+    }
+
+    fn reads(&self, index: usize) -> bool {
+        index < self.subject.chain.index_after(1) || index >= self.subject.chain.index_after(self.from)
     }
 
     /// How long the job will take, if the summarizer's speed is known.

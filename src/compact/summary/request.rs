@@ -6,8 +6,8 @@ use super::job::{Continuation, SummaryJob};
 use super::prompt::SYSTEM;
 use super::spec::{Capabilities, SummarySpec};
 use crate::budget::Share;
-use crate::dialect::{AnyDialect, Dialect, Request, SummaryCall, Thinking, settings};
-use crate::history::Item;
+use crate::dialect::{ACKNOWLEDGEMENT, AnyDialect, Dialect, Request, SummaryCall, Thinking, settings};
+use crate::history::{Item, Role};
 
 /// The most output that a call asks for, unless a thinking budget needs more.
 const MAX_OUTPUT: u64 = 16_384;
@@ -35,6 +35,8 @@ pub(super) struct CallBuilder {
     /// The dialect of a call that stands alone, which that of `model` may only resemble.
     pub spelling: AnyDialect,
     pub capabilities: Capabilities,
+    /// It goes to the agent's upstream in the agent's dialect, though perhaps with another key.
+    pub is_at_same_upstream: bool,
     thinking: Thinking,
     /// The agent's output limit, if the model is the same.
     agents_limit: Option<u64>,
@@ -58,6 +60,7 @@ impl CallBuilder {
             spelling: model.dialect.into(),
             model,
             capabilities: Capabilities::default(),
+            is_at_same_upstream: false,
             is_capped: false,
             respelled: false,
             limits_continuation: false,
@@ -99,6 +102,11 @@ impl CallBuilder {
         let like = beside_agent.then_some(&job.subject.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
         let body = self.spelling.wire().ask(&call);
+        let is_at_same_place = *beside_agent || self.is_at_same_upstream;
+        let body = is_at_same_place
+            .then(|| settings::with_agents_fields(&body, &job.subject.request))
+            .flatten()
+            .unwrap_or(body);
         settings::adjusted(*dialect, &body, self.capabilities.is_self_hosted, schema).unwrap_or(body).into()
     }
 
@@ -127,7 +135,9 @@ impl CallBuilder {
     ) -> Option<Vec<Bytes>> {
         let request = &job.subject.request;
         let (sent, dropped) = continuation.items.split_at_checked(continuation.length)?;
-        let added = request.wire().continuation(instruction, &dropped.iter().map(Item::json).collect::<Vec<_>>());
+        let mut added = request.wire().continuation(instruction, &dropped.iter().map(Item::json).collect::<Vec<_>>());
+        let plain = request.wire().say(Role::Assistant, ACKNOWLEDGEMENT);
+        added.iter_mut().filter(|item| **item == plain).for_each(|item| *item = request.acknowledgement(sent));
         let items: Vec<&[u8]> = sent.iter().map(|item| &*item.raw).chain(added.iter().map(String::as_bytes)).collect();
         let pieces = request.splice(items.join(&b',').into(), usize::MAX);
         if output_limit.is_none() && !self.capabilities.is_self_hosted {

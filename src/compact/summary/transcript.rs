@@ -67,6 +67,7 @@ pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Om
     let entries = parsed.messages(range, omitted).map(|(index, message)| {
         let excerpt = |text: &str| inert(&excerpts.of(text, index));
         let text = match speakers.is_output(index) {
+            _ if let Some(said) = parsed.agents_words(index) => format!("[User]: {}", inert(&said)),
             true => format!("[Tool result]: {}", excerpt(&parsed.users_words(&message))),
             false => text(parsed, &message, &excerpt),
         };

@@ -109,8 +109,8 @@ impl SummaryWriter {
         self
     }
 
-    pub(crate) fn speaking(mut self, dialect: AnyDialect) -> Self {
-        self.builder.spelling = dialect;
+    pub(crate) fn speaking(mut self, dialect: AnyDialect, is_at_same_upstream: bool) -> Self {
+        (self.builder.spelling, self.builder.is_at_same_upstream) = (dialect, is_at_same_upstream);
         self
     }
 

@@ -25,6 +25,7 @@ pub(super) fn price(profile: &Profile, media: &Media<'_>) -> u64 {
     match media.kind {
         MediaKind::Image => prices.image.of(payload, resolution),
         MediaKind::Document => document::price(profile, payload, resolution),
+        MediaKind::Recording if media.source.starts_with("data:audio/pcm") => recording::pcm_price(prices, payload),
         MediaKind::Recording => recording::price(prices, payload),
     }
 }

@@ -11,6 +11,8 @@ const SEARCHED: usize = 256 << 10;
 /// Bytes a second where the file does not say: 64 kbit/s of audio, 1 Mbit/s of video.
 const AUDIO_RATE: u64 = 8_000;
 const VIDEO_RATE: u64 = 125_000;
+/// 16 bits at 24 kHz, as OpenAI returns them.
+const PCM_RATE: u64 = 48_000;
 /// A header that claims a lower rate than this is wrong.
 const MIN_RATE: u64 = 200;
 /// In kbit/s, by the index in a frame's header.
@@ -34,6 +36,11 @@ pub(super) fn price(prices: &Prices, payload: Option<Payload<'_>>) -> u64 {
         if is_video { (VIDEO_RATE, prices.video_second) } else { (AUDIO_RATE, prices.audio_second) };
     let milliseconds = stated.filter(|stated| Some(*stated) <= at_rate(MIN_RATE)).or(at_rate(usual_rate));
     (milliseconds.unwrap_or(0) * second).div_ceil(1_000)
+}
+
+/// Raw samples have no header.
+pub(super) fn pcm_price(prices: &Prices, payload: Option<Payload<'_>>) -> u64 {
+    payload.map_or(0, |payload| (payload.size() as u64 * prices.audio_second).div_ceil(PCM_RATE))
 }
 
 fn after<'a>(bytes: &'a [u8], tag: &[u8]) -> Option<&'a [u8]> {

@@ -95,7 +95,8 @@ impl Conversations {
 
     async fn find(&self, parsed: &ParsedRequest, claim: Claim<'_>, is_large: impl Future<Output = bool>) -> Identified {
         let (items, name) = (&*parsed.request.items, claim.named());
-        let mut chain = self.without_clock(&parsed.chain, items, name).await;
+        let chain = self.without_clock(&parsed.chain, items, name).await;
+        let mut chain = self.as_stored(chain, items).await;
         let (back, earlier) = self.recognise(&chain, items, name).unzip();
         let (slid, mismatches) = match earlier {
             Some(_) => (None, 0),
@@ -132,17 +133,30 @@ impl Conversations {
 
     /// The conversation that a history will most likely be found in, of which this is the first reply.
     pub fn foresee(chain: &Chain, items: &[Item], claim: Claim<'_>) -> Option<ChainHash> {
-        claim.named().or_else(|| chain.reread(items, Reading { ignores_clock: true, gap: None }).conversation())
+        claim
+            .named()
+            .or_else(|| chain.reread(items, Reading { ignores_clock: true, ..Reading::default() }).conversation())
     }
 
     /// A history with a clock is read without it, unless it has a checkpoint with it, as from an earlier release.
     async fn without_clock(&self, chain: &Chain, items: &[Item], name: Option<ChainHash>) -> Chain {
         let Some(root) = chain.conversation().filter(|_| Chain::has_clock(items)) else { return chain.clone() };
-        let timeless = chain.reread(items, Reading { ignores_clock: true, gap: None });
+        let timeless = chain.reread(items, Reading { ignores_clock: true, ..Reading::default() });
         let is_literal = self.recognise(&timeless, items, name).is_none()
             && (self.recognise(chain, items, name).is_some()
                 || self.repository.checkpoint_key(root, chain).await.is_some());
         if is_literal { chain.clone() } else { timeless }
+    }
+
+    /// A history with running calls is read as the first release did, where that has stored the newest checkpoint.
+    async fn as_stored(&self, chain: Chain, items: &[Item]) -> Chain {
+        let has_running = || items.iter().any(|item| !item.facts.traits().running.is_empty());
+        let Some(root) = chain.conversation().filter(|_| has_running()) else { return chain };
+        let released = chain.reread(items, Reading { late_results_repeat: true, ..chain.reading() });
+        let is_released = released.at(chain.steps()) != chain.at(chain.steps())
+            && self.repository.checkpoint_step(root, &released).await
+                > self.repository.checkpoint_step(root, &chain).await;
+        if is_released { released } else { chain }
     }
 
     /// What is known from the request with the most of this history, and how many replies ago that was.

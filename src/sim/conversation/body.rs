@@ -14,7 +14,7 @@ pub(super) fn detect(body: &Value) -> Option<Api> {
     if body["input"].is_array() || body["input"].is_string() {
         return Some(Api::Responses);
     }
-    let messages = body["messages"].as_array()?;
+    let messages = body["messages"].as_array().filter(|all| all.iter().all(is_message))?;
     let native_block = |block: &Value| matches!(block.str("type"), "tool_use" | "tool_result" | "thinking" | "image");
     let anthropic = body.has("system")
         || body.has("anthropic_version")
@@ -27,6 +27,11 @@ pub(super) fn detect(body: &Value) -> Option<Api> {
         (_, true) => Api::Ollama,
         _ => Api::Chat,
     })
+}
+
+fn is_message(message: &Value) -> bool {
+    ["system", "developer", "user", "assistant", "tool", "function"].contains(&message.str("role"))
+        && (message.get("content").is_some() || message.has("tool_calls") || message["role"] == "system")
 }
 
 pub(super) fn read(api: Api, body: &Value, script: &mut Builder) {
@@ -67,6 +72,7 @@ pub(super) fn responses_item(item: &Value, script: &mut Builder) {
     let id = item.str("call_id");
     match item.str("type") {
         "" | "message" => say(item.str("role"), &text_of(item.get("content").unwrap_or(item)), script),
+        "agent_message" => script.user(&text_of(&item["content"])),
         "additional_tools" => script.tools(&item["tools"]),
         "function_call" => script.call(id, item.str("name"), input(&item["arguments"])),
         "custom_tool_call" => script.call(id, item.str("name"), Input::Custom(item.str("input").to_owned())),
@@ -94,7 +100,7 @@ pub(super) fn anthropic_message(message: &Value, script: &mut Builder) {
     }
 }
 
-fn gemini_content(content: &Value, script: &mut Builder) {
+pub(super) fn gemini_content(content: &Value, script: &mut Builder) {
     for part in blocks(&content["parts"]).iter().filter(|part| part["thought"] != true) {
         let (call, answer) = (part.field("functionCall"), part.field("functionResponse"));
         if call.is_object() {

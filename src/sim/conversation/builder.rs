@@ -26,12 +26,41 @@ pub(super) struct Builder {
     result_time: Option<SystemTime>,
     /// When each turn's request was sent, which is when the last of its input was there.
     times: Vec<Option<SystemTime>>,
+    first_usage: Option<Usage>,
+    /// Rows whose parent is not in the file.
+    pub broken_links: usize,
+}
+
+/// The input tokens that the provider reported for the request of one turn.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub turn: usize,
+    pub tokens: u64,
+}
+
+/// What a file tells beside its messages.
+#[derive(Debug, Default)]
+pub(crate) struct Particulars {
+    /// When the request of each turn was sent.
+    pub times: Vec<Option<SystemTime>>,
+    pub first_usage: Option<Usage>,
 }
 
 impl Builder {
     /// Dates the parts that follow by a transcript's row.
     pub fn set_time(&mut self, row: &Value) {
-        self.now = humantime::parse_rfc3339_weak(row.str("timestamp")).ok();
+        self.set_moment(humantime::parse_rfc3339_weak(row.str("timestamp")).ok());
+    }
+
+    pub fn set_moment(&mut self, moment: Option<SystemTime>) {
+        self.now = moment;
+    }
+
+    /// Notes the usage of the reply that was added last, as the sum of these counts.
+    pub fn usage(&mut self, counts: &[&Value]) {
+        let tokens = counts.iter().filter_map(|count| count.as_u64()).fold(0, u64::saturating_add);
+        let turn = self.conversation.turns.len().checked_sub(1).filter(|_| (1..MAX_USAGE).contains(&tokens));
+        self.first_usage = self.first_usage.or(turn.map(|turn| Usage { turn, tokens }));
     }
 
     /// Joins the system prompt at the start, and later the message before it.
@@ -99,14 +128,17 @@ impl Builder {
         }
     }
 
-    /// Closes the script with a reply, so that its last input is sent too, and reports the repairs. Also returns
-    /// the time of each request.
-    pub fn finish(mut self, warnings: &mut Vec<String>) -> (Conversation, Vec<Option<SystemTime>>) {
+    /// Closes the script with a reply, so that its last input is sent too, and reports the repairs.
+    pub fn finish(mut self, warnings: &mut Vec<String>) -> (Conversation, Particulars) {
         if !self.user.is_empty() || self.last_calls() > 0 {
             self.start_turn().text = "Done.".into();
         }
         if self.interrupted > 0 {
             warnings.push(format!("tool calls with no result, marked as interrupted: {}", self.interrupted));
+        }
+        if self.broken_links > 0 {
+            warnings
+                .push(format!("rows whose parent is not in the file, joined to the row before: {}", self.broken_links));
         }
         if self.orphans > 0 {
             warnings.push(format!("tool results with no call, left out: {}", self.orphans));
@@ -118,7 +150,7 @@ impl Builder {
                 tools.push(Tool { name: name.clone(), description: format!("The {name} tool."), parameters });
             }
         }
-        (self.conversation, self.times)
+        (self.conversation, Particulars { times: self.times, first_usage: self.first_usage })
     }
 
     /// Text that the agent injected. After a tool result it joins that result, so that it costs no turn.
@@ -178,4 +210,6 @@ fn append(to: &mut String, text: &str) {
     to.push_str(text);
 }
 
+/// No model has read more.
+const MAX_USAGE: u64 = 10_000_000;
 const INTERRUPTED: &str = "The call was interrupted before it returned.";

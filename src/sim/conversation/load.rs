@@ -1,11 +1,9 @@
 //! Recognizes and loads a saved conversation.
 
-use std::time::SystemTime;
-
 use serde_json::Value;
 
-use super::builder::Builder;
-use super::{Conversation, body, transcript};
+use super::builder::{Builder, Particulars};
+use super::{Conversation, body, exports, transcript};
 use crate::sim::Api;
 use crate::sim::json::{self, Lenient};
 
@@ -27,7 +25,7 @@ pub struct Loaded {
 /// A kind of saved conversation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// The JSON body of a request.
+    /// The JSON body of a request. It also stands for the files of OpenCode and Gemini CLI.
     Request,
     /// A Pi transcript.
     Pi,
@@ -49,7 +47,7 @@ pub enum LoadError {
         reason: String,
     },
     /// The JSON is of no known kind.
-    #[error("this is neither a request body nor a Pi, Claude Code or Codex transcript")]
+    #[error("this is neither a request body nor a transcript of Claude Code, Codex, Gemini CLI, OpenCode or Pi")]
     UnknownFormat,
     /// There is nothing to play.
     #[error("the file holds no messages")]
@@ -57,19 +55,15 @@ pub enum LoadError {
 }
 
 impl Conversation {
-    /// Reads a request body in any API, or a Pi, Claude Code or Codex transcript. Of several bodies, one a line, it
+    /// Reads a request body in any API, or the transcript of an agent that is known. Of several bodies, one a line, it
     /// reads the first. The text is UTF-8, or UTF-16 with a byte order mark. Memory is proportional to `bytes`.
     pub fn load(bytes: &[u8]) -> Result<Loaded, LoadError> {
         read(bytes).map(|(loaded, _)| loaded)
     }
 }
 
-/// When the request of each turn that [`Conversation::load`] finds was sent, where the file says.
-pub(crate) fn request_times(bytes: &[u8]) -> Vec<Option<SystemTime>> {
-    read(bytes).map(|(_, times)| times).unwrap_or_default()
-}
-
-fn read(bytes: &[u8]) -> Result<(Loaded, Vec<Option<SystemTime>>), LoadError> {
+/// [`Conversation::load`], with all that the file tells.
+pub(crate) fn read(bytes: &[u8]) -> Result<(Loaded, Particulars), LoadError> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     let mut warnings = Vec::new();
     if malformed {
@@ -84,21 +78,28 @@ fn read(bytes: &[u8]) -> Result<(Loaded, Vec<Option<SystemTime>>), LoadError> {
         }
         body::read(api, first, &mut script);
         (Format::Request, api, first["model"].as_str())
-    } else if rows.iter().any(|row| matches!(row.str("type"), "session_meta" | "response_item")) {
+    } else if rows.iter().any(transcript::is_codex) {
         (Format::Codex, Api::Responses, transcript::codex(&rows, &mut script))
     } else if rows.iter().any(|row| row.get("parentUuid").is_some()) {
         (Format::ClaudeCode, Api::Anthropic, transcript::claude_code(&rows, &mut script))
     } else if rows.iter().any(|row| row["type"] == "session" || (row["type"] == "message" && row.has("message"))) {
         let (api, model) = transcript::pi(&rows, &mut script);
         (Format::Pi, api, model)
+    } else if exports::is_opencode(first) {
+        (Format::Request, Api::Chat, exports::opencode(first, &mut script))
+    } else if let Some(messages) = exports::gemini_messages(&rows) {
+        (Format::Request, Api::Gemini, exports::gemini(&messages, &mut script))
+    } else if let Some(history) = exports::gemini_history(first) {
+        exports::gemini_saved(history, &mut script);
+        (Format::Request, Api::Gemini, None)
     } else {
         return Err(LoadError::UnknownFormat);
     };
-    let (conversation, times) = script.finish(&mut warnings);
+    let (conversation, particulars) = script.finish(&mut warnings);
     if conversation.turns.is_empty() {
         return Err(LoadError::Empty);
     }
-    Ok((Loaded { conversation, format, api, model: model.map(str::to_owned), warnings }, times))
+    Ok((Loaded { conversation, format, api, model: model.map(str::to_owned), warnings }, particulars))
 }
 
 /// The file's JSON values: the whole of it, or one a line.

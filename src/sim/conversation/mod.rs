@@ -2,14 +2,16 @@
 
 mod body;
 mod builder;
+mod exports;
 mod generate;
 mod load;
 mod transcript;
 
 use serde_json::Value;
 
+pub(crate) use builder::{Particulars, Usage};
 pub use generate::Shape;
-pub(crate) use load::request_times;
+pub(crate) use load::read as read_transcript;
 pub use load::{Format, LoadError, Loaded};
 pub(super) use transcript::is_injected;
 

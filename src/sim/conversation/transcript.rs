@@ -14,7 +14,7 @@ use crate::sim::json::{Lenient, blocks, text_of};
 pub(super) fn pi<'a>(rows: &'a [Value], script: &mut Builder) -> (Api, Option<&'a str>) {
     // The first version of the format is a list, and later ones are a tree.
     let branch = match rows.iter().rfind(|row| row.get("parentId").is_some()) {
-        Some(leaf) => branch(rows, leaf, "id", &["parentId"]),
+        Some(leaf) => branch(rows, leaf, "id", &["parentId"], script),
         None => rows.iter().collect(),
     };
     let (mut api, mut model) = ("", None);
@@ -35,6 +35,7 @@ pub(super) fn pi<'a>(rows: &'a [Value], script: &mut Builder) -> (Api, Option<&'
                 for call in message["content"].items().iter().filter(|block| block["type"] == "toolCall") {
                     script.call(call.str("id"), call.str("name"), input(&call["arguments"]));
                 }
+                script.usage(&["input", "cacheRead", "cacheWrite"].map(|count| &message["usage"][count]));
             }
             _ if row["type"] == "custom_message" => script.user(&text_of(&row["content"])),
             _ => {}
@@ -45,9 +46,13 @@ pub(super) fn pi<'a>(rows: &'a [Value], script: &mut Builder) -> (Api, Option<&'
 }
 
 pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a str> {
+    let is_turn = |row: &&Value| matches!(row.str("type"), "user" | "assistant");
+    // A sub-agent has a file of its own, or its rows stand among those of its parent.
+    let is_sub_agents = rows.iter().filter(is_turn).all(|row| row["isSidechain"] == true);
     let is_message = |row: &&Value| {
-        matches!(row.str("type"), "user" | "assistant")
-            && ["isSidechain", "isMeta", "isCompactSummary", "isApiErrorMessage"].iter().all(|flag| row[flag] != true)
+        is_turn(row)
+            && (row["isSidechain"] == true) == is_sub_agents
+            && ["isMeta", "isCompactSummary", "isApiErrorMessage"].iter().all(|flag| row[flag] != true)
             && row["message"]["model"] != "<synthetic>"
     };
     // A reply is saved as one row a block, and parallel calls and their results fork off the branch.
@@ -64,7 +69,7 @@ pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option
     }
     let leaf = rows.iter().rfind(is_message)?;
     let mut model = None;
-    for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"]).into_iter().filter(is_message) {
+    for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"], script).into_iter().filter(is_message) {
         script.set_time(row);
         if row["type"] == "user" {
             blocks(&row["message"]["content"]).iter().for_each(|block| script.user(&text_of(block)));
@@ -72,6 +77,8 @@ pub(super) fn claude_code<'a>(rows: &'a [Value], script: &mut Builder) -> Option
         }
         let pieces = replies.remove(reply_id(row)).unwrap_or_default();
         pieces.iter().for_each(|piece| anthropic_message(piece, script));
+        let counts = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+        script.usage(&counts.map(|count| &row["message"]["usage"][count]));
         for call in pieces.iter().flat_map(|piece| piece["content"].items()).filter(|b| b["type"] == "tool_use") {
             if let Some((row, result)) = results.get(call.str("id")) {
                 script.set_time(row);
@@ -89,6 +96,10 @@ pub(super) fn codex<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a s
     for row in rows {
         let payload = &row["payload"];
         match row.str("type") {
+            // Before items were wrapped, they stood alone after a first row like the later `session_meta`.
+            "" => instructions = instructions.or(row["instructions"].as_str()),
+            _ if payload.is_null() => items.push(row),
+            "event_msg" if payload["type"] == "token_count" => items.push(row),
             "session_meta" => {
                 instructions = payload["base_instructions"]["text"].as_str().or(payload["instructions"].as_str());
             }
@@ -106,9 +117,20 @@ pub(super) fn codex<'a>(rows: &'a [Value], script: &mut Builder) -> Option<&'a s
     script.system(instructions.unwrap_or_default());
     for row in items {
         script.set_time(row);
-        responses_item(&row["payload"], script);
+        match row.get("payload").unwrap_or(row) {
+            count if count["type"] == "token_count" => {
+                script.usage(&[&count["info"]["last_token_usage"]["input_tokens"]])
+            }
+            item => responses_item(item, script),
+        }
     }
     model
+}
+
+pub(super) fn is_codex(row: &Value) -> bool {
+    let is_bare_message = row["type"] == "message" && row["role"].is_string() && row["content"].is_array();
+    let has_its_blocks = || matches!(row["content"][0].str("type"), "input_text" | "output_text");
+    matches!(row.str("type"), "session_meta" | "response_item") || (is_bare_message && has_its_blocks())
 }
 
 fn typed_by_user(item: &Value) -> bool {
@@ -128,11 +150,26 @@ pub(in crate::sim) fn is_injected(message: &str) -> bool {
 }
 
 /// The rows from the root to `leaf`. Each is visited once, so a cycle ends the walk.
-fn branch<'a>(rows: &'a [Value], leaf: &'a Value, id: &str, parents: &[&str]) -> Vec<&'a Value> {
-    let mut by_id: HashMap<&str, &Value> = rows.iter().filter_map(|row| Some((row[id].as_str()?, row))).collect();
-    by_id.remove(leaf.str(id));
-    let parent = |row: &&'a Value| by_id.remove(parents.iter().find_map(|key| row[key].as_str())?);
-    let mut branch: Vec<_> = std::iter::successors(Some(leaf), parent).collect();
+///
+/// Where a parent is missing, or a compaction names none, the history goes on from the row before in the file.
+fn branch<'a>(rows: &'a [Value], leaf: &'a Value, id: &str, parents: &[&str], script: &mut Builder) -> Vec<&'a Value> {
+    let mut by_id: HashMap<&str, usize> =
+        rows.iter().zip(0..).filter_map(|(row, at)| Some((row[id].as_str()?, at))).collect();
+    let (mut next, mut branch) = (by_id.remove(leaf.str(id)), Vec::new());
+    let mut earliest = rows.len();
+    while let Some((at, row)) = next.and_then(|at| Some((at, rows.get(at)?))) {
+        branch.push(row);
+        earliest = earliest.min(at);
+        let parent = parents.iter().find_map(|key| row[key].as_str());
+        next = parent.and_then(|parent| by_id.remove(parent));
+        if next.is_none() && (parent.is_some() || row["subtype"] == "compact_boundary") {
+            let is_alike = |other: &&Value| {
+                other.has("message") && (other["isSidechain"] == true) == (leaf["isSidechain"] == true)
+            };
+            next = rows.iter().take(earliest).rev().filter(is_alike).find_map(|other| by_id.remove(other.str(id)));
+            script.broken_links += usize::from(next.is_some());
+        }
+    }
     branch.reverse();
     branch
 }

@@ -36,6 +36,12 @@ fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Cal
     if let Err(invalid) = validate(&request, options.rules).and_then(|()| betas(&request, call)) {
         return refuse(call, invalid);
     }
+    let state = shared.state.lock();
+    let (demands, extends) = (state.demands, request.is_resumed() && state.cache.look_up(&request).extends);
+    drop(state);
+    if let Err(invalid) = demands.check(&request, extends) {
+        return refuse(call, invalid);
+    }
     if route.endpoint == Endpoint::CountTokens {
         return wire::token_count(route.api, call.input_tokens).into();
     }

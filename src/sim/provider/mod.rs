@@ -2,6 +2,7 @@
 
 mod bedrock;
 mod cache;
+mod demands;
 mod discovery;
 mod encoding;
 mod gate;
@@ -22,6 +23,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+pub use demands::Demands;
 pub use discovery::Reveal;
 pub use gate::Gate;
 pub use log::{Call, OtherCall, Outcome};
@@ -84,6 +86,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     options: Options,
+    demands: Demands,
     replier: Option<Replier>,
     faults: VecDeque<Fault>,
     summary: Summary,
@@ -128,6 +131,11 @@ impl Provider {
     /// Changes any option for later requests.
     pub fn configure(&self, change: impl FnOnce(&mut Options)) {
         change(&mut self.shared.state.lock().options);
+    }
+
+    /// Changes what it demands beyond its [`Rules`].
+    pub fn demand(&self, change: impl FnOnce(&mut Demands)) {
+        change(&mut self.shared.state.lock().demands);
     }
 
     /// Sets what the model replies to accepted requests other than summary calls.

@@ -28,7 +28,7 @@ pub(super) fn validate(request: &Request, bind: bool) -> Result<(), Invalid> {
     );
     pairs(messages)?;
     require!(
-        !generates || messages.last().is_some_and(|last| last["role"] != "assistant"),
+        !generates || request.is_resumed() || messages.last().is_some_and(|last| last["role"] != "assistant"),
         "trailing_assistant",
         "This model does not support assistant message prefill. The conversation must end with a user message."
     );
@@ -50,6 +50,12 @@ fn contents(index: usize, message: &Value) -> Result<(), Invalid> {
         role == "system" || !content.is_empty(),
         "empty_content",
         "messages.{index}: all messages must have non-empty content"
+    );
+    require!(
+        message["clear_at"] != "next_user_message"
+            || content.iter().all(|block| block.is_string() || block["type"] == "text"),
+        "turn_scoped",
+        "messages.{index}: a system message with `clear_at: \"next_user_message\"` may hold only text"
     );
     for (position, block) in content.iter().enumerate() {
         let text = block.as_str().or((block["type"] == "text").then(|| block.str("text")));
@@ -90,6 +96,7 @@ fn pairs(messages: &[Value]) -> Result<(), Invalid> {
     let mut seen = HashSet::new();
     let mut open: Vec<&str> = Vec::new();
     let mut server: Vec<&Value> = Vec::new();
+    let mut running = HashSet::new();
     let mut index = 0;
     // Consecutive messages of one role are one turn.
     for turn in messages.chunk_by(|a, b| a["role"] == b["role"]) {
@@ -105,13 +112,14 @@ fn pairs(messages: &[Value]) -> Result<(), Invalid> {
                 }
                 "tool_result" => {
                     require!(
-                        turn[0]["role"] == "user" && due.contains(&answers),
+                        turn[0]["role"] == "user" && (running.remove(answers) || due.contains(&answers)),
                         "orphan_result",
                         "{}",
                         orphan(index, block)
                     );
                     require!(!other_content, "results_first", "{}", unanswered(index, &due));
                     due.retain(|id| *id != answers);
+                    running.extend((block["status"] == "running").then_some(answers));
                 }
                 "server_tool_use" | "mcp_tool_use" => server.push(block),
                 kind if kind.ends_with("_tool_result") => {

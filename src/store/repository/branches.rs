@@ -71,6 +71,11 @@ impl Repository {
         Some(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.key)
     }
 
+    /// The step of that checkpoint.
+    pub(crate) async fn checkpoint_step(&self, conversation: ChainHash, chain: &Chain) -> Option<usize> {
+        Some(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.step)
+    }
+
     /// By the hash of its last steps.
     pub(crate) async fn window_place(&self, tail: ChainHash) -> Option<WindowPlace> {
         Some(Arc::unwrap_or_clone(self.load(only_slot(tail, Kind::WINDOW)).await?.value))

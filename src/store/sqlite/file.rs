@@ -1,6 +1,7 @@
 //! The database file: creating it, checking its format, and setting it aside when it is damaged.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -37,12 +38,15 @@ pub(super) enum Access {
 
 pub(super) struct Database {
     folder: PathBuf,
-    reader: Mutex<Option<Connection>>,
-    scanner: Mutex<Option<Connection>>,
-    writer: Mutex<Option<Connection>>,
-    /// Held while the file is created or set aside.
-    opening: Mutex<()>,
+    reader: Mutex<Option<(Connection, Option<FileId>)>>,
+    scanner: Mutex<Option<(Connection, Option<FileId>)>>,
+    writer: Mutex<Option<(Connection, Option<FileId>)>>,
+    /// The file that was opened last. It is held while the file is created.
+    opened: Mutex<Option<FileId>>,
 }
+
+/// The device and the inode.
+type FileId = (u64, u64);
 
 enum Failure {
     Damaged(String),
@@ -60,8 +64,8 @@ impl From<rusqlite::Error> for Failure {
 
 impl Database {
     pub(super) fn new(folder: &Path) -> Self {
-        let (reader, scanner, writer, opening) = Default::default();
-        Self { folder: folder.to_owned(), reader, scanner, writer, opening }
+        let (reader, scanner, writer, opened) = Default::default();
+        Self { folder: folder.to_owned(), reader, scanner, writer, opened }
     }
 
     pub(super) fn run<T>(&self, access: Access, work: impl Fn(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -84,19 +88,25 @@ impl Database {
             Access::Scan => self.scanner.lock(),
             Access::Write => self.writer.lock(),
         };
-        let mut connection = match held.take() {
-            Some(connection) => connection,
-            None => self.open()?,
+        // A file that has been deleted could still be written to, and nobody would find that again.
+        let (mut connection, file) = match held.take().filter(|(_, file)| *file == self.file()) {
+            Some(open) => open,
+            None => (self.open()?, self.file()),
         };
         // After a failure the connection is dropped, because the file may have been replaced.
         let result = work(&mut connection)?;
-        *held = Some(connection);
+        *held = Some((connection, file));
         Ok(result)
     }
 
     fn open(&self) -> std::result::Result<Connection, Failure> {
-        let _opening = self.opening.lock();
+        let mut opened = self.opened.lock();
+        if opened.take().is_some_and(|file| Some(file) != self.file()) {
+            let path = self.path("");
+            tracing::warn!(path = %path.display(), "the database was deleted or replaced; going on with a new file");
+        }
         self.create().map_err(|error| Failure::Other(error.to_string()))?;
+        *opened = self.file();
         let connection = Connection::open(self.path(""))?;
         connection.busy_timeout(BUSY)?;
         match connection.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? {
@@ -143,8 +153,13 @@ impl Database {
             let renamed = fs::rename(self.path(side), self.path(&format!("{aside}{side}")));
             renamed.map_err(|error| Failure::Other(format!("damaged, and cannot be set aside: {error}")))?;
         }
+        *self.opened.lock() = None;
         tracing::warn!(cause, kept_as = %self.path(&aside).display(), "the database is damaged; starting a new one");
         Ok(())
+    }
+
+    fn file(&self) -> Option<FileId> {
+        fs::metadata(self.path("")).ok().map(|file| (file.dev(), file.ino()))
     }
 
     fn path(&self, suffix: &str) -> PathBuf {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, ffi, params};
+use tokio::sync::Semaphore;
 
 use super::{Kind, Lookup, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
@@ -17,12 +18,16 @@ const AT_SLOT: &str = "owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND g
 /// A file is rebuilt in memory, and while no request can write. Up to this size, that takes about a second.
 const MAX_REBUILT_BYTES: i64 = 128 << 20;
 
-pub struct Sqlite(Arc<Database>);
+pub struct Sqlite {
+    database: Arc<Database>,
+    /// For each kind of access. Calls wait for their connection here, and not on a thread each.
+    turns: [Arc<Semaphore>; 3],
+}
 
 impl Sqlite {
     /// The store in `folder`. It is opened on first use, and again after any failure to open it.
     pub fn new(folder: &Path) -> Self {
-        Self(Arc::new(Database::new(folder)))
+        Self { database: Arc::new(Database::new(folder)), turns: std::array::from_fn(|_| Arc::new(Semaphore::new(1))) }
     }
 
     async fn run<T: Send + 'static>(
@@ -30,8 +35,9 @@ impl Sqlite {
         access: Access,
         work: impl Fn(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let database = Arc::clone(&self.0);
-        let done = tokio::task::spawn_blocking(move || database.run(access, work)).await;
+        let (database, turn) =
+            (Arc::clone(&self.database), Arc::clone(&self.turns[access as usize]).acquire_owned().await);
+        let done = tokio::task::spawn_blocking(move || (database.run(access, work), drop(turn)).0).await;
         done.map_err(|error| StoreError(error.to_string()))?
     }
 }

@@ -27,7 +27,7 @@ async fn nothing_comes_back_from_a_request_or_a_summary_that_was_in_flight() {
     for (held_is_summary, elsewhere) in [(false, false), (false, true), (true, false), (true, true)] {
         let desk = Desk::start().await;
         desk.rig.provider.set_summary(Summary::Text(summary_naming("the quokka")));
-        let (_, other) = desk.agent(script("Paint the hull."), Api::Chat, 1 + 1).await;
+        let (_, other) = desk.agent(script("Paint the hull."), Api::Chat, 2).await;
         let (mut agent, id) = desk.agent(script(TITLE), Api::Anthropic, 20).await;
         desk.compact(&mut agent, &id).await;
         agent.play_to(45).await.unwrap();
@@ -48,7 +48,7 @@ async fn nothing_comes_back_from_a_request_or_a_summary_that_was_in_flight() {
             );
             gate.open();
         });
-        assert_gone(&desk, [replica, desk.admin], &id).await;
+        assert_gone(&desk, [desk.admin, replica], &id).await;
         assert_eq!(desk.show(&other).await["title"], "Paint the hull.");
 
         assert!(!desk.sent(&mut agent).await.contains("<plimsoll-checkpoint>"));

@@ -54,9 +54,20 @@ impl Server {
         super::exchange(&self.admin, "GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await
     }
 
+    /// The value of one series, such as `summary_jobs`, or zero if it has none yet.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let (metrics, start) = (self.metrics().await, format!("plimsoll_{series} "));
+        metrics.lines().find_map(|line| line.strip_prefix(&start)).map_or(0.0, |value| value.parse().unwrap())
+    }
+
+    /// Waits until a series has this value.
+    pub async fn reaches(&self, series: &str, value: f64) {
+        soon(async { while self.metric(series).await != value {} }).await;
+    }
+
     /// Waits until no summary job is under way.
     pub async fn settled(&self) {
-        soon(async { while !self.metrics().await.contains("plimsoll_summary_jobs 0") {} }).await;
+        self.reaches("summary_jobs", 0.0).await;
     }
 
     pub fn url(&self) -> String {

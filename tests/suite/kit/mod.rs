@@ -5,6 +5,7 @@ mod chat;
 mod local;
 mod socket;
 mod story;
+mod tls;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub use plimsoll::sim::*;
 pub use serde_json::{Value, json};
 pub use socket::{Canned, exchange, read_until};
 pub use story::{Story, all_text, tagged};
+pub use tls::https_upstream;
 
 /// Ends a test that would otherwise hang. It says nothing about speed.
 pub const STUCK: Duration = Duration::from_secs(120);

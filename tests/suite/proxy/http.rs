@@ -1,12 +1,8 @@
 //! HTTP itself: routes, headers, versions, TLS and upgrades.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use rustls::pki_types::PrivateKeyDer;
+use hyper_util::rt::TokioExecutor;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -169,35 +165,13 @@ async fn a_websocket_on_the_responses_path_gets_426_and_any_other_is_tunnelled()
     assert_eq!(read_until(&mut agent, ";").await, "pong;");
 }
 
-/// An HTTPS server that answers with the request's HTTP version. Returns its port and its certificate.
-async fn https_upstream() -> (u16, String) {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
-    #[allow(deprecated)]
-    let builder = rustls::ServerConfig::builder().with_no_client_auth();
-    let mut config = builder.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    let (acceptor, listener) =
-        (tokio_rustls::TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let port = listener.local_addr().unwrap().port();
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let Ok(stream) = acceptor.accept(stream).await else { continue };
-            let service = hyper::service::service_fn(|request: http::Request<_>| async move {
-                Ok::<_, String>(http::Response::new(Full::new(Bytes::from(format!("over {:?}", request.version())))))
-            });
-            tokio::spawn(
-                hyper::server::conn::http2::Builder::new(TokioExecutor::new())
-                    .serve_connection(TokioIo::new(stream), service),
-            );
-        }
-    });
-    (port, identity.cert.pem())
+async fn tell_version(request: http::Request<hyper::body::Incoming>) -> Result<String, h2::Error> {
+    Ok(format!("over {:?}", request.version()))
 }
 
 #[tokio::test]
 async fn an_https_upstream_must_be_vouched_for_by_the_system_or_the_ca_file() {
-    let (port, certificate) = https_upstream().await;
+    let (port, certificate) = https_upstream(tell_version).await;
     let (home, url) = (tempfile::tempdir().unwrap(), format!("https://localhost:{port}"));
     std::fs::write(home.path().join("ca.pem"), certificate).unwrap();
     let untrusting = get(&Server::start(home.path(), &url, "").await, "/x", "").await;
@@ -211,7 +185,7 @@ async fn an_https_upstream_must_be_vouched_for_by_the_system_or_the_ca_file() {
 
 #[tokio::test]
 async fn https_goes_through_the_outbound_proxy_unless_no_proxy_says_otherwise() {
-    let (port, certificate) = https_upstream().await;
+    let (port, certificate) = https_upstream(tell_version).await;
     let (home, url) = (tempfile::tempdir().unwrap(), format!("https://localhost:{port}"));
     std::fs::write(home.path().join("ca.pem"), certificate).unwrap();
     let outbound = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -3,9 +3,10 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use bytes::Bytes;
 use plimsoll::sim::Api;
 
-use crate::proxies::Proxy;
+use crate::proxies::{Proxy, Terminator};
 use crate::wire::{Answer, BYPASS, Client, THINK};
 use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
 
@@ -27,7 +28,11 @@ struct Ways<'a> {
 impl<'a> Ways<'a> {
     fn new(field: &'a Field, plimsoll: &Proxy) -> Self {
         let ports = [field.upstream].into_iter().chain(field.with(plimsoll).into_iter().map(|proxy| proxy.port));
-        Self { clients: ports.map(Client::connect).collect(), field, order: fastrand::Rng::with_seed(1) }
+        Self::to(field, ports)
+    }
+
+    fn to(field: &'a Field, ports: impl IntoIterator<Item = u16>) -> Self {
+        Self { clients: ports.into_iter().map(Client::connect).collect(), field, order: fastrand::Rng::with_seed(1) }
     }
 
     fn send(&mut self, api: Api, more: &str, body: &[u8], with_litellm: bool) -> Vec<Answer> {
@@ -53,6 +58,16 @@ impl Added {
         for (way, answer) in answers.iter().enumerate() {
             self.0[way].push(time(answer) - if way == DIRECT { 0.0 } else { time(&answers[DIRECT]) });
         }
+    }
+
+    /// The first request is not timed.
+    fn play(&mut self, ways: &mut Ways<'_>, requests: impl Iterator<Item = Bytes>) {
+        let answers = requests.map(|body| ways.send(Api::Chat, "", &body, false));
+        answers.enumerate().filter(|(at, _)| *at > 0).for_each(|(_, answers)| self.push(&answers, |answer| answer.ms));
+    }
+
+    fn ratio(&self) -> f64 {
+        quantile(&self.0[PLIMSOLL], 0.5) / quantile(&self.0[NGINX], 0.5)
     }
 
     fn cells(&self) -> String {
@@ -100,9 +115,38 @@ fn growing(field: &Field, apis: &[Api], checkpoints: &[bool], more: &str) {
                 }
             }
             assert!(!plimsoll.log().contains("summary_rejected"), "digests were measured, and not summaries");
-            let ratio = quantile(&added.0[PLIMSOLL], 0.5) / quantile(&added.0[NGINX], 0.5);
+            let ratio = added.ratio();
             println!("| {label} {api} | {} | {} | {ratio:.1} |", if checkpoint { "yes" } else { "no" }, added.cells());
         }
+    }
+}
+
+/// Real text. Each conversation has a process of its own, which has seen none of its turns.
+pub fn real(field: &Field) {
+    let Some(real) = traffic::real() else { return };
+    heading(&["Request", "Direct", "nginx", "Plimsoll", "LiteLLM", "× nginx"]);
+    let plimsoll = |_| Proxy::plimsoll(field.upstream, KEEP_RECENT);
+    for (label, size) in &SIZES[1..3] {
+        let mut added = Added::default();
+        for plimsoll in (0..8).map(plimsoll) {
+            added.play(&mut Ways::new(field, &plimsoll), traffic::copy_of(&real, *size).take(40));
+        }
+        println!("| {label} | {} | {:.1} |", added.cells(), added.ratio());
+    }
+}
+
+/// The upstream is behind TLS, which Plimsoll speaks with HTTP/2 and nginx with HTTP/1.1. Direct is without TLS.
+pub fn tls(field: &Field) {
+    heading(&["Request", "Direct", "nginx", "Plimsoll", "LiteLLM", "× nginx"]);
+    let tls = Terminator::start(&field.nginx_program, field.upstream);
+    let (nginx, plimsoll) = (Proxy::nginx_over(&field.nginx_program, &tls), Proxy::plimsoll_over(&tls));
+    for (label, size) in &SIZES[..3] {
+        let mut added = Added::default();
+        while added.0[DIRECT].len() < 200 {
+            let mut ways = Ways::to(field, [tls.plain.port, nginx.port, plimsoll.port]);
+            added.play(&mut ways, traffic::around(Api::Chat, false, *size));
+        }
+        println!("| {label} | {} | {:.1} |", added.cells(), added.ratio());
     }
 }
 

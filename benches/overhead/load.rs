@@ -64,7 +64,7 @@ pub fn stall(field: &Field) {
     }
 }
 
-fn delays_during(port: u16, request: &[u8], work: impl FnOnce()) -> Vec<f64> {
+pub fn delays_during(port: u16, request: &[u8], work: impl FnOnce()) -> Vec<f64> {
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
         let listen = || {

@@ -1,8 +1,10 @@
 //! What Plimsoll costs beside a direct connection, nginx and LiteLLM. `benches/run.sh` runs it.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod dashboard;
 mod latency;
 mod load;
+mod pressure;
 mod proxies;
 mod recall;
 mod traffic;
@@ -18,6 +20,7 @@ const KEEP_RECENT: u64 = 20_000;
 struct Field {
     upstream: u16,
     nginx: Proxy,
+    nginx_program: String,
     litellm: Option<Proxy>,
     /// The sections and sizes that were asked for.
     wanted: Vec<String>,
@@ -42,11 +45,13 @@ fn main() {
     let litellm = std::env::var("LITELLM").ok().filter(|program| !program.is_empty());
     let litellm = litellm.map(|program| Proxy::litellm(&program, upstream));
     let wanted = std::env::args().skip(1).collect();
-    let field = Field { upstream, nginx: Proxy::nginx(&nginx, upstream), litellm, wanted };
+    let field = Field { upstream, nginx: Proxy::nginx(&nginx, upstream), nginx_program: nginx, litellm, wanted };
     let sections = [
         ("latency", latency::at_once as fn(&Field)),
         ("thinking", latency::thinking),
         ("unread", latency::unread),
+        ("real", latency::real),
+        ("tls", latency::tls),
         ("first-sight", latency::first_sight),
         ("streams", latency::streams),
         ("throughput", load::throughput),
@@ -54,6 +59,11 @@ fn main() {
         ("footprint", load::footprint),
         ("recall", recall::latency),
         ("indexes", recall::memory),
+        ("burst", pressure::burst),
+        ("jobs", pressure::jobs),
+        ("http2", pressure::http2),
+        ("items", pressure::items),
+        ("dashboard", dashboard::pages),
     ];
     for (name, measure) in sections.iter().filter(|(name, _)| field.wants(name, &sections)) {
         println!("\n## {name}\n");

@@ -3,7 +3,8 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use plimsoll::sim::{Api, Conversation, Turn};
+use bytes::Bytes;
+use plimsoll::sim::Api;
 use serde_json::{Value, json};
 
 use crate::proxies::Proxy;
@@ -25,29 +26,19 @@ fn proxies(field: &Field) -> [Proxy; 2] {
 
 pub fn latency(field: &Field) {
     heading(&["History of 2 MB", "Without recall", "Recall adds", "Requests with a recall"]);
-    let real = std::env::var("CONVERSATION").ok().and_then(|path| std::fs::read(path).ok());
-    let real = real.map(|file| Conversation::load(&file).unwrap().conversation);
     let generated = (0..CONVERSATIONS).map(|_| traffic::unseen(Api::Chat, 2_000_000));
-    questions(field, "Generated", generated.map(|body| serde_json::from_slice(&body).unwrap()));
-    match real {
-        Some(real) => questions(field, "Real", (0..CONVERSATIONS).map(|copy| copy_of(&real, copy))),
-        None => println!("skipped real text: PLIMSOLL_CORPUS is not set"),
+    questions(field, "Generated", generated);
+    if let Some(real) = traffic::real() {
+        questions(field, "Real", (0..CONVERSATIONS).map(|_| traffic::copy_of(&real, 2_000_000).next().unwrap()));
     }
 }
 
-/// The conversation under an opening of its own, repeated until it has 2 MB.
-fn copy_of(real: &Conversation, copy: usize) -> Value {
-    let opening = Turn { user: vec![format!("Copy {copy}.")], text: "Yes.".into(), calls: Vec::new() };
-    let turns = [opening].into_iter().chain(real.turns.iter().cycle().take(2 * real.turns.len()).cloned()).collect();
-    serde_json::from_slice(&traffic::played(Conversation { turns, ..real.clone() }, 2_000_000)).unwrap()
-}
-
 /// Each history is compacted. Then its user asks about a removed result on every turn.
-fn questions(field: &Field, label: &str, histories: impl Iterator<Item = Value>) {
+fn questions(field: &Field, label: &str, histories: impl Iterator<Item = Bytes>) {
     let (proxies, mut random) = (proxies(field), fastrand::Rng::with_seed(1));
     let mut clients = proxies.each_ref().map(|proxy| Client::connect(proxy.port));
     let (mut without, mut added, mut first) = (Vec::new(), Vec::new(), Vec::new());
-    for mut body in histories {
+    for mut body in histories.map(|body| serde_json::from_slice::<Value>(&body).unwrap()) {
         let messages = body["messages"].as_array().unwrap();
         let results = messages[..messages.len() / 2].iter().filter(|message| message["role"] == "tool");
         let words: Vec<String> =

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, IoSlice, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ const GAP: Duration = Duration::from_millis(2);
 const STAMP: &str = "@@";
 /// In a request, the milliseconds that the upstream should take. In the reply, those that it took.
 pub const THINK: &str = "x-think";
+/// The same for summary calls alone.
+pub const THINK_OF_SUMMARY: &str = "x-think-of-summary";
 /// It has to pass for a summary. After a digest, every few requests would start another job beside those measured.
 const SUMMARY: &str = concat!(
     r"## Goal\nThe user wants the work that was asked for to be finished.\n",
@@ -24,6 +27,7 @@ const SUMMARY: &str = concat!(
 );
 pub const BYPASS: &str = "x-plimsoll-bypass: 1\r\n";
 
+pub static SUMMARY_CALLS: AtomicUsize = AtomicUsize::new(0);
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Client(BufReader<TcpStream>);
@@ -35,10 +39,16 @@ pub struct Answer {
     pub first_event_ms: f64,
     /// For each event of a stream, the time from the upstream to the client.
     pub delays_ms: Vec<f64>,
+    /// Empty for a stream.
+    pub body: Vec<u8>,
     head: String,
 }
 
 impl Answer {
+    pub fn is_ok(&self) -> bool {
+        self.head.starts_with("HTTP/1.1 200")
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         header(&self.head, name)
     }
@@ -53,6 +63,20 @@ impl Client {
 
     /// `more` is further header lines. Anything but a 200 ends the benchmark.
     pub fn post(&mut self, api: Api, more: &str, body: &[u8]) -> Answer {
+        let answer = self.try_post(api, more, body);
+        assert!(answer.is_ok(), "{}{}", answer.head, String::from_utf8_lossy(&answer.body));
+        answer
+    }
+
+    pub fn get(&mut self, path: &str) -> Answer {
+        let started = Instant::now();
+        self.0.get_mut().write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).unwrap();
+        let answer = self.read_answer(started);
+        assert!(answer.is_ok(), "{}", answer.head);
+        answer
+    }
+
+    pub fn try_post(&mut self, api: Api, more: &str, body: &[u8]) -> Answer {
         let head = format!(
             "POST {} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer sk-made-up\r\n\
              content-type: application/json\r\ncontent-length: {}\r\n{more}\r\n",
@@ -65,14 +89,16 @@ impl Client {
             let written = self.0.get_mut().write_vectored(pieces).unwrap();
             IoSlice::advance_slices(&mut pieces, written);
         }
+        self.read_answer(started)
+    }
+
+    fn read_answer(&mut self, started: Instant) -> Answer {
         let mut answer = Answer { head: read_head(&mut self.0), ..Answer::default() };
-        let mut reply = Vec::new();
-        match answer.header("content-length") {
-            Some(length) => read_body(&mut self.0, length, &mut reply),
+        match header(&answer.head, "content-length") {
+            Some(length) => read_body(&mut self.0, length, &mut answer.body),
             None => self.read_events(&mut answer, started),
         }
         answer.ms = ms(started.elapsed()) - answer.header(THINK).map_or(0.0, |took| took.parse().unwrap());
-        assert!(answer.head.starts_with("HTTP/1.1 200"), "{}{}", answer.head, String::from_utf8_lossy(&reply));
         answer
     }
 
@@ -116,7 +142,9 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
             write_events(stream.get_mut(), tokens)?;
             continue;
         }
-        let text = if header(&head, "x-plimsoll-purpose") == Some("summary") { SUMMARY } else { "The work goes on." };
+        let is_summary = header(&head, "x-plimsoll-purpose") == Some("summary");
+        SUMMARY_CALLS.fetch_add(is_summary.into(), Ordering::Relaxed);
+        let text = if is_summary { SUMMARY } else { "The work goes on." };
         let reply = if head.starts_with("POST /v1/messages") {
             format!(
                 r#"{{"id":"msg_1","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[{{"type":"text","text":"{text}"}}],"stop_reason":"end_turn","usage":{{"input_tokens":{tokens},"output_tokens":5}}}}"#
@@ -128,7 +156,8 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
             )
         };
         let started = Instant::now();
-        header(&head, THINK).into_iter().for_each(|wish| thread::sleep(Duration::from_millis(wish.parse().unwrap())));
+        let wish = header(&head, if is_summary { THINK_OF_SUMMARY } else { THINK });
+        wish.into_iter().for_each(|wish| thread::sleep(Duration::from_millis(wish.parse().unwrap())));
         let (took, length) = (ms(started.elapsed()), reply.len());
         let fields = format!("content-type: application/json\r\ncontent-length: {length}\r\n{THINK}: {took}");
         stream.get_mut().write_all(format!("HTTP/1.1 200 OK\r\n{fields}\r\n\r\n{reply}").as_bytes())?;

@@ -7,6 +7,7 @@ pub mod discovery;
 mod price;
 mod settings;
 mod share;
+mod spending;
 pub mod table;
 mod threshold;
 
@@ -17,9 +18,10 @@ use serde::Serialize;
 pub use crate::compat::budget::*;
 pub use catalog::{Catalog, CatalogError};
 pub use price::input_cost;
-pub(crate) use price::{Price, PriceStep};
+pub(crate) use price::{Price, PriceStep, output_cost};
 pub use settings::{Budget, Settings};
 pub(crate) use share::Share;
+pub(crate) use spending::Spending;
 pub use threshold::{Threshold, Tier, TierError, Tiers};
 
 /// A model's context window, in tokens.

@@ -4,6 +4,8 @@
 const CACHE_READ: f64 = 0.1;
 /// Writing it, which every new token of a conversation does.
 const CACHE_WRITE: f64 = 1.25;
+/// What most models charge for output.
+const OUTPUT: f64 = 5.0;
 /// Prices are listed for so many tokens.
 const LISTED_TOKENS: f64 = 1e6;
 
@@ -11,6 +13,10 @@ const LISTED_TOKENS: f64 = 1e6;
 pub fn input_cost(input: u64, cached: u64) -> f64 {
     let cached = cached.min(input);
     cached as f64 * CACHE_READ + (input - cached) as f64 * CACHE_WRITE
+}
+
+pub(crate) fn output_cost(tokens: u64) -> f64 {
+    tokens as f64 * OUTPUT
 }
 
 /// US dollars for a million tokens.

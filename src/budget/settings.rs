@@ -75,7 +75,7 @@ impl Settings {
         let share = |tokens: u64, percent: f64| tokens as f64 * percent / 100.0;
         let (percent, ceiling) = match &self.threshold {
             Some(threshold) => (threshold.percent(window.tokens), hard),
-            None => (default_percent(window), share(hard, DEFAULT_CEILING_PERCENT) as u64),
+            None => (default_percent(window), DEFAULT_CEILING.of(hard)),
         };
         (share(window.tokens, percent).ceil() as u64).min(ceiling).max(1)
     }
@@ -109,6 +109,11 @@ impl Budget {
     pub fn first_line(&self) -> u64 {
         self.proactive.unwrap_or(self.hard)
     }
+
+    /// The window that shares are taken of: the real one, or where the lines are set far below it, one that suits them.
+    pub(crate) fn working_window(&self) -> u64 {
+        self.window.usable().min(WINDOW_OF_LINE.of(self.first_line()))
+    }
 }
 
 fn hard_line(window: Window, reserve: u64) -> u64 {
@@ -131,4 +136,6 @@ const LEDGER: Share = Share::new(1, 10);
 const MAX_LEDGER: u64 = 20_000;
 const MAX_WAIT: Duration = Duration::from_secs(45);
 /// A default proactive line stays within this share of the hard line, so that the summary has a head start.
-const DEFAULT_CEILING_PERCENT: f64 = 85.0;
+pub(super) const DEFAULT_CEILING: Share = Share::percent(85);
+/// No default line lies lower than about half of the window, which is therefore at most this much of it.
+const WINDOW_OF_LINE: Share = Share::new(2, 1);

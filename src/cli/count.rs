@@ -59,8 +59,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let (parsed, model, missing) = args.saved.load(&config)?;
     let given = args.window.or(parsed.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
-    let budget =
-        given.or(model.window(&config)).map(|window| config.settings(&model.upstream, &model.name).budget(window));
+    let budget = given.or(model.window(&config)).map(|window| model.budget(&config, window));
     let count = Count::of(&parsed, budget, missing);
     let text = if args.json { inert_json(&count) } else { inert(&count.table()) };
     Ok(writeln!(std::io::stdout(), "{text}")?)

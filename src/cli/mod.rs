@@ -7,6 +7,7 @@ mod config;
 mod conversations;
 mod count;
 mod demo;
+mod doctor;
 mod events;
 mod fields;
 mod health;
@@ -71,6 +72,8 @@ enum Command {
     /// Work with config files
     #[command(subcommand)]
     Config(config::Command),
+    /// Check the config, the store, the upstreams and the installed agents, with no paid call
+    Doctor(doctor::Args),
     /// Exit with 0 if a running proxy is ready, for health checks that have no shell
     Health(client::Remote),
     /// Print a shell's completion script
@@ -93,6 +96,7 @@ impl Command {
             Self::Summarize(args) => summarize::run(args).await?,
             Self::Mcp => mcp::run().await?,
             Self::Config(command) => config::run(command)?,
+            Self::Doctor(args) => return doctor::run(args).await,
             Self::Health(remote) => health::run(remote).await?,
             Self::Completions { shell } => completions::run(shell)?,
         }

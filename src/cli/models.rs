@@ -75,7 +75,7 @@ fn describe(config: &Config, model: &Model, window: Option<Window>) -> Described
     let Some(window) = window else { return Described { model: name, values: Vec::new() } };
     let (settings, entry) = (config.settings(&model.upstream, &model.name), config.entry(&model.upstream, &model.name));
     let (budget, unscaled) =
-        (settings.budget(window), Settings::default().budget(Window::new(u32::MAX.into(), window.source)));
+        (model.budget(config, window), Settings::default().budget(Window::new(u32::MAX.into(), window.source)));
     let source = |is_set: fn(&Settings) -> bool, scaled: bool| match &entry {
         entry if is_set(&entry.settings) => "the model's entry",
         _ if is_set(&config.compaction) => "[compaction]",
@@ -86,11 +86,21 @@ fn describe(config: &Config, model: &Model, window: Option<Window>) -> Described
     let headroom =
         |is_set| if settings.fits(window) { source(is_set, small) } else { "default, as the set value does not fit" };
     let cap_source = if entry.input_limit.is_some() { "config".into() } else { window.source.to_string() };
-    let hard_source = if window.input_cap == Some(budget.hard) { "the input cap" } else { "window minus reserve" };
+    let spending = model.spending(config);
+    let hard_source = match Some(budget.hard) {
+        hard if hard == spending.below_step() => "economy, below the price step",
+        hard if hard == window.input_cap => "the input cap",
+        _ => "window minus reserve",
+    };
+    let proactive_source = match budget.proactive {
+        line if line == spending.threshold_tokens => "proactive_threshold_tokens",
+        line if line != settings.budget(window).proactive => "economy, below the price step",
+        _ => source(|s| s.threshold.is_some(), false),
+    };
     let values = [
         ("window", Some(window.tokens), window.source.to_string()),
         ("input_cap", window.input_cap, cap_source),
-        ("proactive_line", budget.proactive, source(|s| s.threshold.is_some(), false).into()),
+        ("proactive_line", budget.proactive, proactive_source.into()),
         ("hard_line", Some(budget.hard), hard_source.into()),
         ("reserve", Some(budget.reserve), headroom(|s| s.reserve_tokens.is_some()).into()),
         ("keep_recent", Some(budget.keep_recent), source(|s| s.keep_recent_tokens.is_some(), small).into()),

@@ -2,15 +2,19 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 
+use super::fields::dollars;
 use super::saved::{missing_note, transcript};
 use super::shared::{ConfigFile, Model, read_input, tokens};
 use super::terminal::{grouped, inert, inert_json};
-use crate::sim::{Api, Count, FullReport, Replay, Style};
+use crate::budget::Spending;
+use crate::sim::{Api, Bill, Count, FullReport, Replay, Style};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -36,9 +40,20 @@ pub(super) struct Args {
     /// Add nothing for the system prompt and tools that a transcript lacks
     #[arg(long)]
     as_saved: bool,
+    /// Play it twice, without and with `economy`, and show both
+    #[arg(long)]
+    compare_economy: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Serialize)]
+struct Reports {
+    #[serde(flatten)]
+    first: FullReport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    economy: Option<FullReport>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
@@ -56,22 +71,35 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
     let turns = loaded.conversation.turns.len();
     let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { particulars.times };
-    let bar = ProgressBar::new(turns as u64);
+    let bar = ProgressBar::new(turns as u64 * if args.compare_economy { 2 } else { 1 });
     bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
-    let replay = Replay {
-        conversation: loaded.conversation.into(),
-        api,
-        style: Style { model: model.name, ..Style::default() },
-        upstream: model.upstream,
-        window,
-        config,
-        summary_turns: args.summary_turns,
+    let (conversation, price) =
+        (Arc::new(loaded.conversation), config.price(&model.upstream, &model.host(&config), &model.name));
+    let play = async |economy: Option<bool>| {
+        // The simulator is at another host, where the model might have another step.
+        let price_step = price.and_then(|price| price.step).map(|step| step.tokens);
+        let mut config = config.clone();
+        config.set_spending(&model.upstream, &model.name, Spending { economy, price_step, ..Spending::default() });
+        let replay = Replay {
+            conversation: Arc::clone(&conversation),
+            api,
+            style: Style { model: model.name.clone(), ..Style::default() },
+            upstream: model.upstream.clone(),
+            window,
+            config,
+            summary_turns: args.summary_turns,
+        };
+        anyhow::Ok(FullReport { from_usage, ..replay.run_timed(&times, price, || bar.inc(1)).await? })
     };
-    let full = FullReport { from_usage, ..replay.run_timed(&times, || bar.inc(1)).await? };
+    let reports = match args.compare_economy {
+        true => Reports { first: play(Some(false)).await?, economy: Some(play(Some(true)).await?) },
+        false => Reports { first: play(None).await?, economy: None },
+    };
     bar.finish_and_clear();
-    let text = if args.json { inert_json(&full) } else { table(&full) };
+    let text = if args.json { inert_json(&reports) } else { table(&reports) };
     writeln!(std::io::stdout(), "{text}")?;
-    full.report.error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
+    let error = reports.first.report.error.or(reports.economy.and_then(|full| full.report.error));
+    error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
 }
 
 fn api(name: &str) -> Result<Api, &'static str> {
@@ -79,12 +107,32 @@ fn api(name: &str) -> Result<Api, &'static str> {
     named.ok_or("choose chat, responses, anthropic, gemini or ollama")
 }
 
-fn table(FullReport { report, counts, cache_expiries, recalls, from_usage, .. }: &FullReport) -> String {
+fn table(Reports { first, economy }: &Reports) -> String {
+    let line =
+        |name: &str, value: &str, beside: &str| format!("{name:<22}{value:<50}{beside}").trim_end().to_owned() + "\n";
+    let heading = economy.as_ref().map(|_| line("", "Default", "Economy")).unwrap_or_default();
+    let beside = economy.iter().flat_map(rows).map(|(_, value)| value).chain(std::iter::repeat(String::new()));
+    let lines: String =
+        rows(first).iter().zip(beside).map(|((name, value), beside)| line(name, value, &beside)).collect();
+    let note = if first.from_usage > 0 { format!("\n{}", missing_note(first.from_usage)) } else { String::new() };
+    heading
+        + &lines
+        + &note
+        + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
+}
+
+fn rows(full: &FullReport) -> Vec<(&'static str, String)> {
+    let FullReport { report, counts, cache_expiries, recalls, .. } = full;
+    let money = |(with, without): (Bill, Bill)| {
+        let above =
+            if without.above_step > 0 { format!("; {} calls above the step", with.above_step) } else { String::new() };
+        format!("{} of {}{above}", dollars(with.usd), dollars(without.usd))
+    };
     let kept = |count: Count| match count.share() {
         Some(share) => format!("{:.1}% ({} of {})", share * 100.0, count.kept, count.total),
         None => "none to keep".to_owned(),
     };
-    let rows = [
+    vec![
         ("Window", grouped(report.window)),
         ("Turns finished", format!("{} of {}", report.turns_finished, report.turns)),
         ("Compactions", format!("{} ({} summary calls)", report.compactions, report.summary_calls)),
@@ -106,12 +154,14 @@ fn table(FullReport { report, counts, cache_expiries, recalls, from_usage, .. }:
         ),
         ("Cache expiries", format!("{} by timestamps, {} assumed", cache_expiries.timed, cache_expiries.assumed)),
         ("Cost", format!("{:.3} of sending everything", report.cost_ratio)),
+        ("At list prices", full.bill.zip(full.bill_without).map_or("the price is not known".into(), money)),
+        (
+            "Recent tokens kept",
+            full.least_recent_tokens.map_or("all".into(), |it| format!("{} at the least", grouped(it))),
+        ),
         ("User messages kept", kept(counts.user_messages)),
         ("Changed files named", kept(counts.changed_files)),
         ("Needed literals kept", kept(counts.needed_literals)),
         ("Edits of unseen text", format!("{} of {}", counts.edits.total - counts.edits.kept, counts.edits.total)),
-    ];
-    let lines: String = rows.iter().map(|(name, value)| format!("{name:<22}{value}\n")).collect();
-    let note = if *from_usage > 0 { format!("\n{}", missing_note(*from_usage)) } else { String::new() };
-    lines + &note + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
+    ]
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 
-use crate::budget::Window;
+use crate::budget::{Budget, Spending, Window};
 use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig, entry_matches};
 use crate::proxy::{Options, Proxy};
 use crate::store::{Redis, Sqlite, Store};
@@ -144,8 +144,19 @@ impl Model {
 
     /// The window as far as it is known without asking a server.
     pub(super) fn window(&self, config: &Config) -> Option<Window> {
-        let routes = Routes::new(config);
-        let host = routes.named(&self.upstream).map_or("", |upstream| &upstream.host);
-        config.window(&self.upstream, &self.name, || config.listed_window(&self.upstream, host, &self.name))
+        let listed = || config.listed_window(&self.upstream, &self.host(config), &self.name);
+        config.window(&self.upstream, &self.name, listed)
+    }
+
+    pub(super) fn spending(&self, config: &Config) -> Spending {
+        config.spending(&self.upstream, &self.host(config), &self.name)
+    }
+
+    pub(super) fn budget(&self, config: &Config, window: Window) -> Budget {
+        self.spending(config).budget(&config.settings(&self.upstream, &self.name), window)
+    }
+
+    pub(super) fn host(&self, config: &Config) -> String {
+        Routes::new(config).named(&self.upstream).map(|upstream| upstream.host.clone()).unwrap_or_default()
     }
 }

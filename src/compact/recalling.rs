@@ -39,7 +39,7 @@ impl Default for RecallOptions {
 impl RecallOptions {
     /// The size of one recall.
     pub fn tokens(&self, budget: Option<&Budget>) -> u64 {
-        self.tokens.unwrap_or(budget.map_or(MAX_TOKENS, |budget| OF_WINDOW.of(budget.window.usable()).min(MAX_TOKENS)))
+        self.tokens.unwrap_or(budget.map_or(MAX_TOKENS, |budget| OF_WINDOW.of(budget.working_window()).min(MAX_TOKENS)))
     }
 }
 

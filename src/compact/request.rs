@@ -75,7 +75,7 @@ impl ParsedRequest {
     }
 
     /// The index of the message that is being worked on: the user's, or a later task from another agent.
-    pub(super) fn current_request(&self) -> Option<usize> {
+    pub(crate) fn current_request(&self) -> Option<usize> {
         let (items, user) = (&self.request.items, self.span_start(self.request.items.len()));
         items.iter().enumerate().skip(user.unwrap_or(0)).rfind(|(_, it)| it.facts.is_task()).map(|(at, _)| at).or(user)
     }

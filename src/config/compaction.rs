@@ -6,8 +6,8 @@ use super::problems::Mistake;
 use super::reader::Table;
 use super::upstream::Names;
 use super::values::{boolean, count, duration, percent, positive};
-use super::{ModelConfig, ModelEntry};
-use crate::budget::{Settings, Source, Threshold, Tier, Tiers, Window};
+use super::{ModelConfig, ModelEntry, MoreSettings};
+use crate::budget::{Settings, Source, Spending, Threshold, Tier, Tiers, Window};
 
 pub(super) fn settings(table: &mut Table<'_>) -> Settings {
     let tiers = tiers(table);
@@ -21,8 +21,15 @@ pub(super) fn settings(table: &mut Table<'_>) -> Settings {
     }
 }
 
-pub(super) fn keep_first(table: &mut Table<'_>) -> Option<usize> {
-    table.get("keep_first", count).map(|messages| usize::try_from(messages).unwrap_or(usize::MAX))
+pub(super) fn more_settings(table: &mut Table<'_>) -> MoreSettings {
+    let spending = Spending {
+        economy: table.get("economy", boolean),
+        threshold_tokens: table.get("proactive_threshold_tokens", positive),
+        cache_lifetime: table.get("cache_lifetime", duration),
+        price_step: None,
+    };
+    let keep_first = table.get("keep_first", count).map(|messages| usize::try_from(messages).unwrap_or(usize::MAX));
+    MoreSettings { keep_first, spending }
 }
 
 pub(super) fn models(
@@ -47,7 +54,7 @@ pub(super) fn models(
             settings: settings(table),
         };
         check_budget(table, &entry, global);
-        let entry = ModelConfig { entry, keep_first: keep_first(table) };
+        let entry = ModelConfig { entry, more: more_settings(table) };
         match upstreams.split(name) {
             Ok((upstream, model)) => drop(models.entry(upstream).or_default().insert(model, entry)),
             Err(mistake) => table.report_heading(mistake),

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::budget::{Catalog, Price, Settings, Source, Window, table};
+use crate::budget::{Catalog, Price, Settings, Source, Spending, Window, table};
 use crate::compact::RecallOptions;
 use crate::dialect::DEFAULT_MEMO_BYTES;
 use crate::history::{Marker, Markers, PinPattern};
@@ -78,8 +78,8 @@ pub struct Config {
     pub(crate) proxy_token: Option<Token>,
     /// From `--tls-cert` and `--tls-key`, for both listeners.
     pub(crate) tls: Option<Tls>,
-    /// For models that have no number of their own.
-    keep_first: usize,
+    /// For models that have none of their own.
+    more: MoreSettings,
     /// By upstream, then by model.
     models: BTreeMap<String, BTreeMap<String, ModelConfig>>,
 }
@@ -124,7 +124,26 @@ impl Config {
 
     /// How many messages after the opening are never removed.
     pub(crate) fn keep_first(&self, upstream: &str, model: &str) -> usize {
-        self.matching(upstream, model).into_iter().find_map(|config| config.keep_first).unwrap_or(self.keep_first)
+        self.matching(upstream, model)
+            .into_iter()
+            .find_map(|config| config.more.keep_first)
+            .or(self.more.keep_first)
+            .unwrap_or(0)
+    }
+
+    /// A model's settings about money, and under economy its price step at `host`.
+    pub(crate) fn spending(&self, upstream: &str, host: &str, model: &str) -> Spending {
+        let entries = self.matching(upstream, model).into_iter().map(|config| config.more.spending);
+        let spending = entries.chain([self.more.spending]).fold(Spending::default(), Spending::or);
+        let step =
+            || self.price(upstream, host, model).and_then(|it| it.step).or_else(|| table::price_step(host, model));
+        spending.or(Spending { price_step: spending.is_economy().then(step).flatten().map(|it| it.tokens), ..spending })
+    }
+
+    /// Sets those of a model's settings about money that `spending` has.
+    pub(crate) fn set_spending(&mut self, upstream: &str, model: &str, spending: Spending) {
+        let more = &mut self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().more;
+        more.spending = spending.or(more.spending);
     }
 
     /// Every entry, with its upstream and model.
@@ -202,7 +221,7 @@ impl Default for Config {
             default_window: None,
             proxy_token: None,
             tls: None,
-            keep_first: 0,
+            more: MoreSettings::default(),
             models: BTreeMap::new(),
         }
     }
@@ -224,7 +243,14 @@ pub(crate) fn entry_matches(name: &str, model: &str) -> bool {
 #[derive(Clone, Debug, Default)]
 struct ModelConfig {
     entry: ModelEntry,
+    more: MoreSettings,
+}
+
+/// The keys of `[compaction]` for which the released [`Settings`] has no field.
+#[derive(Clone, Debug, Default)]
+struct MoreSettings {
     keep_first: Option<usize>,
+    spending: Spending,
 }
 
 /// A model's window and budget settings.

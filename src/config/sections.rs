@@ -17,8 +17,8 @@ use crate::recover::{Class, Classifier, Wording};
 pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let default = Config::default();
     let (upstreams, signing, names) = upstream::read(root);
-    let (enabled, settings, keep_first) = root.section("compaction", |table| {
-        (table.get("enabled", boolean), compaction::settings(table), compaction::keep_first(table))
+    let (enabled, settings, more) = root.section("compaction", |table| {
+        (table.get("enabled", boolean), compaction::settings(table), compaction::more_settings(table))
     });
     let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
     let (store, threads, titles) = root
@@ -39,7 +39,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         summary_tokens,
         recall: root.section("recall", recall),
         pins: root.array("pins", pin).unwrap_or_default(),
-        keep_first: keep_first.unwrap_or(default.keep_first),
+        more,
         store,
         threads: threads.unwrap_or(default.threads),
         titles: titles.unwrap_or(default.titles),

@@ -3,6 +3,7 @@
 mod anthropic;
 mod any;
 pub(crate) mod bedrock;
+mod caching;
 mod chat;
 mod converse;
 mod endpoint;

@@ -18,7 +18,8 @@ const ASSUMED_HEADROOM: Share = Share::new(2, 1);
 const NEXT_TURN: Share = Share::new(3, 2);
 /// A request that fits the window is held for a compaction only if that frees this much of the hard line.
 const WORTH_WAITING: Share = Share::new(1, 16);
-/// A summary is bought ahead only if it frees this much of the window. A large system prompt would else buy one a turn.
+/// A summary is bought ahead only if it frees this much of the window, or of a line that has been set or lowered.
+/// A large system prompt would else buy one a turn.
 const WORTH_SUMMARIZING: Share = Share::new(1, 5);
 /// A checkpoint that nobody needs yet must leave at most this much of the request, to be worth a broken cache.
 const WORTH_ADOPTING: Share = Share::percent(90);
@@ -101,19 +102,25 @@ impl Exchange {
             pending(Reason::Hard, budget)
         } else if self.policy.ran_short && !self.compacted() {
             pending(Reason::LengthStop, budget)
-        } else if projected >= budget.first_line() || self.is_last_pause(&budget) {
+        } else if self.is_at_first_line(&budget) {
             pending(Reason::Proactive, budget)
         } else if self.awaits_summary() {
             pending(Reason::Repair, budget)
+        } else if self.is_cache_cold() {
+            pending(Reason::Proactive, budget)
         } else {
             None
         }
     }
 
+    fn is_at_first_line(&self, budget: &Budget) -> bool {
+        self.tokens().saturating_add(budget.margin) >= budget.first_line() || self.is_last_pause(budget)
+    }
+
     /// Whether the next request is likely to cross the hard line. In a small window one turn spans both default lines.
     fn is_last_pause(&self, budget: &Budget) -> bool {
         let Projection { tokens, anchor, .. } = self.projection;
-        let is_free = self.policy.takes_turns && budget.proactive.is_some() && self.policy.settings.threshold.is_none();
+        let is_free = self.policy.takes_turns && budget.proactive.is_some() && !self.policy.has_set_line();
         let (now, added) =
             (tokens + budget.margin, NEXT_TURN.of((tokens + self.recalling.dropped).saturating_sub(anchor)));
         is_free && anchor > 0 && (now..now + added).contains(&budget.hard)
@@ -130,7 +137,7 @@ impl Exchange {
     }
 
     /// A compaction that the user has undone is not repeated until the hard line demands it.
-    fn may_work_ahead(&self, budget: &Budget) -> bool {
+    pub(super) fn may_work_ahead(&self, budget: &Budget) -> bool {
         budget.proactive.is_some()
             && self.checkpoint().is_none_or(|checkpoint| checkpoint.reason != Reason::Undone)
             && self.parsed.request.purpose == Purpose::Generate
@@ -150,7 +157,11 @@ impl Exchange {
     /// The request need not wait for the running job if the last summary has read enough.
     pub(super) fn on_draft_pending(&mut self) -> Action {
         let pending = self.pending.clone().filter(|pending| pending.reason == Reason::Hard);
-        match pending.and_then(|pending| Some((self.plan(&pending).recut(pending.reason)?, pending))) {
+        let recut = |pending: &PendingCompaction| {
+            let plan = self.plan(pending);
+            Some(self.economical(&plan, plan.recut(pending.reason)?))
+        };
+        match pending.and_then(|pending| Some((recut(&pending)?, pending))) {
             Some((next, pending)) => self.offer(pending, next),
             None => self.on_draft(None),
         }
@@ -162,6 +173,10 @@ impl Exchange {
         pending.draft = found.or(pending.draft);
         let plan = self.plan(&pending);
         let served = pending.draft.as_ref().is_some_and(|draft| plan.is_served_by(draft));
+        let stand_in = (!served && self.policy.summarizes).then(|| self.without_summary(&pending, &plan)).flatten();
+        if let Some(next) = stand_in.filter(|next| self.is_progress(&pending, next)) {
+            return self.offer(pending, next);
+        }
         if pending.blocks() && !served && !wait_failed && pending.awaited < MAX_SUMMARIES {
             let summary_request = self.summary_request(&pending, &plan);
             if let Some(summary_request) = summary_request {
@@ -173,10 +188,13 @@ impl Exchange {
         let is_ready = if self.policy.summarizes { served } else { self.frees_enough(&pending, &plan) };
         let adopted =
             (pending.blocks() || is_ready).then(|| plan.adopt(pending.draft.as_ref(), pending.reason)).flatten();
-        match adopted.filter(|next| self.is_progress(&pending, next)) {
+        match adopted.map(|next| self.economical(&plan, next)).filter(|next| self.is_progress(&pending, next)) {
             Some(next) => self.offer(pending, next),
             None if pending.blocks() => self.forward(&pending),
             None => {
+                let is_overrun = self.policy.has_set_line() && self.is_at_first_line(&pending.budget);
+                let least = (is_overrun && !self.frees_enough(&pending, &plan)).then(|| plan.expected(self.tokens()));
+                self.least_size = least;
                 let then = self.background_summary(&pending);
                 self.send(then)
             }
@@ -294,8 +312,10 @@ impl Exchange {
     }
 
     fn frees_enough(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> bool {
-        self.tokens().saturating_sub(plan.expected(self.tokens()))
-            >= WORTH_SUMMARIZING.of(pending.budget.window.usable())
+        let (budget, freed) = (&pending.budget, self.tokens().saturating_sub(plan.expected(self.tokens())));
+        let is_lowered = self.policy.has_set_line() || budget.working_window() < budget.window.usable();
+        let whole = if is_lowered { budget.first_line() } else { budget.window.usable() };
+        self.is_at_first_line(budget) && freed >= WORTH_SUMMARIZING.of(whole)
     }
 
     fn background_summary(&self, pending: &PendingCompaction) -> Option<SummaryRequest> {
@@ -308,7 +328,7 @@ impl Exchange {
         worthwhile.then(|| self.summary_request(pending, &plan)).flatten()
     }
 
-    fn summary_request(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> Option<SummaryRequest> {
+    pub(super) fn summary_request(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> Option<SummaryRequest> {
         let standing = Some(&self.policy.summary_options).filter(|_| self.policy.summarizes)?;
         let instructions = self.instructions(pending.reason);
         let options = SummaryOptions {

@@ -6,6 +6,7 @@
 mod commands;
 mod compaction;
 mod decision;
+mod economy;
 mod held;
 mod policy;
 mod recall;
@@ -27,6 +28,7 @@ use crate::recover::Diagnosis;
 use compaction::PendingCompaction;
 pub use decision::{Decision, WindowUsage};
 pub(crate) use held::{HeldHistory, Prefix, PreviousResponse};
+pub(crate) use policy::Pauses;
 pub use policy::RequestPolicy;
 use recall::Recalling;
 use recovery::Recovery;
@@ -106,6 +108,8 @@ pub struct Exchange {
     stored: u32,
     decisions: Vec<Decision>,
     dropped_pins: Vec<(AnyCommand, DropCause)>,
+    /// The size that a compaction would leave, if that is too near the line that the user has set to be worth one.
+    least_size: Option<u64>,
 }
 
 impl Exchange {
@@ -177,6 +181,7 @@ impl Exchange {
             stored: 0,
             decisions: Vec::new(),
             dropped_pins: Vec::new(),
+            least_size: None,
             recalling: Recalling::default(),
         };
         exchange.resume_recalls();
@@ -268,6 +273,12 @@ impl Exchange {
     /// Whether the request goes out under a checkpoint that did not exist when it arrived.
     pub fn compacted(&self) -> bool {
         self.stored > 0
+    }
+
+    /// The line that the user has set and the size that a compaction would leave, if that line is not kept to.
+    pub(crate) fn line_out_of_reach(&self) -> Option<(u64, u64)> {
+        let least = self.least_size?;
+        Some((self.budget()?.first_line(), least))
     }
 
     /// What has happened since the last call.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::budget::{Budget, Settings, Window};
+use crate::budget::{Budget, Settings, Spending, Window};
 use crate::compact::{AnyCommand, RecallOptions, SummaryOptions};
 use crate::count::Route;
 use crate::recall::Recalls;
@@ -13,6 +13,9 @@ use crate::recover::Diagnosis;
 #[non_exhaustive]
 pub struct RequestPolicy {
     pub settings: Settings,
+    pub(crate) spending: Spending,
+    /// Known only under economy.
+    pub(crate) pauses: Pauses,
     pub window: Option<Window>,
     /// Compaction and recovery happen unasked.
     pub enabled: bool,
@@ -58,11 +61,22 @@ pub struct RequestPolicy {
     pub(crate) recalls: Option<Arc<Recalls>>,
 }
 
+/// A conversation's pauses that outlasted the prompt cache.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pauses {
+    /// This request ends one.
+    pub just_ended: bool,
+    /// How many it has come back from.
+    pub returns: u32,
+}
+
 impl RequestPolicy {
     /// For a request that is managed as usual, and of whose conversation and server nothing else is known.
     pub fn new(settings: Settings, window: Option<Window>) -> Self {
         Self {
             settings,
+            spending: Spending::default(),
+            pauses: Pauses::default(),
             window,
             enabled: true,
             observe: false,
@@ -91,10 +105,12 @@ impl RequestPolicy {
 
     /// A digest needs no head start, so without summaries there is a proactive line only where the user has set one.
     pub(crate) fn budget(&self, window: Window) -> Budget {
-        let budget = self.settings.budget(window);
-        Budget {
-            proactive: budget.proactive.filter(|_| self.summarizes || self.settings.threshold.is_some()),
-            ..budget
-        }
+        let budget = self.spending.budget(&self.settings, window);
+        Budget { proactive: budget.proactive.filter(|_| self.summarizes || self.has_set_line()), ..budget }
+    }
+
+    /// Whether the user has said where the proactive line lies.
+    pub(crate) fn has_set_line(&self) -> bool {
+        self.settings.threshold.is_some() || self.spending.threshold_tokens.is_some()
     }
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use tokio::time::Instant;
+use http::{Method, StatusCode};
+use tokio::time::{Instant, timeout};
 
 use super::Proxy;
 use crate::budget::{Budget, Source, Window};
 use crate::compact::{Draft, ParsedRequest, SummaryJob, SummaryOptions};
 use crate::dialect::Dialect;
+use crate::history::Json;
 use crate::models::{DISCOVERY_TIME, Model};
 use crate::upstream::Target;
 
@@ -20,6 +22,17 @@ impl Proxy {
     pub async fn window(&self, upstream: &str, model: &str) -> anyhow::Result<Option<Window>> {
         let model = Model::named(&self.target(upstream, Dialect::Chat)?, model);
         Ok(self.models.resolve(&model, None, Instant::now() + DISCOVERY_TIME).await.0)
+    }
+
+    /// Asks an upstream for its models, with no key. Returns the status of its answer, and those that it names.
+    pub(crate) async fn list_models(&self, upstream: &str) -> anyhow::Result<(StatusCode, Vec<String>)> {
+        let target = self.target(upstream, Dialect::Chat)?;
+        let path = format!("{}/models", target.endpoint.base);
+        let patience = target.setup.config.limits.connect_timeout + DISCOVERY_TIME;
+        let answer = timeout(patience, target.try_to_ask(Method::GET, &path, "", "")).await;
+        let (status, body) = answer.context("it does not answer")??;
+        let entries = Json::parse(&body).map(|list| list.get("data").elements()).unwrap_or_default();
+        Ok((status, entries.iter().filter_map(|entry| Some(entry.get("id").present()?.text().into_owned())).collect()))
     }
 
     /// Has the configured summarizer summarize a history, from its item `from` to its end.

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use quick_cache::sync::Cache;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Totals};
 use super::held::{HeldHistories, NewTurn};
+use super::idle::{Answered, IdleWatch};
 use super::incoming::FAILED;
 use super::last_requests::{Kept, LastRequest, LastRequests, Reading};
 use super::prepare::{ManagedRequest, Unmanaged};
@@ -19,7 +21,7 @@ use crate::compact::{Cap, StoredCheckpoint};
 use crate::dialect::usage::asking_for_usage;
 use crate::dialect::{Purpose, Stop};
 use crate::exchange::{Action, Event, Exchange, Snapshot, SummaryRequest};
-use crate::history::Item;
+use crate::history::{ChainHash, Item};
 use crate::models::Models;
 use crate::net::{OnSent, ProxyError, headers};
 use crate::recover::{Class, Diagnosis};
@@ -36,6 +38,8 @@ const MIN_HOLD: Duration = Duration::from_millis(100);
 pub(super) const ERROR_HOLD: Duration = Duration::from_secs(2);
 /// llama.cpp looks once a second whether a client has left, and only then frees its slot.
 const SLOT_RELEASE: Duration = Duration::from_millis(1_500);
+
+const REMEMBERED_WARNINGS: usize = 4_096;
 
 /// What the exchange is told next.
 enum Input {
@@ -55,7 +59,10 @@ pub(super) struct Driver {
     summarizer: Arc<Summarizer>,
     telemetry: Arc<Telemetry>,
     last_requests: Arc<LastRequests>,
+    idle: Arc<IdleWatch>,
     recaller: Recaller,
+    /// The conversations of which it has been said that their line is out of reach.
+    told: Cache<ChainHash, ()>,
 }
 
 impl Driver {
@@ -66,9 +73,20 @@ impl Driver {
         summarizer: Arc<Summarizer>,
         telemetry: Arc<Telemetry>,
         last_requests: Arc<LastRequests>,
+        idle: Arc<IdleWatch>,
     ) -> Self {
         let recaller = Recaller::new(Arc::clone(&repository), Arc::clone(&telemetry));
-        Self { repository, held, models, summarizer, telemetry, last_requests, recaller }
+        Self {
+            repository,
+            held,
+            models,
+            summarizer,
+            telemetry,
+            last_requests,
+            idle,
+            recaller,
+            told: Cache::new(REMEMBERED_WARNINGS),
+        }
     }
 
     /// The reply for the agent, and what to call when its usage is known. The exchange bounds the loop.
@@ -144,7 +162,10 @@ impl Driver {
                         self.recaller.build_ahead(&request, &exchange, then.is_some());
                         if let Some(summary) = then.or(postponed).filter(|_| response.status().is_success()) {
                             self.summarizer.start(summary, &target, &request.labels).await;
+                        } else if response.status().is_success() {
+                            self.hold_for_pause(&request, &exchange);
                         }
+                        self.tell_of_line(&request, &exchange);
                         break (response, attempt);
                     };
                     response.release_guards();
@@ -161,6 +182,24 @@ impl Driver {
         let on_usage =
             attempt.finish(&mut response, request, totals, (Arc::clone(&self.models), Arc::clone(&self.telemetry)));
         Ok((response, on_usage))
+    }
+
+    fn hold_for_pause(&self, request: &ManagedRequest, exchange: &Exchange) {
+        let watched = request.labels.conversation.zip(request.cache_lifetime);
+        if let Some((id, lifetime)) = watched.filter(|_| exchange.may_summarize_before_pause()) {
+            let (target, labels) = (Arc::clone(&request.incoming.target), request.labels.clone());
+            let bytes = request.parsed.request.body.len();
+            self.idle.hold(id, lifetime, Answered { exchange: exchange.clone(), target, labels, bytes });
+        }
+    }
+
+    fn tell_of_line(&self, request: &ManagedRequest, exchange: &Exchange) {
+        if let Some((id, (line, least))) = request.labels.conversation.zip(exchange.line_out_of_reach())
+            && !self.told.contains_key(&id)
+        {
+            self.told.insert(id, ());
+            self.telemetry.notify(&request.labels, Notice::LineOutOfReach { line, least });
+        }
     }
 
     /// Sends the request. Once it is on its way, and while the provider answers, finishes its count.

@@ -9,6 +9,7 @@ mod direct;
 mod driver;
 mod entries;
 mod held;
+mod idle;
 mod incoming;
 mod intake;
 pub(crate) mod journaling;
@@ -37,6 +38,7 @@ use crate::telemetry::{Gauges, Telemetry};
 use crate::upstream::Setup;
 use driver::Driver;
 use held::HeldHistories;
+use idle::IdleWatch;
 use intake::Intake;
 pub(crate) use last_requests::LastRequest;
 use prepare::Preparer;
@@ -46,6 +48,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What a burst has left in the memo goes within two of these.
 const REST_INTERVAL: Duration = Duration::from_secs(4);
+
+/// How often pauses are looked at.
+const PAUSE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What is fixed for the life of a proxy.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,6 +67,7 @@ pub struct Proxy {
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
     pub(crate) journal: journaling::Journal,
+    idle: Arc<IdleWatch>,
     intake: Arc<Intake>,
     draining: AtomicBool,
 }
@@ -76,16 +82,41 @@ impl Proxy {
         let models = Arc::new(Models::new(repository.clone(), telemetry.clone(), options.observe));
         let summarizer = Arc::new(Summarizer::new(repository.clone(), models.clone(), telemetry.clone()));
         let held = Arc::new(HeldHistories::new(repository.clone()));
-        let preparer =
-            Preparer::new(repository.clone(), held.clone(), models.clone(), telemetry.clone(), options.observe);
+        let idle = Arc::new(IdleWatch::new(repository.clone(), telemetry.clone(), summarizer.clone()));
+        let preparer = Preparer::new(
+            repository.clone(),
+            held.clone(),
+            models.clone(),
+            telemetry.clone(),
+            idle.clone(),
+            options.observe,
+        );
         let journal = journaling::Journal::new(repository.clone(), telemetry.clone(), options.observe);
         journal.stores_titles.store(titles, Ordering::Relaxed);
         let last_requests = journal.last_requests.clone();
-        let driver =
-            Driver::new(repository.clone(), held, models.clone(), summarizer.clone(), telemetry.clone(), last_requests);
+        let driver = Driver::new(
+            repository.clone(),
+            held,
+            models.clone(),
+            summarizer.clone(),
+            telemetry.clone(),
+            last_requests,
+            idle.clone(),
+        );
         let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
-        Ok(Arc::new(Self { options, setup, repository, telemetry, models, summarizer, journal, intake, draining }))
+        Ok(Arc::new(Self {
+            options,
+            setup,
+            repository,
+            telemetry,
+            models,
+            summarizer,
+            journal,
+            idle,
+            intake,
+            draining,
+        }))
     }
 
     /// Serves agents until `stop` resolves, and then until their requests have finished.
@@ -101,6 +132,7 @@ impl Proxy {
             () = net::listen_with(listener, self.config().limits, || self.config().tls.clone(), stop, handle) => {}
             () = self.sweep_periodically() => {}
             () = self.rest_periodically() => {}
+            () = self.watch_pauses() => {}
             () = self.journal.run() => {}
         }
         self.summarizer.abandon().await;
@@ -152,6 +184,18 @@ impl Proxy {
             },
             &self.setup().caches,
         )
+    }
+
+    /// Acts as if so much time had passed since each conversation's last request.
+    pub(crate) async fn skip(&self, pause: Duration) {
+        self.idle.skip(pause).await;
+    }
+
+    async fn watch_pauses(&self) {
+        loop {
+            tokio::time::sleep(PAUSE_INTERVAL).await;
+            self.idle.start_due().await;
+        }
     }
 
     fn setup(&self) -> Arc<Setup> {

@@ -1,6 +1,7 @@
 //! From a request's bytes to an exchange that is ready to start: reads it, and gathers all that is known about it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderMap;
 use tokio::time::Instant;
@@ -10,15 +11,17 @@ use super::contexts::Contexts;
 use super::conversations::{Conversations, Identified, UNSTABLE};
 use super::entries::Entries;
 use super::held::{HeldHistories, Sources};
+use super::idle::IdleWatch;
 use super::incoming::{FAILED, IncomingRequest};
 use super::misses::Misses;
 use crate::blocking;
+use crate::budget::Spending;
 use crate::budget::discovery::Server;
 use crate::compact::{ParsedRequest, StoredCheckpoint, SummaryOptions};
 use crate::config::Mode;
 use crate::count::Route;
 use crate::dialect::{Dialect, Purpose};
-use crate::exchange::{Decision, Exchange, RequestPolicy};
+use crate::exchange::{Decision, Exchange, Pauses, RequestPolicy};
 use crate::models::{Model, Models};
 use crate::net::ProxyError;
 use crate::recall::tool;
@@ -59,6 +62,8 @@ pub(super) struct ManagedRequest {
     /// The provider will hold its reply, and Plimsoll keeps that too.
     pub is_kept: bool,
     pub is_resent: bool,
+    /// Known only under economy.
+    pub cache_lifetime: Option<Duration>,
 }
 
 pub(super) struct Preparer {
@@ -66,6 +71,7 @@ pub(super) struct Preparer {
     held: Arc<HeldHistories>,
     models: Arc<Models>,
     telemetry: Arc<Telemetry>,
+    idle: Arc<IdleWatch>,
     observe: bool,
     commands: Commands,
     misses: Misses,
@@ -80,12 +86,13 @@ impl Preparer {
         held: Arc<HeldHistories>,
         models: Arc<Models>,
         telemetry: Arc<Telemetry>,
+        idle: Arc<IdleWatch>,
         observe: bool,
     ) -> Self {
         let (conversations, (misses, contexts, entries)) =
             (Conversations::new(Arc::clone(&repository)), Default::default());
         let commands = Commands::new(Arc::clone(&repository), Arc::clone(&telemetry));
-        Self { repository, held, models, telemetry, observe, commands, misses, contexts, conversations, entries }
+        Self { repository, held, models, telemetry, idle, observe, commands, misses, contexts, conversations, entries }
     }
 
     pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), Unmanaged> {
@@ -128,9 +135,19 @@ impl Preparer {
         if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
             self.telemetry.record(&labels, Event::Note(Decision::CheckpointMissed { step, item }));
         }
+        let spending = target.setup.config.spending(&target.upstream.name, &target.upstream.host, &request.model);
+        // On one's own server, tokens cost nothing and the cache does not expire.
+        let spending = if server.is_self_hosted() { Spending { economy: None, ..spending } } else { spending };
+        let watches_pauses = spending.is_economy() && request.purpose == Purpose::Generate;
+        let cache_lifetime =
+            watches_pauses.then(|| spending.cache_lifetime.unwrap_or_else(|| request.cache_lifetime()));
+        let pauses = match conversation.zip(cache_lifetime) {
+            Some((id, lifetime)) => self.idle.arrive(id, lifetime).await,
+            None => Pauses::default(),
+        };
         let checkpoint = match (&best, conversation.zip(window)) {
             (Some(best), Some((id, window))) => {
-                self.repository.for_model(id, best, model.key, &settings.budget(window)).await
+                self.repository.for_model(id, best, model.key, &spending.budget(&settings, window)).await
             }
             _ => best.clone(),
         };
@@ -148,6 +165,8 @@ impl Preparer {
         let (slots, commands) =
             self.commands.due(commands, (chain, in_force.as_deref()), &labels).await.into_iter().unzip();
         let policy = RequestPolicy {
+            spending,
+            pauses,
             compact_now: incoming.compact_now.clone(),
             commands,
             unmet_instructions: checkpoint.as_ref().and_then(|stored| stored.instructions.clone()),
@@ -180,6 +199,7 @@ impl Preparer {
             sources,
             is_kept,
             is_resent,
+            cache_lifetime,
         };
         Ok((request, exchange))
     }

@@ -5,13 +5,16 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::{Call, Outcome};
+use crate::budget::Price;
 
 const CACHE_READ_PRICE: f64 = 0.1;
 /// Input that is not read from the cache is written to it.
 const CACHE_WRITE_PRICE: f64 = 1.25;
 const OUTPUT_PRICE: f64 = 5.0;
 /// How long a prompt stays cached after its last use.
-const CACHE_LIFETIME: Duration = Duration::from_secs(5 * 60);
+pub(super) const CACHE_LIFETIME: Duration = Duration::from_secs(5 * 60);
+/// The length of a pause that is only assumed.
+const ASSUMED_PAUSE: Duration = Duration::from_secs(10 * 60);
 
 /// A cost by its parts. The agent's own replies are left out, because Plimsoll does not change them.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -50,6 +53,30 @@ impl Cost {
     }
 }
 
+/// The same calls at a model's list prices.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Bill {
+    pub usd: f64,
+    /// The calls that were larger than the model's price step.
+    pub above_step: usize,
+}
+
+impl Bill {
+    pub(super) fn of(calls: &[Call], price: Price) -> Self {
+        let mut bill = Self::default();
+        for call in calls.iter().filter(|call| call.outcome == Outcome::Answered) {
+            let (cached, output) = (call.cached_tokens, if call.summary { call.output_tokens } else { 0 });
+            let parts =
+                [(cached, price.cached), (call.input_tokens.saturating_sub(cached), price.new), (output, price.output)];
+            let step = price.step.filter(|step| call.input_tokens > step.tokens);
+            let usd: f64 = parts.iter().map(|(tokens, per_million)| *tokens as f64 * per_million / 1e6).sum();
+            bill.usd += usd * step.map_or(1.0, |step| step.factor);
+            bill.above_step += usize::from(step.is_some());
+        }
+        bill
+    }
+}
+
 /// The pauses that outlasted the prompt cache.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Expiries {
@@ -60,15 +87,15 @@ pub(crate) struct Expiries {
 }
 
 impl Expiries {
-    /// Whether the cache expired before the request of `turn`. If so, that is counted.
-    pub(super) fn check(&mut self, times: &[Option<SystemTime>], turn: usize, typed: bool) -> bool {
-        let Some(previous) = turn.checked_sub(1) else { return false };
+    /// The time before the request of `turn`, and whether the cache expired in it. If so, that is counted.
+    pub(super) fn pause(&mut self, times: &[Option<SystemTime>], turn: usize, typed: bool) -> (Duration, bool) {
+        let Some(previous) = turn.checked_sub(1) else { return (Duration::ZERO, false) };
         let time = |turn: usize| times.get(turn).copied().flatten();
-        let (expired, count) = match time(previous).zip(time(turn)) {
-            Some((then, now)) => (now.duration_since(then).is_ok_and(|pause| pause > CACHE_LIFETIME), &mut self.timed),
-            None => (typed, &mut self.assumed),
+        let (pause, count) = match time(previous).zip(time(turn)) {
+            Some((then, now)) => (now.duration_since(then).unwrap_or_default(), &mut self.timed),
+            None => (if typed { ASSUMED_PAUSE } else { Duration::ZERO }, &mut self.assumed),
         };
-        *count += usize::from(expired);
-        expired
+        *count += usize::from(pause > CACHE_LIFETIME);
+        (pause, pause > CACHE_LIFETIME)
     }
 }

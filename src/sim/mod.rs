@@ -27,6 +27,7 @@ pub use agent::{Agent, AgentError, Response, Style, render};
 pub use api::{Api, Endpoint};
 pub use conversation::{Conversation, Format, LoadError, Loaded, Shape, Step, Tool, Turn};
 pub(crate) use conversation::{Particulars, Usage, read_transcript};
+pub(crate) use cost::Bill;
 pub use invalid::Invalid;
 pub use provider::{Call, Chunk, Demands, Fault, Gate, Options, OtherCall, Outcome, Provider, Reveal, Summary};
 pub(crate) use replay::FullReport;

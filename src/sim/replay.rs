@@ -7,10 +7,11 @@ use anyhow::Context;
 use serde::Serialize;
 
 use super::api::Route;
-use super::cost::{Cost, Expiries};
+use super::cost::{Bill, CACHE_LIFETIME, Cost, Expiries};
 use super::recalls::RecallCounts;
-use super::retention::{Counts, Retention, Scorer};
+use super::retention::{Counts, Retention, Scorer, recent_tokens};
 use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Request, Response, Rig, Style, Usage, render};
+use crate::budget::{Price, Spending};
 use crate::config::Config;
 
 /// A window that no conversation fills, with room left for the sums that are made with it.
@@ -28,7 +29,7 @@ pub struct Replay {
     pub style: Style,
     pub window: u64,
     pub config: Config,
-    /// A summary is ready after so many more requests have been answered, or as soon as one waits for it.
+    /// A summary is ready after so many more requests have been answered, after a long pause, or when one waits for it.
     pub summary_turns: usize,
 }
 
@@ -69,21 +70,29 @@ pub(crate) struct FullReport {
     pub recalls: RecallCounts,
     /// The tokens that were added for a system prompt and tools which the transcript lacks.
     pub from_usage: u64,
+    /// `None` where the model's price is not known.
+    pub bill: Option<Bill>,
+    pub bill_without: Option<Bill>,
+    /// The fewest tokens at the end of the history that a compaction kept word for word.
+    pub least_recent_tokens: Option<u64>,
 }
 
 impl Replay {
     /// `progress` is called after each turn. The prompt cache expires before each message that a person typed.
     pub async fn run(self, progress: impl FnMut()) -> anyhow::Result<Report> {
-        Ok(self.run_timed(&[], progress).await?.report)
+        Ok(self.run_timed(&[], None, progress).await?.report)
     }
 
     /// `times` says when each turn's request was sent, where that is known.
     pub(crate) async fn run_timed(
         mut self,
         times: &[Option<SystemTime>],
+        price: Option<Price>,
         mut progress: impl FnMut(),
     ) -> anyhow::Result<FullReport> {
         self.config.set_window(&self.upstream, &self.style.model, self.window);
+        let spending = Spending { cache_lifetime: Some(CACHE_LIFETIME), ..Spending::default() };
+        self.config.set_spending(&self.upstream, &self.style.model, spending);
         let provider = Provider::with_window(self.window).await?;
         let rig = Rig::start(provider, self.config, crate::proxy::Options::default()).await?;
         let gate = rig.provider.summary_gate();
@@ -100,13 +109,18 @@ impl Replay {
         let mut scorer = Scorer::new(&self.conversation);
         let mut cache_expiries = Expiries::default();
         let mut recalls = RecallCounts::default();
-        let mut summary_age = 0;
+        let (mut summary_age, mut least_recent_tokens) = (0, None::<u64>);
         while !proxied.is_done() {
             let turn = proxied.turn();
-            if cache_expiries.check(times, turn, scorer.is_typed(turn)) {
+            let (pause, expires) = cache_expiries.pause(times, turn, scorer.is_typed(turn));
+            rig.proxy.skip(pause).await;
+            if expires {
+                finish_summaries(&rig).await;
+                summary_age = 0;
                 rig.provider.expire_cache();
                 unlimited.expire_cache();
             }
+            let body = proxied.body();
             let (response, plain) = tokio::join!(step(&rig, &mut proxied), direct.step());
             let (response, plain) = (response?, plain?);
             anyhow::ensure!(
@@ -124,13 +138,14 @@ impl Replay {
             scorer.score(turn, &sent, &whole);
             let action = response.header("x-plimsoll-action").unwrap_or_default();
             recalls.add(turn, &sent, action == "compact");
+            if action == "compact" {
+                least_recent_tokens = least_recent_tokens.into_iter().chain(recent_tokens(&body, &sent)).min();
+            }
             rig.until(|| rig.proxy.summaries().0 == 0 || gate.held() > 0).await;
             summary_age =
                 if gate.held() > 0 && action != "compact" { summary_age + 1 } else { usize::from(gate.held() > 0) };
             if summary_age > self.summary_turns {
-                gate.open();
-                rig.settled().await;
-                gate.close();
+                finish_summaries(&rig).await;
                 summary_age = 0;
             }
             report.turns_finished += 1;
@@ -155,6 +170,9 @@ impl Replay {
             cache_expiries,
             recalls,
             from_usage: 0,
+            bill: price.map(|price| Bill::of(&calls, price)),
+            bill_without: price.map(|price| Bill::of(&calls_without, price)),
+            least_recent_tokens,
         })
     }
 }
@@ -167,6 +185,12 @@ impl Conversation {
         self.system += &FILLER.repeat(missing as usize);
         missing
     }
+}
+
+async fn finish_summaries(rig: &Rig) {
+    rig.provider.summary_gate().open();
+    rig.settled().await;
+    rig.provider.summary_gate().close();
 }
 
 /// One turn. Summaries go through for as long as the request waits for them.

@@ -5,7 +5,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
+use serde_json::Value;
 
+use super::tokens::count_content;
 use super::truth::{self, ChangedFiles, TurnFacts, words};
 use super::{Call, Conversation, Turn};
 
@@ -68,6 +70,17 @@ impl From<Counts> for Retention {
             needed_literal_count: counts.needed_literals.total,
         }
     }
+}
+
+/// The tokens of the newest items of `body` that are in `sent` word for word.
+pub(super) fn recent_tokens(body: &[u8], sent: &Call) -> Option<u64> {
+    let (whole, sent, key) = (serde_json::from_slice::<Value>(body).ok()?, sent.json(), sent.api.history_key());
+    let pairs = whole[key].as_array()?.iter().rev().zip(sent[key].as_array()?.iter().rev());
+    let is_kept = |(item, as_sent): &(&Value, &Value)| {
+        let as_sent = truth::strings(as_sent);
+        truth::strings(item).lines().all(|line| as_sent.contains(line))
+    };
+    Some(pairs.take_while(is_kept).map(|(item, _)| count_content(item)).sum())
 }
 
 /// Is shown each turn's request, in order.

@@ -51,6 +51,10 @@ pub(super) fn write_notice(NoticeRecord { about, what, .. }: &NoticeRecord) {
             let hint = "[summarizer] sends the conversation to another upstream, which these fields do not bind";
             line_about!(about, warn, "summarizer_ignores", fields = fields.join(" "), hint);
         }
+        Notice::LineOutOfReach { line, least } => {
+            let hint = "what must stay is too large for this proactive line, so compaction comes later; raise the line";
+            line_about!(about, warn, "line_out_of_reach", line, least, hint);
+        }
         Notice::EntryUnmatched { entry } => {
             let hint = "this entry under [models] has matched no request to its upstream; check its name";
             line_about!(about, warn, "entry_unmatched", entry, hint);

@@ -53,6 +53,8 @@ pub(crate) enum Notice {
     UnknownItem { kind: Box<str> },
     /// The summarizer is elsewhere, and does not get these fields, which restrict where the conversation may go.
     SummarizerIgnores { fields: Vec<&'static str> },
+    /// A compaction would leave about `least` tokens, which is too near the line that the user has set.
+    LineOutOfReach { line: u64, least: u64 },
     /// This entry under `[models]` has matched none of its upstream's requests.
     EntryUnmatched { entry: String },
 }

@@ -89,6 +89,17 @@ impl Target {
 
     /// Asks the upstream something, with the agent's credentials and query. `None` if no whole answer comes.
     pub(crate) async fn ask(&self, method: Method, path: &str, query: &str, body: &str) -> Option<(StatusCode, Bytes)> {
+        self.try_to_ask(method, path, query, body).await.ok()
+    }
+
+    /// The same, with the reason why none has come.
+    pub(crate) async fn try_to_ask(
+        &self,
+        method: Method,
+        path: &str,
+        query: &str,
+        body: &str,
+    ) -> anyhow::Result<(StatusCode, Bytes)> {
         let mut headers = self.own_headers();
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         if body.is_empty() {
@@ -96,7 +107,7 @@ impl Target {
         }
         let query: Vec<String> =
             self.own_query().into_iter().chain((!query.is_empty()).then(|| query.into())).collect();
-        let uri = self.upstream.uri(path, (!query.is_empty()).then(|| query.join("&")).as_deref()).ok()?;
+        let uri = self.upstream.uri(path, (!query.is_empty()).then(|| query.join("&")).as_deref())?;
         let sent = self.setup.client.send(
             &self.upstream,
             (method, uri),
@@ -104,8 +115,9 @@ impl Target {
             Outgoing::Whole(vec![body.to_owned().into()], None),
             self.is_managed,
         );
-        let (head, body) = sent.await.ok()?.into_parts();
-        Some((head.status, Limited::new(body, MAX_ANSWER).collect().await.ok()?.to_bytes()))
+        let (head, body) = sent.await?.into_parts();
+        let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?;
+        Ok((head.status, body.to_bytes()))
     }
 
     /// Classifies an error that is being held, whether it came as a status or inside a reply.

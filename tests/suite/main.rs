@@ -7,6 +7,7 @@ mod config;
 mod counting;
 mod dashboard;
 mod decisions;
+mod doctor;
 mod errors;
 mod habits;
 mod kit;

@@ -106,13 +106,14 @@ function latestDrop(it) {
 
 /** @param {Detail} it */
 function figures(it) {
-  const { usd_with: paid = null, usd_without: unaided = null } = it.totals ?? {};
+  const { usd_with: paid = null, usd_without: unaided = null, usd_above_step: aboveStep = null } = it.totals ?? {};
   const tiles = [
     ['Received', count(it.tokens_received), 'tokens from the agent'],
     ['Sent', count(it.tokens_sent), 'tokens to the provider'],
     ['Window', percent(it.tokens_sent, it.window), it.window ? `of ${count(it.window)} tokens` : 'not known yet'],
     ['Saved', it.totals && saving(it.totals), 'of the input cost, net'],
     ...(paid === null ? [] : [['Cost', dollars(paid), `in place of ${dollars(unaided)}, at list prices`]]),
+    ...(aboveStep ? [['Economy would save', dollars(aboveStep), 'at least, by staying below the price step']] : []),
   ];
   const tile = (/** @type {Child[]} */ [name, figure, note]) =>
     html('div', { class: 'card' }, html('dt', {}, name), html('dd', {}, figure), html('dd', { class: 'muted' }, note));

@@ -17,6 +17,7 @@ export function totals(all) {
     several(all.recoveries, 'recovery', 'recoveries'),
     `${saving(all)} saved`,
     all.usd_with !== null && `${dollars(all.usd_with)} in place of ${dollars(all.usd_without)}`,
+    Boolean(all.usd_above_step) && `economy would save ${dollars(all.usd_above_step)} more`,
   ];
   return parts.filter(Boolean).map((part) => html('span', {}, part));
 }

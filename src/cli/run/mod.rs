@@ -19,6 +19,7 @@ use anyhow::Context;
 use tokio::sync::oneshot;
 use tracing::info;
 
+pub(super) use self::agents::KNOWN as KNOWN_AGENTS;
 use self::child::Child;
 use self::launch::Launch;
 use self::log::Log;
@@ -31,6 +32,7 @@ use super::runs::Listing;
 use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
 use super::terminal::{grouped, inert};
 use crate::admin;
+use crate::config::Config;
 use crate::proxy::{Options, Proxy};
 use crate::telemetry::AllTotals;
 
@@ -102,6 +104,15 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let observed = if args.observe { "only observed: " } else { "" };
     say(&format!("{observed}{}; log: {}", account(&totals), log.path().display()));
     Ok(code)
+}
+
+/// What a run of `agent` would do, without starting it: the upstreams that it would reach through the proxy, and a
+/// line for each provider that would be left alone.
+pub(super) fn rehearse(agent: &str, config: Config) -> anyhow::Result<(Vec<String>, Vec<String>)> {
+    let (mut launch, mut routing) =
+        (Launch::new(agent.as_ref(), &[]), Routing::new(config, (Ipv4Addr::LOCALHOST, 0).into()));
+    agents::point(&mut launch, &mut routing, None)?;
+    Ok((routing.destinations().into_iter().collect(), routing.finish().1))
 }
 
 /// Explains the failure, and gives the exit code that a shell would.

@@ -1,5 +1,6 @@
 //! Gives each of an agent's providers a route through the proxy, to the place that it would have reached anyway.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use tracing::info;
@@ -43,13 +44,15 @@ pub(super) struct Routing {
     /// From `--upstream`, or `upstream` in the config. It beats every origin.
     forced: Option<String>,
     left_alone: Vec<String>,
+    /// The paths that providers have been given.
+    paths: Vec<String>,
 }
 
 impl Routing {
     pub(super) fn new(config: Config, address: SocketAddr) -> Self {
         let forced =
             config.upstreams.get(DEFAULT_UPSTREAM).map(|upstream| Upstream::new(DEFAULT_UPSTREAM, upstream).url);
-        Self { config, address, forced, left_alone: Vec::new() }
+        Self { config, address, forced, left_alone: Vec::new(), paths: Vec::new() }
     }
 
     /// The base URL to give the agent for a provider, unless that must be left alone.
@@ -62,6 +65,7 @@ impl Routing {
             (None, Origin::BuiltIn(name)) => self.built_in_route(name, version),
             (None, Origin::Unknown(doubt)) => Err(format!("{doubt}; name its upstream with --upstream")),
         };
+        self.paths.extend(routed.clone());
         routed.map(|path| format!("http://{}{path}", self.address)).map_err(|why| self.leave(provider, &why)).ok()
     }
 
@@ -96,6 +100,13 @@ impl Routing {
     /// Notes that a provider's requests will not come through, and why.
     pub(super) fn leave(&mut self, provider: &str, why: &str) {
         self.left_alone.push(format!("leaving {provider} alone: {why}"));
+    }
+
+    /// The URLs of the upstreams that providers have been routed to.
+    pub(super) fn destinations(&self) -> BTreeSet<String> {
+        let routes = Routes::new(&self.config);
+        let upstream = |path: &String| Some(routes.resolve(&format!("{path}/").parse().ok()?).ok()?.0.url.clone());
+        self.paths.iter().filter_map(upstream).collect()
     }
 
     /// The config with all routes, and a line for each provider that was left alone.

@@ -110,6 +110,11 @@ impl<'a> Ledger<'a> {
         self.large_parts(&self.history(cut, room), cut, Spare { leftover: 0, ..room.spare }).size
     }
 
+    /// The indices of the calls that have read a file which the agent is still at work on.
+    pub fn reads_in_use(&self) -> Vec<usize> {
+        working_set::reads_in_use(&self.record)
+    }
+
     /// The ledger of the items before `cut`.
     pub fn write(&self, cut: usize, room: Room<'_>) -> Written {
         let parsed = self.record.parsed;

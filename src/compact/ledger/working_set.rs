@@ -77,6 +77,14 @@ pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_
     shown
 }
 
+/// The indices of the calls that have read a file which one of the latest calls has read or changed.
+pub(super) fn reads_in_use(record: &Record<'_>) -> Vec<usize> {
+    let latest = record.calls.iter().rev().take(BEING_EDITED);
+    let used: Vec<&String> = latest.flat_map(|call| call.activity.changed.iter().chain(&call.activity.read)).collect();
+    let is_used = |path: &String| used.iter().any(|other| is_same_file(path, other));
+    record.calls.iter().filter(|call| call.activity.read.iter().any(is_used)).map(|call| call.index).collect()
+}
+
 fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
     let mut files: Vec<Used<'a>> = Vec::new();
     for (call, age) in record.calls.iter().zip((0..record.calls.len()).rev()) {

@@ -55,7 +55,7 @@ impl Plan<'_> {
     pub fn is_served_by(&self, draft: &Draft) -> bool {
         let uncovered =
             self.tail(self.parsed.chain.index_after(draft.summarized)).saturating_sub(self.tail(self.cut()));
-        let whole = if self.budget.proactive.is_some() { self.budget.window.usable() } else { self.keep_limit() };
+        let whole = if self.budget.proactive.is_some() { self.budget.working_window() } else { self.keep_limit() };
         uncovered <= UNSUMMARIZED.of(whole)
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Fitter<'a> {
     plan: &'a Plan<'a>,
     /// The checkpoint with its summary, before anything is cut.
     base: &'a Checkpoint,
-    ledger: Ledger<'a>,
+    pub ledger: Ledger<'a>,
     /// The size of that summary as it is shown.
     summary: u64,
 }
@@ -139,7 +139,7 @@ impl<'a> Fitter<'a> {
     }
 
     /// With a key that covers at least so many steps.
-    fn covering(&self, checkpoint: Checkpoint, steps: usize) -> Checkpoint {
+    pub fn covering(&self, checkpoint: Checkpoint, steps: usize) -> Checkpoint {
         let step = checkpoint.step.max(steps);
         Checkpoint { key: self.plan.parsed.chain.at(step).unwrap_or(checkpoint.key), step, ..checkpoint }
     }
@@ -161,7 +161,7 @@ impl<'a> Fitter<'a> {
         self.measured(checkpoint)
     }
 
-    fn measured(&self, checkpoint: Checkpoint) -> Checkpoint {
+    pub fn measured(&self, checkpoint: Checkpoint) -> Checkpoint {
         let (plan, parsed) = (self.plan, self.plan.parsed);
         let recalls = plan.recalls.under(Basis::of(Some(&checkpoint)));
         let outgoing = OutgoingHistory::trial(parsed, &checkpoint).with_recalls(parsed, &recalls);

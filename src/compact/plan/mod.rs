@@ -7,6 +7,7 @@ mod queue;
 mod required;
 mod retained;
 mod shares;
+mod shrink;
 
 use std::collections::HashMap;
 

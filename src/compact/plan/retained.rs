@@ -26,7 +26,7 @@ pub(super) fn opening_end(parsed: &ParsedRequest, cuts: &[Cut], keep_first: usiz
 }
 
 /// The items between the two cuts around the one at `index`, within `bounds`.
-fn turn_around(index: usize, cuts: &[Cut], bounds: Range<usize>) -> Range<usize> {
+pub(super) fn turn_around(index: usize, cuts: &[Cut], bounds: Range<usize>) -> Range<usize> {
     let next = cuts.partition_point(|cut| cut.index <= index);
     let from = next.checked_sub(1).and_then(|last| cuts.get(last)).map_or(0, |cut| cut.index);
     from.max(bounds.start)..cuts.get(next).map_or(bounds.end, |cut| cut.index)

@@ -16,7 +16,7 @@ use crate::compact::ledger::Spare;
 const LANDING: Share = Share::percent(70);
 /// It also leaves this much of the window under the hard line, as the next summary's head start.
 const HEAD_START: Share = Share::percent(30);
-/// But it never lands below this much of the room.
+/// But it never lands below this much of the room, or of a line that is set far below that.
 const MIN_LANDING: Share = Share::percent(40);
 
 /// For pasted text, the landing stretches this far up to the first line, if that leaves this much of the window.
@@ -90,15 +90,17 @@ pub(super) struct Shares {
 impl Shares {
     /// `required` stays whatever happens, and `rules` would be carried if there were room for all of them.
     pub fn new(budget: &Budget, required: u64, rules: u64, has_set_summary: bool) -> Self {
-        let window = budget.window.usable();
+        let window = budget.working_window();
         let above_required = |line: u64| line.saturating_sub(budget.margin).saturating_sub(required);
         let is_cramped = above_required(budget.hard) < CRAMPED.of(budget.hard);
-        let relief = RELIEF_OF_REST.of(above_required(window)).min(RELIEF_OF_LINE.of(budget.hard.max(required)));
+        let relief =
+            RELIEF_OF_REST.of(above_required(budget.window.usable())).min(RELIEF_OF_LINE.of(budget.hard.max(required)));
         let room = above_required(budget.hard).max(if is_cramped { relief } else { 0 });
 
         let to_first_line = above_required(budget.first_line());
-        let landing =
-            LANDING.of(to_first_line).min(room.saturating_sub(HEAD_START.of(window))).max(MIN_LANDING.of(room));
+        let is_lowered = window < budget.window.usable();
+        let least = MIN_LANDING.of(if is_lowered { room.min(budget.first_line()) } else { room });
+        let landing = LANDING.of(to_first_line).min(room.saturating_sub(HEAD_START.of(window))).max(least);
         let summary = budget.summary.min(if has_set_summary { SET_SUMMARY } else { SUMMARY }.of(landing));
         let ledger = budget.ledger.min(LEDGER.of(landing));
         let most_rules = RULES_OF_WINDOW.of(window).min(RULES_OF_ROOM.of(room));

@@ -131,6 +131,11 @@ impl SummaryJob {
         Some(job)
     }
 
+    /// Whether its first call continues the request, and so finds most of its input in the prompt cache.
+    pub(crate) fn reads_cache(&self) -> bool {
+        self.continuation.is_some() && !self.transcript_first
+    }
+
     /// A summary of a history from its item `from` to its end, for a reader and not for a checkpoint.
     pub fn whole(parsed: Arc<ParsedRequest>, from: usize, budget: Budget, options: SummaryOptions) -> Option<Self> {
         let (from, to) = (parsed.chain.steps_before(from), parsed.chain.steps());

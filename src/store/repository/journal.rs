@@ -93,6 +93,12 @@ impl Repository {
         Ok(on_blocking_pool(read).await.flatten())
     }
 
+    /// When any process last served the conversation.
+    pub(crate) async fn last_seen_ms(&self, id: ChainHash) -> Option<u64> {
+        let overviews = self.read(self.store.list(id, Kind::OVERVIEW)).await.ok()?;
+        Some(merged(&overviews).get(&id)?.last_seen_ms)
+    }
+
     async fn own_record<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>> {
         Ok(self.read(self.store.get(slot)).await?.and_then(|body| serde_json::from_slice(&body).ok()))
     }

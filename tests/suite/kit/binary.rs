@@ -16,6 +16,16 @@ pub fn plimsoll(home: &Path) -> Command {
     command
 }
 
+/// The report of `plimsoll replay`.
+pub async fn replay(file: impl AsRef<[u8]>, options: &str) -> Value {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("saved"), file).unwrap();
+    let mut command = tokio::process::Command::from(plimsoll(home.path()));
+    let output = soon(command.args(["replay", "saved", "--json"]).args(options.split(' ')).output()).await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
 /// A running `plimsoll serve`, which is killed with SIGKILL when dropped.
 pub struct Server {
     pub child: Child,

@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use binary::{Server, plimsoll};
+pub use binary::{Server, plimsoll, replay};
 pub use chat::Chat;
 pub use local::Local;
 use plimsoll::config::Config;

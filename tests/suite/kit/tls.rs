@@ -21,8 +21,8 @@ where
 {
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
-    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    #[allow(deprecated)]
+    let builder = rustls::ServerConfig::builder().with_no_client_auth();
     let mut config = builder.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
     config.alpn_protocols = vec![b"h2".to_vec()];
     let (acceptor, listener) =

@@ -3,6 +3,7 @@
 mod access;
 mod bedrock;
 mod commands;
+mod economy;
 mod evidence;
 mod fails_open;
 mod fast_path;

@@ -2,15 +2,6 @@
 
 use crate::kit::*;
 
-async fn replay(file: impl AsRef<[u8]>, options: &str) -> Value {
-    let home = tempfile::tempdir().unwrap();
-    std::fs::write(home.path().join("saved"), file).unwrap();
-    let mut command = tokio::process::Command::from(plimsoll(home.path()));
-    let output = soon(command.args(["replay", "saved", "--json"]).args(options.split(' ')).output()).await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
-}
-
 /// Replays Chat messages in a window that [`filler`] overflows.
 async fn compacted(parts: &[Vec<Value>]) -> Value {
     let report = replay(json!({"messages": parts.concat()}).to_string(), "--window 16k").await;

@@ -11,6 +11,9 @@ use super::launch::Launch;
 use super::recall::RecallServer;
 use super::routing::Routing;
 
+/// The programs that [`point`] knows.
+pub(in crate::cli) const KNOWN: [&str; 5] = ["claude", "codex", "gemini", "opencode", "pi"];
+
 /// Points the agent at the proxy, and offers it `recall` if that worked. The program's name says which agent it is.
 pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) -> anyhow::Result<()> {
     match launch.name() {

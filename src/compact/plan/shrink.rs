@@ -1,0 +1,46 @@
+//! Shrinks old tool results among the kept turns to a line. That pays only when the prompt cache breaks anyway.
+
+use std::ops::Range;
+
+use super::Plan;
+use super::fit::Fitter;
+use super::retained::turn_around;
+use crate::compact::checkpoint::{Checkpoint, Clip};
+use crate::history::{Item, Role};
+
+/// The newest turns stay whole up to this size, which holds a few calls and what they returned.
+const KEPT_WHOLE: u64 = 10_000;
+/// A shrunk result keeps so many bytes, by which the model knows what it was.
+const LINE_BYTES: usize = 160;
+/// A shorter result would gain too little beside the note that says what is missing.
+const MIN_BYTES: usize = 600;
+
+impl Plan<'_> {
+    /// `checkpoint`, with the old results that it keeps shrunk. Recall can bring them back.
+    pub(crate) fn shrinking(&self, checkpoint: Checkpoint) -> Checkpoint {
+        let (parsed, base) = (self.parsed, checkpoint.clone());
+        let (fitter, items) = (Fitter::new(self, &base), &parsed.request.items);
+        let whole = self.budget.keep_recent.min(if self.budget.keep_is_explicit { u64::MAX } else { KEPT_WHOLE });
+        let in_use = fitter.ledger.reads_in_use().into_iter().map(|call| turn_around(call, &self.cuts, 0..items.len()));
+        let spared: Vec<Range<usize>> = in_use.chain(self.retained.turns.iter().cloned()).collect();
+        let start = parsed.first_kept(base.first_kept).max(self.opening);
+        let old = self.results(start).into_iter().filter(|index| self.tail(index + 1) >= whole);
+        let mut next = checkpoint;
+        for (index, item) in old.filter_map(|index| Some((index, items.get(index)?))) {
+            let step = parsed.chain.steps_before(index + 1);
+            let is_spared = base.pinned().any(|it| it == step) || spared.iter().any(|turn| turn.contains(&index));
+            if is_worth_shrinking(item) && !is_spared && base.clip_of(step).is_none_or(|bytes| bytes > MIN_BYTES) {
+                next.clips.retain(|clip| clip.step != step);
+                next.clips.push(Clip { step, bytes: LINE_BYTES });
+                next = fitter.covering(next, step);
+            }
+        }
+        fitter.measured(next)
+    }
+}
+
+fn is_worth_shrinking(item: &Item) -> bool {
+    let longest = item.facts.answers.iter().map(|answer| answer.bytes).max();
+    let bytes = if item.role() == Role::User { item.raw.len() } else { longest.unwrap_or(0) };
+    bytes >= MIN_BYTES && !item.facts.loads_tools
+}

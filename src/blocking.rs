@@ -23,6 +23,7 @@ pub(crate) static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 static SHORT_QUEUE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
 static LONG_QUEUE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
+static UPLOAD_QUEUE: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Work {
@@ -70,6 +71,15 @@ pub(crate) async fn run<T: Send + 'static>(kind: Work, work: impl FnOnce() -> T 
     };
     let turn = queue.acquire().await;
     tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.ok()
+}
+
+/// Is called between the pieces of a body of at least so many bytes. Large bodies take turns, a piece at a time,
+/// because each would else keep an async worker until its socket is empty.
+pub(crate) async fn pace_upload(bytes: usize) {
+    if bytes > SHORT_BYTES {
+        let _turn = UPLOAD_QUEUE.acquire().await;
+        tokio::task::yield_now().await;
+    }
 }
 
 /// Does short work. `None` if it panics.

@@ -48,7 +48,7 @@ pub fn burst(field: &Field) {
 
 /// Conversations that are past the proactive line go on for five turns, and their summaries do not come.
 pub fn jobs(field: &Field) {
-    heading(&["Conversations", "Failed", "Summary calls", "Jobs", "MiB that they hold", "Threads", "Share of a core"]);
+    heading(&["Conversations", "Failed", "Summary calls", "Jobs", "MiB 12 s later", "Threads", "Share of a core"]);
     for (label, count, size, summary_ms) in [
         ("20 of 20 MB, no summary ever", 20, 20_000_000, 600_000),
         ("50 of 400 KB, a summary in 25 s", 50, 400_000, 25_000),
@@ -66,7 +66,7 @@ pub fn jobs(field: &Field) {
         sleep(Duration::from_secs(12));
         let core = (plimsoll.cpu_ms() - cpu_ms) as f64 / ms(started.elapsed());
         let calls = SUMMARY_CALLS.load(Ordering::Relaxed) - calls_before;
-        let (jobs, held) = (plimsoll.metric("summary_jobs"), plimsoll.metric("buffered_bytes") / f64::from(1 << 20));
+        let (jobs, held) = (plimsoll.metric("summary_jobs"), plimsoll.mebibytes());
         println!("| {label} | {failed} | {calls} | {jobs} | {held:.0} | {} | {core:.3} |", plimsoll.status("Threads"));
     }
 }

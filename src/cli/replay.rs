@@ -123,6 +123,10 @@ fn table(Reports { first, economy }: &Reports) -> String {
 
 fn rows(full: &FullReport) -> Vec<(&'static str, String)> {
     let FullReport { report, counts, cache_expiries, recalls, .. } = full;
+    let mut sizes = full.recent_tokens.clone();
+    sizes.sort_unstable();
+    let recent =
+        sizes.first().zip(sizes.get(sizes.len() / 2)).map(|(least, median)| (grouped(*least), grouped(*median)));
     let money = |(with, without): (Bill, Bill)| {
         let above =
             if without.above_step > 0 { format!("; {} calls above the step", with.above_step) } else { String::new() };
@@ -157,7 +161,7 @@ fn rows(full: &FullReport) -> Vec<(&'static str, String)> {
         ("At list prices", full.bill.zip(full.bill_without).map_or("the price is not known".into(), money)),
         (
             "Recent tokens kept",
-            full.least_recent_tokens.map_or("all".into(), |it| format!("{} at the least", grouped(it))),
+            recent.map_or("all".into(), |(least, median)| format!("{least} at the least, {median} as the median")),
         ),
         ("User messages kept", kept(counts.user_messages)),
         ("Changed files named", kept(counts.changed_files)),

@@ -11,7 +11,7 @@ use crate::history::ItemInfo;
 /// About 400,000 items.
 pub(crate) const DEFAULT_MEMO_BYTES: u64 = 256 << 20;
 /// Beyond so many bytes, only runs that have come twice outlast a burst.
-const RESTING_BYTES: u64 = 24 << 20;
+const RESTING_BYTES: u64 = 8 << 20;
 /// Single items only bridge a change within a run, such as a cache marker that has moved.
 const SINGLE_ITEMS_DIVISOR: u64 = 32;
 /// What a cache and the allocator add to an entry.

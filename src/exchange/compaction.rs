@@ -349,6 +349,7 @@ impl Exchange {
             keep_first: self.policy.keep_first,
             recalls: self.recalls().clone(),
             least_cut: pending.least_cut,
+            is_economy: self.policy.spending.is_economy() && (pending.reason == Reason::Hard || !pending.blocks()),
             revises_newest: self.policy.revises_newest,
             clips_request: self.policy.truncates || (self.attempts > 0 && pending.reason == Reason::Overflow),
         };

@@ -19,15 +19,18 @@ impl Exchange {
         if self.policy.spending.is_economy() { plan.shrinking(next) } else { next }
     }
 
-    /// The smallest request that takes no new summary, if it fits. After a pause that is free, and at the hard line
-    /// it spares the wait.
+    /// What can be done with no new summary. After a pause it is free, and at the hard line it spares the wait.
     pub(super) fn without_summary(&self, pending: &PendingCompaction, plan: &Plan<'_>) -> Option<Checkpoint> {
-        let is_due = self.is_cache_cold() || (pending.reason == Reason::Hard && self.policy.spending.is_economy());
-        if !is_due || pending.reason.is_users() || self.attempts > 0 {
-            return None;
-        }
-        let next = plan.recut(pending.reason).or_else(|| self.parsed.successor(self.checkpoint(), pending.reason))?;
-        Some(plan.shrinking(next)).filter(|next| next.tokens_after <= plan.ceiling)
+        let summarized = self.checkpoint().map_or(0, |parent| parent.summarized);
+        let next = match pending.reason {
+            _ if self.attempts > 0 || !self.policy.spending.is_economy() => None,
+            Reason::Hard if plan.is_served_through(summarized) => plan.adopt(None, pending.reason),
+            Reason::Proactive | Reason::Repair if self.is_cache_cold() => {
+                self.parsed.successor(self.checkpoint(), pending.reason)
+            }
+            _ => None,
+        };
+        Some(plan.shrinking(next?))
     }
 
     /// Whether [`Self::summary_before_pause`] could find one. It takes no work.
@@ -47,7 +50,7 @@ impl Exchange {
         let pending = PendingCompaction::new(Reason::Proactive, self.budget()?, self.unit(tokens));
         let plan = self.plan(&pending);
         let request = self.summary_request(&pending, &plan).filter(|request| request.job.reads_cache())?;
-        let anyway = plan.recut(pending.reason).or_else(|| self.parsed.successor(self.checkpoint(), pending.reason))?;
+        let anyway = self.parsed.successor(self.checkpoint(), pending.reason)?;
         let freed = plan.shrinking(anyway).tokens_after.saturating_sub(plan.expected(tokens));
         // Laplace's rule: even odds at first, and better with each return.
         let returns = f64::from(self.policy.pauses.returns);

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::error::ProxyError;
 use super::upload::Upload;
+use crate::blocking;
 use crate::config::Limits;
 
 /// After the client timeout, a sender must have kept up this many bytes a second.
@@ -53,6 +54,7 @@ impl Charge {
         let mut buffer = Vec::with_capacity(declared.min(MAX_PREALLOCATION) as usize);
         let started = Instant::now();
         loop {
+            blocking::pace_upload(buffer.len().max(declared as usize)).await;
             let earned = Duration::from_secs(buffer.len() as u64 / MIN_RATE);
             let deadline = (started + earned).min(Instant::now()) + limits.client_timeout;
             match timeout_at(deadline, body.frame()).await.map_err(|_| body.abandon())? {

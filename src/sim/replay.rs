@@ -73,8 +73,8 @@ pub(crate) struct FullReport {
     /// `None` where the model's price is not known.
     pub bill: Option<Bill>,
     pub bill_without: Option<Bill>,
-    /// The fewest tokens at the end of the history that a compaction kept word for word.
-    pub least_recent_tokens: Option<u64>,
+    /// For each compaction, the tokens at the end of the history that it kept word for word.
+    pub recent_tokens: Vec<u64>,
 }
 
 impl Replay {
@@ -109,7 +109,7 @@ impl Replay {
         let mut scorer = Scorer::new(&self.conversation);
         let mut cache_expiries = Expiries::default();
         let mut recalls = RecallCounts::default();
-        let (mut summary_age, mut least_recent_tokens) = (0, None::<u64>);
+        let (mut summary_age, mut recent) = (0, Vec::new());
         while !proxied.is_done() {
             let turn = proxied.turn();
             let (pause, expires) = cache_expiries.pause(times, turn, scorer.is_typed(turn));
@@ -139,7 +139,7 @@ impl Replay {
             let action = response.header("x-plimsoll-action").unwrap_or_default();
             recalls.add(turn, &sent, action == "compact");
             if action == "compact" {
-                least_recent_tokens = least_recent_tokens.into_iter().chain(recent_tokens(&body, &sent)).min();
+                recent.extend(recent_tokens(&body, &sent));
             }
             rig.until(|| rig.proxy.summaries().0 == 0 || gate.held() > 0).await;
             summary_age =
@@ -172,7 +172,7 @@ impl Replay {
             from_usage: 0,
             bill: price.map(|price| Bill::of(&calls, price)),
             bill_without: price.map(|price| Bill::of(&calls_without, price)),
-            least_recent_tokens,
+            recent_tokens: recent,
         })
     }
 }

@@ -110,6 +110,30 @@ fn a_catalog_answers_by_upstream_then_host_then_agreement() {
 }
 
 #[test]
+fn economy_stays_below_the_published_price_steps() {
+    let Some(file) = crate::kit::corpus("models.tsv") else { return };
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("config"), "[compaction]\neconomy = true").unwrap();
+    let (rows, mut checked, mut above) = (std::fs::read_to_string(file).unwrap(), 0, Vec::new());
+    for fields in rows.lines().map(|row| row.split('\t').collect::<Vec<_>>()) {
+        let (provider, model) = (if fields[0] == "google" { "gemini" } else { fields[0] }, fields[1]);
+        let Some(step) =
+            fields[9].parse::<u64>().ok().filter(|_| ["openai", "anthropic", "gemini"].contains(&provider))
+        else {
+            continue;
+        };
+        // With no upstream of the user's own, it asks no server.
+        let arguments = ["models", &format!("{provider}/{model}"), "--json", "--config", "config"];
+        let output = crate::kit::plimsoll(home.path()).args(arguments).output().unwrap();
+        let described: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        let hard = described["values"].as_array().unwrap().iter().find(|value| value["name"] == "hard_line");
+        checked += usize::from(hard.is_some());
+        above.extend(hard.filter(|hard| hard["tokens"].as_u64() > Some(step)).map(|_| model));
+    }
+    assert!(checked > 20 && above.is_empty(), "of {checked}: {above:?}");
+}
+
+#[test]
 fn the_table_agrees_with_the_published_windows() {
     let Some(file) = crate::kit::corpus("models.tsv") else { return };
     let rows = std::fs::read_to_string(file).unwrap();

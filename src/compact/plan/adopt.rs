@@ -53,8 +53,12 @@ impl Plan<'_> {
 
     /// Whether `draft` will do, with a digest for what it does not cover.
     pub fn is_served_by(&self, draft: &Draft) -> bool {
-        let uncovered =
-            self.tail(self.parsed.chain.index_after(draft.summarized)).saturating_sub(self.tail(self.cut()));
+        self.is_served_through(draft.summarized)
+    }
+
+    /// Whether a summary of so many steps will do.
+    pub(crate) fn is_served_through(&self, steps: usize) -> bool {
+        let uncovered = self.tail(self.parsed.chain.index_after(steps)).saturating_sub(self.tail(self.cut()));
         let whole = if self.budget.proactive.is_some() { self.budget.working_window() } else { self.keep_limit() };
         uncovered <= UNSUMMARIZED.of(whole)
     }

@@ -52,6 +52,8 @@ pub(crate) struct PlanOptions {
     pub revises_newest: bool,
     /// The provider has a cap that is met only if the items before this index are removed, with their attachments.
     pub least_cut: usize,
+    /// Old results will be shrunk, and the newest turns are to stay whole beside them.
+    pub is_economy: bool,
 }
 
 /// The sizes for compacting one request. None of them includes the safety margin.
@@ -75,8 +77,8 @@ pub struct Plan<'a> {
     tails: Vec<u64>,
     /// The cuts that remove more than the parent does.
     cuts: Vec<Cut>,
-    /// The latest cut that keeps the last reply, if there is room for that.
-    before_last_reply: Option<usize>,
+    /// The latest cut that keeps the last reply, and under economy the newest turns, if there is room for that.
+    latest_cut: Option<usize>,
     /// The size of the parts that stay whatever happens.
     pub required: u64,
     pub blame: OversizedPart,
@@ -147,7 +149,7 @@ impl<'a> Plan<'a> {
             least_cut: options.least_cut,
             tails: suffix_sums(sizes),
             cuts,
-            before_last_reply: None,
+            latest_cut: None,
             required: total,
             blame: required.blame(),
             current: required.current,
@@ -156,7 +158,8 @@ impl<'a> Plan<'a> {
             shares,
             keep: budget.keep_recent.min(shares.recent),
         };
-        plan.keeping_last_reply()
+        let plan = plan.keeping_last_reply();
+        if options.is_economy { plan.keeping_newest_whole() } else { plan }
     }
 
     /// Binds a new summary to `context`.
@@ -168,7 +171,7 @@ impl<'a> Plan<'a> {
     pub fn insisting(mut self) -> Self {
         self.keep = self.keep.min(INSISTING_AIM.of(self.tail(self.floor)));
         self.shares.recent = self.shares.recent.min(INSISTING_LIMIT.of(self.tail(self.floor)));
-        self.before_last_reply.take_if(|cut| *cut == self.floor);
+        self.latest_cut.take_if(|cut| *cut == self.floor);
         self
     }
 
@@ -198,7 +201,7 @@ impl<'a> Plan<'a> {
 
     /// The most that the kept items may take.
     pub(super) fn keep_limit(&self) -> u64 {
-        self.shares.recent.max(self.before_last_reply.map_or(0, |cut| self.tail(cut)))
+        self.shares.recent.max(self.latest_cut.map_or(0, |cut| self.tail(cut)))
     }
 
     /// The size of the items from `index` on.
@@ -230,7 +233,7 @@ impl<'a> Plan<'a> {
         let holds_last_reply = |cut: &usize| self.last_reply().is_none_or(|reply| *cut <= reply);
         let deeper = self.cut_by_size(recent);
         let cut = self.cuts.iter().map(|cut| cut.index).rfind(|cut| *cut <= deeper && holds_last_reply(cut));
-        cut.unwrap_or(usual).max(usual).min(self.before_last_reply.unwrap_or(usize::MAX)).max(self.least_cut)
+        cut.unwrap_or(usual).max(usual).min(self.latest_cut.unwrap_or(usize::MAX)).max(self.least_cut)
     }
 
     /// The most for what is spare, beside a summary of this size and recent turns of that.
@@ -298,7 +301,7 @@ impl<'a> Plan<'a> {
         let cut = (with_request.filter(|cut| self.shares.holds_last_exchange(size(*cut))))
             .or(Some(alone).filter(|cut| self.shares.holds_last_reply(size(*cut))));
         let shares = cut.map_or(self.shares, |cut| self.shares.keeping(size(cut)));
-        Self { before_last_reply: cut, shares, ..self }
+        Self { latest_cut: cut, shares, ..self }
     }
 }
 

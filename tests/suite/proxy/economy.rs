@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::kit::*;
 
 /// Its price rises fivefold above 100,000 tokens.
-const STEPPED: &str = "claude-haiku-5";
+const STEPPED: &str = "claude-haiku-5-5";
 const STEP: u64 = 100_000;
 
 /// Plays a conversation of some 250,000 tokens in long turns. Returns the size of the largest call.

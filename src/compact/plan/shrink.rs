@@ -5,11 +5,14 @@ use std::ops::Range;
 use super::Plan;
 use super::fit::Fitter;
 use super::retained::turn_around;
+use crate::budget::Share;
 use crate::compact::checkpoint::{Checkpoint, Clip};
 use crate::history::{Item, Role};
 
 /// The newest turns stay whole up to this size, which holds a few calls and what they returned.
-const KEPT_WHOLE: u64 = 9_000;
+const KEPT_WHOLE: u64 = 10_000;
+/// The working set is sized as if they took this much of that. With more, edits miss their files; with less, it costs more.
+const BESIDE_WORKING_SET: Share = Share::percent(80);
 /// A shrunk result keeps so many bytes, by which the model knows what it was.
 const LINE_BYTES: usize = 160;
 /// A shorter result would gain too little beside the note that says what is missing.
@@ -39,10 +42,12 @@ impl Plan<'_> {
     }
 
     /// Lets no cut reach into the turns that stay whole, if there is room for them.
-    pub(super) fn keeping_newest_whole(self) -> Self {
+    pub(super) fn keeping_newest_whole(mut self) -> Self {
         let cuts = self.cuts.iter().map(|cut| cut.index);
         let cut = cuts.rev().find(|cut| self.tail(*cut) >= self.kept_whole()).unwrap_or(self.floor);
         let cut = Some(cut).filter(|cut| self.shares.holds_last_exchange(self.tail(*cut).saturating_sub(self.current)));
+        let least_recent = BESIDE_WORKING_SET.of(self.kept_whole()).min(self.shares.recent);
+        self.shares.least_recent = self.shares.least_recent.max(least_recent);
         Self { latest_cut: self.latest_cut.into_iter().chain(cut).min(), ..self }
     }
 

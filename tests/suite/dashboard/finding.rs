@@ -88,3 +88,15 @@ async fn a_run_has_a_dashboard_that_steers() {
     turn(&mut agent).await;
     assert!(holds(&last_request(&provider), "omitted by the user"));
 }
+
+#[tokio::test]
+async fn a_request_above_the_price_step_shows_what_economy_would_save() {
+    let Some(browser) = Browser::start().await else { return };
+    let desk = Desk::start().await;
+    desk.rig.provider.set_window(1_000_000);
+    let mut chat = Chat::new(&desk.rig.url(), Api::Anthropic, "claude-haiku-5-5", json!({"max_tokens": 1_000}));
+    chat.talk(10).await;
+    chat.talk(120_000).await;
+    browser.open(&format!("http://{}/", desk.admin)).await;
+    browser.sees(".figures", "Economy would save").await;
+}

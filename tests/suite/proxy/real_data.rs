@@ -41,6 +41,21 @@ async fn at_64k_few_requests_wait_little_is_forgotten_and_it_pays() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn under_economy_nobody_waits_at_64k_and_a_stepped_model_costs_far_less() {
+    let Some(file) = corpus("conversations/refactor.json").map(|path| std::fs::read(path).unwrap()) else { return };
+    let options = "--window 64k --dialect chat --compare-economy";
+    let report = crate::kit::replay(&file, options).await["economy"].take();
+    let number = |value: &Value| value.as_f64().unwrap();
+    assert!(number(&report["cost_ratio"]) <= 0.28 && report["waits"] == 0, "{report}");
+    assert!(report["retention"]["user_messages"] == 1.0 && number(&report["counts"]["edits"]["kept"]) >= 122.0);
+    assert!(report["recent_tokens"].as_array().unwrap().iter().all(|kept| number(kept) >= 8_000.0), "{report}");
+
+    let both = crate::kit::replay(&file, "--model claude-haiku-5-5 --dialect anthropic --compare-economy").await;
+    let (usual, economy) = (&both["bill"], &both["economy"]["bill"]);
+    assert!(economy["above_step"] == 0 && number(&economy["usd"]) < number(&usual["usd"]) / 5.0, "{usual} {economy}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_real_conversation_survives_a_kill_and_a_rewind_and_names_every_edited_file() {
     let Some(conversation) = real_conversation() else { return };
     for api in [Api::Chat, Api::Anthropic] {

@@ -138,7 +138,7 @@ impl Preparer {
         let spending = target.setup.config.spending(&target.upstream.name, &target.upstream.host, &request.model);
         // On one's own server, tokens cost nothing and the cache does not expire.
         let spending = if server.is_self_hosted() { Spending { economy: None, ..spending } } else { spending };
-        let watches_pauses = spending.is_economy() && request.purpose == Purpose::Generate;
+        let watches_pauses = spending.is_economy() && !self.observe && request.purpose == Purpose::Generate;
         let cache_lifetime =
             watches_pauses.then(|| spending.cache_lifetime.unwrap_or_else(|| request.cache_lifetime()));
         let pauses = match conversation.zip(cache_lifetime) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::budget::{Price, Window};
+use crate::budget::{Price, Spending, Window};
 use crate::dialect::{Dialect, Request};
 use crate::history::{ChainHash, Object, quote};
 use crate::upstream::Target;
@@ -41,6 +41,11 @@ impl Model {
     pub fn price(&self) -> Option<Price> {
         let Target { setup, upstream, .. } = &*self.target;
         setup.config.price(&upstream.name, &upstream.host, &self.name)
+    }
+
+    pub fn spending(&self) -> Spending {
+        let Target { setup, upstream, .. } = &*self.target;
+        setup.config.spending(&upstream.name, &upstream.host, &self.name)
     }
 
     pub(super) fn configured_window(&self) -> Option<Window> {

@@ -59,6 +59,8 @@ impl Caller<'_> {
             Ok(choice) => choice,
             Err(error) => return Written::nothing(error),
         };
+        let is_hosted = !self.models.servers.last(choice.model.key).info.server.is_self_hosted();
+        let below_step = choice.model.spending().below_step().filter(|_| is_hosted);
         let window = match choice.is_own {
             true => Some(job.budget.window),
             false => self.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
@@ -73,7 +75,7 @@ impl Caller<'_> {
         let model = SummaryModel {
             dialect: choice.model.target.endpoint.dialect,
             model: choice.model.name.clone(),
-            window: window.map_or(ASSUMED_WINDOW, |window| window.usable()),
+            window: window.map_or(ASSUMED_WINDOW, |window| window.usable()).min(below_step.unwrap_or(u64::MAX)),
             beside_agent: choice.is_beside_agent,
         };
         let work = Work::over(job.bytes());

@@ -130,6 +130,8 @@ fn economy_stays_below_the_published_price_steps() {
         checked += usize::from(hard.is_some());
         above.extend(hard.filter(|hard| hard["tokens"].as_u64() > Some(step)).map(|_| model));
     }
+    // The table has no prices for experiments.
+    above.retain(|model| !model.contains("-exp-"));
     assert!(checked > 20 && above.is_empty(), "of {checked}: {above:?}");
 }
 

@@ -54,7 +54,9 @@ async fn under_economy_no_call_crosses_the_price_step_even_if_summaries_fail() {
         let config = format!("[models.\"default/{STEPPED}\"]\ncontext_window = 1000000\neconomy = {economy}");
         let rig = rig(sized(1_000_000), &config).await;
         rig.provider.set_summary(summary);
-        assert_eq!(peak(&rig, STEPPED).await <= STEP, economy);
+        let is_below = peak(&rig, STEPPED).await <= STEP;
+        let above = rig.provider.calls().into_iter().filter(|call| call.input_tokens > STEP);
+        assert_eq!(is_below, economy, "{:?}", above.map(|call| (call.summary, call.input_tokens)).collect::<Vec<_>>());
     }
 }
 

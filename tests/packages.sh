@@ -14,8 +14,8 @@ trap 'rm -rf "$work"' EXIT
 
 # demo WAY COMMAND...: the demo fails if its conversation does not finish.
 demo() {
-  env -i HOME="$work" PATH="$PATH" "${@:2}" demo >"$work/demo"
-  echo "$1: $(tail -n 1 "$work/demo")"
+  env -i HOME="$work" PATH="$PATH" "${@:2}" demo >/dev/null
+  echo "$1: installed, and the demo has finished"
 }
 
 packaging/build.sh "$work/packages" "$profile"

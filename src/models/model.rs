@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::budget::discovery::Server;
 use crate::budget::{Price, Spending, Window};
 use crate::dialect::{Dialect, Request};
 use crate::history::{ChainHash, Object, quote};
@@ -43,9 +44,11 @@ impl Model {
         setup.config.price(&upstream.name, &upstream.host, &self.name)
     }
 
-    pub fn spending(&self) -> Spending {
+    /// On one's own server there is no economy: tokens cost nothing, and the cache does not expire.
+    pub fn spending(&self, server: Server) -> Spending {
         let Target { setup, upstream, .. } = &*self.target;
-        setup.config.spending(&upstream.name, &upstream.host, &self.name)
+        let spending = setup.config.spending(&upstream.name, &upstream.host, &self.name);
+        if server.is_self_hosted() { Spending { economy: None, ..spending } } else { spending }
     }
 
     pub(super) fn configured_window(&self) -> Option<Window> {

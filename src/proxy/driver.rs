@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Totals};
 use super::held::{HeldHistories, NewTurn};
-use super::idle::{Answered, IdleWatch};
+use super::idle::{IdleRequest, IdleWatch};
 use super::incoming::FAILED;
 use super::last_requests::{Kept, LastRequest, LastRequests, Reading};
 use super::prepare::{ManagedRequest, Unmanaged};
@@ -189,7 +189,7 @@ impl Driver {
         if let Some((id, lifetime)) = watched.filter(|_| exchange.may_summarize_before_pause()) {
             let (target, labels) = (Arc::clone(&request.incoming.target), request.labels.clone());
             let bytes = request.parsed.request.body.len();
-            self.idle.hold(id, lifetime, Answered { exchange: exchange.clone(), target, labels, bytes });
+            self.idle.hold(id, lifetime, IdleRequest { exchange: exchange.clone(), target, labels, bytes });
         }
     }
 

@@ -31,7 +31,7 @@ struct Seen {
 }
 
 /// A conversation's last request, which a summary could continue.
-pub(super) struct Answered {
+pub(super) struct IdleRequest {
     pub exchange: Exchange,
     pub target: Arc<Target>,
     pub labels: Labels,
@@ -44,7 +44,7 @@ pub(super) struct IdleWatch {
     summarizer: Arc<Summarizer>,
     seen: Cache<ChainHash, Seen>,
     /// Each with the time at which its summary is due.
-    held: Mutex<HashMap<ChainHash, (i64, Answered)>>,
+    held: Mutex<HashMap<ChainHash, (i64, IdleRequest)>>,
     /// The pauses that a replay has not sat through.
     skipped_ms: AtomicI64,
 }
@@ -71,26 +71,26 @@ impl IdleWatch {
     }
 
     /// Holds the request until its cache is about to expire, if there is room.
-    pub fn hold(&self, id: ChainHash, lifetime: Duration, answered: Answered) {
+    pub fn hold(&self, id: ChainHash, lifetime: Duration, request: IdleRequest) {
         let since = self.seen.get(&id).map_or_else(|| self.now_ms(), |seen| seen.time_ms);
         let mut held = self.held.lock();
-        let bytes = held.values().map(|(_, it)| it.bytes).sum::<usize>() + answered.bytes;
+        let bytes = held.values().map(|(_, it)| it.bytes).sum::<usize>() + request.bytes;
         if lifetime <= MAX_HOLD && bytes <= MAX_HELD_BYTES {
-            held.insert(id, (since + ALMOST.of(lifetime.as_millis() as u64) as i64, answered));
+            held.insert(id, (since + ALMOST.of(lifetime.as_millis() as u64) as i64, request));
         }
     }
 
     /// Starts the summaries that are due and likely to pay.
     pub async fn start_due(&self) {
         let is_forgotten =
-            |id: ChainHash, it: &Answered| self.telemetry.recent().is_forgotten(id, it.labels.arrived_ms);
+            |id: ChainHash, it: &IdleRequest| self.telemetry.recent().is_forgotten(id, it.labels.arrived_ms);
         let now = self.now_ms();
         let due: Vec<_> = self.held.lock().extract_if(|id, (due, it)| *due <= now || is_forgotten(*id, it)).collect();
-        for (id, (_, answered)) in due {
-            if self.seen_elsewhere(id).await.is_some() || is_forgotten(id, &answered) {
+        for (id, (_, request)) in due {
+            if self.seen_elsewhere(id).await.is_some() || is_forgotten(id, &request) {
                 continue;
             }
-            let Answered { exchange, target, labels, bytes } = answered;
+            let IdleRequest { exchange, target, labels, bytes } = request;
             if let Some(Some(summary)) = blocking::run(Work::over(bytes), || exchange.summary_before_pause()).await {
                 self.summarizer.start(summary, &target, &labels).await;
             }

@@ -15,7 +15,6 @@ use super::idle::IdleWatch;
 use super::incoming::{FAILED, IncomingRequest};
 use super::misses::Misses;
 use crate::blocking;
-use crate::budget::Spending;
 use crate::budget::discovery::Server;
 use crate::compact::{ParsedRequest, StoredCheckpoint, SummaryOptions};
 use crate::config::Mode;
@@ -135,9 +134,7 @@ impl Preparer {
         if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
             self.telemetry.record(&labels, Event::Note(Decision::CheckpointMissed { step, item }));
         }
-        let spending = target.setup.config.spending(&target.upstream.name, &target.upstream.host, &request.model);
-        // On one's own server, tokens cost nothing and the cache does not expire.
-        let spending = if server.is_self_hosted() { Spending { economy: None, ..spending } } else { spending };
+        let spending = model.spending(server);
         let watches_pauses = spending.is_economy() && !self.observe && request.purpose == Purpose::Generate;
         let cache_lifetime =
             watches_pauses.then(|| spending.cache_lifetime.unwrap_or_else(|| request.cache_lifetime()));

@@ -53,7 +53,7 @@ impl Cost {
     }
 }
 
-/// The same calls at a model's list prices.
+/// The same calls at a model's list prices. The sums are its own, so that they check the proxy's.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Bill {
     pub usd: f64,

@@ -59,8 +59,7 @@ impl Caller<'_> {
             Ok(choice) => choice,
             Err(error) => return Written::nothing(error),
         };
-        let is_hosted = !self.models.servers.last(choice.model.key).info.server.is_self_hosted();
-        let below_step = choice.model.spending().below_step().filter(|_| is_hosted);
+        let below_step = choice.model.spending(self.models.servers.last(choice.model.key).info.server).below_step();
         let window = match choice.is_own {
             true => Some(job.budget.window),
             false => self.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,

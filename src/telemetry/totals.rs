@@ -3,11 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Event, RequestAction, RequestRecord};
-use crate::budget::{Price, input_cost};
+use crate::budget::{Price, input_cost, output_cost};
 use crate::exchange::{Decision, Repeated};
-
-/// Output is priced at this many input tokens.
-const OUTPUT_PRICE: f64 = 5.0;
 
 /// Costs are in input tokens, by the model of [`input_cost`]. They count summary calls and cache breaks.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -50,7 +47,7 @@ impl AllTotals {
             Event::Note(Decision::CompactionComplete { .. }) => basic(Totals { compactions: 1, ..Totals::default() }),
             Event::SummaryEnded { cost, .. } => {
                 let (input, cached, output) = (cost.input_tokens, cost.cached_tokens, cost.output_tokens);
-                let cost_with = input_cost(input, cached) + output as f64 * OUTPUT_PRICE;
+                let cost_with = input_cost(input, cached) + output_cost(output);
                 let factor = |price: &Price| {
                     let each = input / u64::from(cost.calls.max(1));
                     price.step.filter(|step| each > step.tokens).map_or(1.0, |step| step.factor)

@@ -24,6 +24,9 @@ pub use tls::https_upstream;
 /// Ends a test that would otherwise hang. It says nothing about speed.
 pub const STUCK: Duration = Duration::from_secs(120);
 
+/// The first event of a Chat stream that has output.
+pub const FIRST: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
+
 pub async fn soon<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(STUCK, work).await.unwrap()
 }
@@ -79,6 +82,13 @@ pub fn sized(window: u64) -> Options {
 
 pub fn agent(rig: &Rig, api: Api, turns: usize) -> Agent {
     Agent::new(script(turns), api, rig.url(), Style::default())
+}
+
+/// An agent with a history of about 20,000 tokens.
+pub fn midway(url: String, api: Api, style: Style) -> Agent {
+    let mut agent = Agent::new(script(120), api, url, style);
+    agent.skip(35);
+    agent
 }
 
 pub fn streaming() -> Style {

@@ -10,13 +10,6 @@ fn bare_overflow() -> Fault {
     chat_error(400, "Your input exceeds the context window of this model.", "context_length_exceeded")
 }
 
-/// A history of about 20,000 tokens.
-fn midway(rig: &Rig, api: Api, style: Style) -> Agent {
-    let mut agent = Agent::new(script(120), api, rig.url(), style);
-    agent.skip(35);
-    agent
-}
-
 async fn grounds(rig: &Rig) -> Vec<String> {
     events(rig, "recovery")
         .await
@@ -29,7 +22,7 @@ async fn grounds(rig: &Rig) -> Vec<String> {
 async fn an_overflow_with_no_other_evidence_is_retried_unchanged() {
     let rig = known(200_000, "").await;
     rig.provider.push_fault(bare_overflow());
-    let response = turn(&mut midway(&rig, Api::Chat, Style::default())).await;
+    let response = turn(&mut midway(rig.url(), Api::Chat, Style::default())).await;
     assert_eq!((action(&response), number(&response, "attempts")), ("pass", 2));
     let calls = rig.provider.calls();
     assert!(calls.len() == 2 && calls[0].body == calls[1].body);
@@ -40,7 +33,7 @@ async fn an_overflow_with_no_other_evidence_is_retried_unchanged() {
 async fn a_second_overflow_is_evidence() {
     let rig = known(200_000, "").await;
     (0..2).for_each(|_| rig.provider.push_fault(bare_overflow()));
-    let response = turn(&mut midway(&rig, Api::Chat, Style::default())).await;
+    let response = turn(&mut midway(rig.url(), Api::Chat, Style::default())).await;
     assert_eq!((action(&response), number(&response, "attempts")), ("compact", 3));
     assert_eq!(grounds(&rig).await, ["uncorroborated resend", "overflowed_again compact"]);
 }
@@ -49,7 +42,7 @@ async fn a_second_overflow_is_evidence() {
 async fn our_own_count_near_the_line_is_evidence() {
     let rig = known(200_000, "proactive_threshold_percent = 7").await;
     rig.provider.push_fault(bare_overflow());
-    assert_eq!(number(&turn(&mut midway(&rig, Api::Chat, Style::default())).await, "attempts"), 2);
+    assert_eq!(number(&turn(&mut midway(rig.url(), Api::Chat, Style::default())).await, "attempts"), 2);
     assert_eq!(grounds(&rig).await, ["count_near_line compact"]);
 }
 
@@ -57,7 +50,7 @@ async fn our_own_count_near_the_line_is_evidence() {
 async fn the_providers_numbers_are_evidence_and_its_limit_is_learned_after_a_success() {
     for (api, stream) in [(Api::Chat, false), (Api::Chat, true), (Api::Anthropic, true), (Api::Gemini, true)] {
         let rig = rig(sized(12_000), "").await;
-        let mut agent = midway(&rig, api, Style { stream, ..Style::default() });
+        let mut agent = midway(rig.url(), api, Style { stream, ..Style::default() });
         let response = turn(&mut agent).await;
         assert_eq!(
             (action(&response), number(&response, "attempts"), response.header("x-plimsoll-window")),
@@ -77,14 +70,14 @@ async fn llama_cpps_overflow_is_recovered_from() {
     let error = json!({"error": {"code": 400, "type": "exceed_context_size_error", "n_prompt_tokens": 21_000, "n_ctx": 8_192,
         "message": "request (21000 tokens) exceeds the available context size (8192 tokens), try increasing it"}});
     rig.provider.push_fault(Fault::status(400, "application/json", error.to_string()));
-    turn(&mut midway(&rig, Api::Anthropic, Style::default())).await;
+    turn(&mut midway(rig.url(), Api::Anthropic, Style::default())).await;
     assert!(last_request(&rig.provider).input_tokens < 6_144);
 }
 
 #[tokio::test]
 async fn an_overflow_inside_a_200_stream_never_reaches_the_agent() {
     let rig = rig(sized(18_000), "").await;
-    let response = turn(&mut midway(&rig, Api::Responses, demanding())).await;
+    let response = turn(&mut midway(rig.url(), Api::Responses, demanding())).await;
     assert!(requests(&rig.provider)[0].status == 200 && action(&response) == "compact");
     assert_eq!(response.events().iter().filter(|event| event["type"] == "response.created").count(), 1);
 }
@@ -96,7 +89,7 @@ async fn a_reply_of_which_the_agent_has_seen_anything_is_never_retried() {
     let (output, error) = stream.split_at(stream.find("data: {\"error").unwrap());
     let gate = Gate::closed();
     rig.provider.push_fault(Fault::stream([Chunk::data(output), Chunk::Wait(gate.clone()), Chunk::data(error)]));
-    let agent = midway(&rig, Api::Chat, streaming());
+    let agent = midway(rig.url(), Api::Chat, streaming());
     let open = agent.open(agent.body()).await.unwrap();
     gate.open();
     assert_eq!(http_body_util::BodyExt::collect(open.into_body()).await.unwrap().to_bytes(), stream);
@@ -109,7 +102,7 @@ async fn bogus_limits_are_never_learned() {
         let rig = rig(sized(1_000_000), "").await;
         let style = Style { model: "gemini-2.5-pro".into(), ..Style::default() };
         (0..refusals).for_each(|_| rig.provider.push_fault(Fault::Overflow(limit)));
-        let mut agent = midway(&rig, Api::Gemini, style.clone());
+        let mut agent = midway(rig.url(), Api::Gemini, style.clone());
         turn(&mut agent).await;
         assert_eq!(grounds(&rig).await[0], "limit_implausible resend");
         assert!(number(&turn(&mut agent).await, "window") > 10_000);
@@ -121,7 +114,7 @@ async fn bogus_limits_are_never_learned() {
 #[tokio::test]
 async fn a_limit_under_a_request_that_was_just_accepted_is_doubted() {
     let rig = rig(sized(200_000), "").await;
-    let mut agent = midway(&rig, Api::Anthropic, Style::default());
+    let mut agent = midway(rig.url(), Api::Anthropic, Style::default());
     turn(&mut agent).await;
     rig.provider.push_fault(Fault::Overflow(15_000));
     assert_eq!(action(&turn(&mut agent).await), "pass");
@@ -159,7 +152,7 @@ async fn errors_that_are_not_about_size_are_relayed_at_once() {
     ] {
         let rig = known(200_000, "proactive_threshold_percent = 7").await;
         rig.provider.push_fault(fault);
-        let response = midway(&rig, Api::Chat, Style::default()).send().await.unwrap();
+        let response = midway(rig.url(), Api::Chat, Style::default()).send().await.unwrap();
         assert!(!response.is_ok() && rig.provider.calls().len() == 1 && rig.proxy.summaries().0 == 0);
     }
 }
@@ -167,7 +160,7 @@ async fn errors_that_are_not_about_size_are_relayed_at_once() {
 #[tokio::test]
 async fn an_output_budget_lowers_the_output_limit_and_the_thinking_budget() {
     let rig = rig(Options { count_output: true, ..sized(64_000) }, &window(64_000)).await;
-    let mut agent = midway(&rig, Api::Anthropic, Style { max_output: 60_000, ..Style::default() });
+    let mut agent = midway(rig.url(), Api::Anthropic, Style { max_output: 60_000, ..Style::default() });
     agent.style.extra.insert("thinking".into(), json!({"type": "enabled", "budget_tokens": 59_000}));
     assert_eq!(action(&turn(&mut agent).await), "pass");
     let sent = last_request(&rig.provider);
@@ -180,7 +173,7 @@ async fn an_output_budget_lowers_the_output_limit_and_the_thinking_budget() {
 #[tokio::test]
 async fn an_output_budget_that_leaves_less_than_the_reserve_compacts() {
     let rig = rig(Options { count_output: true, ..sized(1) }, "").await;
-    let mut agent = midway(&rig, Api::Chat, Style { max_output: 60_000, ..Style::default() });
+    let mut agent = midway(rig.url(), Api::Chat, Style { max_output: 60_000, ..Style::default() });
     rig.provider.set_window(check(Api::Chat, &agent.body(), Rules::default()).unwrap() + 500);
     let response = turn(&mut agent).await;
     assert_eq!((action(&response), number(&response, "attempts")), ("compact", 2));
@@ -190,7 +183,7 @@ async fn an_output_budget_that_leaves_less_than_the_reserve_compacts() {
 #[tokio::test]
 async fn a_body_that_is_too_large_is_compacted_if_that_makes_it_smaller() {
     let rig = rig(Options { max_bytes: 60_000, ..sized(200_000) }, &window(200_000)).await;
-    assert_eq!(action(&turn(&mut midway(&rig, Api::Anthropic, Style::default())).await), "compact");
+    assert_eq!(action(&turn(&mut midway(rig.url(), Api::Anthropic, Style::default())).await), "compact");
     let lone =
         json!({"model": "sim-model", "max_tokens": 9, "messages": [{"role": "user", "content": prose(1, 20_000)}]});
     let response = agent(&rig, Api::Anthropic, 1).send_body(lone.to_string()).await.unwrap();
@@ -201,7 +194,7 @@ async fn a_body_that_is_too_large_is_compacted_if_that_makes_it_smaller() {
 async fn a_length_stop_near_the_window_compacts_now_or_before_the_next_request() {
     let near = async |style: Style| {
         let rig = rig(sized(200_000), "").await;
-        let agent = midway(&rig, Api::Chat, style);
+        let agent = midway(rig.url(), Api::Chat, style);
         let tokens = number(&agent.send().await.unwrap(), "tokens").max(last_request(&rig.provider).input_tokens);
         let config = format!(
             "upstream = \"{}\"\n{}proactive = false\nreserve_tokens = 100\nsafety_margin_tokens = 0",
@@ -249,7 +242,7 @@ async fn a_length_stop_near_the_window_compacts_now_or_before_the_next_request()
 async fn a_length_stop_far_from_the_window_is_the_agents_business() {
     let rig = known(200_000, "").await;
     rig.provider.push_fault(Fault::Length);
-    let mut agent = midway(&rig, Api::Chat, Style::default());
+    let mut agent = midway(rig.url(), Api::Chat, Style::default());
     assert_eq!([action(&turn(&mut agent).await), action(&turn(&mut agent).await)], ["pass"; 2]);
 }
 
@@ -280,7 +273,7 @@ async fn a_rejected_rewrite_gets_one_fresh_cut() {
 async fn retries_are_rate_limited() {
     let rig = known(200_000, "[limits]\nretries_per_minute = 1").await;
     (0..2).for_each(|_| rig.provider.push_fault(bare_overflow()));
-    let response = midway(&rig, Api::Chat, Style::default()).send().await.unwrap();
+    let response = midway(rig.url(), Api::Chat, Style::default()).send().await.unwrap();
     assert_eq!((response.status, number(&response, "attempts")), (400, 2));
     assert_eq!(grounds(&rig).await.last().unwrap(), "retry_rate_exceeded relay");
 }

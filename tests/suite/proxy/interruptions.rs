@@ -5,8 +5,6 @@ use tokio::net::TcpStream;
 
 use crate::kit::*;
 
-const FIRST: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
-
 async fn serve(limits: &str) -> (Provider, Server, tempfile::TempDir) {
     let (provider, home) = (Provider::with_window(200_000).await.unwrap(), tempfile::tempdir().unwrap());
     let server = Server::start(home.path(), &provider.url(), &format!("{}[limits]\n{limits}", window(200_000))).await;

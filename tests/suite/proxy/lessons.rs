@@ -13,13 +13,6 @@ fn anthropic(rig: &Rig) -> Chat {
     Chat::new(&rig.url(), Api::Anthropic, "sim-model", json!({"max_tokens": 1_000}))
 }
 
-/// A history of about 20,000 tokens.
-fn midway(url: String, style: Style) -> Agent {
-    let mut agent = Agent::new(script(120), Api::Chat, url, style);
-    agent.skip(35);
-    agent
-}
-
 #[tokio::test]
 async fn a_cap_on_images_is_met_by_removing_old_ones() {
     let rig = known(200_000, "").await;
@@ -67,7 +60,7 @@ async fn a_cap_that_the_newest_message_breaks_is_relayed_at_once() {
 #[tokio::test]
 async fn a_401_is_recovered_from_only_if_it_names_the_context_size() {
     let rig = rig(sized(200_000), "").await;
-    let mut agent = midway(rig.url(), Style::default());
+    let mut agent = midway(rig.url(), Api::Chat, Style::default());
     rig.provider.push_fault(Fault::Error(401, "Incorrect API key provided; the token has expired.".into()));
     let login = agent.send().await.unwrap();
     assert_eq!((login.status, number(&login, "attempts")), (401, 1));
@@ -81,12 +74,12 @@ async fn a_401_is_recovered_from_only_if_it_names_the_context_size() {
 #[tokio::test]
 async fn an_overflow_that_comes_too_late_to_hold_has_the_next_request_compacted() {
     let rig = known(200_000, "").await;
-    let mut agent = midway(rig.url(), streaming());
+    let mut agent = midway(rig.url(), Api::Chat, streaming());
     let message =
         "This model's maximum context length is 12000 tokens. However, your messages resulted in 20000 tokens.";
     let error = format!("data: {}\n\n", json!({"error": {"message": message, "code": "context_length_exceeded"}}));
     let gate = Gate::closed();
-    let first = Chunk::data("data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n");
+    let first = Chunk::data(FIRST);
     rig.provider.push_fault(Fault::stream([first, Chunk::Wait(gate.clone()), Chunk::data(error)]));
     let begun = soon(agent.open(agent.body())).await.unwrap();
     gate.open();
@@ -101,7 +94,7 @@ async fn an_overflow_that_comes_too_late_to_hold_has_the_next_request_compacted(
 async fn usage_far_above_the_count_is_believed_only_when_it_comes_again() {
     for (reports, is_compacted) in [(1, false), (2, true)] {
         let rig = known(64_000, "").await;
-        let mut agent = midway(rig.url(), Style::default());
+        let mut agent = midway(rig.url(), Api::Chat, Style::default());
         turn(&mut agent).await;
         let true_size = last_request(&rig.provider).input_tokens;
         (0..reports).for_each(|more| rig.provider.push_fault(Fault::Usage(true_size * 4 + more * 600)));
@@ -144,7 +137,7 @@ async fn a_lasting_overflow_behind_two_plimsolls_gets_the_attempts_of_one() {
     let (inner, home) = (known(16_000, "").await, tempfile::tempdir().unwrap());
     let outer = in_front_of(&inner, &home, &[]).await;
     (0..30).for_each(|_| inner.provider.push_fault(Fault::Overflow(4_000)));
-    assert_eq!(midway(outer.url(), Style::default()).send().await.unwrap().status, 400);
+    assert_eq!(midway(outer.url(), Api::Chat, Style::default()).send().await.unwrap().status, 400);
     assert!((2..=4).contains(&requests(&inner.provider).len()));
 }
 

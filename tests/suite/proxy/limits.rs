@@ -7,8 +7,6 @@ use tokio::net::TcpStream;
 
 use crate::kit::*;
 
-const FIRST: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
-
 fn error(response: &Response) -> Value {
     serde_json::from_slice(&response.body).unwrap()
 }

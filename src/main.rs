@@ -1,4 +1,4 @@
-/// It packs the tokenizer's many small strings more tightly than the system's allocator does.
+/// Unlike the system's allocator, it gives back what a burst has left behind.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -85,6 +85,18 @@ async fn what_another_process_writes_to_the_database_is_seen_at_once() {
 }
 
 #[tokio::test]
+async fn an_early_checkpoint_is_found_behind_any_number_of_later_ones() {
+    on_both(async |store| {
+        store.put(slot("abcd", 1), Vec::new(), DAY).await.unwrap();
+        for later in 1..30 {
+            store.put(slot(&format!("ab{}", "x".repeat(later)), 1), Vec::new(), DAY).await.unwrap();
+            assert_eq!((find(store, "abcde").await, find(store, "abyz").await), (Some(slot("abcd", 1)), None));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_first_writer_wins() {
     on_both(async |store| {
         let slot = slot("abcd", 1);

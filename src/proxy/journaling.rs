@@ -74,11 +74,10 @@ impl Journal {
         };
         let packing = async {
             loop {
+                self.last_requests.any_fresh().await;
                 sleep(PACK_AFTER).await;
                 let requests = Arc::clone(&self.last_requests);
-                if requests.has_fresh() {
-                    blocking::run(Work::Long, move || requests.pack()).await;
-                }
+                blocking::run(Work::Long, move || requests.pack()).await;
             }
         };
         tokio::join!(saving, packing);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::compact::{Caches, Checkpoint, Comparison, ParsedRequest, Row};
 use crate::count::Profile;
@@ -17,15 +18,18 @@ use crate::recall::Recalls;
 const FRESH_BYTES: usize = 64 << 20;
 const PACKED_BYTES: usize = 24 << 20;
 const MAX_REQUESTS: usize = 1_024;
-/// A request is compressed once it has been the last for this long, so a busy conversation costs no such work.
-pub(super) const PACK_AFTER: Duration = Duration::from_secs(1);
+/// A request is compressed once it has been the last for this long, which is as a rule while the model answers.
+pub(super) const PACK_AFTER: Duration = Duration::from_millis(100);
 /// Zstandard's fastest usual level.
 const LEVEL: i32 = 1;
 /// About what a step of the chain takes.
 const STEP_BYTES: usize = 40;
 
 #[derive(Default)]
-pub(crate) struct LastRequests(Mutex<HashMap<ChainHash, Arc<LastRequest>>>);
+pub(crate) struct LastRequests {
+    all: Mutex<HashMap<ChainHash, Arc<LastRequest>>>,
+    added: Notify,
+}
 
 #[derive(Clone)]
 pub(crate) struct LastRequest {
@@ -58,39 +62,43 @@ pub(super) enum Kept {
 
 impl LastRequests {
     pub fn get(&self, conversation: ChainHash) -> Option<Arc<LastRequest>> {
-        self.0.lock().get(&conversation).cloned()
+        self.all.lock().get(&conversation).cloned()
     }
 
     pub(super) fn conversations(&self) -> Vec<ChainHash> {
-        self.0.lock().keys().copied().collect()
+        self.all.lock().keys().copied().collect()
     }
 
     pub(super) fn keep(&self, conversation: ChainHash, request: LastRequest) {
-        let mut all = self.0.lock();
+        let mut all = self.all.lock();
         let replaced = all.insert(conversation, Arc::new(request));
         trim(&mut all, true, FRESH_BYTES);
         // Its memory is freed outside the lock.
         drop((all, replaced));
+        self.added.notify_one();
     }
 
     /// Drops the request if it arrived until `time_ms`.
     pub(super) fn forget_until(&self, conversation: ChainHash, time_ms: i64) {
-        self.0.lock().retain(|id, request| *id != conversation || request.arrived_ms > time_ms);
+        self.all.lock().retain(|id, request| *id != conversation || request.arrived_ms > time_ms);
     }
 
-    pub(super) fn has_fresh(&self) -> bool {
-        self.0.lock().values().any(|request| request.is_fresh())
+    /// Resolves once there is a request that has not been compressed.
+    pub(super) async fn any_fresh(&self) {
+        while !self.all.lock().values().any(|request| request.is_fresh()) {
+            self.added.notified().await;
+        }
     }
 
     /// Compresses those that are due. It blocks.
     pub(super) fn pack(&self) {
         let is_due = |request: &LastRequest| request.is_fresh() && request.time.elapsed() >= PACK_AFTER;
-        let due: Vec<ChainHash> = self.0.lock().iter().filter(|(_, it)| is_due(it)).map(|(id, _)| *id).collect();
+        let due: Vec<ChainHash> = self.all.lock().iter().filter(|(_, it)| is_due(it)).map(|(id, _)| *id).collect();
         for (id, fresh) in due.into_iter().filter_map(|id| Some((id, self.get(id).filter(|it| is_due(it))?))) {
             let (rewritten, sent) = (fresh.rewritten.as_ref().map(Kept::packed), fresh.sent.as_ref().map(Kept::packed));
             let packed =
                 LastRequest { received: fresh.received.packed(), rewritten, sent, ..LastRequest::clone(&fresh) };
-            let mut all = self.0.lock();
+            let mut all = self.all.lock();
             if let Some(kept) = all.get_mut(&id).filter(|kept| Arc::ptr_eq(kept, &fresh)) {
                 *kept = Arc::new(packed);
             }
@@ -148,7 +156,7 @@ impl Kept {
     }
 
     fn packed(&self) -> Self {
-        let packed = self.whole().and_then(|whole| zstd::encode_all(&*whole, LEVEL).ok());
+        let packed = self.whole().and_then(|whole| zstd::bulk::compress(&whole, LEVEL).ok());
         Self::Packed(packed.unwrap_or_default().into_boxed_slice().into())
     }
 

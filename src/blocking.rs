@@ -6,17 +6,19 @@
 
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
+use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
 use crate::dialect::WorkLimit;
 
-/// Light work parses or tokenizes at most so many bytes, which takes about a millisecond.
+/// Light work parses or tokenizes at most so many bytes, which takes less than a millisecond.
 const LIGHT_BYTES: usize = 12 << 10;
 /// Light work recognises a body of at most so many bytes, which takes about as long.
 const KNOWN_BYTES: usize = 4 << 20;
-/// Short work parses or tokenizes at most so many, which takes some tens of milliseconds.
+/// Short work parses or tokenizes at most so many, which takes about ten milliseconds.
 const SHORT_BYTES: usize = 512 << 10;
 
 pub(crate) static CORES: LazyLock<usize> =
@@ -71,6 +73,41 @@ pub(crate) async fn run<T: Send + 'static>(kind: Work, work: impl FnOnce() -> T 
     };
     let turn = queue.acquire().await;
     tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.ok()
+}
+
+/// Does `work` for each of so many numbered parts, on all cores that are free for its kind.
+pub(crate) async fn spread(kind: Work, parts: usize, work: impl Fn(usize) + Send + Sync + 'static) {
+    let shared = Arc::new((AtomicUsize::new(0), work));
+    let worker = |shared: Arc<(AtomicUsize, _)>| {
+        run(kind, move || {
+            let (next, work) = &*shared;
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|nth| *nth < parts)
+                .for_each(work);
+        })
+    };
+    join_all(std::iter::repeat_n(shared, *CORES).map(worker)).await;
+}
+
+/// The result of work for which no request waits. Whoever needs it before it has been done does it.
+pub(crate) struct Deferred<T>(Arc<LazyLock<Option<T>, Job<T>>>);
+
+type Job<T> = Box<dyn FnOnce() -> Option<T> + Send>;
+
+impl<T: Clone + Send + Sync + 'static> Deferred<T> {
+    /// The work begins once the calling task has written out what it has, and waits.
+    pub(crate) fn new(kind: Work, work: impl FnOnce() -> T + Send + 'static) -> Self {
+        let job: Job<T> = Box::new(|| catch_unwind(AssertUnwindSafe(work)).ok());
+        let result = Arc::new(LazyLock::new(job));
+        let pending = Arc::clone(&result);
+        tokio::spawn(run(kind, move || _ = LazyLock::force(&pending)));
+        Self(result)
+    }
+
+    /// It blocks. `None` if the work panics.
+    pub(crate) fn wait(&self) -> Option<T> {
+        LazyLock::force(&self.0).clone()
+    }
 }
 
 /// Is called between the pieces of a body of at least so many bytes. Large bodies take turns, a piece at a time,

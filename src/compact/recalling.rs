@@ -84,6 +84,9 @@ impl ParsedRequest {
         checkpoint: Option<&Checkpoint>,
         recalls: &Recalls,
     ) -> Vec<(ToolResult<'_>, String)> {
+        if !self.chain.calls_recall() {
+            return Vec::new();
+        }
         let is_open = |ToolResult { index, result, .. }: &ToolResult<'_>| {
             let (step, place) = (self.chain.steps_before(index + 1), Place::Result { result: *result });
             recalls.recalls.iter().all(|recall| (recall.step, recall.place) != (step, place))

@@ -26,7 +26,7 @@ impl ParsedRequest {
     pub fn new(request: Request, scope: &[u8], upstream: &str, caches: Arc<Caches>) -> Self {
         let seed =
             ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.spelling.name().as_bytes()]);
-        let chain = Chain::new(seed, &request.items);
+        let chain = caches.chains.chain(seed, &request.items);
         Self { profile: Profile::of(request.dialect, &request.model), request, chain, bench: caches }
     }
 

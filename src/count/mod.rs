@@ -1,6 +1,7 @@
 //! How many tokens a request has: an estimate from its text, corrected by the usage that providers report.
 
 mod counter;
+mod estimate;
 mod family;
 mod media;
 mod message;
@@ -14,8 +15,10 @@ mod typescript;
 mod usage;
 
 pub use crate::compat::count::*;
-pub(crate) use counter::MAX_TOKENS_PER_BYTE;
-pub use counter::{Counter, Estimate, Preview};
+pub use counter::{Counter, Preview};
+pub(crate) use counter::{MAX_TOKENS_PER_BYTE, Uncounted};
+pub use estimate::Estimate;
+pub(crate) use estimate::Tally;
 pub use profile::Profile;
 pub use tokenizer::Encoding;
 pub use usage::{Calibration, Projection, Route, UsageTracker};

@@ -6,12 +6,14 @@ use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Estimate;
+use super::estimate::{Estimate, Sums, Tally};
 use crate::dialect::Reply;
-use crate::history::{Item, Role, Size};
+use crate::history::{Item, Prefixes, Progress, Saved};
 
 const REMEMBERED_ANCHORS: usize = 100_000;
 const REMEMBERED_MODELS: usize = 4_096;
+/// The memory for the keys from which the search for an anchor goes on, which is enough for 10,000 conversations.
+const KEYS_BYTES: u64 = 2 << 20;
 /// The built-in prior weighs as much as this many measured tokens.
 const PRIOR_WEIGHT: f64 = 400.0;
 /// Older measurements fade once the ratio rests on this many tokens.
@@ -131,8 +133,22 @@ struct Anchor {
     is_doubted: bool,
 }
 
+/// Names a route and what the model reads of a history's beginning, without the system prompt.
+#[derive(Clone, Copy)]
+struct PrefixKey(u64);
+
+impl Progress for PrefixKey {}
+
+/// The key of a whole history, and the usage of its longest prefixes that have any.
+struct Search {
+    key: u64,
+    believed: Option<Anchor>,
+    doubted: Option<u64>,
+}
+
 pub struct UsageTracker {
     anchors: Cache<u64, Anchor>,
+    keys: Saved<PrefixKey>,
     calibrations: Cache<u64, Calibration>,
     /// For models that must not be undercounted, the share of the surcharge that applies.
     surcharges: Cache<u64, f64>,
@@ -142,6 +158,7 @@ impl Default for UsageTracker {
     fn default() -> Self {
         Self {
             anchors: Cache::new(REMEMBERED_ANCHORS),
+            keys: Saved::within(KEYS_BYTES),
             calibrations: Cache::new(REMEMBERED_MODELS),
             surcharges: Cache::new(REMEMBERED_MODELS),
         }
@@ -151,40 +168,22 @@ impl Default for UsageTracker {
 impl UsageTracker {
     /// Counts the request whose history is `items` and whose estimate is `estimate`.
     pub fn project(&self, route: Route, items: &[Item], estimate: &Estimate) -> Projection {
-        self.project_as(route, items, items, estimate)
+        self.project_as(route, (items, &Prefixes::of(items)), Tally::of(items, estimate))
     }
 
     /// The same for a history that is `plain` but for its recalls. Its usage anchors `plain`, by the difference of their
     /// estimates, or else a chat whose recalls come and go would never meet a prefix that was measured.
-    pub(crate) fn project_as(&self, route: Route, plain: &[Item], items: &[Item], estimate: &Estimate) -> Projection {
-        // Leading system items are the system prompt, which may change without losing the anchor.
-        let prompt = items.iter().take_while(|item| item.role() == Role::System).count();
-        let system = estimate.system + estimate.items.iter().take(prompt).map(Size::total).sum::<u64>();
-        let media = estimate.items.iter().skip(prompt).map(|size| size.media).sum();
-        let text = estimate.total() - system - estimate.tools - media;
+    pub(crate) fn project_as(&self, route: Route, plain: (&[Item], &Prefixes), tally: Tally) -> Projection {
+        let Tally { system, tools, items: Sums { size, non_ascii } } = tally;
         let share = self.surcharges.get(&route.model);
-        let non_ascii = |item: &Item| {
-            item.facts.non_ascii.0 as f64 * SURCHARGE_TWO_BYTES + item.facts.non_ascii.1 as f64 * SURCHARGE_LONGER
-        };
-        let other_scripts = share.map_or(0.0, |_| items.iter().map(non_ascii).sum()) as u64;
-        let parts = Parts { system, tools: estimate.tools, items: text, media, other_scripts };
+        let full_surcharge = non_ascii.0 as f64 * SURCHARGE_TWO_BYTES + non_ascii.1 as f64 * SURCHARGE_LONGER;
+        let other_scripts = share.map_or(0, |_| full_surcharge as u64);
+        let parts = Parts { system, tools, items: size.text + size.thinking, media: size.media, other_scripts };
 
-        let mut key = route.model ^ route.scope;
-        let mut prefixes = Vec::with_capacity(items.len());
-        for item in plain.iter().skip(prompt) {
-            key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
-            // What was measured before the provider compacted it says nothing of what is left.
-            if item.facts.compacts {
-                prefixes.clear();
-            }
-            prefixes.push(key);
-        }
-        let mut doubted = None;
-        let mut known = prefixes.iter().rev().filter_map(|key| self.anchors.get(key));
-        let believed = known.find(|anchor| {
-            doubted = doubted.or(anchor.is_doubted.then_some(anchor.reported));
-            !anchor.is_doubted
-        });
+        let seed = route.model ^ route.scope;
+        let nearby = self.keys.find(plain.1, seed).map(|(start, key)| self.search(seed, plain, (start, *key)));
+        let Search { key, believed, doubted } = (nearby.filter(|search| search.believed.is_some()))
+            .unwrap_or_else(|| self.search(seed, plain, (plain.1.prompt, PrefixKey(seed))));
         let Anchor { reported: anchor, parts: then, .. } = believed.unwrap_or_default();
 
         let ratio = self.calibration(route.model).unwrap_or_default().ratio();
@@ -196,6 +195,28 @@ impl UsageTracker {
         let (system, tools) = (added(parts.system, then.system), added(parts.tools, then.tools));
         let tokens = anchor.saturating_add_signed(new_items.saturating_add(system).saturating_add(tools)).max(1);
         Projection { tokens, anchor, new_items, system, tools, parts, anchored: then, key, surcharge, doubted }
+    }
+
+    /// Looks among the prefixes that are longer than the one of `start` items.
+    fn search(&self, seed: u64, (items, prefixes): (&[Item], &Prefixes), (start, from): (usize, PrefixKey)) -> Search {
+        let (mut key, mut keys) = (from.0, Vec::with_capacity(items.len().saturating_sub(start)));
+        for (item, end) in items.iter().skip(start).zip(start + 1..) {
+            key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
+            // What was measured before the provider compacted it says nothing of what is left.
+            if item.facts.compacts {
+                keys.clear();
+            }
+            keys.push(key);
+            if Some(end) == prefixes.saving_place() {
+                self.keys.save(prefixes, seed, PrefixKey(key));
+            }
+        }
+        let mut doubted = None;
+        let believed = keys.iter().rev().filter_map(|key| self.anchors.get(key)).find(|anchor| {
+            doubted = doubted.or(anchor.is_doubted.then_some(anchor.reported));
+            !anchor.is_doubted
+        });
+        Search { key, believed, doubted }
     }
 
     /// Learns from the reply to a projected request. Returns the usage, if it is a measure of that request.

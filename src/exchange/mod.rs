@@ -21,7 +21,7 @@ use bytes::Bytes;
 use crate::budget::Budget;
 use crate::compact::{AnyCommand, Checkpoint, Draft, DropCause, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
 pub use crate::compat::exchange::*;
-use crate::count::{Estimate, Preview, Projection, UsageTracker};
+use crate::count::{Projection, Tally, Uncounted, UsageTracker};
 use crate::dialect::{Purpose, WorkLimit};
 use crate::recall::Basis;
 use crate::recover::Diagnosis;
@@ -94,8 +94,8 @@ pub struct Exchange {
     checkpoint: Option<Arc<Checkpoint>>,
     outgoing: OutgoingHistory,
     projection: Projection,
-    /// The bytes of the items that the projection takes at their ceiling, because they are yet to be counted.
-    uncounted: usize,
+    /// The items that the projection takes at their ceiling.
+    uncounted: Uncounted,
     pending: Option<PendingCompaction>,
     recovery: Recovery,
     recalling: Recalling,
@@ -129,8 +129,8 @@ impl Exchange {
 
     /// The same, or `None` if that takes more work than `limit`.
     ///
-    /// Under a limit, new items that could not reach a line whatever their count are left for [`Self::count`], which
-    /// may follow the first [`Action::Send`]. [`Self::uncounted`] tells how much work that is.
+    /// New items that could not reach a line whatever their count are left for [`Self::count`], which may follow the
+    /// first [`Action::Send`]. Without a limit all new items are left for that, and the exchange may await it.
     pub(crate) fn prepare(
         parsed: &Arc<ParsedRequest>,
         checkpoint: Option<&Arc<Checkpoint>>,
@@ -142,19 +142,11 @@ impl Exchange {
         let outgoing = OutgoingHistory::within(parsed, checkpoint.as_deref(), limit)?;
         let mut exchange =
             Self::uncounted_with(Arc::clone(parsed), checkpoint, policy.clone(), Arc::clone(usage), outgoing);
-        if let WorkLimit::Bytes(allowed) = limit {
-            let Preview { ceiling, uncounted } = parsed.preview(&exchange.outgoing.items)?;
-            if let Some(ceiling) = ceiling {
-                (exchange.projection, exchange.uncounted) = (exchange.projected(&ceiling), uncounted);
-                if uncounted == 0 || !exchange.has_work() {
-                    return Some(exchange);
-                }
-            }
-            if uncounted > allowed {
-                return None;
-            }
+        let (ceiling, uncounted) = exchange.outgoing.ceiling(parsed, limit)?;
+        (exchange.projection, exchange.uncounted) = (exchange.projected(ceiling), uncounted);
+        if limit != WorkLimit::None && exchange.awaits_count() {
+            (uncounted.bytes <= limit.bytes()).then(|| exchange.count())?;
         }
-        (exchange.projection, exchange.uncounted) = (exchange.project_outgoing(), 0);
         Some(exchange)
     }
 
@@ -173,7 +165,7 @@ impl Exchange {
             checkpoint,
             outgoing,
             projection: Projection::default(),
-            uncounted: 0,
+            uncounted: Uncounted::default(),
             pending: None,
             recovery: Recovery::default(),
             attempts: 0,
@@ -190,12 +182,23 @@ impl Exchange {
 
     /// The bytes that [`Self::count`] has to tokenize.
     pub fn uncounted(&self) -> usize {
-        self.uncounted
+        self.uncounted.bytes
+    }
+
+    /// Whether [`Self::count`] has to come before the start.
+    pub(crate) fn awaits_count(&self) -> bool {
+        self.uncounted.bytes > 0 && (self.uncounted.is_unbounded || self.has_work())
+    }
+
+    /// Does one of so many `parts` of the work of [`Self::count`], which then finds it done.
+    pub(crate) fn count_part(&self, nth: usize, parts: usize) {
+        let items = &self.outgoing.items;
+        self.parsed.estimate(items.chunks(items.len().div_ceil(parts).max(1)).nth(nth).unwrap_or_default());
     }
 
     /// Counts what has been left for later.
     pub fn count(&mut self) {
-        if std::mem::take(&mut self.uncounted) > 0 {
+        if std::mem::take(&mut self.uncounted).bytes > 0 {
             self.projection = self.project_outgoing();
         }
     }
@@ -275,6 +278,16 @@ impl Exchange {
         self.stored > 0
     }
 
+    /// The count below which the conversation's next request will go out as it comes, unless a command is given.
+    pub(crate) fn unchanged_below(&self) -> u64 {
+        let RequestPolicy { passed_over, total_limit, spending, .. } = &self.policy;
+        let is_changed = self.checkpoint.is_some() || passed_over.is_some() || self.parsed.chain.calls_recall();
+        match is_changed || self.attempts > 1 || total_limit.is_some() || spending.is_economy() {
+            true => 0,
+            false => self.budget().map_or(u64::MAX, |budget| budget.first_line().saturating_sub(budget.margin)),
+        }
+    }
+
     /// The line that the user has set and the size that a compaction would leave, if that line is not kept to.
     pub(crate) fn line_out_of_reach(&self) -> Option<(u64, u64)> {
         let least = self.least_size?;
@@ -315,11 +328,11 @@ impl Exchange {
     }
 
     fn project_outgoing(&self) -> Projection {
-        self.projected(&self.parsed.estimate(&self.outgoing.items))
+        self.projected(self.outgoing.tally(&self.parsed))
     }
 
-    fn projected(&self, estimate: &Estimate) -> Projection {
+    fn projected(&self, tally: Tally) -> Projection {
         let plain = self.recalling.without.as_ref().unwrap_or(&self.outgoing);
-        self.usage.project_as(self.policy.route, &plain.items, &self.outgoing.items, estimate)
+        self.usage.project_as(self.policy.route, (&plain.items, &plain.prefixes), tally)
     }
 }

@@ -73,7 +73,7 @@ impl Exchange {
             if bytes as u64 * MAX_TOKENS_PER_BYTE <= room && estimate <= WELL_WITHIN.of(most) {
                 // It fits whatever its count, so that can wait until the provider is at work.
                 self.put_recalls(recalls);
-                self.uncounted = bytes.max(1);
+                self.uncounted.bytes = bytes.max(1);
                 break;
             }
             self.adopt_recalls(recalls);

@@ -1,10 +1,15 @@
 //! The hash chain by which a history finds its checkpoint.
 
-use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::hash::ChainHash;
 use super::item::ItemInfo;
-use super::{Item, Role};
+use super::stems::Stems;
+use super::{Item, Prefixes, Progress, Role, Saved};
+
+/// The memory for the heads of chains. It is enough for 700,000 items.
+const HEAD_BYTES: u64 = 32 << 20;
 
 /// A hash for every prefix of a history.
 ///
@@ -12,10 +17,8 @@ use super::{Item, Role};
 /// (system messages, reasoning, injected blocks), so an item's index is not stable, but its step is.
 #[derive(Clone, Debug)]
 pub struct Chain {
-    /// `links[n]` is the hash through `n` steps, not counting a gap, and `links[0]` the seed.
-    links: Vec<ChainHash>,
-    /// `ends[n]` is the number of items through `n` steps.
-    ends: Vec<usize>,
+    /// `links[n]` is that of `n` steps, not counting a gap, and `links[0]` has the seed.
+    links: Arc<Vec<Link>>,
     first_reply: Option<usize>,
     last_reply: usize,
     last_answered: usize,
@@ -23,9 +26,18 @@ pub struct Chain {
     skips_first: bool,
     task: Option<ChainHash>,
     last_unique_id: Option<usize>,
+    calls_recall: bool,
+    has_running_calls: bool,
     reading: Reading,
     /// The conversation, where that has been found to be another than the first reply says.
     conversation: Option<ChainHash>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Link {
+    hash: ChainHash,
+    /// The number of items through this step.
+    end: usize,
 }
 
 /// How the history of a client that alters its beginning is read, so that it has the chain that it had before.
@@ -60,57 +72,61 @@ impl Chain {
     }
 
     fn read(seed: ChainHash, items: &[Item], reading: Reading) -> Self {
-        let repeated = repeated_stems(items, reading);
-        let mut chain = Self {
-            links: vec![seed],
-            ends: vec![0],
+        let mut stems = Stems::default();
+        stems.extend(items, reading.late_results_repeat);
+        let repeated = stems.repeated();
+        let mut chain = Self::begin(seed, items, reading, &repeated);
+        chain.extend(items, 0..items.len(), &repeated);
+        chain
+    }
+
+    /// The chain of `items` before any of them is hashed.
+    fn begin(seed: ChainHash, items: &[Item], reading: Reading, repeated: &[u64]) -> Self {
+        // A unique id in the very first reply names the conversation, so a regenerated first item need not.
+        let skips_first = matches!(items, [first, reply, result, ..]
+            if first.facts.regenerated && reply.role() == Role::Assistant && by_id(&result.facts, repeated).is_some());
+        Self {
+            links: Arc::new(vec![Link { hash: seed, end: 0 }]),
             first_reply: None,
             last_reply: 0,
             last_answered: 0,
             first_unique_id: None,
-            skips_first: false,
-            task: None,
+            skips_first,
+            task: items.first().filter(|_| skips_first).and_then(|first| first.facts.identity),
             last_unique_id: None,
+            calls_recall: false,
+            has_running_calls: false,
             reading,
             conversation: None,
-        };
-        chain.links.reserve(items.len());
-        chain.ends.reserve(items.len());
-        let by_id = |facts: &ItemInfo| {
-            facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
-        };
-        // A unique id in the very first reply names the conversation, so a regenerated first item need not.
-        let skips_first = matches!(items, [first, reply, result, ..]
-            if first.facts.regenerated && reply.role() == Role::Assistant && by_id(&result.facts).is_some());
-        chain.skips_first = skips_first;
-        chain.task = items.first().filter(|_| skips_first).and_then(|first| first.facts.identity);
-        let mut link = seed;
-        for (index, Item { facts, .. }) in items.iter().enumerate().skip(skips_first.into()) {
-            let Some(by_content) = facts.identity else { continue };
-            let by_id = by_id(facts);
-            let place = chain.links.len() - 1;
-            link = reading.gap.filter(|gap| gap.after == place).map_or(link, |gap| gap.link);
-            let is_opening = chain.first_reply.is_none() && reading.gap.is_none_or(|gap| place < gap.after);
-            link = match if reading.ignores_clock && is_opening { facts.identity_without_clock } else { None } {
-                Some(identity) => link.then(identity),
-                None => {
-                    let next = || link.then(by_id.unwrap_or(by_content));
-                    let (before, was_by_id, after) = *facts.link.get_or_init(|| (link, by_id.is_some(), next()));
-                    if (before, was_by_id) == (link, by_id.is_some()) { after } else { next() }
-                }
-            };
-            chain.links.push(link);
-            chain.ends.push(index + 1);
-            if facts.role == Role::Assistant {
-                chain.last_reply = chain.steps();
-                chain.first_reply.get_or_insert(chain.last_reply);
-            } else {
-                chain.last_answered = chain.last_reply;
-            }
-            chain.last_unique_id = by_id.map(|_| chain.steps()).or(chain.last_unique_id);
-            chain.first_unique_id = chain.first_unique_id.or(chain.last_unique_id);
         }
-        chain
+    }
+
+    /// Hashes the items in `range`, which begins where the chain has got to.
+    fn extend(&mut self, items: &[Item], range: Range<usize>, repeated: &[u64]) {
+        let (reading, mut links) = (self.reading, Vec::with_capacity(self.links.len() + range.len()));
+        links.extend_from_slice(&self.links);
+        let mut hash = links.last().map_or(self.seed(), |link: &Link| link.hash);
+        for (Item { facts, .. }, index) in items.iter().skip(range.start).zip(range) {
+            self.calls_recall |= facts.recalls;
+            self.has_running_calls |= !facts.traits().running.is_empty();
+            let Some(by_content) = facts.identity.filter(|_| index > 0 || !self.skips_first) else { continue };
+            let (by_id, place) = (by_id(facts, repeated), links.len() - 1);
+            let is_opening = self.first_reply.is_none() && reading.gap.is_none_or(|gap| place < gap.after);
+            let timeless = facts.identity_without_clock.filter(|_| reading.ignores_clock && is_opening);
+            hash = reading.gap.filter(|gap| gap.after == place).map_or(hash, |gap| gap.link);
+            hash = hash.then(timeless.or(by_id).unwrap_or(by_content));
+            links.push(Link { hash, end: index + 1 });
+            let step = self.step_at(place + 1);
+            if facts.role == Role::Assistant {
+                self.last_reply = step;
+                self.first_reply.get_or_insert(step);
+            } else {
+                self.last_answered = self.last_reply;
+            }
+            self.last_unique_id = by_id.map(|_| step).or(self.last_unique_id);
+            self.first_unique_id = self.first_unique_id.or(self.last_unique_id);
+        }
+        self.links = Arc::new(links);
     }
 
     pub fn steps(&self) -> usize {
@@ -118,7 +134,7 @@ impl Chain {
     }
 
     pub(crate) fn seed(&self) -> ChainHash {
-        self.links.first().copied().unwrap_or_else(|| ChainHash::of(&[]))
+        self.links.first().map_or_else(|| ChainHash::of(&[]), |link| link.hash)
     }
 
     pub(crate) fn reading(&self) -> Reading {
@@ -140,7 +156,7 @@ impl Chain {
 
     /// The hash through `steps` steps, if the history is that long.
     pub fn at(&self, steps: usize) -> Option<ChainHash> {
-        self.links.get(self.place_of(steps).ok()?).copied()
+        Some(self.links.get(self.place_of(steps).ok()?)?.hash)
     }
 
     /// The conversation: as a rule, the hash through the first assistant item. A history without one has no checkpoint.
@@ -158,6 +174,16 @@ impl Chain {
         self.skips_first
     }
 
+    /// Whether any item calls the recall tool.
+    pub(crate) fn calls_recall(&self) -> bool {
+        self.calls_recall
+    }
+
+    /// Whether any item leaves a call running.
+    pub(crate) fn has_running_calls(&self) -> bool {
+        self.has_running_calls
+    }
+
     /// The steps through the last assistant item.
     pub fn last_reply(&self) -> usize {
         self.last_reply
@@ -170,7 +196,8 @@ impl Chain {
 
     /// The index just after the item that is step number `steps`.
     pub fn index_after(&self, steps: usize) -> usize {
-        self.ends.get(self.place_of(steps).unwrap_or_else(|before| before)).or(self.ends.last()).copied().unwrap_or(0)
+        let place = self.place_of(steps).unwrap_or_else(|before| before);
+        self.links.get(place).or(self.links.last()).map_or(0, |link| link.end)
     }
 
     /// The index of the item that is this step, unless a window has slid past it.
@@ -180,7 +207,7 @@ impl Chain {
 
     /// The steps among the first `index` items.
     pub fn steps_before(&self, index: usize) -> usize {
-        self.step_at(self.ends.partition_point(|end| *end <= index).saturating_sub(1))
+        self.step_at(self.links.partition_point(|link| link.end <= index).saturating_sub(1))
     }
 
     /// Whether a call id sets the first `steps` steps apart from all other histories, including the parts that
@@ -196,12 +223,13 @@ impl Chain {
 
     /// The steps through each whole reply, newest first.
     pub(crate) fn replies<'a>(&'a self, items: &'a [Item]) -> impl Iterator<Item = usize> + 'a {
-        let is_reply = |end: &usize| items.get(end.wrapping_sub(1)).is_some_and(|item| item.role() == Role::Assistant);
-        let pairs = self.ends.iter().zip(self.ends.iter().skip(1)).enumerate().rev();
-        pairs.filter(move |(_, (end, next))| is_reply(end) && !is_reply(next)).map(|(place, _)| self.step_at(place))
+        let is_reply =
+            |link: &Link| items.get(link.end.wrapping_sub(1)).is_some_and(|item| item.role() == Role::Assistant);
+        let pairs = self.links.iter().zip(self.links.iter().skip(1)).enumerate().rev();
+        pairs.filter(move |(_, (link, next))| is_reply(link) && !is_reply(next)).map(|(place, _)| self.step_at(place))
     }
 
-    /// The place of a step in `links` and `ends`. For one in the gap, the error is the place before that.
+    /// The place of a step in `links`. For one in the gap, the error is the place before that.
     fn place_of(&self, step: usize) -> Result<usize, usize> {
         match self.reading.gap {
             Some(Gap { after, steps, .. }) if step > after + steps => Ok(step - steps),
@@ -215,13 +243,57 @@ impl Chain {
     }
 }
 
-fn repeated_stems(items: &[Item], reading: Reading) -> Vec<u64> {
-    let (mut stems, mut running) = (Vec::with_capacity(items.len()), HashSet::new());
-    for Item { facts, .. } in items {
-        let is_late = |call: &u64| !reading.late_results_repeat && !running.is_empty() && running.contains(call);
-        stems.extend(facts.stems.iter().zip(&facts.answers).filter(|(_, link)| !is_late(&link.call)).map(|it| *it.0));
-        running.extend(facts.traits().running.iter().copied());
+/// The chain of a history's beginning, from which that of a longer history goes on.
+#[derive(Clone)]
+struct Head {
+    chain: Chain,
+    stems: Stems,
+    /// The stems that the whole history had more than once. Another of them could change any link.
+    repeated: Vec<u64>,
+}
+
+impl Progress for Head {
+    fn bytes(&self) -> usize {
+        size_of_val(self.chain.links.as_slice()) + self.stems.bytes() + size_of_val(self.repeated.as_slice())
     }
-    stems.sort_unstable();
-    stems.chunk_by(|a, b| a == b).filter_map(|run| run.get(1).copied()).collect()
+}
+
+/// Makes chains, and hashes only what a history has added since an earlier request.
+pub(crate) struct ChainHeads(Saved<Head>);
+
+impl Default for ChainHeads {
+    fn default() -> Self {
+        Self(Saved::within(HEAD_BYTES))
+    }
+}
+
+impl ChainHeads {
+    /// The same as [`Chain::new`].
+    pub fn chain(&self, seed: ChainHash, items: &[Item]) -> Chain {
+        let prefixes = Prefixes::of(items);
+        let Some(place) = prefixes.saving_place() else { return Chain::new(seed, items) };
+        let (known, saved) = self.0.find(&prefixes, seed.number()).unzip();
+        let mut stems = saved.as_ref().map(|head| head.stems.clone()).unwrap_or_default();
+        let unknown = items.get(known.unwrap_or(0)..place).filter(|unknown| !unknown.is_empty());
+        unknown.into_iter().for_each(|unknown| stems.extend(unknown, false));
+        let mut all = stems.clone();
+        all.extend(items.get(place..).unwrap_or_default(), false);
+        let repeated = all.repeated();
+
+        let (start, mut chain) = match known.zip(saved).filter(|(_, head)| head.repeated == repeated) {
+            Some((known, head)) => (known, head.chain.clone()),
+            None => (0, Chain::begin(seed, items, Reading::default(), &repeated)),
+        };
+        if start < place {
+            chain.extend(items, start..place, &repeated);
+            self.0.save(&prefixes, seed.number(), Head { chain: chain.clone(), stems, repeated: repeated.clone() });
+        }
+        chain.extend(items, place..items.len(), &repeated);
+        chain
+    }
+}
+
+/// An item's identity with its results counted by id, if those ids are unique.
+fn by_id(facts: &ItemInfo, repeated: &[u64]) -> Option<ChainHash> {
+    facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
 }

@@ -77,7 +77,7 @@ pub struct ItemInfo {
     pub(crate) has_thinking: bool,
     /// It searches for tools or holds those that were found, which are loaded only for as long as it is there.
     pub(crate) loads_tools: bool,
-    /// It calls the recall tool. Every request asks this of every item.
+    /// It calls the recall tool.
     pub(crate) recalls: bool,
     /// Its images, documents and recordings, also within results.
     pub(crate) media: u32,
@@ -86,8 +86,6 @@ pub struct ItemInfo {
     pub answers: Box<[Link]>,
     /// The method by which it was first counted, and its size by that.
     pub size: OnceLock<(u64, Size)>,
-    /// The link that it first followed in a chain, whether it counted by id there, and the link that came of that.
-    pub(super) link: OnceLock<(ChainHash, bool, ChainHash)>,
 }
 
 /// One end of the link between a call and its result.
@@ -172,7 +170,6 @@ impl ItemInfo {
                 .collect(),
             answers: message.outputs().map(|output| Link::new(&output.id, &[&output.id], output.text.len())).collect(),
             size: OnceLock::new(),
-            link: OnceLock::new(),
         }
     }
 

@@ -17,8 +17,10 @@ use crate::config::Limits;
 
 /// After the client timeout, a sender must have kept up this many bytes a second.
 const MIN_RATE: u64 = 16 << 10;
-/// A declared length is believed up to this, before any byte has come.
+/// A declared length is believed up to this.
 const MAX_PREALLOCATION: u64 = 64 << 20;
+/// A body of this size that comes in one piece stays in its read buffer. A smaller one would fill too little of that.
+const MIN_UNCOPIED: usize = 128 << 10;
 const DECODED_BLOCK: usize = 64 << 10;
 
 /// The bytes that all requests under way take.
@@ -43,7 +45,14 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    pub(crate) async fn read(&self, mut body: Upload) -> Result<Bytes, ProxyError> {
+    pub(crate) async fn read(&self, body: Upload) -> Result<Bytes, ProxyError> {
+        let mut receiving = self.receive(body)?;
+        while receiving.next().await? {}
+        Ok(receiving.into_bytes())
+    }
+
+    /// The same, a piece at a time.
+    pub(crate) fn receive(&self, body: Upload) -> Result<Receiving<'_>, ProxyError> {
         let (declared, limits) = (body.size_hint().lower(), &self.limits);
         if declared > limits.max_body {
             return Err(ProxyError::BodyTooLarge(limits.max_body));
@@ -51,19 +60,8 @@ impl Charge {
         if self.total.bytes() + declared > limits.max_buffered {
             return Err(ProxyError::OutOfBuffer);
         }
-        let mut buffer = Vec::with_capacity(declared.min(MAX_PREALLOCATION) as usize);
-        let started = Instant::now();
-        loop {
-            blocking::pace_upload(buffer.len().max(declared as usize)).await;
-            let earned = Duration::from_secs(buffer.len() as u64 / MIN_RATE);
-            let deadline = (started + earned).min(Instant::now()) + limits.client_timeout;
-            match timeout_at(deadline, body.frame()).await.map_err(|_| body.abandon())? {
-                None => return Ok(buffer.into()),
-                Some(Err(error)) if error.is::<ProxyError>() => return Err(ProxyError::SlowSender),
-                Some(Err(error)) => return Err(ProxyError::BrokenBody(error.to_string())),
-                Some(Ok(frame)) => self.extend(&mut buffer, frame.data_ref().map_or(&[], |data| data))?,
-            }
-        }
+        let (earlier, newest) = Default::default();
+        Ok(Receiving { charge: self, body, declared: declared as usize, earlier, newest, started: Instant::now() })
     }
 
     /// The body without its content encoding. `None` if that is unknown, or the body is not what it claims.
@@ -108,15 +106,76 @@ impl Charge {
     }
 
     fn extend(&self, buffer: &mut Vec<u8>, more: &[u8]) -> Result<(), ProxyError> {
-        if (buffer.len() + more.len()) as u64 > self.limits.max_body {
+        self.admit(buffer.len(), more.len()).map(|()| buffer.extend_from_slice(more))
+    }
+
+    /// Lets a body of `length` grow by `more`.
+    fn admit(&self, length: usize, more: usize) -> Result<(), ProxyError> {
+        if (length + more) as u64 > self.limits.max_body {
             return Err(ProxyError::BodyTooLarge(self.limits.max_body));
         }
-        self.add(more.len() as u64).map(|()| buffer.extend_from_slice(more))
+        self.add(more as u64)
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
         self.total.0.fetch_sub(*self.bytes.get_mut(), Ordering::Relaxed);
+    }
+}
+
+/// A body on its way into memory.
+pub(crate) struct Receiving<'a> {
+    charge: &'a Charge,
+    body: Upload,
+    /// Zero if the client has not said.
+    pub declared: usize,
+    /// All pieces but the newest, which is copied only once it has had its chance to be forwarded.
+    earlier: Vec<u8>,
+    newest: Bytes,
+    started: Instant,
+}
+
+impl Receiving<'_> {
+    /// Takes in the next piece. False if the body has ended, with that or before it.
+    pub(crate) async fn next(&mut self) -> Result<bool, ProxyError> {
+        blocking::pace_upload(self.length().max(self.declared)).await;
+        self.gather();
+        let Self { charge, body, earlier, started, .. } = self;
+        let earned = Duration::from_secs(earlier.len() as u64 / MIN_RATE);
+        let deadline = (*started + earned).min(Instant::now()) + charge.limits.client_timeout;
+        let piece = match timeout_at(deadline, body.frame()).await.map_err(|_| body.abandon())? {
+            None => return Ok(false),
+            Some(Err(error)) if error.is::<ProxyError>() => return Err(ProxyError::SlowSender),
+            Some(Err(error)) => return Err(ProxyError::BrokenBody(error.to_string())),
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+        };
+        charge.admit(earlier.len(), piece.len())?;
+        self.newest = piece;
+        Ok(!self.body.is_end_stream())
+    }
+
+    /// The newest piece, after all that came before it.
+    pub(crate) fn arrived(&self) -> (&[u8], &Bytes) {
+        (&self.earlier, &self.newest)
+    }
+
+    pub(crate) fn length(&self) -> usize {
+        self.earlier.len() + self.newest.len()
+    }
+
+    pub(crate) fn into_bytes(mut self) -> Bytes {
+        if self.earlier.is_empty() && self.newest.len() >= MIN_UNCOPIED {
+            return self.newest;
+        }
+        self.gather();
+        self.earlier.into()
+    }
+
+    fn gather(&mut self) {
+        if self.earlier.is_empty() && !self.newest.is_empty() {
+            self.earlier.reserve_exact(self.declared.min(MAX_PREALLOCATION as usize));
+        }
+        self.earlier.extend_from_slice(&std::mem::take(&mut self.newest));
     }
 }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue};
 
 use super::prepare::ManagedRequest;
+use crate::blocking::{Deferred, Work};
+use crate::count::MAX_TOKENS_PER_BYTE;
 use crate::dialect::{Purpose, Reply};
-use crate::exchange::{Exchange, SentRequest, Snapshot};
+use crate::exchange::{Exchange, SentRequest};
 use crate::models::{Answered, Models};
 use crate::net::headers;
 use crate::recover::Class;
@@ -18,8 +20,7 @@ use crate::upstream::{HeldResponse, OnUsage};
 pub(super) struct Attempt {
     pub sent: SentRequest,
     action: RequestAction,
-    tokens_received: u64,
-    snapshot: Option<Snapshot>,
+    exchange: Exchange,
 }
 
 /// What all of a request's attempts came to.
@@ -32,13 +33,13 @@ pub(super) struct Totals {
 
 impl Attempt {
     /// The request that `exchange` has just had sent.
-    pub fn of(exchange: &Exchange, snapshot: Option<Snapshot>) -> Self {
+    pub fn of(exchange: &Exchange) -> Self {
         let action = match exchange.checkpoint() {
             Some(_) if exchange.compacted() => RequestAction::Compact,
             Some(_) => RequestAction::Reuse,
             None => RequestAction::Pass,
         };
-        Self { sent: exchange.sent_request(), action, tokens_received: exchange.tokens_received(), snapshot }
+        Self { sent: exchange.sent_request(), action, exchange: exchange.clone() }
     }
 
     pub fn headers(&self, request: &ManagedRequest, attempts: u32) -> HeaderMap {
@@ -68,9 +69,13 @@ impl Attempt {
 
         let (purpose, steps) = (request.parsed.request.purpose, request.parsed.chain.steps());
         let record = self.record(response.status().as_u16(), purpose, totals);
-        let (Self { sent, snapshot, .. }, arrived) = (self, request.incoming.arrived);
+        let (Self { sent, exchange, .. }, arrived) = (self, request.incoming.arrived);
+        let work = Work::of(request.parsed.request.body.len(), exchange.uncounted());
+        let is_respelled = request.asks_for_usage || !request.sources.is_empty();
+        let line = if is_respelled || !response.status().is_success() { 0 } else { exchange.unchanged_below() };
+        let (opening, body_bytes) = (request.incoming.opening.clone(), request.incoming.sent.len() as u64);
         let ManagedRequest { model, labels, .. } = request;
-        let snapshot = snapshot.filter(|_| record.generates);
+        let snapshot = record.generates.then(|| Deferred::new(work, move || Arc::new(exchange.whole_snapshot())));
         let price = model.price().filter(|_| !models.servers.last(model.key).info.server.is_self_hosted());
         let measures = purpose == Purpose::Generate && response.status().is_success();
         // An error that shows from now on comes too late for a retry.
@@ -81,6 +86,11 @@ impl Attempt {
                 if matches!(diagnosis.class, Class::Overflow | Class::OutputBudget) {
                     models.windows.note_late_overflow(id, diagnosis);
                 }
+            }
+            if let Some((opening, id)) = opening.zip(labels.conversation) {
+                let room = line.checked_sub(sent.tokens().max(reply.input_tokens.unwrap_or(0)));
+                let room = room.filter(|_| reply.error.is_none() && !sent.ran_short(reply));
+                opening.clear_up_to(id, room.map_or(0, |tokens| body_bytes + tokens / MAX_TOKENS_PER_BYTE));
             }
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
                 models.learn(Answered { model, labels: labels.clone(), steps, sent, reply: reply.clone(), pace });
@@ -105,7 +115,7 @@ impl Attempt {
             action: self.action,
             attempts: totals.attempts,
             generates: purpose != Purpose::Count,
-            tokens_received: self.tokens_received,
+            tokens_received: self.exchange.tokens_received(),
             tokens_sent: tokens,
             tokens_reported: None,
             tokens_cached: 0,

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Totals};
+use super::counting::finish_count;
 use super::held::{HeldHistories, NewTurn};
 use super::idle::{IdleRequest, IdleWatch};
 use super::incoming::FAILED;
@@ -20,7 +21,7 @@ use crate::budget::Window;
 use crate::compact::{Cap, StoredCheckpoint};
 use crate::dialect::usage::asking_for_usage;
 use crate::dialect::{Purpose, Stop};
-use crate::exchange::{Action, Event, Exchange, Snapshot, SummaryRequest};
+use crate::exchange::{Action, Event, Exchange, SummaryRequest};
 use crate::history::{ChainHash, Item};
 use crate::models::Models;
 use crate::net::{OnSent, ProxyError, headers};
@@ -28,7 +29,7 @@ use crate::recover::{Class, Diagnosis};
 use crate::store::Repository;
 use crate::summarizer::Summarizer;
 use crate::telemetry::{self, Notice, Telemetry};
-use crate::upstream::{HeldResponse, OnUsage};
+use crate::upstream::{Ahead, HeldResponse, OnUsage};
 
 /// The longest that a reply's opening events are held. An overflow shows well before a model starts to think.
 const HOLD: Duration = Duration::from_secs(10);
@@ -94,6 +95,7 @@ impl Driver {
         &self,
         mut request: ManagedRequest,
         mut exchange: Exchange,
+        mut ahead: Option<Ahead>,
     ) -> Result<(HeldResponse, OnUsage), Unmanaged> {
         let (parsed, target) = (Arc::clone(&request.parsed), Arc::clone(&request.incoming.target));
         let (mut input, mut waited) = (Input::Event(Event::Start), Duration::ZERO);
@@ -122,6 +124,7 @@ impl Driver {
                     Event::Draft(None)
                 }
                 Action::Summarize(summary) => {
+                    ahead = None;
                     let (draft, time) =
                         self.summarizer.wait_for(summary, &target, &request.labels, request.deadline).await;
                     waited += time;
@@ -145,7 +148,7 @@ impl Driver {
                     if let Some(recalled) = self.recaller.recall(&request, &exchange).await {
                         (body, exchange) = (recalled.body(), recalled);
                     }
-                    let (sent, attempt) = self.attempt(&mut request, &mut exchange, body).await;
+                    let (sent, attempt) = self.attempt(&mut request, &mut exchange, body, ahead.take()).await;
                     let (mut response, preempted_summary) = match sent {
                         Ok(sent) => sent,
                         Err(error) => {
@@ -208,6 +211,7 @@ impl Driver {
         request: &mut ManagedRequest,
         exchange: &mut Exchange,
         body: Option<Vec<Bytes>>,
+        ahead: Option<Ahead>,
     ) -> (Result<(HeldResponse, bool), ProxyError>, Attempt) {
         for command in std::mem::take(&mut request.commands) {
             self.repository.mark_done(command).await;
@@ -220,21 +224,21 @@ impl Driver {
         let (hides_usage, body) = (with_usage.is_some(), with_usage.or(body));
         let is_respelled = hides_usage || !request.sources.is_empty();
         let sent = is_respelled.then(|| body.clone().unwrap_or_else(|| vec![request.incoming.readable.clone()]));
+        let ahead = ahead.filter(|_| body.is_none());
         let send = async {
             let _on_answer = on_answer;
-            let (response, preempted_summary) = self.send(request, body, is_retry, on_sent).await?;
+            let (response, preempted_summary) = self.send(request, (body, ahead), is_retry, on_sent).await?;
             let response = if hides_usage { response.hiding_usage() } else { response };
             Ok((self.keeping_turn(request, outgoing, response), preempted_summary))
         };
         let count = async {
             // A provider may answer before it has read the whole body.
             futures_util::future::select(is_sent, is_answered).await;
-            let snapshot = finish_count(exchange, body_bytes).await;
+            finish_count(exchange, body_bytes).await;
             self.keep_for_people(request, exchange, rewritten, sent);
-            snapshot
         };
-        let (sent, snapshot) = tokio::join!(send, count);
-        (sent, Attempt::of(exchange, snapshot))
+        let (sent, ()) = tokio::join!(send, count);
+        (sent, Attempt::of(exchange))
     }
 
     fn keep_for_people(
@@ -288,7 +292,7 @@ impl Driver {
     async fn send(
         &self,
         request: &ManagedRequest,
-        body: Option<Vec<Bytes>>,
+        (body, ahead): (Option<Vec<Bytes>>, Option<Ahead>),
         is_retry: bool,
         on_sent: OnSent,
     ) -> Result<(HeldResponse, bool), ProxyError> {
@@ -303,7 +307,10 @@ impl Driver {
         let takes_turn = request.parsed.request.purpose != Purpose::Count;
         let mut turn = if takes_turn { self.summarizer.take_turn(model).await } else { None };
         let body = body.unwrap_or_else(|| vec![incoming.sent.clone()]);
-        let mut response = incoming.target.post(incoming.target.uri.clone(), headers, body, Some(on_sent)).await?;
+        let mut response = match ahead {
+            Some(ahead) => ahead.complete(incoming.sent.clone(), on_sent).await?,
+            None => incoming.target.post(incoming.target.uri.clone(), headers, body, Some(on_sent)).await?,
+        };
         if takes_turn && turn.is_none() && headers::text(&response.head.headers, http::header::SERVER) == "llama.cpp" {
             self.models.servers.note_llama_cpp(model.key);
             turn = self.summarizer.take_turn(model).await;
@@ -388,19 +395,6 @@ async fn step(mut exchange: Exchange, input: Input, body_bytes: usize) -> Option
         (action, exchange)
     };
     blocking::run(work, step).await
-}
-
-/// Counts what was left for later, and looks at what fills the window.
-async fn finish_count(exchange: &mut Exchange, body_bytes: usize) -> Option<Snapshot> {
-    let mut counted = exchange.clone();
-    let work = Work::of(body_bytes, counted.uncounted());
-    let count = move || {
-        counted.count();
-        (counted.whole_snapshot(), counted)
-    };
-    let snapshot;
-    (snapshot, *exchange) = blocking::run(work, count).await?;
-    Some(snapshot)
 }
 
 fn is_answer(response: &HeldResponse) -> bool {

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::access;
 use super::driver::Driver;
 use super::incoming::IncomingRequest;
+use super::openings::{Openings, Received};
 use super::passthrough::Passthrough;
 use super::prepare::{Preparer, Unmanaged};
 use crate::blocking::{self, Work};
@@ -28,6 +29,7 @@ use crate::telemetry::{Event, Interruption, Labels, Notice, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
+    openings: Arc<Openings>,
     preparer: Preparer,
     driver: Driver,
     telemetry: Arc<Telemetry>,
@@ -36,8 +38,14 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub fn new(preparer: Preparer, driver: Driver, telemetry: Arc<Telemetry>, observe: bool) -> Self {
-        Self { preparer, driver, telemetry, observe, in_flight: Arc::default() }
+    pub fn new(
+        openings: Openings,
+        preparer: Preparer,
+        driver: Driver,
+        telemetry: Arc<Telemetry>,
+        observe: bool,
+    ) -> Self {
+        Self { openings: Arc::new(openings), preparer, driver, telemetry, observe, in_flight: Arc::default() }
     }
 
     /// The requests whose reply has not ended.
@@ -146,10 +154,6 @@ impl Intake {
         if head.headers.contains_key("x-claude-code-compaction") && endpoint.purpose == Purpose::Generate {
             endpoint.purpose = Purpose::Compact;
         }
-        let sent = charge.read(body).await?;
-        let Some(readable) = decoded(&charge, &head, &sent).await? else {
-            return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
-        };
         let mut headers = head.headers.clone();
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let target = Arc::new(Target {
@@ -163,7 +167,14 @@ impl Intake {
             may_be_from_a_page,
             is_managed: !self.observe && setup.config.enabled,
         });
+        let may_go_ahead = !signs && compact_now.is_none() && encoding(&head).is_none();
+        let context = may_go_ahead.then(|| Openings::context(&target, scope, name.as_deref()));
+        let Received { body: sent, opening, ahead } = self.openings.receive((body, &charge), &target, context).await?;
+        let Some(readable) = decoded(&charge, &head, &sent).await? else {
+            return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
+        };
         let incoming = IncomingRequest {
+            opening,
             target: Arc::clone(&target),
             scope,
             credential,
@@ -178,9 +189,12 @@ impl Intake {
         let managed = match self.preparer.prepare(incoming).await {
             Ok((request, exchange)) => {
                 labels.clone_from(&request.labels);
-                self.driver.run(request, exchange).await
+                self.driver.run(request, exchange, ahead).await
             }
-            Err(unmanaged) => Err(unmanaged),
+            Err(unmanaged) => {
+                drop(ahead);
+                Err(unmanaged)
+            }
         };
         match managed {
             Ok((mut response, on_usage)) => {
@@ -198,11 +212,12 @@ impl Intake {
     }
 }
 
+fn encoding(head: &Parts) -> Option<&str> {
+    Some(headers::text(&head.headers, CONTENT_ENCODING).trim()).filter(|name| !matches!(*name, "" | "identity"))
+}
+
 async fn decoded(charge: &Arc<Charge>, head: &Parts, sent: &Bytes) -> Result<Option<Bytes>, ProxyError> {
-    let encoding = headers::text(&head.headers, CONTENT_ENCODING).trim().to_owned();
-    if matches!(&*encoding, "" | "identity") {
-        return Ok(Some(sent.clone()));
-    }
+    let Some(encoding) = encoding(head).map(str::to_owned) else { return Ok(Some(sent.clone())) };
     let (charge, sent) = (Arc::clone(charge), sent.clone());
     blocking::run(Work::over(sent.len()), move || charge.decode(&encoding, &sent)).await.unwrap_or(Ok(None))
 }

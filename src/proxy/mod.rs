@@ -5,6 +5,7 @@ mod attempt;
 mod commands;
 mod contexts;
 mod conversations;
+mod counting;
 mod direct;
 mod driver;
 mod entries;
@@ -15,6 +16,7 @@ mod intake;
 pub(crate) mod journaling;
 mod last_requests;
 mod misses;
+mod openings;
 mod passthrough;
 mod prepare;
 mod recaller;
@@ -41,6 +43,7 @@ use held::HeldHistories;
 use idle::IdleWatch;
 use intake::Intake;
 pub(crate) use last_requests::LastRequest;
+use openings::Openings;
 use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
@@ -103,7 +106,8 @@ impl Proxy {
             last_requests,
             idle.clone(),
         );
-        let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
+        let openings = Openings::new(repository.clone());
+        let intake = Arc::new(Intake::new(openings, preparer, driver, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
         Ok(Arc::new(Self {
             options,

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::commands::Commands;
 use super::contexts::Contexts;
 use super::conversations::{Conversations, Identified, UNSTABLE};
+use super::counting::finish_count;
 use super::entries::Entries;
 use super::held::{HeldHistories, Sources};
 use super::idle::IdleWatch;
@@ -23,7 +24,6 @@ use crate::dialect::{Dialect, Purpose};
 use crate::exchange::{Decision, Exchange, Pauses, RequestPolicy};
 use crate::models::{Model, Models};
 use crate::net::ProxyError;
-use crate::recall::tool;
 use crate::store::{Repository, Slot};
 use crate::telemetry::{Event, Labels, Notice, Telemetry};
 
@@ -154,7 +154,7 @@ impl Preparer {
         if is_unstable && mismatches == UNSTABLE {
             self.telemetry.notify(&labels, Notice::HistoryUnstable);
         }
-        let may_have_recalls = !self.observe && (checkpoint.is_some() || tool::is_called_in(&request.items));
+        let may_have_recalls = !self.observe && (checkpoint.is_some() || chain.calls_recall());
         let recalls = if may_have_recalls { self.repository.recalls(chain).await } else { None };
 
         commands.retain(|_| request.purpose != Purpose::Count && !request.is_resumed());
@@ -180,9 +180,11 @@ impl Preparer {
             server == Server::Ollama && policy.enabled && !self.observe && request.streams_without_usage();
         let (shared, usage) = (Arc::clone(&parsed), Arc::clone(&self.models.usage));
         let prepare = move |limit| Exchange::prepare(&shared, in_force.as_ref(), &policy, &usage, limit);
-        let exchange = blocking::within_limit(request.body.len(), prepare)
-            .await
-            .ok_or_else(|| Unmanaged::Unread(FAILED.into()))?;
+        let failed = || Unmanaged::Unread(FAILED.into());
+        let mut exchange = blocking::within_limit(request.body.len(), prepare).await.ok_or_else(failed)?;
+        if exchange.awaits_count() {
+            finish_count(&mut exchange, request.body.len()).await.ok_or_else(failed)?;
+        }
         let is_kept = !self.observe && HeldHistories::keeps(&incoming, &parsed);
         let request = ManagedRequest {
             incoming,

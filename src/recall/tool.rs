@@ -21,10 +21,6 @@ pub(crate) fn is_named_in(label: &str) -> bool {
     label.split(' ').next().is_some_and(|name| name.ends_with(RECALL_TOOL))
 }
 
-pub(crate) fn is_called_in(items: &[Item]) -> bool {
-    items.iter().any(|item| item.facts.recalls)
-}
-
 /// The name under which the request declares the tool, beside its history or in it.
 pub(crate) fn declared(request: &Request) -> Option<String> {
     let may_declare =
@@ -70,7 +66,7 @@ impl ToolResult<'_> {
 
 /// The tool's results from the item at `from` on.
 pub(crate) fn results(items: &[Item], from: usize) -> Vec<ToolResult<'_>> {
-    let later = items.get(from..).filter(|later| is_called_in(later)).unwrap_or_default();
+    let later = items.get(from..).filter(|later| later.iter().any(|item| item.facts.recalls)).unwrap_or_default();
     let places =
         later.iter().zip(from..).flat_map(|(item, index)| (0..item.facts.answers.len()).map(move |nth| (index, nth)));
     let all =

@@ -12,11 +12,12 @@ mod totals;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use event::Labels;
@@ -29,6 +30,7 @@ pub(crate) use totals::AllTotals;
 pub use totals::Totals;
 pub(crate) use writer::without_blocking;
 
+use crate::blocking::Deferred;
 use crate::budget::Price;
 use crate::compact::Caches;
 use crate::exchange::Snapshot;
@@ -43,6 +45,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Telemetry {
     queue: SyncSender<Message>,
+    /// Wakes the thread.
+    alarm: SyncSender<()>,
     sinks: Arc<Sinks>,
     dropped: AtomicU64,
 }
@@ -53,6 +57,8 @@ struct Sinks {
     metrics: Metrics,
     /// Told of each batch of events.
     added: Notify,
+    /// The thread will look at the queue again without another alarm.
+    is_woken: AtomicBool,
 }
 
 enum Message {
@@ -70,7 +76,7 @@ struct Recorded<T> {
 /// What the journal needs to know beside an event.
 #[derive(Default)]
 pub(crate) struct Particulars {
-    pub snapshot: Option<Snapshot>,
+    pub snapshot: Option<Deferred<Arc<Snapshot>>>,
     /// That of the model which was called.
     pub price: Option<Price>,
     pub interruption: Option<Interruption>,
@@ -86,11 +92,11 @@ pub struct Gauges {
 
 impl Telemetry {
     pub(crate) fn start() -> std::io::Result<Self> {
-        let (queue, records) = sync_channel(QUEUE);
+        let ((queue, records), (alarm, alarms)) = (sync_channel(QUEUE), sync_channel(1));
         let sinks = Arc::new(Sinks::default());
         let kept = Arc::clone(&sinks);
-        std::thread::Builder::new().name("telemetry".into()).spawn(move || kept.keep(&records))?;
-        Ok(Self { queue, sinks, dropped: AtomicU64::new(0) })
+        std::thread::Builder::new().name("telemetry".into()).spawn(move || kept.keep(&records, &alarms))?;
+        Ok(Self { queue, alarm, sinks, dropped: AtomicU64::new(0) })
     }
 
     pub(crate) fn record(&self, labels: &Labels, event: Event) {
@@ -114,12 +120,21 @@ impl Telemetry {
         if self.queue.try_send(message).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
+        if !self.sinks.is_woken.swap(true, Ordering::AcqRel) {
+            // A task of its own runs once the reply has been written, with which the thread would compete.
+            let alarm = self.alarm.clone();
+            match Handle::try_current() {
+                Ok(runtime) => drop(runtime.spawn(async move { alarm.try_send(()) })),
+                Err(_) => _ = alarm.try_send(()),
+            }
+        }
     }
 
     /// Waits, briefly, until everything recorded so far has been logged and can be read.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
         if self.queue.try_send(Message::Flush(done)).is_ok() {
+            self.alarm.try_send(()).ok();
             tokio::time::timeout(FLUSH_TIMEOUT, flushed).await.ok();
         }
     }
@@ -138,9 +153,10 @@ impl Telemetry {
 
 impl Sinks {
     /// Ends when the telemetry is dropped.
-    fn keep(&self, records: &Receiver<Message>) {
-        while let Ok(first) = records.recv() {
-            for message in std::iter::once(first).chain(records.try_iter()) {
+    fn keep(&self, records: &Receiver<Message>, alarms: &Receiver<()>) {
+        while alarms.recv().is_ok() {
+            self.is_woken.swap(false, Ordering::AcqRel);
+            for message in records.try_iter() {
                 match message {
                     Message::Event(event) => self.keep_event(*event),
                     Message::Notice(notice) => self.keep_notice(*notice),
@@ -153,11 +169,12 @@ impl Sinks {
     }
 
     fn keep_event(&self, Recorded { labels, time_ms, what: (what, more) }: Recorded<(Event, Particulars)>) {
-        let repeated = more.snapshot.as_ref().map(|snapshot| snapshot.repeated).unwrap_or_default();
+        let snapshot = more.snapshot.and_then(|snapshot| snapshot.wait());
+        let repeated = snapshot.as_ref().map(|snapshot| snapshot.repeated).unwrap_or_default();
         let (totals, arrived_ms) = (AllTotals::of(&what, repeated, more.price), labels.arrived_ms);
         let mut recent = self.recent.lock();
         let record = Arc::new(EventRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
-        let (event, snapshot) = (AnyEvent::Event(Arc::clone(&record)), more.snapshot.map(Arc::new));
+        let event = AnyEvent::Event(Arc::clone(&record));
         recent.add(Entry { event, arrived_ms, totals, snapshot });
         drop(recent);
         self.metrics.count(&record);

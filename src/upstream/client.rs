@@ -4,7 +4,7 @@
 use std::error::Error;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ pub(crate) enum Outgoing {
     Whole(Vec<Bytes>, Option<OnSent>),
     /// It goes on as it arrives, and so can be sent only once.
     Streamed(Body),
+    /// The same, until all of it is there.
+    Arriving(Body, Arc<OnceLock<Bytes>>),
 }
 
 #[derive(Clone)]
@@ -98,9 +100,10 @@ impl Client {
         }
         let mut sends = 0;
         loop {
-            let (now, again) = match body {
-                Outgoing::Whole(all, on_sent) => (pieces(all.clone(), on_sent), Some(Outgoing::Whole(all, None))),
-                Outgoing::Streamed(body) => (body, None),
+            let (now, all, arrived) = match body {
+                Outgoing::Whole(all, on_sent) => (pieces(all.clone(), on_sent), Some(all), None),
+                Outgoing::Streamed(body) => (body, None, None),
+                Outgoing::Arriving(body, arrived) => (body, None, Some(arrived)),
             };
             let (pool, place) = self.pools.take();
             let pool = if headers.contains_key(UPGRADE) { &self.upgrades } else { &pool };
@@ -108,6 +111,7 @@ impl Client {
             (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
             (*request.headers_mut(), sends) = (headers.clone(), sends + 1);
             let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
+            let again = all.or_else(|| Some(vec![arrived?.get()?.clone()])).map(|all| Outgoing::Whole(all, None));
             match (replied.map_err(|_| ProxyError::UpstreamSilent(upstream.name.clone()))?, again) {
                 (Ok(mut response), _) => {
                     response.extensions_mut().insert(Arc::new(place));

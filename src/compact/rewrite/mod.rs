@@ -11,8 +11,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::caches::Head;
 use super::checkpoint::{Checkpoint, OMITTED};
 use super::request::ParsedRequest;
+use crate::count::{Tally, Uncounted};
 use crate::dialect::{ACKNOWLEDGEMENT, WorkLimit};
-use crate::history::{Item, Json, Output, Role, array, quote};
+use crate::history::{Item, Json, Output, Prefixes, Role, array, fingerprint, quote};
 use crate::text::clip_middle;
 
 /// The user's part between two retained replies.
@@ -24,6 +25,7 @@ pub struct OutgoingHistory {
     pub items: Arc<[Item]>,
     /// What replaces the items before the index. `None` if the request goes out as it came.
     rewrite: Option<(Arc<Head>, usize)>,
+    pub(crate) prefixes: Prefixes,
 }
 
 impl OutgoingHistory {
@@ -51,13 +53,25 @@ impl OutgoingHistory {
     }
 
     fn original(parsed: &ParsedRequest) -> Self {
-        Self { items: Arc::clone(&parsed.request.items), rewrite: None }
+        Self::new(Arc::clone(&parsed.request.items), None)
+    }
+
+    fn new(items: Arc<[Item]>, rewrite: Option<(Arc<Head>, usize)>) -> Self {
+        Self { prefixes: Prefixes::of(&items), items, rewrite }
     }
 
     fn joined(parsed: &ParsedRequest, head: Option<Arc<Head>>, tail: usize) -> Self {
         let Some(head) = head.filter(|head| !head.items.is_empty()) else { return Self::original(parsed) };
         let items = head.items.iter().chain(parsed.request.items.iter().skip(tail)).cloned().collect();
-        Self { items, rewrite: Some((head, tail)) }
+        Self::new(items, Some((head, tail)))
+    }
+
+    pub(crate) fn tally(&self, parsed: &ParsedRequest) -> Tally {
+        parsed.bench.counter.tally(&parsed.profile, &parsed.request, (&self.items, &self.prefixes))
+    }
+
+    pub(crate) fn ceiling(&self, parsed: &ParsedRequest, limit: WorkLimit) -> Option<(Tally, Uncounted)> {
+        parsed.bench.counter.ceiling(&parsed.profile, &parsed.request, (&self.items, &self.prefixes), limit)
     }
 
     /// The body to send, in pieces. `None` if it is the agent's own.
@@ -83,7 +97,7 @@ fn head_key(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> u12
     {
         hasher.update(&number.to_le_bytes());
     }
-    parsed.request.items.iter().take(tail).for_each(|item| hasher.update(&item.facts.fingerprint.to_le_bytes()));
+    hasher.update(&fingerprint(parsed.request.items.get(..tail).unwrap_or(&parsed.request.items)).to_le_bytes());
     hasher.digest128()
 }
 

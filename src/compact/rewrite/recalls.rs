@@ -32,7 +32,7 @@ impl OutgoingHistory {
         let (head, tail) = items.split_at(length);
         let bytes = head.iter().map(|item| &*item.raw).collect::<Vec<_>>().join(&b',').into();
         let rewrite = Some((Arc::new(Head { bytes, items: head.to_vec() }), parsed.request.items.len() - tail.len()));
-        Self { items: items.into(), rewrite: rewrite.filter(|_| length > 0) }
+        Self::new(items.into(), rewrite.filter(|_| length > 0))
     }
 
     /// Where the user or tool item that is this step has gone. A rewrite drops none of those that it keeps, and merges

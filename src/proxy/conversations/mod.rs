@@ -150,8 +150,7 @@ impl Conversations {
 
     /// A history with running calls is read as the first release did, where that has stored the newest checkpoint.
     async fn as_stored(&self, chain: Chain, items: &[Item]) -> Chain {
-        let has_running = || items.iter().any(|item| !item.facts.traits().running.is_empty());
-        let Some(root) = chain.conversation().filter(|_| has_running()) else { return chain };
+        let Some(root) = chain.conversation().filter(|_| chain.has_running_calls()) else { return chain };
         let released = chain.reread(items, Reading { late_results_repeat: true, ..chain.reading() });
         let is_released = released.at(chain.steps()) != chain.at(chain.steps())
             && self.repository.checkpoint_step(root, &released).await

@@ -20,6 +20,13 @@ impl Repository {
         Ok(self.waiting(&self.read(self.store.list(conversation, Kind::Order)).await?))
     }
 
+    /// Whether the store has neither a checkpoint nor a command for any branch of a conversation.
+    pub(crate) async fn is_untouched(&self, conversation: ChainHash) -> bool {
+        let has_none =
+            |kind| async move { self.read(self.store.list(conversation, kind)).await.is_ok_and(|all| all.is_empty()) };
+        tokio::join!(has_none(Kind::Checkpoint), has_none(Kind::Order)) == (true, true)
+    }
+
     pub async fn add_command(&self, conversation: ChainHash, command: &QueuedCommand) -> Result<()> {
         self.queue(conversation, &command.clone().into()).await
     }

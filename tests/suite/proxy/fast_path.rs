@@ -8,8 +8,9 @@ use fastrand::Rng;
 use plimsoll::budget::{Settings, Source, Window};
 use plimsoll::compact::{Caches, Checkpoint, OutgoingHistory, ParsedRequest, Plan, Reason, SizeUnit};
 use plimsoll::count::{Route, UsageTracker};
-use plimsoll::dialect::{Endpoint, Request};
+use plimsoll::dialect::{Endpoint, Reply, Request};
 use plimsoll::exchange::{Exchange, Terms};
+use plimsoll::history::Chain;
 
 use crate::kit::*;
 
@@ -117,6 +118,57 @@ fn the_fast_path_and_a_cold_read_always_agree() {
         }
     }
     assert!(recognised > 500 && counted_late > 300 && refused > 100, "{recognised} {counted_late} {refused}");
+}
+
+/// The sums, the chain and the anchors of a long history go on from an earlier request's, whatever has happened to it.
+#[test]
+fn what_runs_on_from_earlier_requests_is_what_a_pass_over_all_items_gives() {
+    let (caches, route, mut anchored) = (Arc::<Caches>::default(), Route { model: 0, scope: 0 }, 0);
+    for seed in 0..cases(30) {
+        let mut rng = Rng::with_seed(seed);
+        let (api, model) = (Api::ALL[seed as usize % 5], MODELS[seed as usize % 6]);
+        let endpoint = Endpoint::of(&api.path(model, false)).unwrap();
+        let script = Conversation::generate(seed % 4, &Shape { turns: 70, result_bytes: 1..=200, max_calls: 3 });
+        let mut agent = Agent::new(script, api, "", Style { model: model.into(), ..demanding() });
+        // The second is given items that no request shares, so it has nothing to go on from.
+        let [running, whole] = [(); 2].map(|()| Arc::<UsageTracker>::default());
+        while !agent.is_done() {
+            let body = disturb(&mut rng, api, agent.body());
+            agent.skip(if rng.u8(..20) == 0 { 12 } else { 1 });
+            let (cold, Ok(request)) = (Caches::default(), caches.reader.read(&endpoint, body.clone())) else {
+                continue;
+            };
+            let parsed = Arc::new(ParsedRequest::new(request, b"", "", Arc::clone(&caches)));
+            let request = cold.reader.read(&endpoint, body).unwrap();
+            let chain = Chain::new(parsed.chain.at(0).unwrap(), &request.items);
+            assert_eq!(format!("{:?}", parsed.chain), format!("{chain:?}"), "seed {seed}");
+
+            let exchange = Exchange::new(Arc::clone(&parsed), None, terms(1_000_000), Arc::clone(&running));
+            let estimate = cold.counter.estimate(&parsed.profile, &request, &request.items);
+            let expected = whole.project(route, &request.items, &estimate);
+            assert_eq!(exchange.tokens(), expected.tokens, "seed {seed}");
+            anchored += usize::from(expected.anchor > 0);
+            if rng.u8(..8) < seed as u8 % 8 {
+                let reply = Reply { input_tokens: Some(estimate.total() + rng.u64(..99)), ..Reply::default() };
+                assert_eq!(exchange.sent_request().record(&reply), whole.record(route, &expected, &reply, None));
+            }
+        }
+    }
+    assert!(anchored > 400, "{anchored}");
+}
+
+#[tokio::test]
+async fn a_large_history_is_counted_on_several_cores_as_on_one() {
+    let body = render(&script(400), Api::Chat, 399, &Style::default());
+    let request = Caches::default().reader.read(&Endpoint::of("/chat/completions").unwrap(), body.clone()).unwrap();
+    let parsed = ParsedRequest::new(request, b"", "", Arc::default());
+    assert!(body.len() > 500_000, "{}", body.len());
+    // It is counted before it goes out, and after.
+    for tokens in [400_000, 9_000_000] {
+        let rig = rig(sized(9_000_000), &window(tokens)).await;
+        let reply = agent(&rig, Api::Chat, 1).send_body(body.clone()).await.unwrap();
+        assert_eq!(number(&reply, "tokens"), parsed.estimate(&parsed.request.items).total());
+    }
 }
 
 #[tokio::test]

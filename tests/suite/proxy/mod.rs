@@ -1,6 +1,7 @@
 //! The proxy's promises, tested through real sockets against the strict simulator.
 
 mod access;
+mod ahead;
 mod bedrock;
 mod commands;
 mod economy;

@@ -3,8 +3,8 @@
 #
 #     benches/run.sh [SECTION]... [4KB|400KB|2MB|20MB]...
 #
-# The sections are latency, thinking, unread, real, tls, first-sight, streams, throughput, stall, footprint, recall,
-# indexes, burst, jobs, http2, items and dashboard. Real text needs PLIMSOLL_CORPUS.
+# The sections are latency, thinking, link, unread, real, tls, first-sight, streams, throughput, stall, footprint,
+# recall, indexes, burst, jobs, http2, items and dashboard. Real text needs PLIMSOLL_CORPUS.
 # Needs Linux, nginx, ip and python3. LiteLLM is installed into $PLIMSOLL_CACHE; PLIMSOLL_LITELLM=0 leaves it out.
 set -euo pipefail
 cd "$(dirname "$0")/.."

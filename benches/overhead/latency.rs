@@ -7,7 +7,7 @@ use bytes::Bytes;
 use plimsoll::sim::Api;
 
 use crate::proxies::{Proxy, Terminator};
-use crate::wire::{Answer, BYPASS, Client, THINK};
+use crate::wire::{Answer, BYPASS, Client, LINK, THINK};
 use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
 
 /// Lets what one proxy does after its reply end before the next is timed.
@@ -85,6 +85,11 @@ pub fn thinking(field: &Field) {
     growing(field, &[Api::Chat], &[false, true], &format!("{THINK}: 2\r\n"));
 }
 
+/// The same behind a link of 1 Gbit/s, which is faster than most ways to a provider.
+pub fn link(field: &Field) {
+    growing(field, &[Api::Chat], &[false, true], &format!("{THINK}: 2\r\n{LINK}: 1000\r\n"));
+}
+
 /// The floor: Plimsoll is told to read nothing.
 pub fn unread(field: &Field) {
     growing(field, &[Api::Chat], &[false], BYPASS);
@@ -151,18 +156,21 @@ pub fn tls(field: &Field) {
 }
 
 pub fn first_sight(field: &Field) {
-    heading(&["Request", "Direct", "nginx", "Plimsoll", "LiteLLM"]);
+    heading(&["Request", "Direct", "nginx", "Plimsoll", "LiteLLM", "Plimsoll, if the upstream takes 300 ms"]);
     let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT);
     let mut ways = Ways::new(field, &plimsoll);
     ways.send(Api::Chat, "", &traffic::unseen(Api::Chat, 4_000), true);
     for ((label, size), rounds) in
         SIZES.into_iter().zip([31, 11, 5, 3]).filter(|((label, _), _)| field.wants(label, &SIZES))
     {
-        let mut added = Added::default();
+        let (mut added, mut thinking, wish) = (Added::default(), Added::default(), format!("{THINK}: 300\r\n"));
+        for _ in 0..rounds.min(5) {
+            thinking.push(&ways.send(Api::Chat, &wish, &traffic::unseen(Api::Chat, size), false), |answer| answer.ms);
+        }
         for _ in 0..rounds {
             added.push(&ways.send(Api::Chat, "", &traffic::unseen(Api::Chat, size), true), |answer| answer.ms);
         }
-        println!("| {label} | {} |", added.cells());
+        println!("| {label} | {} | {} |", added.cells(), spread(&thinking.0[PLIMSOLL]));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use plimsoll::sim::Api;
@@ -12,22 +12,29 @@ use crate::wire::{BYPASS, Client, ms};
 use crate::{Field, KEEP_RECENT, figure, heading, quantile, spread, traffic};
 
 const AGENTS: usize = 8;
+const UNREAD: &str = "Plimsoll, unread";
 
 /// Each agent sends its growing conversation as fast as it can. Its first request is not timed.
 pub fn throughput(field: &Field) {
     heading(&["Requests a second at 400 KB", "Median of the rounds"]);
     let plimsoll = Proxy::plimsoll(field.upstream, KEEP_RECENT);
     let proxies = field.with(&plimsoll).into_iter().map(|proxy| (proxy.name, proxy.port));
-    let mut ways: Vec<_> =
-        [("Direct", field.upstream)].into_iter().chain(proxies).map(|way| (way, Vec::new())).collect();
+    let mut ways: Vec<_> = [("Direct", field.upstream), (UNREAD, plimsoll.port)]
+        .into_iter()
+        .chain(proxies)
+        .map(|way| (way, Vec::new()))
+        .collect();
     for round in 0..15 {
         let scripts: Vec<Vec<Bytes>> =
             (0..AGENTS).map(|_| traffic::growing(Api::Chat, false, 300_000, 500_000).collect()).collect();
         for ((name, port), rates) in &mut ways {
             match *name {
                 "LiteLLM" if round > 0 => {}
-                "LiteLLM" => rates.push(rate(*port, scripts.iter().map(|all| &all[all.len() / 2..][..8]).collect())),
-                _ => rates.push(rate(*port, scripts.iter().map(Vec::as_slice).collect())),
+                "LiteLLM" => {
+                    rates.push(rate(*port, "", scripts.iter().map(|all| &all[all.len() / 2..][..8]).collect()))
+                }
+                UNREAD => rates.push(rate(*port, BYPASS, scripts.iter().map(Vec::as_slice).collect())),
+                _ => rates.push(rate(*port, "", scripts.iter().map(Vec::as_slice).collect())),
             }
             field.litellm.iter().for_each(Proxy::await_idle);
         }
@@ -35,13 +42,13 @@ pub fn throughput(field: &Field) {
     ways.iter().for_each(|((name, _), rates)| println!("| {name} | {} |", spread(rates)));
 }
 
-fn rate(port: u16, scripts: Vec<&[Bytes]>) -> f64 {
+fn rate(port: u16, more: &str, scripts: Vec<&[Bytes]>) -> f64 {
     let mut clients: Vec<Client> = scripts.iter().map(|_| Client::connect(port)).collect();
-    clients.iter_mut().zip(&scripts).for_each(|(client, script)| drop(client.post(Api::Chat, "", &script[0])));
+    clients.iter_mut().zip(&scripts).for_each(|(client, script)| drop(client.post(Api::Chat, more, &script[0])));
     let started = Instant::now();
     thread::scope(|scope| {
         for (client, script) in clients.iter_mut().zip(&scripts) {
-            scope.spawn(|| script[1..].iter().for_each(|body| drop(client.post(Api::Chat, "", body))));
+            scope.spawn(|| script[1..].iter().for_each(|body| drop(client.post(Api::Chat, more, body))));
         }
     });
     scripts.iter().map(|script| script.len() - 1).sum::<usize>() as f64 / started.elapsed().as_secs_f64()
@@ -101,4 +108,6 @@ pub fn footprint(field: &Field) {
         traffic::around(Api::Chat, false, 400_000).for_each(|body| drop(client.post(Api::Chat, "", &body)));
     }
     field.with(&plimsoll).iter().for_each(|proxy| println!("| {} | {} |", proxy.name, figure(proxy.mebibytes())));
+    thread::sleep(Duration::from_secs(5));
+    println!("| Plimsoll, 5 s later | {} |", figure(plimsoll.mebibytes()));
 }

@@ -38,9 +38,9 @@ impl Prefixes {
         let (oldest, mut places, mut key) = (strides.len().saturating_sub(LOOK_BACK), Vec::new(), prompt as u128);
         for (nth, stride) in strides.enumerate() {
             let counted = |(item, index): (&Item, usize)| {
-                (index >= prompt || item.facts.is_step()).then_some(item.facts.fingerprint)
+                if index >= prompt || item.facts.is_step() { instance(item) } else { 0 }
             };
-            key = stride.iter().zip(nth * STRIDE..).map(counted).map(Option::unwrap_or_default).fold(key, mixed);
+            key = stride.iter().zip(nth * STRIDE..).map(counted).fold(key, mixed);
             let end = (nth + 1) * STRIDE;
             places.extend((nth >= oldest && end > prompt).then_some((end, key)));
         }
@@ -56,6 +56,11 @@ impl Prefixes {
 /// Equal for the same items in the same order.
 pub(crate) fn fingerprint(items: &[Item]) -> u128 {
     items.iter().map(|item| item.facts.fingerprint).fold(0, mixed)
+}
+
+/// An item that has been forgotten and read anew is another. It no longer holds its size, so it must not be skipped.
+fn instance(item: &Item) -> u128 {
+    item.facts.fingerprint ^ Arc::as_ptr(&item.facts).addr() as u128
 }
 
 fn mixed(earlier: u128, next: u128) -> u128 {

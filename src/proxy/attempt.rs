@@ -73,7 +73,7 @@ impl Attempt {
         let work = Work::of(request.parsed.request.body.len(), exchange.uncounted());
         let is_respelled = request.asks_for_usage || !request.sources.is_empty();
         let line = if is_respelled || !response.status().is_success() { 0 } else { exchange.unchanged_below() };
-        let (opening, body_bytes) = (request.incoming.opening.clone(), request.incoming.sent.len() as u64);
+        let (preamble, body_bytes) = (request.incoming.preamble.clone(), request.incoming.sent.len() as u64);
         let ManagedRequest { model, labels, .. } = request;
         let snapshot = record.generates.then(|| Deferred::new(work, move || Arc::new(exchange.whole_snapshot())));
         let price = model.price().filter(|_| !models.servers.last(model.key).info.server.is_self_hosted());
@@ -87,10 +87,10 @@ impl Attempt {
                     models.windows.note_late_overflow(id, diagnosis);
                 }
             }
-            if let Some((opening, id)) = opening.zip(labels.conversation) {
+            if let Some((preamble, id)) = preamble.zip(labels.conversation) {
                 let room = line.checked_sub(sent.tokens().max(reply.input_tokens.unwrap_or(0)));
                 let room = room.filter(|_| reply.error.is_none() && !sent.ran_short(reply));
-                opening.clear_up_to(id, room.map_or(0, |tokens| body_bytes + tokens / MAX_TOKENS_PER_BYTE));
+                preamble.clear_up_to(id, room.map_or(0, |tokens| body_bytes + tokens / MAX_TOKENS_PER_BYTE));
             }
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
                 models.learn(Answered { model, labels: labels.clone(), steps, sent, reply: reply.clone(), pace });

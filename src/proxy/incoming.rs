@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::conversations::Claim;
-use super::openings::Opening;
+use super::preambles::Preamble;
 use crate::blocking;
 use crate::compact::ParsedRequest;
 use crate::dialect::{Unread, WorkLimit};
@@ -29,7 +29,7 @@ pub(super) struct IncomingRequest {
     pub readable: Bytes,
     pub charge: Arc<Charge>,
     /// `None` for a body that is too small to go ahead, or may not.
-    pub opening: Option<Opening>,
+    pub preamble: Option<Preamble>,
     /// The instructions in `x-plimsoll-compact`.
     pub compact_now: Option<String>,
     /// The name in `x-plimsoll-conversation`.

@@ -15,8 +15,8 @@ use tokio::time::Instant;
 use super::access;
 use super::driver::Driver;
 use super::incoming::IncomingRequest;
-use super::openings::{Openings, Received};
 use super::passthrough::Passthrough;
+use super::preambles::{Preambles, Received};
 use super::prepare::{Preparer, Unmanaged};
 use crate::blocking::{self, Work};
 use crate::config::Scope;
@@ -29,7 +29,7 @@ use crate::telemetry::{Event, Interruption, Labels, Notice, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
-    openings: Arc<Openings>,
+    preambles: Arc<Preambles>,
     preparer: Preparer,
     driver: Driver,
     telemetry: Arc<Telemetry>,
@@ -39,13 +39,13 @@ pub(super) struct Intake {
 
 impl Intake {
     pub fn new(
-        openings: Openings,
+        preambles: Preambles,
         preparer: Preparer,
         driver: Driver,
         telemetry: Arc<Telemetry>,
         observe: bool,
     ) -> Self {
-        Self { openings: Arc::new(openings), preparer, driver, telemetry, observe, in_flight: Arc::default() }
+        Self { preambles: Arc::new(preambles), preparer, driver, telemetry, observe, in_flight: Arc::default() }
     }
 
     /// The requests whose reply has not ended.
@@ -168,13 +168,14 @@ impl Intake {
             is_managed: !self.observe && setup.config.enabled,
         });
         let may_go_ahead = !signs && compact_now.is_none() && encoding(&head).is_none();
-        let context = may_go_ahead.then(|| Openings::context(&target, scope, name.as_deref()));
-        let Received { body: sent, opening, ahead } = self.openings.receive((body, &charge), &target, context).await?;
+        let context = may_go_ahead.then(|| Preambles::context(&target, scope, name.as_deref()));
+        let Received { body: sent, preamble, ahead } =
+            self.preambles.receive((body, &charge), &target, context).await?;
         let Some(readable) = decoded(&charge, &head, &sent).await? else {
             return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
         };
         let incoming = IncomingRequest {
-            opening,
+            preamble,
             target: Arc::clone(&target),
             scope,
             credential,

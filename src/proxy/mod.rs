@@ -16,8 +16,8 @@ mod intake;
 pub(crate) mod journaling;
 mod last_requests;
 mod misses;
-mod openings;
 mod passthrough;
+mod preambles;
 mod prepare;
 mod recaller;
 
@@ -43,7 +43,7 @@ use held::HeldHistories;
 use idle::IdleWatch;
 use intake::Intake;
 pub(crate) use last_requests::LastRequest;
-use openings::Openings;
+use preambles::Preambles;
 use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
@@ -106,8 +106,8 @@ impl Proxy {
             last_requests,
             idle.clone(),
         );
-        let openings = Openings::new(repository.clone());
-        let intake = Arc::new(Intake::new(openings, preparer, driver, telemetry.clone(), options.observe));
+        let preambles = Preambles::new(repository.clone());
+        let intake = Arc::new(Intake::new(preambles, preparer, driver, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
         Ok(Arc::new(Self {
             options,

@@ -9,7 +9,7 @@ use http::{Method, Response};
 use hyper::body::Incoming;
 use tokio::sync::mpsc::{OwnedPermit, Sender, channel};
 use tokio::task::{JoinError, JoinHandle};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::client::Outgoing;
 use super::response::HeldResponse;
@@ -80,7 +80,9 @@ impl Ahead {
             upstream: target.upstream.name.clone(),
             cause: error.to_string(),
         };
-        Ok(target.held((&mut self.reply).await.map_err(failed)??, asked))
+        let reply = timeout(target.setup.config.limits.idle_timeout, &mut self.reply).await;
+        let reply = reply.map_err(|_| ProxyError::UpstreamSilent(target.upstream.name.clone()))?;
+        Ok(target.held(reply.map_err(failed)??, asked))
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) enum Outgoing {
     Whole(Vec<Bytes>, Option<OnSent>),
     /// It goes on as it arrives, and so can be sent only once.
     Streamed(Body),
-    /// The same, until all of it is there.
+    /// The same, until all of it is there. The caller bounds the time from then on.
     Arriving(Body, Arc<OnceLock<Bytes>>),
 }
 
@@ -110,7 +110,8 @@ impl Client {
             let mut request = Request::new(now);
             (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
             (*request.headers_mut(), sends) = (headers.clone(), sends + 1);
-            let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
+            let patience = if arrived.is_some() { Duration::MAX } else { self.limits.idle_timeout };
+            let replied = tokio::time::timeout(patience, pool.request(request)).await;
             let again = all.or_else(|| Some(vec![arrived?.get()?.clone()])).map(|all| Outgoing::Whole(all, None));
             match (replied.map_err(|_| ProxyError::UpstreamSilent(upstream.name.clone()))?, again) {
                 (Ok(mut response), _) => {

@@ -81,7 +81,7 @@ impl Database {
         Self { folder: folder.to_owned(), reader, scanner, writer, opened, announcements }
     }
 
-    /// It takes no lock and reads nothing from the disk, since the kernel holds an open file's times in memory.
+    /// One `stat`, and no lock. For an open file on a local disk, which SQLite's log needs anyway, that reads nothing.
     pub(super) fn revision(&self) -> Option<Revision> {
         let file = fs::metadata(self.path("")).ok().filter(|file| file.mtime_nsec() % COARSE_TIME != 0)?;
         let announcements = self.announcements.load(Ordering::Acquire);

@@ -223,12 +223,12 @@ fn find(db: &Connection, owner: ChainHash, kind: Kind, chain: &Chain) -> rusqlit
     let (owner_text, kind_text) = (owner.to_string(), kind.to_string());
     let mut below = chain.steps() as u32 + 1;
     while let Some(step) = steps.query_row(params![owner_text, kind_text, below], |row| row.get::<_, Option<u32>>(0))? {
-        let Some(key) = chain.at(step as usize) else { break };
+        below = step;
+        let Some(key) = chain.at(step as usize) else { continue };
         let arguments = params![owner_text, kind_text, step, key.to_string(), now()];
         if let Some((generation, stamp)) = best.query_row(arguments, |row| Ok((row.get(0)?, row.get(1)?))).optional()? {
             return Ok(Some((Slot { owner, kind, step: step as usize, key, generation }, stamp)));
         }
-        below = step;
     }
     Ok(None)
 }

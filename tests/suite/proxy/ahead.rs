@@ -85,8 +85,12 @@ struct Known {
 
 impl Known {
     async fn start(is_http2: bool) -> Self {
+        Self::start_with(is_http2, "").await
+    }
+
+    async fn start_with(is_http2: bool, more: &str) -> Self {
         let (upstream, home) = (Upstream::default(), tempfile::tempdir().unwrap());
-        let (ours, mut config) = (upstream.clone(), format!("[summarizer]\nmode = \"none\"\n{}", window(WINDOW)));
+        let (ours, mut config) = (upstream.clone(), format!("[summarizer]\nmode = \"none\"\n{more}{}", window(WINDOW)));
         let url = if is_http2 {
             let (port, certificate) = https_upstream(move |request| ours.clone().answer(request)).await;
             std::fs::write(home.path().join("ca.pem"), certificate).unwrap();
@@ -215,6 +219,30 @@ async fn a_command_given_during_the_upload_is_obeyed_and_what_went_ahead_is_brok
         assert_eq!(arrivals.iter().map(is_json).collect::<Vec<_>>(), [false, true]);
         assert_eq!(known.upstream.outcomes().await, [false, true]);
     }
+}
+
+#[tokio::test]
+async fn a_request_that_was_broken_off_does_not_go_ahead_when_it_is_retried() {
+    let mut known = Known::start(false).await;
+    let body = known.next().replace("}\n", ",\n");
+    for _ in 0..3 {
+        let mut stream = known.begin(&body, 1).await;
+        pause().await;
+        stream.write_all(b"\n").await.unwrap();
+        assert!(read_until(&mut stream, "\r\n\r\n").await.contains("x-plimsoll-action: bypass"));
+    }
+    assert_eq!(known.upstream.outcomes().await, [false, true, true, true]);
+}
+
+#[tokio::test]
+async fn the_time_of_an_upload_is_not_held_against_the_provider() {
+    let mut known = Known::start_with(false, "[limits]\nidle_timeout = \"2s\"\n").await;
+    let body = known.next();
+    let stream = known.begin(&body, 1).await;
+    known.has_arrived(100_000).await;
+    tokio::time::sleep(Duration::from_millis(2_200)).await;
+    assert_eq!(finish(stream).await, "pass");
+    assert_eq!(known.upstream.outcomes().await, [true]);
 }
 
 #[tokio::test]

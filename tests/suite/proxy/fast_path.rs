@@ -10,7 +10,7 @@ use plimsoll::compact::{Caches, Checkpoint, OutgoingHistory, ParsedRequest, Plan
 use plimsoll::count::{Route, UsageTracker};
 use plimsoll::dialect::{Endpoint, Reply, Request};
 use plimsoll::exchange::{Exchange, Terms};
-use plimsoll::history::Chain;
+use plimsoll::history::{Chain, Item, ItemInfo};
 
 use crate::kit::*;
 
@@ -155,6 +155,23 @@ fn what_runs_on_from_earlier_requests_is_what_a_pass_over_all_items_gives() {
         }
     }
     assert!(anchored > 400, "{anchored}");
+}
+
+#[test]
+fn a_history_whose_items_have_been_forgotten_is_not_taken_for_counted() {
+    let body = render(&script(100), Api::Chat, 99, &Style::default());
+    let (caches, usage, endpoint) =
+        (Arc::<Caches>::default(), Arc::default(), Endpoint::of("/chat/completions").unwrap());
+    let parsed = |request| Arc::new(ParsedRequest::new(request, b"", "", Arc::clone(&caches)));
+    let request = caches.reader.read(&endpoint, body.clone()).unwrap();
+    Exchange::new(parsed(request.clone()), None, terms(9_000_000), Arc::clone(&usage));
+
+    let (mut again, markers) = (request.clone(), caches.reader.markers());
+    let read_anew =
+        |item: &Item| ItemInfo::new(&request.message(item), markers, item.raw.len(), item.facts.fingerprint);
+    again.items = request.items.iter().map(|item| Item { facts: Arc::new(read_anew(item)), ..item.clone() }).collect();
+    let exchange = Exchange::quickly(&parsed(again), None, &terms(9_000_000), &usage, 0).unwrap();
+    assert_eq!(exchange.uncounted(), request.items.iter().map(|item| item.raw.len()).sum::<usize>());
 }
 
 #[tokio::test]

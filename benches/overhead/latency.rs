@@ -1,13 +1,15 @@
 //! One request at a time. The same body goes every way, in random order, and a figure is the difference from direct.
 
+use std::hint::black_box;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use plimsoll::sim::Api;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::proxies::{Proxy, Terminator};
-use crate::wire::{Answer, BYPASS, Client, LINK, THINK};
+use crate::wire::{Answer, BYPASS, Client, LINK, THINK, ms};
 use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
 
 /// Lets what one proxy does after its reply end before the next is timed.
@@ -85,14 +87,27 @@ pub fn thinking(field: &Field) {
     growing(field, &[Api::Chat], &[false, true], &format!("{THINK}: 2\r\n"));
 }
 
-/// The same behind a link of 1 Gbit/s, which is faster than most ways to a provider.
+/// The same behind a link of 1 Gbit/s. With a checkpoint, Plimsoll would only seem fast because it sends less.
 pub fn link(field: &Field) {
-    growing(field, &[Api::Chat], &[false, true], &format!("{THINK}: 2\r\n{LINK}: 1000\r\n"));
+    growing(field, &[Api::Chat], &[false], &format!("{THINK}: 2\r\n{LINK}: 1000\r\n"));
 }
 
-/// The floor: Plimsoll is told to read nothing.
+/// The floor: Plimsoll is told to read nothing. To keep a body and know it again takes a copy and a hash on top.
 pub fn unread(field: &Field) {
     growing(field, &[Api::Chat], &[false], BYPASS);
+    println!();
+    heading(&["Request", "One copy and one hash"]);
+    for (label, size) in SIZES.into_iter().filter(|(label, _)| field.wants(label, &SIZES)) {
+        let (body, mut copy) = (traffic::unseen(Api::Chat, size), Vec::new());
+        let time = |_| {
+            sleep(PAUSE);
+            let started = Instant::now();
+            body[..].clone_into(&mut copy);
+            black_box(xxh3_128(&copy));
+            ms(started.elapsed())
+        };
+        println!("| {label} | {} |", spread(&(0..51).map(time).collect::<Vec<_>>()));
+    }
 }
 
 fn growing(field: &Field, apis: &[Api], checkpoints: &[bool], more: &str) {

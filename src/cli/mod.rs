@@ -32,8 +32,10 @@ use clap::{Parser, Subcommand};
 
 use crate::blocking::CORES;
 
-/// A thread of the blocking pool ends after this long without work, and with it goes the memory that it holds.
-const IDLE_THREAD: Duration = Duration::from_secs(2);
+/// A thread of the blocking pool ends after this long without work, and with it go the megabytes that it holds. The
+/// pool uses its threads in turn, so with more time than the journal's pause, none would ever end.
+const IDLE_THREAD: Duration = Duration::from_millis(10);
+const GIVE_BACK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Keeps every request of an AI agent inside the model's context window.
 #[derive(Parser)]
@@ -107,7 +109,7 @@ impl Command {
 /// The allocator gives back what has been freed only while it is in use, which after a burst it may not be.
 async fn give_memory_back() {
     loop {
-        tokio::time::sleep(IDLE_THREAD).await;
+        tokio::time::sleep(GIVE_BACK_INTERVAL).await;
         for _ in 0..*CORES {
             tokio::spawn(async { mimalloc::collect(true) });
         }

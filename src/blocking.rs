@@ -84,6 +84,8 @@ pub(crate) async fn spread(kind: Work, parts: usize, work: impl Fn(usize) + Send
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|nth| *nth < parts)
                 .for_each(work);
+            // Such work frees much. The allocator would else deal that out to all threads, and so keep it resident.
+            mimalloc::collect(true);
         })
     };
     join_all(std::iter::repeat_n(shared, *CORES).map(worker)).await;

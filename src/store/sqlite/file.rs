@@ -1,4 +1,4 @@
-//! The database file: creating it, checking its format, telling when it has changed, and setting it aside when it is damaged.
+//! The database file: creating it, checking its format, telling when it has changed, and setting a damaged one aside.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

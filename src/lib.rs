@@ -12,7 +12,6 @@ mod blocking;
 pub mod budget;
 pub mod cli;
 pub mod compact;
-mod compat;
 pub mod config;
 pub mod count;
 pub mod dialect;

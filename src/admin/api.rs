@@ -16,7 +16,7 @@ use super::view::DetailView;
 use super::{listing, request};
 use crate::net::Body;
 use crate::proxy::Proxy;
-use crate::telemetry::AnyEvent;
+
 use crate::upstream::Routes;
 
 /// The largest request body.
@@ -86,7 +86,7 @@ async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
     proxy.journal.sync().await.ok();
     let (latest, mut events) = {
         let memory = proxy.telemetry().recent();
-        (memory.sequence(), memory.all_after(after.unwrap_or(0)))
+        (memory.sequence(), memory.events_after(after.unwrap_or(0)).cloned().collect::<Vec<_>>())
     };
     if let Some(prefix) = prefix.as_deref().filter(|_| after.is_none())
         && let Ok(detail) = ConversationDetail::open(proxy, prefix).await
@@ -96,7 +96,7 @@ async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
         return Ok(json!({"events": events, "next": latest}));
     }
     events.retain(|event| {
-        let is_about = |prefix| event.about().conversation.is_some_and(|id| id.to_string().starts_with(prefix));
+        let is_about = |prefix| event.about.conversation.is_some_and(|id| id.to_string().starts_with(prefix));
         prefix.as_deref().is_none_or(is_about)
     });
     if after.is_none() {
@@ -104,7 +104,7 @@ async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
     }
     events.truncate(limit);
     let cut_short = after.is_some() && events.len() == limit;
-    let next = if cut_short { events.last().map(AnyEvent::sequence).or(after) } else { Some(latest) };
+    let next = if cut_short { events.last().map(|event| event.sequence).or(after) } else { Some(latest) };
     Ok(json!({"events": events, "next": next}))
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::conversation::ConversationDetail;
 use super::reply::Problem;
-use crate::compact::{AnyCommand, Checkpoint, Command, MIN_REMOVABLE, QueuedCommand, WaitingCommand};
+use crate::compact::{Checkpoint, Command, MIN_REMOVABLE, WaitingCommand};
 use crate::proxy::Proxy;
 use crate::store::{Repository, Slot};
 
@@ -76,29 +76,23 @@ impl CommandRequest {
         let (command, effect) = match self {
             Self::Compact { instructions } => {
                 require_length(detail)?;
-                (AnyCommand::Public(Command::Compact { instructions }), "will be compacted")
+                (Command::Compact { instructions }, "will be compacted")
             }
-            Self::Replace { summary } => {
-                (AnyCommand::Public(Command::Replace { summary }), "will carry this text in place of its history")
-            }
+            Self::Replace { summary } => (Command::Replace { summary }, "will carry this text in place of its history"),
             Self::Edit { summary, generation } => {
                 require_current(detail, generation)?;
                 require_summary(detail)?;
-                (AnyCommand::Public(Command::Edit { summary }), "will carry the edited summary")
+                (Command::Edit { summary }, "will carry the edited summary")
             }
-            Self::Omit { result } => (AnyCommand::Public(Command::Omit { result }), "will leave that result out"),
-            Self::Pin { item } => (AnyCommand::Pin { item }, "will carry it whole, and so will every later one"),
-            Self::Unpin { item } => {
-                (AnyCommand::Unpin { item }, "will lift the pin, so that a compaction may remove it")
-            }
+            Self::Omit { result } => (Command::Omit { result }, "will leave that result out"),
+            Self::Pin { item } => (Command::Pin { item }, "will carry it whole, and so will every later one"),
+            Self::Unpin { item } => (Command::Unpin { item }, "will lift the pin, so that a compaction may remove it"),
             Self::Undo { generation } => {
                 require_current(detail, generation)?;
                 let Undo { action, message, .. } = Undo::of(detail)?;
                 match action {
                     UndoAction::Withdraw(slot) => repository.withdraw(slot).await?,
-                    UndoAction::GoBack(to) => {
-                        queue(repository, detail, AnyCommand::Public(Command::Undo { to })).await?
-                    }
+                    UndoAction::GoBack(to) => queue(repository, detail, Command::Undo { to }).await?,
                 }
                 return Ok(Accepted::of(detail, message));
             }
@@ -138,8 +132,7 @@ enum UndoAction {
 
 impl Undo {
     pub(super) fn of(detail: &ConversationDetail) -> Result<Self, Problem> {
-        let is_final =
-            |it: &WaitingCommand| matches!(it.command.public(), Some(Command::Undo { .. } | Command::Forget { .. }));
+        let is_final = |it: &WaitingCommand| matches!(it.command, Command::Undo { .. } | Command::Forget { .. });
         if let Some((slot, _)) = detail.commands.last().filter(|(_, last)| !is_final(last)) {
             let message = "The newest waiting command is withdrawn.".to_owned();
             return Ok(Self { action: UndoAction::Withdraw(*slot), message, compacts_again: false });
@@ -157,7 +150,7 @@ impl Undo {
     }
 }
 
-async fn queue(repository: &Repository, detail: &ConversationDetail, command: AnyCommand) -> Result<(), Problem> {
+async fn queue(repository: &Repository, detail: &ConversationDetail, command: Command) -> Result<(), Problem> {
     let ([branch, trunk], checkpoint) = (detail.branch(), detail.in_force().map(|it| (it.key, it.generation)));
     Ok(repository.queue(detail.listed.id, &WaitingCommand { command, branch, trunk, checkpoint }).await?)
 }
@@ -189,11 +182,11 @@ fn require_current(detail: &ConversationDetail, seen: Option<u32>) -> Result<(),
 /// An edit needs a summary to be in force once the commands before it have been carried out.
 fn require_summary(detail: &ConversationDetail) -> Result<(), Problem> {
     let cuts = |checkpoint: Option<&Checkpoint>| checkpoint.is_some_and(|checkpoint| checkpoint.first_kept > 0);
-    let waiting = detail.commands.iter().rev().find_map(|(_, queued)| match queued.command.public()? {
+    let waiting = detail.commands.iter().rev().find_map(|(_, queued)| match &queued.command {
         Command::Replace { .. } => Some(true),
         Command::Undo { to } => Some(cuts(to.as_deref())),
         Command::Forget { .. } => Some(false),
-        Command::Compact { .. } | Command::Edit { .. } | Command::Omit { .. } => None,
+        _ => None,
     });
     let missing = || Problem::conflict("no_summary", "this conversation has no summary to edit; compact it first");
     waiting.unwrap_or_else(|| cuts(detail.in_force())).then_some(()).ok_or_else(missing)
@@ -202,7 +195,7 @@ fn require_summary(detail: &ConversationDetail) -> Result<(), Problem> {
 /// The checkpoint before the one in force, or before the one that a waiting undo leads to. `None` is the original.
 fn undo_target(detail: &ConversationDetail) -> Result<Option<&Checkpoint>, Problem> {
     let current = match detail.commands.last().map(|(_, queued)| &queued.command) {
-        Some(AnyCommand::Public(Command::Undo { to })) => to.as_deref(),
+        Some(Command::Undo { to }) => to.as_deref(),
         Some(_) => None,
         None => detail.in_force(),
     };
@@ -219,8 +212,7 @@ fn undo_target(detail: &ConversationDetail) -> Result<Option<&Checkpoint>, Probl
 
 /// A command to forget stays, because what it stands for has already been deleted.
 async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Result<String, Problem> {
-    let waiting =
-        detail.commands.iter().filter(|(_, queued)| !matches!(queued.command.public(), Some(Command::Forget { .. })));
+    let waiting = detail.commands.iter().filter(|(_, queued)| !matches!(queued.command, Command::Forget { .. }));
     let slots: Vec<_> = waiting.map(|(slot, _)| *slot).collect();
     if slots.is_empty() {
         return Err(Problem::conflict(
@@ -238,15 +230,14 @@ async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Resul
 async fn forget(proxy: &Proxy, detail: &ConversationDetail) -> Result<String, Problem> {
     let stored = detail.checkpoints.iter().map(|checkpoint| checkpoint.generation);
     let seen = detail.snapshot().and_then(|snapshot| snapshot.checkpoint).map(|(_, generation)| generation);
-    let forgotten = detail.commands.iter().filter_map(|(_, queued)| match queued.command.public()? {
+    let forgotten = detail.commands.iter().filter_map(|(_, queued)| match &queued.command {
         Command::Forget { generation } => Some(*generation),
         _ => None,
     });
     let generation = stored.chain(seen).chain(forgotten).max().unwrap_or(0);
     proxy.journal.forget(detail.listed.id).await?;
-    proxy
-        .repository()
-        .add_command(detail.listed.id, &QueuedCommand { steer: Command::Forget { generation }, branch: None })
-        .await?;
+    let command =
+        WaitingCommand { command: Command::Forget { generation }, branch: None, trunk: None, checkpoint: None };
+    proxy.repository().queue(detail.listed.id, &command).await?;
     Ok("All that was kept of it is deleted. The next request starts from its original history.".to_owned())
 }

@@ -56,7 +56,7 @@ impl ConversationDetail {
     pub(super) async fn open(proxy: &Proxy, prefix: &str) -> Result<Self, Problem> {
         let (repository, journal, (id, is_saved)) = (proxy.repository(), &proxy.journal, find(proxy, prefix).await?);
         let (listed, page) = journal.conversation(id, is_saved).await?;
-        let (checkpoints, commands) = tokio::try_join!(repository.checkpoints(id), repository.all_commands(id))?;
+        let (checkpoints, commands) = tokio::try_join!(repository.checkpoints(id), repository.commands(id))?;
         let recalls = newest_recalls(repository, id, &page.events).await;
         let request_ms = journal.last_request(id).map(|request| request.arrived_ms);
         Ok(Self { listed, page, checkpoints, commands, recalls, request_ms })
@@ -128,7 +128,7 @@ async fn newest_recalls(repository: &Repository, owner: ChainHash, events: &[Kep
     let mut recalls = Vec::new();
     for event in events.iter().rev().filter(|event| event.recall.is_some()).take(MAX_RECALLS).collect::<Vec<_>>() {
         let Some((step, key, generation)) = event.recall else { continue };
-        let stored = repository.recalls_at(Slot { owner, kind: Kind::RECALL, step, key, generation }).await;
+        let stored = repository.recalls_at(Slot { owner, kind: Kind::Recall, step, key, generation }).await;
         let is_it = |it: &&Arc<Recall>| event.fields["step"] == it.step && event.fields["quoted"] == json!(it.quoted);
         let recall = stored.unwrap_or_default().recalls.iter().find(is_it).cloned();
         recalls.extend(recall.map(|recall| (event.number("time_ms"), recall)));

@@ -58,7 +58,7 @@ fn arrange(all: &mut [Listed], sort: Sort) {
         Sort::Oldest => by(all, |it| it.first_seen_ms),
         Sort::Title => by(all, |it| (it.title.is_none(), it.title.as_deref().map(str::to_lowercase))),
         Sort::Tokens => by(all, |it| Reverse(it.last_request.map(|last| last.tokens_received))),
-        Sort::Requests => by(all, |it| Reverse(it.totals.basic.requests)),
+        Sort::Requests => by(all, |it| Reverse(it.totals.requests)),
         Sort::Saved => by(all, |it| Reverse(it.totals.saved().map(|share| (share * 1e6) as i64))),
     }
 }

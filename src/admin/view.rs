@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::commands::Undo;
 use super::conversation::ConversationDetail;
-use crate::compact::{AnyCommand, Checkpoint, Command, Cost, Reason};
+use crate::compact::{Checkpoint, Command, Cost, Reason};
 use crate::exchange::{LargeResult, TokensByPart};
 use crate::proxy::journaling::Listed;
-use crate::telemetry::{AllTotals, RecallKind};
+use crate::telemetry::{RecallKind, Totals};
 
 /// The newest checkpoints that are shown. The one in force always is.
 const MAX_CHECKPOINTS: usize = 50;
@@ -30,7 +30,7 @@ pub(super) struct OverviewView<'a> {
     tokens_received: Option<u64>,
     tokens_sent: Option<u64>,
     window: Option<u64>,
-    totals: Option<AllTotals>,
+    totals: Option<Totals>,
 }
 
 impl<'a> OverviewView<'a> {
@@ -169,16 +169,16 @@ struct CommandView<'a> {
 }
 
 impl<'a> CommandView<'a> {
-    fn of(command: &'a AnyCommand) -> Self {
+    fn of(command: &'a Command) -> Self {
         let (action, text) = match command {
-            AnyCommand::Pin { item } => ("pin", item.as_str()),
-            AnyCommand::Unpin { item } => ("unpin", item.as_str()),
-            AnyCommand::Public(Command::Compact { instructions }) => ("compact", instructions.as_str()),
-            AnyCommand::Public(Command::Replace { summary }) => ("replace", summary.as_str()),
-            AnyCommand::Public(Command::Edit { summary }) => ("edit", summary.as_str()),
-            AnyCommand::Public(Command::Omit { result }) => ("omit", result.as_str()),
-            AnyCommand::Public(Command::Undo { .. }) => ("undo", ""),
-            AnyCommand::Public(Command::Forget { .. }) => ("forget", ""),
+            Command::Pin { item } => ("pin", item.as_str()),
+            Command::Unpin { item } => ("unpin", item.as_str()),
+            Command::Compact { instructions } => ("compact", instructions.as_str()),
+            Command::Replace { summary } => ("replace", summary.as_str()),
+            Command::Edit { summary } => ("edit", summary.as_str()),
+            Command::Omit { result } => ("omit", result.as_str()),
+            Command::Undo { .. } => ("undo", ""),
+            Command::Forget { .. } => ("forget", ""),
         };
         Self { action, text }
     }

@@ -15,7 +15,6 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use crate::compat::budget::*;
 pub use catalog::{Catalog, CatalogError};
 pub use price::input_cost;
 pub(crate) use price::{Price, PriceStep, output_cost};

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use super::saved::Saved;
 use super::shared::{Settings, idle_proxy};
 use super::terminal::{inert, inert_json};
-use crate::compact::Style;
+use crate::compact::SummaryOptions;
 use crate::config::{BUILT_IN, DEFAULT_UPSTREAM};
 use crate::upstream::Routes;
 
@@ -60,7 +60,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     config.summarizer.api_key_env = args.api_key_env.or(config.summarizer.api_key_env.take()).or(usual);
 
     let instructions = config.summarizer.instructions.clone().unwrap_or_default();
-    let style = Style { instructions, branch: args.branch, ..Style::default() };
+    let style = SummaryOptions { instructions, branch: args.branch, ..SummaryOptions::default() };
     let proxy = idle_proxy(config)?;
     let draft = proxy.summarize(parsed, args.from, style).await.map_err(|problem| anyhow!("no summary: {problem}"))?;
     let text = if args.json {

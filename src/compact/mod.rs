@@ -15,7 +15,6 @@ mod rewrite;
 mod size;
 mod summary;
 
-pub use crate::compat::compact::*;
 pub use crate::text::one_line;
 pub use caches::Caches;
 pub(crate) use caps::Cap;
@@ -24,8 +23,8 @@ pub(crate) use comparison::{Comparison, Mark, Row};
 pub(crate) use context::draft_epoch;
 pub use ledger::{Activity, literals};
 pub(crate) use made_for::{Address, StoredCheckpoint};
-pub(crate) use plan::{AnyCommand, DropCause, Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand};
-pub use plan::{Command, OversizedPart, Plan, QueuedCommand};
+pub use plan::{Command, DropCause, OversizedPart, Plan};
+pub(crate) use plan::{Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand};
 pub(crate) use recalling::{MIN_RECALL, RecallOptions, Search};
 pub use request::ParsedRequest;
 pub use rewrite::OutgoingHistory;

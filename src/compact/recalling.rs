@@ -134,13 +134,13 @@ impl ParsedRequest {
 
     /// Builds the index that a recall under `checkpoint` needs, and most of what one under the next will.
     pub(crate) fn build_index(&self, checkpoint: Option<&Checkpoint>) {
-        self.bench.segments.index(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden));
-        self.bench.segments.build_ahead(self.history());
+        self.caches.segments.index(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden));
+        self.caches.segments.build_ahead(self.history());
     }
 
     /// Whether a recall under `checkpoint` finds its index built.
     pub(crate) fn has_index(&self, checkpoint: Option<&Checkpoint>) -> bool {
-        self.bench.segments.has(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden))
+        self.caches.segments.has(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden))
     }
 
     /// The error tells the model why there is nothing.
@@ -155,7 +155,7 @@ impl ParsedRequest {
                 && checkpoint.carried_request != Some(step)
                 && !checkpoint.omitted.iter().any(|it| (it.step, Some(it.result)) == (step, result))
         };
-        let index = self.bench.segments.index(self.history(), checkpoint.last_hidden());
+        let index = self.caches.segments.index(self.history(), checkpoint.last_hidden());
         let ranked = rank(&index, query, demand, may_recall);
 
         let kept = self.request.items.iter().zip(1..).skip(self.first_kept(checkpoint.first_kept));

@@ -18,7 +18,7 @@ pub struct ParsedRequest {
     pub chain: Chain,
     pub profile: Profile,
     /// The caches through which it was read.
-    pub bench: Arc<Caches>,
+    pub caches: Arc<Caches>,
 }
 
 impl ParsedRequest {
@@ -27,15 +27,15 @@ impl ParsedRequest {
         let seed =
             ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.spelling.name().as_bytes()]);
         let chain = caches.chains.chain(seed, &request.items);
-        Self { profile: Profile::of(request.dialect, &request.model), request, chain, bench: caches }
+        Self { profile: Profile::of(request.dialect, &request.model), request, chain, caches }
     }
 
     pub fn estimate(&self, items: &[Item]) -> Estimate {
-        self.bench.counter.estimate(&self.profile, &self.request, items)
+        self.caches.counter.estimate(&self.profile, &self.request, items)
     }
 
     pub fn preview(&self, items: &[Item]) -> Option<Preview> {
-        self.bench.counter.preview(&self.profile, &self.request, items)
+        self.caches.counter.preview(&self.profile, &self.request, items)
     }
 
     /// The index of the first item that is kept after `steps` steps are removed.
@@ -111,7 +111,7 @@ impl ParsedRequest {
     }
 
     pub(super) fn markers(&self) -> &Markers {
-        self.bench.reader.markers()
+        self.caches.reader.markers()
     }
 
     /// What the user wrote in a message, without the blocks that the agent put around it.

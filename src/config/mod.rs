@@ -11,7 +11,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,6 @@ use crate::dialect::DEFAULT_MEMO_BYTES;
 use crate::history::{Marker, Markers, PinPattern};
 use crate::recover::Classifier;
 
-pub use crate::compat::config::*;
 pub use problems::{Problem, Problems};
 use token::Token;
 pub(crate) use upstream::Signing;
@@ -229,10 +228,6 @@ impl Default for Config {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tls(pub Arc<rustls::ServerConfig>);
-
-// The released `Config` has these, and this is never changed once it is made.
-impl UnwindSafe for Tls {}
-impl RefUnwindSafe for Tls {}
 
 /// Whether an entry of this name applies to `model`. A final star matches any ending.
 pub(crate) fn entry_matches(name: &str, model: &str) -> bool {

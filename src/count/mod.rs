@@ -14,7 +14,6 @@ mod tools;
 mod typescript;
 mod usage;
 
-pub use crate::compat::count::*;
 pub use counter::{Counter, Preview};
 pub(crate) use counter::{MAX_TOKENS_PER_BYTE, Uncounted};
 pub use estimate::Estimate;

@@ -20,11 +20,9 @@ pub(crate) mod settings;
 mod traits;
 pub(crate) mod usage;
 
-pub use crate::compat::dialect::*;
 pub use endpoint::{Endpoint, Purpose};
 pub(crate) use memo::DEFAULT_MEMO_BYTES;
-pub use reader::Reader;
-pub(crate) use reader::WorkLimit;
+pub use reader::{Reader, WorkLimit};
 pub(crate) use reply::Timings;
 pub use reply::{Framing, Reply, ReplyReader, Stop};
 pub use request::{Field, Request, Unread};
@@ -107,7 +105,7 @@ impl Dialect {
 
 /// Every dialect that Plimsoll reads. The released [`Dialect`] cannot grow, so later ones are named here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AnyDialect {
+pub enum AnyDialect {
     Public(Dialect),
     /// Bedrock's own.
     Converse,

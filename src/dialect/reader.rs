@@ -25,7 +25,7 @@ const FIELD_PREFIX: usize = 512;
 
 /// How much of a request may be parsed or tokenized. What was seen before is only recognised, and does not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WorkLimit {
+pub enum WorkLimit {
     Bytes(usize),
     None,
 }
@@ -95,7 +95,7 @@ impl Reader {
     }
 
     /// A body that takes more work than `limit` reads as malformed.
-    pub(crate) fn read_within(
+    pub fn read_within(
         &self,
         dialect: AnyDialect,
         endpoint: &Endpoint,

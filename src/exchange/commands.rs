@@ -1,7 +1,7 @@
 //! What comes before any count: the user's commands, and checkpoints that no longer suit the request.
 
 use super::{Action, Decision, Exchange};
-use crate::compact::{AnyCommand, Checkpoint, Command, DropCause, Reason};
+use crate::compact::{Checkpoint, Command, Reason};
 use crate::history::{Item, Part, Role};
 use crate::text::last_bytes;
 
@@ -48,34 +48,22 @@ impl Exchange {
         last_bytes(&all.join("\n"), MAX_INSTRUCTION_BYTES).to_owned()
     }
 
-    /// The pins that could not be carried out since the last call. The released [`Decision`] cannot tell of them.
-    pub(crate) fn take_dropped_pins(&mut self) -> Vec<(AnyCommand, DropCause)> {
-        std::mem::take(&mut self.dropped_pins)
-    }
-
     pub(super) fn apply_commands(&mut self) -> Action {
         if self.task_changed() && !self.compacted() {
-            self.policy.commands.push_front(AnyCommand::Public(Command::Forget { generation: 0 }));
+            self.policy.commands.push_front(Command::Forget { generation: 0 });
         }
         while let Some(command) = self.policy.commands.pop_front() {
             let pending = self.unconditional(command.reason());
-            let next = match &command {
-                AnyCommand::Public(Command::Compact { instructions }) => {
-                    let earlier = self.policy.compact_now.take().map(|earlier| earlier + "\n");
-                    self.policy.compact_now = Some(earlier.unwrap_or_default() + instructions);
-                    self.is_commanded = true;
-                    continue;
-                }
-                AnyCommand::Public(command) => self.plan(&pending).apply(command.clone()).ok_or(DropCause::NotFound),
-                AnyCommand::Pin { item } => self.plan(&pending).pin(item, true),
-                AnyCommand::Unpin { item } => self.plan(&pending).pin(item, false),
-            };
-            match next {
+            if let Command::Compact { instructions } = &command {
+                let earlier = self.policy.compact_now.take().map(|earlier| earlier + "\n");
+                self.policy.compact_now = Some(earlier.unwrap_or_default() + instructions);
+                self.is_commanded = true;
+                continue;
+            }
+            let reason = command.reason_name();
+            match self.plan(&pending).apply(command) {
                 Ok(next) => return self.offer(pending, next),
-                Err(_) if command.public().is_some() => {
-                    self.decisions.push(Decision::OrderDropped { reason: pending.reason })
-                }
-                Err(cause) => self.dropped_pins.push((command, cause)),
+                Err(cause) => self.decisions.push(Decision::OrderDropped { reason, cause: Some(cause) }),
             }
         }
         // A successor strips bound thinking, and changes nothing else.

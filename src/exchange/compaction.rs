@@ -290,7 +290,7 @@ impl Exchange {
         }
         match pending.reason {
             Reason::Requested => {
-                self.decisions.push(Decision::OrderDropped { reason: pending.reason });
+                self.decisions.push(Decision::OrderDropped { reason: "requested", cause: None });
                 self.policy.compact_now = None;
                 // The lines hold all the same.
                 return self.decide();

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::budget::Budget;
-use crate::compact::{OversizedPart, Reason};
+use crate::compact::{DropCause, OversizedPart, Reason};
 use crate::count::Projection;
 use crate::recover::{Class, Ground, Remedy};
 
@@ -39,9 +39,11 @@ pub enum Decision {
         step: usize,
         item: usize,
     },
-    /// The user's command found nothing to act on in this request.
+    /// A command was not carried out. `reason` is that of the checkpoint which it would have made.
     OrderDropped {
-        reason: Reason,
+        reason: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<DropCause>,
     },
     /// The request goes out above the hard line, because of a part that cannot be compacted.
     OverBudget {

@@ -19,8 +19,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::budget::Budget;
-use crate::compact::{AnyCommand, Checkpoint, Draft, DropCause, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
-pub use crate::compat::exchange::*;
+use crate::compact::{Checkpoint, Draft, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
 use crate::count::{Projection, Tally, Uncounted, UsageTracker};
 use crate::dialect::{Purpose, WorkLimit};
 use crate::recall::Basis;
@@ -33,8 +32,7 @@ pub use policy::RequestPolicy;
 use recall::Recalling;
 use recovery::Recovery;
 pub use sent::{Observation, SentRequest};
-pub use snapshot::{LargeResult, TokensByPart, WindowSnapshot};
-pub(crate) use snapshot::{Repeated, Snapshot};
+pub use snapshot::{LargeResult, Repeated, Snapshot, TokensByPart};
 
 /// Upstream attempts for one request, not counting summaries.
 pub const MAX_ATTEMPTS: u32 = 4;
@@ -107,7 +105,7 @@ pub struct Exchange {
     /// Checkpoints that this request stored, or tried to.
     stored: u32,
     decisions: Vec<Decision>,
-    dropped_pins: Vec<(AnyCommand, DropCause)>,
+
     /// The size that a compaction would leave, if that is too near the line that the user has set to be worth one.
     least_size: Option<u64>,
 }
@@ -117,12 +115,12 @@ impl Exchange {
     pub fn new(
         parsed: Arc<ParsedRequest>,
         checkpoint: Option<Arc<Checkpoint>>,
-        policy: impl Into<RequestPolicy>,
+        policy: RequestPolicy,
         usage: Arc<UsageTracker>,
     ) -> Self {
         let checkpoint = checkpoint.map(|checkpoint| parsed.readable(checkpoint));
         let outgoing = OutgoingHistory::of(&parsed, checkpoint.as_deref());
-        let mut exchange = Self::uncounted_with(parsed, checkpoint, policy.into(), usage, outgoing);
+        let mut exchange = Self::uncounted_with(parsed, checkpoint, policy, usage, outgoing);
         exchange.projection = exchange.project_outgoing();
         exchange
     }
@@ -131,7 +129,7 @@ impl Exchange {
     ///
     /// New items that could not reach a line whatever their count are left for [`Self::count`], which may follow the
     /// first [`Action::Send`]. Without a limit all new items are left for that, and the exchange may await it.
-    pub(crate) fn prepare(
+    pub fn prepare(
         parsed: &Arc<ParsedRequest>,
         checkpoint: Option<&Arc<Checkpoint>>,
         policy: &RequestPolicy,
@@ -172,7 +170,7 @@ impl Exchange {
             is_commanded: false,
             stored: 0,
             decisions: Vec::new(),
-            dropped_pins: Vec::new(),
+
             least_size: None,
             recalling: Recalling::default(),
         };
@@ -276,16 +274,6 @@ impl Exchange {
     /// Whether the request goes out under a checkpoint that did not exist when it arrived.
     pub fn compacted(&self) -> bool {
         self.stored > 0
-    }
-
-    /// The count below which the conversation's next request will go out as it comes, unless a command is given.
-    pub(crate) fn unchanged_below(&self) -> u64 {
-        let RequestPolicy { passed_over, total_limit, spending, .. } = &self.policy;
-        let is_changed = self.checkpoint.is_some() || passed_over.is_some() || self.parsed.chain.calls_recall();
-        match is_changed || self.attempts > 1 || total_limit.is_some() || spending.is_economy() {
-            true => 0,
-            false => self.budget().map_or(u64::MAX, |budget| budget.first_line().saturating_sub(budget.margin)),
-        }
     }
 
     /// The line that the user has set and the size that a compaction would leave, if that line is not kept to.

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::budget::{Budget, Settings, Spending, Window};
-use crate::compact::{AnyCommand, RecallOptions, SummaryOptions};
+use crate::compact::{Command, RecallOptions, SummaryOptions};
 use crate::count::Route;
 use crate::recall::Recalls;
 use crate::recover::Diagnosis;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
+
 pub struct RequestPolicy {
     pub settings: Settings,
     pub(crate) spending: Spending,
@@ -30,7 +30,7 @@ pub struct RequestPolicy {
     /// The user asked for a compaction, with these instructions.
     pub compact_now: Option<String>,
     /// What the user wants done to this conversation, oldest first.
-    pub(crate) commands: VecDeque<AnyCommand>,
+    pub(crate) commands: VecDeque<Command>,
     /// What the user asked of a summary that then failed.
     pub(crate) unmet_instructions: Option<String>,
     /// The last reply in this conversation ran into the window.

@@ -12,22 +12,9 @@ const LARGEST: usize = 8;
 /// A command outlasts a rewind by up to so many replies.
 const NEAR_REPLIES: usize = 3;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct WindowSnapshot {
-    /// The first words of the first user message.
-    pub title: String,
-    pub fill: TokensByPart,
-    pub largest_results: Vec<LargeResult>,
-    /// The step of the last reply, and the chain through it.
-    #[serde(skip)]
-    pub branch: Option<(usize, ChainHash)>,
-    /// The key and generation of the checkpoint in force.
-    pub checkpoint: Option<(ChainHash, u32)>,
-}
-
 /// What the journal keeps of a request. Its JSON is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Snapshot {
+pub struct Snapshot {
     /// It is stored with the conversation's overview.
     #[serde(skip)]
     pub title: Option<String>,
@@ -44,22 +31,12 @@ pub(crate) struct Snapshot {
 
 /// The tokens that a request repeats of the one before it, which the prompt cache is taken to hold.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Repeated {
+pub struct Repeated {
     pub received: u64,
     pub sent: u64,
 }
 
 impl Snapshot {
-    pub fn window(&self) -> WindowSnapshot {
-        WindowSnapshot {
-            title: self.title.clone().unwrap_or_default(),
-            fill: self.fill,
-            largest_results: self.largest_results.clone(),
-            branch: self.replies.first().copied(),
-            checkpoint: self.checkpoint,
-        }
-    }
-
     pub fn without_words(&self) -> Self {
         let nameless = self.largest_results.iter().map(|result| LargeResult { call: String::new(), ..result.clone() });
         Self { title: None, largest_results: nameless.collect(), ..self.clone() }
@@ -88,11 +65,7 @@ pub struct LargeResult {
 }
 
 impl Exchange {
-    pub fn snapshot(&self) -> WindowSnapshot {
-        self.whole_snapshot().window()
-    }
-
-    pub(crate) fn whole_snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> Snapshot {
         let (parsed, items) = (&self.parsed, &self.outgoing.items);
         let estimate = parsed.estimate(items);
         let scaled = |tokens: u64| (tokens as f64 * self.tokens() as f64 / estimate.total().max(1) as f64) as u64;

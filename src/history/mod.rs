@@ -17,7 +17,6 @@ mod stems;
 mod text_calls;
 mod traits;
 
-pub use crate::compat::history::*;
 pub use chain::Chain;
 pub(crate) use chain::{ChainHeads, Reading};
 pub use cut::{Cut, cuts};

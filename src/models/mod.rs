@@ -18,7 +18,7 @@ use crate::dialect::Reply;
 use crate::exchange::{Observation, SentRequest};
 use crate::history::ChainHash;
 use crate::store::Repository;
-use crate::telemetry::{Event, Labels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Telemetry};
 use crate::upstream::Pace;
 use calibrations::Calibrations;
 pub(crate) use model::Model;
@@ -117,7 +117,7 @@ impl Models {
 
     pub fn report_truncation(&self, model: &Model, labels: &Labels, sent: &SentRequest, reply: &Reply, window: u64) {
         let (sent, reported) = (sent.tokens(), reply.input_tokens.unwrap_or(0));
-        self.telemetry.notify(labels, Notice::Truncated { sent, reported, window });
+        self.telemetry.record(labels, Event::Truncated { sent, reported, window });
         if model.configured_window().is_none() {
             self.telemetry.record(labels, Event::WindowLearned { tokens: window, source: Source::Server });
         }

@@ -45,14 +45,7 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    pub(crate) async fn read(&self, body: Upload) -> Result<Bytes, ProxyError> {
-        let mut receiving = self.receive(body)?;
-        while receiving.next().await? {}
-        Ok(receiving.into_bytes())
-    }
-
-    /// The same, a piece at a time.
-    pub(crate) fn receive(&self, body: Upload) -> Result<Receiving<'_>, ProxyError> {
+    pub(crate) async fn read(&self, mut body: Upload) -> Result<Bytes, ProxyError> {
         let (declared, limits) = (body.size_hint().lower(), &self.limits);
         if declared > limits.max_body {
             return Err(ProxyError::BodyTooLarge(limits.max_body));
@@ -60,8 +53,26 @@ impl Charge {
         if self.total.bytes() + declared > limits.max_buffered {
             return Err(ProxyError::OutOfBuffer);
         }
-        let (earlier, newest) = Default::default();
-        Ok(Receiving { charge: self, body, declared: declared as usize, earlier, newest, started: Instant::now() })
+        let (mut buffer, started) = (Vec::new(), Instant::now());
+        while !body.is_end_stream() {
+            blocking::pace_upload(buffer.len().max(declared as usize)).await;
+            let earned = Duration::from_secs(buffer.len() as u64 / MIN_RATE);
+            let deadline = (started + earned).min(Instant::now()) + limits.client_timeout;
+            let piece = match timeout_at(deadline, body.frame()).await.map_err(|_| body.abandon())? {
+                None => break,
+                Some(Err(error)) if error.is::<ProxyError>() => return Err(ProxyError::SlowSender),
+                Some(Err(error)) => return Err(ProxyError::BrokenBody(error.to_string())),
+                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            };
+            if buffer.is_empty() {
+                if body.is_end_stream() && piece.len() >= MIN_UNCOPIED {
+                    return self.admit(0, piece.len()).map(|()| piece);
+                }
+                buffer.reserve_exact(declared.min(MAX_PREALLOCATION) as usize);
+            }
+            self.extend(&mut buffer, &piece)?;
+        }
+        Ok(buffer.into())
     }
 
     /// The body without its content encoding. `None` if that is unknown, or the body is not what it claims.
@@ -121,61 +132,5 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.total.0.fetch_sub(*self.bytes.get_mut(), Ordering::Relaxed);
-    }
-}
-
-/// A body on its way into memory.
-pub(crate) struct Receiving<'a> {
-    charge: &'a Charge,
-    body: Upload,
-    /// Zero if the client has not said.
-    pub declared: usize,
-    /// All pieces but the newest, which is copied only once it has had its chance to be forwarded.
-    earlier: Vec<u8>,
-    newest: Bytes,
-    started: Instant,
-}
-
-impl Receiving<'_> {
-    /// Takes in the next piece. False if the body has ended, with that or before it.
-    pub(crate) async fn next(&mut self) -> Result<bool, ProxyError> {
-        blocking::pace_upload(self.length().max(self.declared)).await;
-        self.gather();
-        let Self { charge, body, earlier, started, .. } = self;
-        let earned = Duration::from_secs(earlier.len() as u64 / MIN_RATE);
-        let deadline = (*started + earned).min(Instant::now()) + charge.limits.client_timeout;
-        let piece = match timeout_at(deadline, body.frame()).await.map_err(|_| body.abandon())? {
-            None => return Ok(false),
-            Some(Err(error)) if error.is::<ProxyError>() => return Err(ProxyError::SlowSender),
-            Some(Err(error)) => return Err(ProxyError::BrokenBody(error.to_string())),
-            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-        };
-        charge.admit(earlier.len(), piece.len())?;
-        self.newest = piece;
-        Ok(!self.body.is_end_stream())
-    }
-
-    /// The newest piece, after all that came before it.
-    pub(crate) fn arrived(&self) -> (&[u8], &Bytes) {
-        (&self.earlier, &self.newest)
-    }
-
-    pub(crate) fn length(&self) -> usize {
-        self.earlier.len() + self.newest.len()
-    }
-
-    pub(crate) fn into_bytes(mut self) -> Bytes {
-        if self.earlier.is_empty() && self.newest.len() >= MIN_UNCOPIED {
-            return self.newest;
-        }
-        self.gather();
-        self.earlier.into()
-    }
-
-    fn gather(&mut self) {
-        if self.earlier.is_empty() && !self.newest.is_empty() {
-            self.earlier.reserve_exact(self.declared.min(MAX_PREALLOCATION as usize));
-        }
-        self.earlier.extend_from_slice(&std::mem::take(&mut self.newest));
     }
 }

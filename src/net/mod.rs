@@ -10,7 +10,7 @@ pub(crate) mod tls;
 mod upload;
 
 pub use body::{Body, whole};
-pub(crate) use body::{BoxError, OnSent, Piece, arriving, pieces};
+pub(crate) use body::{BoxError, OnSent, pieces};
 pub(crate) use buffer::{Buffered, Charge};
 pub(crate) use error::ProxyError;
 pub use headers::{authority, is_loopback};

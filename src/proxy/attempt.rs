@@ -7,13 +7,13 @@ use http::{HeaderMap, HeaderValue};
 
 use super::prepare::ManagedRequest;
 use crate::blocking::{Deferred, Work};
-use crate::count::MAX_TOKENS_PER_BYTE;
+
 use crate::dialect::{Purpose, Reply};
 use crate::exchange::{Exchange, SentRequest};
 use crate::models::{Answered, Models};
 use crate::net::headers;
 use crate::recover::Class;
-use crate::telemetry::{Event, Notice, Particulars, RequestAction, RequestRecord, Telemetry};
+use crate::telemetry::{Event, Particulars, RequestAction, RequestRecord, Telemetry};
 use crate::upstream::{HeldResponse, OnUsage};
 
 /// It stays with its reply, which may be relayed after later attempts have failed.
@@ -71,11 +71,8 @@ impl Attempt {
         let record = self.record(response.status().as_u16(), purpose, totals);
         let (Self { sent, exchange, .. }, arrived) = (self, request.incoming.arrived);
         let work = Work::of(request.parsed.request.body.len(), exchange.uncounted());
-        let is_respelled = request.asks_for_usage || !request.sources.is_empty();
-        let line = if is_respelled || !response.status().is_success() { 0 } else { exchange.unchanged_below() };
-        let (preamble, body_bytes) = (request.incoming.preamble.clone(), request.incoming.sent.len() as u64);
         let ManagedRequest { model, labels, .. } = request;
-        let snapshot = record.generates.then(|| Deferred::new(work, move || Arc::new(exchange.whole_snapshot())));
+        let snapshot = record.generates.then(|| Deferred::new(work, move || Arc::new(exchange.snapshot())));
         let price = model.price().filter(|_| !models.servers.last(model.key).info.server.is_self_hosted());
         let measures = purpose == Purpose::Generate && response.status().is_success();
         // An error that shows from now on comes too late for a retry.
@@ -86,11 +83,6 @@ impl Attempt {
                 if matches!(diagnosis.class, Class::Overflow | Class::OutputBudget) {
                     models.windows.note_late_overflow(id, diagnosis);
                 }
-            }
-            if let Some((preamble, id)) = preamble.zip(labels.conversation) {
-                let room = line.checked_sub(sent.tokens().max(reply.input_tokens.unwrap_or(0)));
-                let room = room.filter(|_| reply.error.is_none() && !sent.ran_short(reply));
-                preamble.clear_up_to(id, room.map_or(0, |tokens| body_bytes + tokens / MAX_TOKENS_PER_BYTE));
             }
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
                 models.learn(Answered { model, labels: labels.clone(), steps, sent, reply: reply.clone(), pace });
@@ -104,7 +96,7 @@ impl Attempt {
             );
             interruption
                 .into_iter()
-                .for_each(|outcome| telemetry.notify(&labels, Notice::interrupted(outcome, &labels)));
+                .for_each(|outcome| telemetry.record(&labels, Event::interrupted(outcome, &labels)));
         })
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 
-use crate::compact::{AnyCommand, Checkpoint, DropCause, Fate, WaitingCommand};
+use crate::compact::{Checkpoint, Command, DropCause, Fate, WaitingCommand};
+use crate::exchange::Decision;
 use crate::history::Chain;
 use crate::store::{Repository, Slot};
-use crate::telemetry::{Labels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Telemetry};
 
 /// Once so many requests of other branches have come first, a command's own branch is taken to be given up.
 const MAX_PASSES: u32 = 3;
@@ -30,7 +31,7 @@ impl Commands {
         waiting: Vec<(Slot, WaitingCommand)>,
         (chain, in_force): (&Chain, Option<&Checkpoint>),
         labels: &Labels,
-    ) -> Vec<(Slot, AnyCommand)> {
+    ) -> Vec<(Slot, Command)> {
         let mut due = Vec::new();
         for (slot, waiting) in waiting {
             let (reason, passes) = (waiting.command.reason_name(), self.passes.get(&slot).unwrap_or(0) + 1);
@@ -42,11 +43,12 @@ impl Commands {
                 Fate::Applies => due.push((slot, waiting.command)),
                 Fate::PassedOver => {
                     self.passes.insert(slot, passes);
-                    self.telemetry.notify(labels, Notice::OrderPassedOver { reason });
+                    self.telemetry.record(labels, Event::OrderPassedOver { reason });
                 }
                 Fate::Dropped(cause) => {
                     self.repository.mark_done(slot).await;
-                    self.telemetry.notify(labels, Notice::OrderDropped { reason, cause });
+                    self.telemetry
+                        .record(labels, Event::Decision(Decision::OrderDropped { reason, cause: Some(cause) }));
                 }
             }
         }

@@ -28,8 +28,8 @@ use crate::net::{OnSent, ProxyError, headers};
 use crate::recover::{Class, Diagnosis};
 use crate::store::Repository;
 use crate::summarizer::Summarizer;
-use crate::telemetry::{self, Notice, Telemetry};
-use crate::upstream::{Ahead, HeldResponse, OnUsage};
+use crate::telemetry::{self, Telemetry};
+use crate::upstream::{HeldResponse, OnUsage};
 
 /// The longest that a reply's opening events are held. An overflow shows well before a model starts to think.
 const HOLD: Duration = Duration::from_secs(10);
@@ -95,7 +95,6 @@ impl Driver {
         &self,
         mut request: ManagedRequest,
         mut exchange: Exchange,
-        mut ahead: Option<Ahead>,
     ) -> Result<(HeldResponse, OnUsage), Unmanaged> {
         let (parsed, target) = (Arc::clone(&request.parsed), Arc::clone(&request.incoming.target));
         let (mut input, mut waited) = (Input::Event(Event::Start), Duration::ZERO);
@@ -107,10 +106,7 @@ impl Driver {
             (action, exchange) =
                 step(exchange, input, parsed.request.body.len()).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
             for decision in exchange.take_decisions() {
-                self.telemetry.record(&request.labels, telemetry::Event::Note(decision));
-            }
-            for (command, cause) in exchange.take_dropped_pins() {
-                self.telemetry.notify(&request.labels, Notice::OrderDropped { reason: command.reason_name(), cause });
+                self.telemetry.record(&request.labels, telemetry::Event::Decision(decision));
             }
             input = Input::Event(match action {
                 Action::FindDraft { epoch, beyond } => {
@@ -124,7 +120,6 @@ impl Driver {
                     Event::Draft(None)
                 }
                 Action::Summarize(summary) => {
-                    ahead = None;
                     let (draft, time) =
                         self.summarizer.wait_for(summary, &target, &request.labels, request.deadline).await;
                     waited += time;
@@ -138,7 +133,7 @@ impl Driver {
                     let (stored, ours) = self.repository.add(&parsed.chain, next, request.labels.arrived_ms).await;
                     let pins = if ours { parsed.pins_dropped(&stored.checkpoint) } else { 0 };
                     if pins > 0 {
-                        self.telemetry.notify(&request.labels, Notice::PinsDropped { pins });
+                        self.telemetry.record(&request.labels, telemetry::Event::PinsDropped { pins });
                     }
                     Event::Stored { checkpoint: Arc::clone(&request.checkpoint.insert(stored).checkpoint), ours }
                 }
@@ -148,7 +143,7 @@ impl Driver {
                     if let Some(recalled) = self.recaller.recall(&request, &exchange).await {
                         (body, exchange) = (recalled.body(), recalled);
                     }
-                    let (sent, attempt) = self.attempt(&mut request, &mut exchange, body, ahead.take()).await;
+                    let (sent, attempt) = self.attempt(&mut request, &mut exchange, body).await;
                     let (mut response, preempted_summary) = match sent {
                         Ok(sent) => sent,
                         Err(error) => {
@@ -201,7 +196,7 @@ impl Driver {
             && !self.told.contains_key(&id)
         {
             self.told.insert(id, ());
-            self.telemetry.notify(&request.labels, Notice::LineOutOfReach { line, least });
+            self.telemetry.record(&request.labels, telemetry::Event::LineOutOfReach { line, least });
         }
     }
 
@@ -211,7 +206,6 @@ impl Driver {
         request: &mut ManagedRequest,
         exchange: &mut Exchange,
         body: Option<Vec<Bytes>>,
-        ahead: Option<Ahead>,
     ) -> (Result<(HeldResponse, bool), ProxyError>, Attempt) {
         for command in std::mem::take(&mut request.commands) {
             self.repository.mark_done(command).await;
@@ -224,10 +218,10 @@ impl Driver {
         let (hides_usage, body) = (with_usage.is_some(), with_usage.or(body));
         let is_respelled = hides_usage || !request.sources.is_empty();
         let sent = is_respelled.then(|| body.clone().unwrap_or_else(|| vec![request.incoming.readable.clone()]));
-        let ahead = ahead.filter(|_| body.is_none());
+
         let send = async {
             let _on_answer = on_answer;
-            let (response, preempted_summary) = self.send(request, (body, ahead), is_retry, on_sent).await?;
+            let (response, preempted_summary) = self.send(request, body, is_retry, on_sent).await?;
             let response = if hides_usage { response.hiding_usage() } else { response };
             Ok((self.keeping_turn(request, outgoing, response), preempted_summary))
         };
@@ -255,7 +249,7 @@ impl Driver {
         let reading = Reading {
             dialect: incoming.target.dialect,
             endpoint: incoming.target.endpoint.clone(),
-            caches: Arc::clone(&parsed.bench),
+            caches: Arc::clone(&parsed.caches),
             chain: parsed.chain.clone(),
             checkpoint: request.checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint)),
             recalls: exchange.recalls().clone(),
@@ -292,7 +286,7 @@ impl Driver {
     async fn send(
         &self,
         request: &ManagedRequest,
-        (body, ahead): (Option<Vec<Bytes>>, Option<Ahead>),
+        body: Option<Vec<Bytes>>,
         is_retry: bool,
         on_sent: OnSent,
     ) -> Result<(HeldResponse, bool), ProxyError> {
@@ -307,10 +301,7 @@ impl Driver {
         let takes_turn = request.parsed.request.purpose != Purpose::Count;
         let mut turn = if takes_turn { self.summarizer.take_turn(model).await } else { None };
         let body = body.unwrap_or_else(|| vec![incoming.sent.clone()]);
-        let mut response = match ahead {
-            Some(ahead) => ahead.complete(incoming.sent.clone(), on_sent).await?,
-            None => incoming.target.post(incoming.target.uri.clone(), headers, body, Some(on_sent)).await?,
-        };
+        let mut response = incoming.target.post(incoming.target.uri.clone(), headers, body, Some(on_sent)).await?;
         if takes_turn && turn.is_none() && headers::text(&response.head.headers, http::header::SERVER) == "llama.cpp" {
             self.models.servers.note_llama_cpp(model.key);
             turn = self.summarizer.take_turn(model).await;

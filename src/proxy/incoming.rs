@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::conversations::Claim;
-use super::preambles::Preamble;
+
 use crate::blocking;
 use crate::compact::ParsedRequest;
 use crate::dialect::{Unread, WorkLimit};
@@ -28,8 +28,6 @@ pub(super) struct IncomingRequest {
     /// The same without its content encoding.
     pub readable: Bytes,
     pub charge: Arc<Charge>,
-    /// `None` for a body that is too small to go ahead, or may not.
-    pub preamble: Option<Preamble>,
     /// The instructions in `x-plimsoll-compact`.
     pub compact_now: Option<String>,
     /// The name in `x-plimsoll-conversation`.

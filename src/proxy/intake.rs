@@ -16,7 +16,7 @@ use super::access;
 use super::driver::Driver;
 use super::incoming::IncomingRequest;
 use super::passthrough::Passthrough;
-use super::preambles::{Preambles, Received};
+
 use super::prepare::{Preparer, Unmanaged};
 use crate::blocking::{self, Work};
 use crate::config::Scope;
@@ -25,11 +25,10 @@ use crate::dialect::{AnyDialect, Dialect, Endpoint, Purpose};
 use crate::history::ChainHash;
 use crate::net::{Body, Charge, ProxyError, Upload, headers};
 use crate::store::Repository;
-use crate::telemetry::{Event, Interruption, Labels, Notice, Telemetry};
+use crate::telemetry::{Event, Interruption, Labels, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
-    preambles: Arc<Preambles>,
     preparer: Preparer,
     driver: Driver,
     telemetry: Arc<Telemetry>,
@@ -38,14 +37,8 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub fn new(
-        preambles: Preambles,
-        preparer: Preparer,
-        driver: Driver,
-        telemetry: Arc<Telemetry>,
-        observe: bool,
-    ) -> Self {
-        Self { preambles: Arc::new(preambles), preparer, driver, telemetry, observe, in_flight: Arc::default() }
+    pub fn new(preparer: Preparer, driver: Driver, telemetry: Arc<Telemetry>, observe: bool) -> Self {
+        Self { preparer, driver, telemetry, observe, in_flight: Arc::default() }
     }
 
     /// The requests whose reply has not ended.
@@ -167,15 +160,11 @@ impl Intake {
             may_be_from_a_page,
             is_managed: !self.observe && setup.config.enabled,
         });
-        let may_go_ahead = !signs && compact_now.is_none() && encoding(&head).is_none();
-        let context = may_go_ahead.then(|| Preambles::context(&target, scope, name.as_deref()));
-        let Received { body: sent, preamble, ahead } =
-            self.preambles.receive((body, &charge), &target, context).await?;
+        let sent = charge.read(body).await?;
         let Some(readable) = decoded(&charge, &head, &sent).await? else {
             return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
         };
         let incoming = IncomingRequest {
-            preamble,
             target: Arc::clone(&target),
             scope,
             credential,
@@ -190,12 +179,9 @@ impl Intake {
         let managed = match self.preparer.prepare(incoming).await {
             Ok((request, exchange)) => {
                 labels.clone_from(&request.labels);
-                self.driver.run(request, exchange, ahead).await
+                self.driver.run(request, exchange).await
             }
-            Err(unmanaged) => {
-                drop(ahead);
-                Err(unmanaged)
-            }
+            Err(unmanaged) => Err(unmanaged),
         };
         match managed {
             Ok((mut response, on_usage)) => {
@@ -233,7 +219,7 @@ struct Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         if !self.is_answered {
-            self.telemetry.notify(&self.labels, Notice::interrupted(Interruption::ClientGaveUp, &self.labels));
+            self.telemetry.record(&self.labels, Event::interrupted(Interruption::ClientGaveUp, &self.labels));
         }
     }
 }

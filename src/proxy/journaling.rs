@@ -14,7 +14,7 @@ use super::last_requests::{LastRequest, LastRequests, PACK_AFTER};
 use crate::blocking::{self, Work};
 use crate::history::ChainHash;
 use crate::store::{Repository, Result, StoreError, Writer};
-use crate::telemetry::{AllTotals, Entry, Overview, Page, Telemetry};
+use crate::telemetry::{Entry, Overview, Page, Telemetry, Totals};
 
 /// The events of this long are stored together, and are what a crash can lose.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -90,8 +90,8 @@ impl Journal {
     }
 
     /// Of all processes that share the store.
-    pub async fn totals(&self) -> AllTotals {
-        let mut totals = self.telemetry.recent().all_totals;
+    pub async fn totals(&self) -> Totals {
+        let mut totals = self.telemetry.recent().totals;
         if !self.is_read_only {
             totals.add(&self.repository.totals_beside(self.writer).await.unwrap_or_default());
         }
@@ -169,13 +169,13 @@ impl Journal {
                 memory.mark_saved(u64::MAX);
                 return Ok(());
             }
-            (memory.all_totals, memory.sequence())
+            (memory.totals, memory.sequence())
         };
         self.follow_deletions(&mut written).await?;
         for _ in 0..MAX_BATCHES {
             let mut entries = self.telemetry.recent().unsaved(BATCH);
-            entries.retain(|entry| entry.event.sequence() <= sequence);
-            let Some(last) = entries.last().map(|entry| entry.event.sequence()) else { break };
+            entries.retain(|entry| entry.event.sequence <= sequence);
+            let Some(last) = entries.last().map(|entry| entry.event.sequence) else { break };
             written.unchecked.extend(entries.iter().filter_map(Entry::conversation));
             self.store(entries).await?;
             self.telemetry.recent().mark_saved(last);

@@ -132,7 +132,7 @@ impl LastRequest {
         let request = read(&self.received)?;
         let sent = self.rewritten.as_ref().map_or(Some(Arc::clone(&request.items)), |body| Some(read(body)?.items))?;
         let profile = Profile::of(request.dialect, &request.model);
-        let parsed = &ParsedRequest { request, chain: chain.clone(), profile, bench: Arc::clone(caches) };
+        let parsed = &ParsedRequest { request, chain: chain.clone(), profile, caches: Arc::clone(caches) };
         Some(Comparison { parsed, sent: &sent, checkpoint: checkpoint.as_deref(), recalls, ratio: *ratio }.rows())
     }
 

@@ -17,7 +17,7 @@ pub(crate) mod journaling;
 mod last_requests;
 mod misses;
 mod passthrough;
-mod preambles;
+
 mod prepare;
 mod recaller;
 
@@ -30,7 +30,6 @@ use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
 use crate::blocking::on_blocking_pool;
-pub use crate::compat::proxy::*;
 use crate::config::Config;
 use crate::models::Models;
 use crate::net;
@@ -43,7 +42,7 @@ use held::HeldHistories;
 use idle::IdleWatch;
 use intake::Intake;
 pub(crate) use last_requests::LastRequest;
-use preambles::Preambles;
+
 use prepare::Preparer;
 
 /// How often the store and the rate limiters are cleared of what has expired.
@@ -106,8 +105,8 @@ impl Proxy {
             last_requests,
             idle.clone(),
         );
-        let preambles = Preambles::new(repository.clone());
-        let intake = Arc::new(Intake::new(preambles, preparer, driver, telemetry.clone(), options.observe));
+
+        let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
         Ok(Arc::new(Self {
             options,

@@ -17,7 +17,7 @@ use super::driver::ERROR_HOLD;
 use crate::dialect::Reply;
 use crate::net::{Body, ProxyError, Upload, headers};
 use crate::recover::{Class, Diagnosis};
-use crate::telemetry::{Event, Labels, Notice, RequestAction, Telemetry};
+use crate::telemetry::{Event, Labels, RequestAction, Telemetry};
 use crate::upstream::{HeldResponse, OnUsage, Outgoing, Setup, Target, Upstream};
 
 pub(super) struct Passthrough<'a> {
@@ -113,7 +113,7 @@ impl Passthrough<'_> {
             on_overflow.into_iter().for_each(|report| report(reply, pace, interruption));
             interruption
                 .into_iter()
-                .for_each(|outcome| telemetry.notify(&labels, Notice::interrupted(outcome, &labels)));
+                .for_each(|outcome| telemetry.record(&labels, Event::interrupted(outcome, &labels)));
         }))))
     }
 
@@ -123,7 +123,7 @@ impl Passthrough<'_> {
         let (telemetry, labels, reason) = (Arc::clone(self.telemetry), self.labels.clone(), reason.to_owned());
         let report = move |diagnosis: Diagnosis| {
             if matches!(diagnosis.class, Class::Overflow | Class::OutputBudget | Class::TooLarge) {
-                telemetry.notify(&labels, Notice::OverflowUnmanaged { reason });
+                telemetry.record(&labels, Event::OverflowUnmanaged { reason });
             }
         };
         if response.status().is_client_error() || response.status().is_server_error() {

@@ -25,7 +25,7 @@ use crate::exchange::{Decision, Exchange, Pauses, RequestPolicy};
 use crate::models::{Model, Models};
 use crate::net::ProxyError;
 use crate::store::{Repository, Slot};
-use crate::telemetry::{Event, Labels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Telemetry};
 
 /// A model's name is cut to this length in logs.
 const MAX_NAME: usize = 120;
@@ -117,11 +117,11 @@ impl Preparer {
         };
         let deadline = incoming.arrived + settings.max_wait();
         for entry in self.entries.unmatched(&target.setup.config, &target.upstream.name, &request.model) {
-            self.telemetry.notify(&labels, Notice::EntryUnmatched { entry });
+            self.telemetry.record(&labels, Event::EntryUnmatched { entry });
         }
 
-        for kind in parsed.bench.reader.new_unknown_kinds() {
-            self.telemetry.notify(&labels, Notice::UnknownItem { kind });
+        for kind in parsed.caches.reader.new_unknown_kinds() {
+            self.telemetry.record(&labels, Event::UnknownItem { kind });
         }
 
         let ((window, server), (best, mut commands)) =
@@ -132,7 +132,7 @@ impl Preparer {
             self.telemetry.record(&labels, Event::WindowUnknown);
         }
         if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
-            self.telemetry.record(&labels, Event::Note(Decision::CheckpointMissed { step, item }));
+            self.telemetry.record(&labels, Event::Decision(Decision::CheckpointMissed { step, item }));
         }
         let spending = model.spending(server);
         let watches_pauses = spending.is_economy() && !self.observe && request.purpose == Purpose::Generate;
@@ -152,7 +152,7 @@ impl Preparer {
 
         let is_unstable = mismatches >= UNSTABLE && checkpoint.is_none();
         if is_unstable && mismatches == UNSTABLE {
-            self.telemetry.notify(&labels, Notice::HistoryUnstable);
+            self.telemetry.record(&labels, Event::HistoryUnstable);
         }
         let may_have_recalls = !self.observe && (checkpoint.is_some() || chain.calls_recall());
         let recalls = if may_have_recalls { self.repository.recalls(chain).await } else { None };

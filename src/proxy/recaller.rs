@@ -12,7 +12,7 @@ use crate::blocking::{self, Work, on_blocking_pool};
 use crate::exchange::Exchange;
 use crate::history::ChainHash;
 use crate::store::Repository;
-use crate::telemetry::{Notice, Telemetry};
+use crate::telemetry::{Event, Telemetry};
 
 /// A search gets this long even when the deadline has passed. It takes more only where a huge index is yet to be built.
 const MIN_SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -57,7 +57,7 @@ impl Recaller {
             return on_blocking_pool(adopt).await;
         }
         for new in recalled.recalls().recalls.iter().filter(|recall| !exchange.recalls().recalls.contains(recall)) {
-            self.telemetry.notify(&request.labels, Notice::recalled(new, (slot.step, slot.key, slot.generation)));
+            self.telemetry.record(&request.labels, Event::recalled(new, (slot.step, slot.key, slot.generation)));
         }
         Some(recalled)
     }

@@ -10,7 +10,6 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-pub use crate::compat::store::*;
 use crate::history::{Chain, ChainHash};
 pub use redis::Redis;
 pub(crate) use repository::{Branch, HeldTurn, StoredTurn, WindowPlace, Writer};
@@ -30,48 +29,50 @@ pub enum Kind {
     Draft(u32),
     /// A claim to write a summary of this epoch.
     Lease(u32),
-    /// A command: something that the user wants done to a conversation.
-    Order,
+    /// Something that the user wants done to a conversation.
+    Command,
     /// When the user last had the conversation deleted.
     Forgotten,
     Calibration,
+    /// What has been recalled for a request.
+    Recall,
+    /// Which conversation a history belongs to, of those that began alike.
+    Branch,
+    /// Where a sliding window stood.
+    Window,
+    /// One turn of a history that the provider holds.
+    Turn,
+    /// The way to a turn from one of its ids.
+    TurnId,
+    /// A conversation's row in the list.
+    Overview,
+    /// Some of a conversation's events.
+    Page,
+    /// What one process has added up.
+    Totals,
 }
 
-/// Stores match on the released variants, so later kinds borrow epochs that no draft has.
 impl Kind {
-    /// What has been recalled for a request.
-    pub const RECALL: Self = Self::Draft(u32::MAX);
-    /// Which conversation a history belongs to, of those that began alike.
-    pub(crate) const BRANCH: Self = Self::Draft(u32::MAX - 1);
-    /// Where a sliding window stood.
-    pub(crate) const WINDOW: Self = Self::Draft(u32::MAX - 2);
-    /// One turn of a history that the provider holds, and the way to it from one of its ids.
-    pub(crate) const TURN: Self = Self::Draft(u32::MAX - 3);
-    pub(crate) const TURN_ID: Self = Self::Draft(u32::MAX - 4);
-    /// The journal: a conversation's row in the list, a page of its events, and what one process has added up.
-    pub(crate) const OVERVIEW: Self = Self::Draft(u32::MAX - 5);
-    pub(crate) const PAGE: Self = Self::Draft(u32::MAX - 6);
-    pub(crate) const TOTALS: Self = Self::Draft(u32::MAX - 7);
     /// The kinds whose owners are listed, so that the user can find and forget them.
-    const LISTED: [Self; 3] = [Self::Checkpoint, Self::TURN, Self::OVERVIEW];
+    const LISTED: [Self; 3] = [Self::Checkpoint, Self::Turn, Self::Overview];
 }
 
 /// This spelling is stored.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::RECALL => f.write_str("recall"),
-            Self::BRANCH => f.write_str("branch"),
-            Self::WINDOW => f.write_str("window"),
-            Self::TURN => f.write_str("turn"),
-            Self::TURN_ID => f.write_str("turn-id"),
-            Self::OVERVIEW => f.write_str("overview"),
-            Self::PAGE => f.write_str("page"),
-            Self::TOTALS => f.write_str("totals"),
+            Self::Recall => f.write_str("recall"),
+            Self::Branch => f.write_str("branch"),
+            Self::Window => f.write_str("window"),
+            Self::Turn => f.write_str("turn"),
+            Self::TurnId => f.write_str("turn-id"),
+            Self::Overview => f.write_str("overview"),
+            Self::Page => f.write_str("page"),
+            Self::Totals => f.write_str("totals"),
             Self::Checkpoint => f.write_str("checkpoint"),
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),
-            Self::Order => f.write_str("order"),
+            Self::Command => f.write_str("order"),
             Self::Forgotten => f.write_str("forgotten"),
             Self::Calibration => f.write_str("calibration"),
         }
@@ -129,13 +130,7 @@ pub trait Store: Send + Sync {
 
     /// What [`Self::find`] says of checkpoints and [`Self::list`] of commands. Every request asks for both.
     async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
-        tokio::try_join!(self.find(owner, Kind::Checkpoint, chain), self.list(owner, Kind::Order))
-    }
-
-    #[doc(hidden)]
-    #[deprecated = "it is no longer called; see `checkpoint_and_commands`"]
-    fn glance(&self, _owner: ChainHash, _chain: &Chain) -> Option<Option<(Slot, i64)>> {
-        None
+        tokio::try_join!(self.find(owner, Kind::Checkpoint, chain), self.list(owner, Kind::Command))
     }
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;
@@ -161,7 +156,7 @@ pub trait Store: Send + Sync {
     async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
         let mut all = Vec::new();
         for owner in self.owners("").await? {
-            all.extend(self.list(owner, Kind::OVERVIEW).await?);
+            all.extend(self.list(owner, Kind::Overview).await?);
         }
         Ok(all)
     }

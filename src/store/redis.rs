@@ -204,10 +204,10 @@ impl Store for Redis {
         // Requests share the connection, and get their turn between the pages.
         for owners in owners.chunks(MAX_LISTED) {
             let mut ranges = pipe();
-            owners.iter().for_each(|id| _ = ranges.zrange(key("slots", &format!("{id}:{}", Kind::OVERVIEW)), 0, most));
+            owners.iter().for_each(|id| _ = ranges.zrange(key("slots", &format!("{id}:{}", Kind::Overview)), 0, most));
             let members: Vec<Vec<String>> = self.run(&ranges).await?;
             let members = owners.iter().zip(&members).flat_map(|(id, members)| members.iter().map(move |it| (id, it)));
-            all.extend(self.records(members.filter_map(|(id, it)| slot(*id, Kind::OVERVIEW, it)).collect()).await?);
+            all.extend(self.records(members.filter_map(|(id, it)| slot(*id, Kind::Overview, it)).collect()).await?);
         }
         all.truncate(MAX_OVERVIEWS);
         Ok(all)

@@ -19,7 +19,7 @@ use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryMode
 use crate::models::Models;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
-use crate::telemetry::{Labels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
 /// The longest that one call may take.
@@ -55,7 +55,7 @@ pub(super) struct Caller<'a> {
 
 impl Caller<'_> {
     pub async fn write(&self, job: SummaryJob) -> Written {
-        let choice = match Choice::new(self.agent, &job.subject.request) {
+        let choice = match Choice::new(self.agent, &job.parsed.request) {
             Ok(choice) => choice,
             Err(error) => return Written::nothing(error),
         };
@@ -106,7 +106,7 @@ impl Caller<'_> {
             };
             writer = stepped;
             for reason in writer.take_rejections() {
-                self.telemetry.notify(self.labels, Notice::SummaryRejected { reason });
+                self.telemetry.record(self.labels, Event::SummaryRejected { reason });
             }
             let (target, uri, body) = match (next, &own_uri) {
                 (NextCall::Done(draft), _) => return Written { draft: Ok(draft), cost: writer.cost(), price },

@@ -93,7 +93,7 @@ impl Jobs {
         setup: &Setup,
         may_start: bool,
     ) -> Admission {
-        let chain = &job.subject.chain;
+        let chain = &job.parsed.chain;
         let mut all = self.running.lock();
         let (overdue, timely): (Vec<_>, Vec<_>) =
             (all.iter().filter(|running| running.serves(chain, job.epoch, job.from)))

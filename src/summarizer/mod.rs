@@ -20,7 +20,7 @@ use crate::exchange::SummaryRequest;
 use crate::history::Chain;
 use crate::models::{Model, Models};
 use crate::store::Repository;
-use crate::telemetry::{Labels, Notice, Telemetry};
+use crate::telemetry::{Event, Labels, Telemetry};
 use crate::upstream::Target;
 use calls::Caller;
 use choice::Choice;
@@ -68,9 +68,9 @@ impl Summarizer {
         agent: &Arc<Target>,
         deadline: Instant,
     ) -> bool {
-        let choice = Choice::new(agent, &job.subject.request).ok().filter(|_| *reason != Reason::Requested);
+        let choice = Choice::new(agent, &job.parsed.request).ok().filter(|_| *reason != Reason::Requested);
         choice.is_some_and(|Choice { model, max_wait, .. }| {
-            let running = self.jobs.serving(&job.subject.chain, job.epoch, job.from);
+            let running = self.jobs.serving(&job.parsed.chain, job.epoch, job.from);
             let began = running.and_then(|running| running.progress.borrow().began).unwrap_or_else(Instant::now);
             let duration = job.duration(&self.models.capabilities(model.key, max_wait));
             self.models.speeds.is_too_slow(&model) || duration.is_some_and(|duration| duration > deadline - began)
@@ -85,7 +85,7 @@ impl Summarizer {
         labels: &Labels,
         deadline: Instant,
     ) -> (Option<Draft>, Duration) {
-        let (parsed, started) = (Arc::clone(&request.job.subject), Instant::now());
+        let (parsed, started) = (Arc::clone(&request.job.parsed), Instant::now());
         let Some(running) = self.join_or_start(request, agent, labels) else { return (None, Duration::ZERO) };
         let ended = self.jobs.wait(&running, &parsed.chain, deadline).await;
         let progress = running.progress.borrow();
@@ -126,7 +126,7 @@ impl Summarizer {
 
     /// The job to wait for, if there is one worth waiting for.
     fn join_or_start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &Labels) -> Option<Arc<Running>> {
-        let choice = Choice::new(agent, &request.job.subject.request).ok();
+        let choice = Choice::new(agent, &request.job.parsed.request).ok();
         let may_start = choice.as_ref().is_none_or(|choice| !self.pauses.holds(&choice.model.target));
         let registration = match self.jobs.admit(&request, &agent.setup, may_start) {
             Admission::Joined(running) => return Some(running),
@@ -152,9 +152,9 @@ impl Summarizer {
     }
 
     fn tell_of_restrictions(&self, job: &SummaryJob, labels: &Labels) {
-        let key = (labels.upstream.clone(), settings::restrictions(&job.subject.request));
+        let key = (labels.upstream.clone(), settings::restrictions(&job.parsed.request));
         if !key.1.is_empty() && !self.told.contains_key(&key) {
-            self.telemetry.notify(labels, Notice::SummarizerIgnores { fields: key.1.clone() });
+            self.telemetry.record(labels, Event::SummarizerIgnores { fields: key.1.clone() });
             self.told.insert(key, ());
         }
     }

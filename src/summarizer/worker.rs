@@ -40,10 +40,10 @@ impl Worker {
     }
 
     async fn obtain(&self, mut request: SummaryRequest) -> Option<Draft> {
-        if request.job.bytes() < request.job.subject.request.body.len() {
+        if request.job.bytes() < request.job.parsed.request.body.len() {
             request = on_blocking_pool(move || SummaryRequest { job: request.job.detached(), ..request }).await?;
         }
-        let SummaryJob { subject: parsed, epoch, from, .. } = &request.job;
+        let SummaryJob { parsed, epoch, from, .. } = &request.job;
         let (parsed, epoch, from) = (Arc::clone(parsed), *epoch, *from);
         loop {
             let lease = self.repository.claim(&request.job).await;
@@ -82,9 +82,9 @@ impl Worker {
             agent,
             labels,
         } = self;
-        let (parsed, transcribed, started) = (Arc::clone(&job.subject), job.to, Instant::now());
+        let (parsed, transcribed, started) = (Arc::clone(&job.parsed), job.to, Instant::now());
         let record = |event| telemetry.record(labels, event);
-        record(Event::Note(Decision::CompactionStarted { reason, load }));
+        record(Event::Decision(Decision::CompactionStarted { reason, load }));
         let caller = Caller {
             models,
             gate,
@@ -116,7 +116,7 @@ impl Worker {
                 if !running.progress.borrow().preempted {
                     jobs.note_failure(&parsed.chain);
                 }
-                record(Event::Note(Decision::CompactionFailed { reason, load, problem }));
+                record(Event::Decision(Decision::CompactionFailed { reason, load, problem }));
                 None
             }
         }

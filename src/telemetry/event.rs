@@ -1,11 +1,14 @@
 //! One event. It holds no text of a conversation and no credential, so it can be logged whole.
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 
 use crate::budget::Source;
-use crate::compact::Cost;
+use crate::compact::{Address, Cost, Rejection};
 use crate::exchange::Decision;
 use crate::history::ChainHash;
+use crate::recall::Recall;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct EventRecord {
@@ -70,8 +73,64 @@ pub enum Event {
         tokens: u64,
         source: Source,
     },
+    /// Passages from the steps in `quoted` were put into the item at `step`.
+    Recall {
+        kind: RecallKind,
+        step: usize,
+        quoted: Vec<usize>,
+        tokens: u64,
+        /// Where its text is stored.
+        #[serde(skip)]
+        record: Address,
+    },
+    /// A checkpoint had no room for so many pins.
+    PinsDropped {
+        pins: usize,
+    },
+    /// A summarizer's reply was no summary.
+    SummaryRejected {
+        reason: Rejection,
+    },
+    /// A server has cut a request of `sent` tokens to `reported`.
+    Truncated {
+        sent: u64,
+        reported: u64,
+        window: u64,
+    },
+    /// A request that passed through for this reason has overflowed.
+    OverflowUnmanaged {
+        reason: String,
+    },
+    /// The client changes its history on every request, so that no summary would be used twice.
+    HistoryUnstable,
+    /// A request of another branch has gone by a waiting command.
+    OrderPassedOver {
+        reason: &'static str,
+    },
+    /// A request has ended without its whole reply, so long after it arrived.
+    Interrupted {
+        outcome: Interruption,
+        ms: u64,
+    },
+    /// The history has an item or a block of a kind that is not known.
+    UnknownItem {
+        kind: Box<str>,
+    },
+    /// The summarizer is elsewhere, and does not get these fields, which restrict where the conversation may go.
+    SummarizerIgnores {
+        fields: Vec<&'static str>,
+    },
+    /// A compaction would leave about `least` tokens, which is too near the line that the user has set.
+    LineOutOfReach {
+        line: u64,
+        least: u64,
+    },
+    /// This entry under `[models]` has matched none of its upstream's requests.
+    EntryUnmatched {
+        entry: String,
+    },
     #[serde(untagged)]
-    Note(Decision),
+    Decision(Decision),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -115,6 +174,42 @@ pub struct RequestRecord {
     pub waited_ms: u64,
     /// From the request's arrival until the reply's usage was known.
     pub ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecallKind {
+    Automatic,
+    Tool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Interruption {
+    /// The client hung up before any reply had come.
+    ClientGaveUp,
+    /// It hung up during the reply, or stopped reading it.
+    ClientLeft,
+    UpstreamBroke,
+    UpstreamSilent,
+}
+
+impl RecallKind {
+    pub(crate) fn of(recall: &Recall) -> Self {
+        if recall.is_automatic() { Self::Automatic } else { Self::Tool }
+    }
+}
+
+impl Event {
+    pub(crate) fn interrupted(outcome: Interruption, labels: &Labels) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Self::Interrupted { outcome, ms: now.saturating_sub(labels.arrived_ms as u64) }
+    }
+
+    pub(crate) fn recalled(recall: &Recall, record: Address) -> Self {
+        let Recall { step, tokens, .. } = *recall;
+        Self::Recall { kind: RecallKind::of(recall), step, quoted: recall.quoted.clone(), tokens, record }
+    }
 }
 
 fn short<S: serde::Serializer>(conversation: &Option<ChainHash>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -8,48 +8,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AllTotals, Event, EventLabels, EventRecord, Notice, NoticeRecord};
+use super::{Event, EventRecord, Totals};
 use crate::compact::Address;
 use crate::exchange::Snapshot;
 use crate::history::ChainHash;
 
-/// An event of either type.
-#[derive(Clone, Serialize)]
-#[serde(untagged)]
-pub(crate) enum AnyEvent {
-    Event(Arc<EventRecord>),
-    Notice(Arc<NoticeRecord>),
-}
-
-impl AnyEvent {
-    pub fn sequence(&self) -> u64 {
-        match self {
-            Self::Event(record) => record.sequence,
-            Self::Notice(record) => record.sequence,
-        }
-    }
-
-    pub fn time_ms(&self) -> u64 {
-        match self {
-            Self::Event(record) => record.time_ms,
-            Self::Notice(record) => record.time_ms,
-        }
-    }
-
-    pub fn about(&self) -> &EventLabels {
-        match self {
-            Self::Event(record) => &record.about,
-            Self::Notice(record) => &record.about,
-        }
-    }
-}
-
 /// One event, with all that it adds to the journal.
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub event: AnyEvent,
+    pub event: Arc<EventRecord>,
     pub arrived_ms: i64,
-    pub totals: AllTotals,
+    pub totals: Totals,
     pub snapshot: Option<Arc<Snapshot>>,
 }
 
@@ -63,7 +32,7 @@ pub(crate) struct Overview {
     pub first_seen_ms: u64,
     pub last_seen_ms: u64,
     pub last_request: Option<LastTurn>,
-    pub totals: AllTotals,
+    pub totals: Totals,
     /// How many events it stands for, and the number of the last.
     pub events: u64,
     pub sequence: u64,
@@ -97,19 +66,16 @@ pub(crate) struct KeptEvent {
 
 impl Entry {
     pub fn conversation(&self) -> Option<ChainHash> {
-        self.event.about().conversation
+        self.event.about.conversation
     }
 }
 
 impl Overview {
     pub fn add(&mut self, Entry { event, totals, snapshot, .. }: &Entry) {
-        let (about, time_ms) = (event.about(), event.time_ms());
-        let last_request = match event {
-            AnyEvent::Event(record) => match &record.what {
-                Event::Request(request) if request.generates => Some(request),
-                _ => None,
-            },
-            AnyEvent::Notice(_) => None,
+        let (about, time_ms) = (&event.about, event.time_ms);
+        let last_request = match &event.what {
+            Event::Request(request) if request.generates => Some(request),
+            _ => None,
         };
         self.merge(Self {
             title: snapshot.as_ref().and_then(|snapshot| snapshot.title.clone()),
@@ -125,7 +91,7 @@ impl Overview {
             }),
             totals: *totals,
             events: 1,
-            sequence: event.sequence(),
+            sequence: event.sequence,
         });
     }
 
@@ -149,10 +115,10 @@ impl Overview {
 
 impl Page {
     pub fn add(&mut self, Entry { event, snapshot, .. }: &Entry) {
-        if self.events.last().is_none_or(|last| last.number("sequence") < event.sequence()) {
+        if self.events.last().is_none_or(|last| last.number("sequence") < event.sequence) {
             self.events.push(KeptEvent::of(event));
         }
-        self.snapshot = snapshot.clone().map(|snapshot| (event.time_ms(), snapshot)).or(self.snapshot.take());
+        self.snapshot = snapshot.clone().map(|snapshot| (event.time_ms, snapshot)).or(self.snapshot.take());
     }
 
     /// All events of these pages in the order of their times, and the newest snapshot.
@@ -166,14 +132,8 @@ impl Page {
 }
 
 impl KeptEvent {
-    pub fn of(event: &AnyEvent) -> Self {
-        let recall = match event {
-            AnyEvent::Notice(notice) => match notice.what {
-                Notice::Recall { record, .. } => Some(record),
-                _ => None,
-            },
-            AnyEvent::Event(_) => None,
-        };
+    pub fn of(event: &EventRecord) -> Self {
+        let recall = if let Event::Recall { record, .. } = event.what { Some(record) } else { None };
         Self { fields: serde_json::to_value(event).unwrap_or_default(), recall }
     }
 

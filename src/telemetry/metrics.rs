@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::{Event, EventRecord, Gauges, Notice, Totals, name, writer};
+use super::{Event, EventRecord, Gauges, Totals, name, writer};
 use crate::compact::Caches;
 use crate::exchange::Decision;
 
@@ -73,34 +73,28 @@ impl Metrics {
                     self.summary_tokens.get_or_create(&vec![("kind", kind.into())]).inc_by(tokens);
                 }
             }
-            Event::Note(Decision::CompactionComplete { reason, digest, .. }) => {
+            Event::Decision(Decision::CompactionComplete { reason, digest, .. }) => {
                 self.compactions.get_or_create(&vec![("reason", name(reason)), ("digest", digest.to_string())]).inc();
             }
-            Event::Note(Decision::Recovery { evidence, remedy, .. }) => {
+            Event::Decision(Decision::Recovery { evidence, remedy, .. }) => {
                 self.recoveries.get_or_create(&vec![("evidence", name(evidence)), ("remedy", name(remedy))]).inc();
             }
-            Event::Note(Decision::CompactionFailed { .. }) => drop(self.summary_failures.inc()),
-            Event::Note(Decision::OverBudget { .. }) => drop(self.over_budget.inc()),
+            Event::Decision(Decision::CompactionFailed { .. }) => drop(self.summary_failures.inc()),
+            Event::Decision(Decision::OverBudget { .. }) => drop(self.over_budget.inc()),
+            Event::Recall { kind, tokens, .. } => {
+                self.recalls.get_or_create(&vec![("kind", name(kind))]).inc();
+                self.recalled_tokens.inc_by(*tokens);
+            }
+            Event::PinsDropped { pins } => drop(self.pins_dropped.inc_by(*pins as u64)),
+            Event::SummaryRejected { reason } => {
+                self.summary_rejections.get_or_create(&vec![("reason", name(reason))]).inc();
+            }
+            Event::Interrupted { outcome, .. } => {
+                self.interruptions.get_or_create(&vec![("outcome", name(outcome))]).inc();
+            }
+            Event::Truncated { .. } => drop(self.truncations.inc()),
             _ => {}
         }
-    }
-
-    pub(super) fn count_notice(&self, notice: &Notice) {
-        match notice {
-            Notice::Recall { kind, tokens, .. } => {
-                self.recalls.get_or_create(&vec![("kind", name(kind))]).inc();
-                self.recalled_tokens.inc_by(*tokens)
-            }
-            Notice::PinsDropped { pins } => self.pins_dropped.inc_by(*pins as u64),
-            Notice::SummaryRejected { reason } => {
-                self.summary_rejections.get_or_create(&vec![("reason", name(reason))]).inc()
-            }
-            Notice::Interrupted { outcome, .. } => {
-                self.interruptions.get_or_create(&vec![("outcome", name(outcome))]).inc()
-            }
-            Notice::Truncated { .. } => self.truncations.inc(),
-            _ => 0,
-        };
     }
 
     pub(super) fn encode(&self, gauges: &Gauges, caches: &Caches, totals: &Totals, dropped: u64) -> String {

@@ -6,7 +6,7 @@ mod event;
 mod journal;
 mod log;
 mod metrics;
-mod notice;
+
 mod recent;
 mod totals;
 mod writer;
@@ -21,12 +21,12 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use event::Labels;
-pub use event::{Event, EventLabels, EventRecord, RequestAction, RequestRecord};
-pub(crate) use journal::{AnyEvent, Entry, KeptEvent, Overview, Page};
+pub use event::{Event, EventLabels, EventRecord, Interruption, RecallKind, RequestAction, RequestRecord};
+pub(crate) use journal::{Entry, KeptEvent, Overview, Page};
 use metrics::Metrics;
-pub(crate) use notice::{Interruption, Notice, NoticeRecord, RecallKind};
-pub use recent::{Conversation, RecentEvents};
-pub(crate) use totals::AllTotals;
+
+pub use recent::RecentEvents;
+
 pub use totals::Totals;
 pub(crate) use writer::without_blocking;
 
@@ -62,15 +62,15 @@ struct Sinks {
 }
 
 enum Message {
-    Event(Box<Recorded<(Event, Particulars)>>),
-    Notice(Box<Recorded<Notice>>),
+    Event(Box<Recorded>),
     Flush(oneshot::Sender<()>),
 }
 
-struct Recorded<T> {
+struct Recorded {
     labels: Labels,
     time_ms: u64,
-    what: T,
+    what: Event,
+    more: Particulars,
 }
 
 /// What the journal needs to know beside an event.
@@ -104,11 +104,13 @@ impl Telemetry {
     }
 
     pub(crate) fn record_with(&self, labels: &Labels, event: Event, particulars: Particulars) {
-        self.send(Message::Event(Recorded::now(labels, (event, particulars))));
-    }
-
-    pub(crate) fn notify(&self, labels: &Labels, notice: Notice) {
-        self.send(Message::Notice(Recorded::now(labels, notice)));
+        let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        self.send(Message::Event(Box::new(Recorded {
+            labels: labels.clone(),
+            time_ms,
+            what: event,
+            more: particulars,
+        })));
     }
 
     /// Resolves once there have been events since the last call.
@@ -159,7 +161,7 @@ impl Sinks {
             for message in records.try_iter() {
                 match message {
                     Message::Event(event) => self.keep_event(*event),
-                    Message::Notice(notice) => self.keep_notice(*notice),
+
                     Message::Flush(done) => done.send(()).unwrap_or_default(),
                 }
             }
@@ -168,34 +170,16 @@ impl Sinks {
         }
     }
 
-    fn keep_event(&self, Recorded { labels, time_ms, what: (what, more) }: Recorded<(Event, Particulars)>) {
+    fn keep_event(&self, Recorded { labels, time_ms, what, more }: Recorded) {
         let snapshot = more.snapshot.and_then(|snapshot| snapshot.wait());
         let repeated = snapshot.as_ref().map(|snapshot| snapshot.repeated).unwrap_or_default();
-        let (totals, arrived_ms) = (AllTotals::of(&what, repeated, more.price), labels.arrived_ms);
+        let (totals, arrived_ms) = (Totals::of(&what, repeated, more.price), labels.arrived_ms);
         let mut recent = self.recent.lock();
         let record = Arc::new(EventRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
-        let event = AnyEvent::Event(Arc::clone(&record));
-        recent.add(Entry { event, arrived_ms, totals, snapshot });
+        recent.add(Entry { event: Arc::clone(&record), arrived_ms, totals, snapshot });
         drop(recent);
         self.metrics.count(&record);
         log::write(&record, more.interruption);
-    }
-
-    fn keep_notice(&self, Recorded { labels, time_ms, what }: Recorded<Notice>) {
-        let (arrived_ms, mut recent) = (labels.arrived_ms, self.recent.lock());
-        let record = Arc::new(NoticeRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
-        let event = AnyEvent::Notice(Arc::clone(&record));
-        recent.add(Entry { event, arrived_ms, totals: AllTotals::default(), snapshot: None });
-        drop(recent);
-        self.metrics.count_notice(&record.what);
-        log::write_notice(&record);
-    }
-}
-
-impl<T> Recorded<T> {
-    fn now(labels: &Labels, what: T) -> Box<Self> {
-        let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Box::new(Self { labels: labels.clone(), time_ms, what })
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::journal::{AnyEvent, Entry, KeptEvent, Overview, Page};
-use super::{AllTotals, EventLabels, EventRecord, NoticeRecord, Totals};
-use crate::exchange::{Snapshot, WindowSnapshot};
+use super::journal::{Entry, KeptEvent, Overview, Page};
+use super::{EventLabels, EventRecord, Totals};
+use crate::exchange::Snapshot;
 use crate::history::ChainHash;
 
 const MAX_EVENTS: usize = 5_000;
@@ -19,14 +19,12 @@ const REMEMBERED_DELETIONS: usize = 4_096;
 #[derive(Default)]
 pub struct RecentEvents {
     events: VecDeque<Arc<EventRecord>>,
-    /// As many as there are events at most, for all conversations together.
-    notices: VecDeque<Arc<NoticeRecord>>,
     conversations: HashMap<ChainHash, Conversation>,
     conversation_events: usize,
     sequence: u64,
     /// Of this process.
     pub totals: Totals,
-    pub(crate) all_totals: AllTotals,
+
     /// Oldest first.
     unsaved: VecDeque<Entry>,
     /// When each conversation was last deleted.
@@ -34,12 +32,9 @@ pub struct RecentEvents {
 }
 
 #[derive(Clone, Default)]
-pub struct Conversation {
-    /// Of its latest request.
-    pub glimpse: Option<WindowSnapshot>,
+pub(crate) struct Conversation {
     /// Oldest first.
-    pub events: VecDeque<Arc<EventRecord>>,
-    pub totals: Totals,
+    events: VecDeque<Arc<EventRecord>>,
     pub(crate) overview: Overview,
     snapshot: Option<(u64, Arc<Snapshot>)>,
     /// When the earliest of its requests arrived.
@@ -52,36 +47,26 @@ impl RecentEvents {
         self.events.range(self.events.partition_point(|record| record.sequence <= sequence)..)
     }
 
-    /// The same with the notices.
-    pub(crate) fn all_after(&self, sequence: u64) -> Vec<AnyEvent> {
-        let notices = self.notices.iter().filter(|record| record.sequence > sequence).cloned().map(AnyEvent::Notice);
-        let mut all: Vec<_> = self.events_after(sequence).cloned().map(AnyEvent::Event).chain(notices).collect();
-        all.sort_by_key(AnyEvent::sequence);
-        all
-    }
-
     /// The number of the latest event.
     pub(crate) fn sequence(&self) -> u64 {
         self.sequence
     }
 
     /// The conversations, most recently active first.
-    pub fn conversations(&self) -> Vec<(ChainHash, &Conversation)> {
+    pub(crate) fn conversations(&self) -> Vec<(ChainHash, &Conversation)> {
         let mut all: Vec<_> = self.conversations.iter().map(|(id, conversation)| (*id, conversation)).collect();
         all.sort_by_key(|(_, conversation)| std::cmp::Reverse(conversation.overview.sequence));
         all
     }
 
-    pub fn conversation(&self, id: ChainHash) -> Option<&Conversation> {
+    pub(crate) fn conversation(&self, id: ChainHash) -> Option<&Conversation> {
         self.conversations.get(&id)
     }
 
     /// All that this process remembers of a conversation's events.
     pub(crate) fn page(&self, id: ChainHash) -> Option<Page> {
         let conversation = self.conversations.get(&id)?;
-        let notices = self.notices.iter().filter(|it| it.about.conversation == Some(id)).cloned().map(AnyEvent::Notice);
-        let events = conversation.events.iter().cloned().map(AnyEvent::Event).chain(notices);
-        let events = events.map(|event| KeptEvent::of(&event)).collect();
+        let events = conversation.events.iter().map(|event| KeptEvent::of(event)).collect();
         Some(Page::merged(vec![Page { number: 0, events, snapshot: conversation.snapshot.clone() }]))
     }
 
@@ -93,12 +78,6 @@ impl RecentEvents {
     /// Whether the conversation has been deleted since a request arrived.
     pub(crate) fn is_forgotten(&self, id: ChainHash, arrived_ms: i64) -> bool {
         self.forgotten.get(&id).is_some_and(|time_ms| *time_ms >= arrived_ms)
-    }
-
-    /// Drops all of a conversation.
-    pub fn forget(&mut self, id: ChainHash) {
-        self.unsaved.retain(|entry| entry.conversation() != Some(id));
-        self.keep_only_unsaved(id);
     }
 
     /// Drops what came of the requests that arrived until `time_ms`, now and when they end. False if that is no news.
@@ -124,7 +103,7 @@ impl RecentEvents {
     }
 
     pub(crate) fn mark_saved(&mut self, sequence: u64) {
-        self.unsaved.drain(..self.unsaved.partition_point(|entry| entry.event.sequence() <= sequence));
+        self.unsaved.drain(..self.unsaved.partition_point(|entry| entry.event.sequence <= sequence));
     }
 
     pub(super) fn next_sequence(&mut self) -> u64 {
@@ -133,15 +112,11 @@ impl RecentEvents {
     }
 
     pub(super) fn add(&mut self, entry: Entry) {
-        self.all_totals.add(&entry.totals);
-        self.totals = self.all_totals.basic;
+        self.totals.add(&entry.totals);
         if entry.conversation().is_some_and(|id| self.is_forgotten(id, entry.arrived_ms)) {
             return;
         }
-        match &entry.event {
-            AnyEvent::Event(record) => push_within(&mut self.events, Arc::clone(record), MAX_EVENTS),
-            AnyEvent::Notice(record) => push_within(&mut self.notices, Arc::clone(record), MAX_EVENTS),
-        }
+        push_within(&mut self.events, Arc::clone(&entry.event), MAX_EVENTS);
         if let Some(id) = entry.conversation() {
             self.add_to(id, &entry);
             push_within(&mut self.unsaved, entry, MAX_UNSAVED);
@@ -151,26 +126,23 @@ impl RecentEvents {
     fn add_to(&mut self, id: ChainHash, entry: &Entry) {
         let kept = self.conversations.entry(id).or_default();
         kept.overview.add(entry);
-        kept.totals = kept.overview.totals.basic;
+
         kept.arrived_ms = Some(kept.arrived_ms.unwrap_or(i64::MAX).min(entry.arrived_ms));
         if let Some(snapshot) = &entry.snapshot {
-            kept.glimpse = Some(snapshot.window());
-            kept.snapshot = Some((entry.event.time_ms(), Arc::clone(snapshot)));
+            kept.snapshot = Some((entry.event.time_ms, Arc::clone(snapshot)));
         }
-        if let AnyEvent::Event(record) = &entry.event {
-            kept.events.push_back(Arc::clone(record));
-            self.conversation_events += 1;
-        }
+        kept.events.push_back(Arc::clone(&entry.event));
+        self.conversation_events += 1;
         self.trim();
     }
 
     fn keep_only_unsaved(&mut self, id: ChainHash) {
         let left: Vec<Entry> = self.unsaved.iter().filter(|entry| entry.conversation() == Some(id)).cloned().collect();
         let stays = |about: &EventLabels, sequence: u64| {
-            about.conversation != Some(id) || left.iter().any(|entry| entry.event.sequence() == sequence)
+            about.conversation != Some(id) || left.iter().any(|entry| entry.event.sequence == sequence)
         };
         self.events.retain(|record| stays(&record.about, record.sequence));
-        self.notices.retain(|record| stays(&record.about, record.sequence));
+
         self.remove(id);
         left.iter().for_each(|entry| self.add_to(id, entry));
     }

@@ -7,7 +7,9 @@ use crate::budget::{Price, input_cost, output_cost};
 use crate::exchange::{Decision, Repeated};
 
 /// Costs are in input tokens, by the model of [`input_cost`]. They count summary calls and cache breaks.
+/// The JSON is stored.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Totals {
     pub requests: u64,
     pub bypassed: u64,
@@ -19,14 +21,6 @@ pub struct Totals {
     pub tokens_sent: u64,
     pub cost_without: f64,
     pub cost_with: f64,
-}
-
-/// The released [`Totals`] cannot grow, so later ones stand beside them. Its JSON is stored.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct AllTotals {
-    #[serde(flatten)]
-    pub basic: Totals,
     pub summary_calls: u64,
     /// Their input and output.
     pub summary_tokens: u64,
@@ -37,14 +31,13 @@ pub(crate) struct AllTotals {
     pub usd_above_step: Option<f64>,
 }
 
-impl AllTotals {
+impl Totals {
     /// What one event adds. It depends on no earlier event, so every replica comes to the same sum.
     pub(super) fn of(event: &Event, repeated: Repeated, price: Option<Price>) -> Self {
-        let basic = |basic| Self { basic, ..Self::default() };
         match event {
             Event::Request(request) => Self::of_request(request, repeated, price),
-            Event::Bypass { .. } => basic(Totals { bypassed: 1, ..Totals::default() }),
-            Event::Note(Decision::CompactionComplete { .. }) => basic(Totals { compactions: 1, ..Totals::default() }),
+            Event::Bypass { .. } => Self { bypassed: 1, ..Self::default() },
+            Event::Decision(Decision::CompactionComplete { .. }) => Self { compactions: 1, ..Self::default() },
             Event::SummaryEnded { cost, .. } => {
                 let (input, cached, output) = (cost.input_tokens, cost.cached_tokens, cost.output_tokens);
                 let cost_with = input_cost(input, cached) + output_cost(output);
@@ -56,7 +49,8 @@ impl AllTotals {
                     summary_calls: cost.calls.into(),
                     summary_tokens: input.saturating_add(output),
                     usd_with: price.map(|price| factor(&price) * price.below_step(input, cached, output)),
-                    ..basic(Totals { cost_with, ..Totals::default() })
+                    cost_with,
+                    ..Self::default()
                 }
             }
             _ => Self::default(),
@@ -66,43 +60,40 @@ impl AllTotals {
     fn of_request(request: &RequestRecord, repeated: Repeated, price: Option<Price>) -> Self {
         let counted = Totals { requests: 1, waits: u64::from(request.waited_ms > 0), ..Totals::default() };
         if !request.generates || request.status >= 300 {
-            return Self { basic: counted, ..Self::default() };
+            return counted;
         }
         let (received, sent) = (request.tokens_received, request.tokens_sent);
         let cached = if request.action == RequestAction::Compact { 0 } else { repeated.sent };
         Self {
-            basic: Totals {
-                recoveries: u64::from(request.attempts > 1),
-                tokens_received: received,
-                tokens_sent: sent,
-                cost_without: input_cost(received, repeated.received),
-                cost_with: input_cost(sent, cached),
-                ..counted
-            },
+            recoveries: u64::from(request.attempts > 1),
+            tokens_received: received,
+            tokens_sent: sent,
+            cost_without: input_cost(received, repeated.received),
+            cost_with: input_cost(sent, cached),
+
             usd_without: price.map(|price| price.of(received, repeated.received, 0)),
             usd_with: price.map(|price| price.of(sent, cached, 0)),
             usd_above_step: price.map(|price| price.of(sent, cached, 0) - price.below_step(sent, cached, 0)),
-            ..Self::default()
+            ..counted
         }
     }
 
     pub fn add(&mut self, more: &Self) {
-        let (ours, theirs) = (&mut self.basic, &more.basic);
         for (sum, more) in [
-            (&mut ours.requests, theirs.requests),
-            (&mut ours.bypassed, theirs.bypassed),
-            (&mut ours.compactions, theirs.compactions),
-            (&mut ours.recoveries, theirs.recoveries),
-            (&mut ours.waits, theirs.waits),
-            (&mut ours.tokens_received, theirs.tokens_received),
-            (&mut ours.tokens_sent, theirs.tokens_sent),
+            (&mut self.requests, more.requests),
+            (&mut self.bypassed, more.bypassed),
+            (&mut self.compactions, more.compactions),
+            (&mut self.recoveries, more.recoveries),
+            (&mut self.waits, more.waits),
+            (&mut self.tokens_received, more.tokens_received),
+            (&mut self.tokens_sent, more.tokens_sent),
             (&mut self.summary_calls, more.summary_calls),
             (&mut self.summary_tokens, more.summary_tokens),
         ] {
             *sum = sum.saturating_add(more);
         }
-        ours.cost_without += theirs.cost_without;
-        ours.cost_with += theirs.cost_with;
+        self.cost_without += more.cost_without;
+        self.cost_with += more.cost_with;
         for (sum, more) in [
             (&mut self.usd_without, more.usd_without),
             (&mut self.usd_with, more.usd_with),
@@ -114,6 +105,6 @@ impl AllTotals {
 
     /// The share of the input cost that was saved.
     pub fn saved(&self) -> Option<f64> {
-        (self.basic.cost_without > 0.0).then(|| 1.0 - self.basic.cost_with / self.basic.cost_without)
+        (self.cost_without > 0.0).then(|| 1.0 - self.cost_with / self.cost_without)
     }
 }

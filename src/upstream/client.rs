@@ -4,7 +4,7 @@
 use std::error::Error;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -40,8 +40,6 @@ pub(crate) enum Outgoing {
     Whole(Vec<Bytes>, Option<OnSent>),
     /// It goes on as it arrives, and so can be sent only once.
     Streamed(Body),
-    /// The same, until all of it is there. The caller bounds the time from then on.
-    Arriving(Body, Arc<OnceLock<Bytes>>),
 }
 
 #[derive(Clone)]
@@ -100,19 +98,16 @@ impl Client {
         }
         let mut sends = 0;
         loop {
-            let (now, all, arrived) = match body {
-                Outgoing::Whole(all, on_sent) => (pieces(all.clone(), on_sent), Some(all), None),
-                Outgoing::Streamed(body) => (body, None, None),
-                Outgoing::Arriving(body, arrived) => (body, None, Some(arrived)),
+            let (now, again) = match body {
+                Outgoing::Whole(all, on_sent) => (pieces(all.clone(), on_sent), Some(Outgoing::Whole(all, None))),
+                Outgoing::Streamed(body) => (body, None),
             };
             let (pool, place) = self.pools.take();
             let pool = if headers.contains_key(UPGRADE) { &self.upgrades } else { &pool };
             let mut request = Request::new(now);
             (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
             (*request.headers_mut(), sends) = (headers.clone(), sends + 1);
-            let patience = if arrived.is_some() { Duration::MAX } else { self.limits.idle_timeout };
-            let replied = tokio::time::timeout(patience, pool.request(request)).await;
-            let again = all.or_else(|| Some(vec![arrived?.get()?.clone()])).map(|all| Outgoing::Whole(all, None));
+            let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
             match (replied.map_err(|_| ProxyError::UpstreamSilent(upstream.name.clone()))?, again) {
                 (Ok(mut response), _) => {
                     response.extensions_mut().insert(Arc::new(place));

@@ -1,6 +1,5 @@
 //! The provider's side: routes, connections, and responses on their way to the agent.
 
-mod ahead;
 mod aws_http;
 mod client;
 mod pools;
@@ -11,7 +10,6 @@ mod signing;
 mod target;
 mod usage_filter;
 
-pub(crate) use ahead::Ahead;
 pub(crate) use client::Outgoing;
 pub(crate) use response::{HeldResponse, OnResponse, OnUsage, Pace};
 pub use routes::{Routes, Upstream};

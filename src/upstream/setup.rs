@@ -19,8 +19,6 @@ use crate::net::headers::VIA_MARK;
 use crate::net::{Buffered, ProxyError};
 
 pub(crate) struct Setup {
-    /// How many have come before it.
-    pub(crate) number: u64,
     pub(crate) config: Arc<Config>,
     pub(crate) routes: Routes,
     pub(crate) client: Client,
@@ -48,7 +46,6 @@ impl Setup {
         let rates = previous.filter(|old| old.config.limits == config.limits).map(|old| Arc::clone(&old.rates));
         let client = Client::new(config.ca_file.as_deref(), &config.limits, HeaderValue::try_from(&via)?)?;
         Ok(Self {
-            number: previous.map_or(0, |old| old.number + 1),
             routes: Routes::new(&config),
             caches: caches
                 .unwrap_or_else(|| Arc::new(Caches::with(Reader::remembering(config.all_markers(), config.max_memo)))),

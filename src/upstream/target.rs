@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+
 use tokio::time::Instant;
 
 use super::client::Outgoing;
@@ -85,11 +85,7 @@ impl Target {
         let body = Outgoing::Whole(body, on_sent);
         let response =
             self.setup.client.send(&self.upstream, (Method::POST, uri), headers, body, self.is_managed).await?;
-        Ok(self.held(response, asked))
-    }
-
-    pub(super) fn held(&self, response: Response<Incoming>, asked: Instant) -> HeldResponse {
-        HeldResponse::new(response, Some(self.dialect), self.setup.config.limits.idle_timeout).asked_at(asked)
+        Ok(HeldResponse::new(response, Some(self.dialect), self.setup.config.limits.idle_timeout).asked_at(asked))
     }
 
     /// Asks the upstream something, with the agent's credentials and query. `None` if no whole answer comes.

@@ -101,7 +101,7 @@ fn defining(all: &BTreeMap<Module, Vec<Module>>, path: &[String]) -> Option<Modu
 #[test]
 fn every_module_has_its_place_and_imports_point_up_the_list() {
     let order = [&PURE[..], &EDGE].concat();
-    let unlisted = ["lib", "main", "compat"];
+    let unlisted = ["lib", "main"];
     assert!(modules().keys().all(|module| order.contains(&&*module[0]) || unlisted.contains(&&*module[0])));
     for (place, module) in order.iter().enumerate() {
         assert_absent(module, &order[place + 1..].iter().map(|later| format!("crate::{later}")).collect::<Vec<_>>());
@@ -115,7 +115,7 @@ fn no_files_import_each_other_in_a_circle() {
         modules().iter().map(|(module, text)| (module.clone(), imports(module, text))).collect();
     let used = |(module, imports): (&Module, &Vec<Module>)| {
         let others = imports.iter().filter_map(|path| defining(&all, path));
-        (module.clone(), others.filter(|other| !module.starts_with(other) && other[0] != "compat").collect())
+        (module.clone(), others.filter(|other| !module.starts_with(other)).collect())
     };
     let mut left: BTreeMap<Module, BTreeSet<Module>> = all.iter().map(used).collect();
     assert!(left.values().map(BTreeSet::len).sum::<usize>() > 500, "the imports are not being read");
@@ -135,7 +135,7 @@ fn no_part_takes_the_whole_proxy() {
     let named = Regex::new(r"\bProxy\b").unwrap();
     let users = modules()
         .into_iter()
-        .filter(|(module, text)| named.is_match(text) && !["admin", "sim", "cli", "compat"].contains(&&*module[0]));
+        .filter(|(module, text)| named.is_match(text) && !["admin", "sim", "cli"].contains(&&*module[0]));
     assert_eq!(users.map(|(module, _)| module.join("/")).collect::<Vec<_>>(), ["proxy", "proxy/direct"]);
 }
 

@@ -34,7 +34,7 @@ use super::terminal::{grouped, inert};
 use crate::admin;
 use crate::config::Config;
 use crate::proxy::{Options, Proxy};
-use crate::telemetry::AllTotals;
+use crate::telemetry::Totals;
 
 /// How long requests may go on after the agent has ended. Only processes that it left behind can have any.
 const DRAIN: Duration = Duration::from_secs(1);
@@ -100,7 +100,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     drop(stop);
     server.await.ok();
     proxy.telemetry().flush().await;
-    let totals = proxy.telemetry().recent().all_totals;
+    let totals = proxy.telemetry().recent().totals;
     let observed = if args.observe { "only observed: " } else { "" };
     say(&format!("{observed}{}; log: {}", account(&totals), log.path().display()));
     Ok(code)
@@ -125,8 +125,7 @@ fn not_started(program: &str, error: &std::io::Error) -> ExitCode {
     ExitCode::from(126)
 }
 
-fn account(all: &AllTotals) -> String {
-    let totals = &all.basic;
+fn account(totals: &Totals) -> String {
     let count = |number, one, many| format!("{} {}", grouped(number), if number == 1 { one } else { many });
     let mut parts = Vec::new();
     if totals.requests > 0 {
@@ -137,11 +136,11 @@ fn account(all: &AllTotals) -> String {
     if totals.tokens_received > 0 {
         parts.push(format!("{} of {} tokens sent", grouped(totals.tokens_sent), grouped(totals.tokens_received)));
     }
-    if all.summary_calls > 0 {
-        let calls = count(all.summary_calls, "summary call", "summary calls");
-        parts.push(format!("{} more for {calls}", grouped(all.summary_tokens)));
+    if totals.summary_calls > 0 {
+        let calls = count(totals.summary_calls, "summary call", "summary calls");
+        parts.push(format!("{} more for {calls}", grouped(totals.summary_tokens)));
     }
-    if let Some((with, without)) = all.usd_with.zip(all.usd_without) {
+    if let Some((with, without)) = totals.usd_with.zip(totals.usd_without) {
         parts.push(format!("about {} for input and summaries in place of {}", dollars(with), dollars(without)));
     }
     parts.extend((totals.bypassed > 0).then(|| count(totals.bypassed, "request", "requests") + " passed on unread"));

@@ -5,38 +5,41 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use crate::compact::checkpoint::{Checkpoint, Clip, Omission, Reason};
 use crate::compact::request::ParsedRequest;
-use crate::history::{Chain, ChainHash};
-
-/// A command as it is stored until it has been carried out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct QueuedCommand {
-    /// The command. The field keeps the name under which it is stored.
-    pub steer: Command,
-    /// It is meant only for histories whose chain has this key at this step.
-    pub branch: Option<(usize, ChainHash)>,
-}
-
-impl QueuedCommand {
-    pub fn applies_to(&self, chain: &Chain) -> bool {
-        self.branch.is_none_or(|(step, key)| chain.at(step) == Some(key))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Command {
     /// Compact now.
-    Compact { instructions: String },
+    Compact {
+        instructions: String,
+    },
     /// Put this text in place of everything between the opening and the current user message.
-    Replace { summary: String },
+    Replace {
+        summary: String,
+    },
     /// Change the summary of the checkpoint in force.
-    Edit { summary: String },
+    Edit {
+        summary: String,
+    },
     /// Take out one tool result, named by its call id, or as `#N` for the history's Nth result.
-    Omit { result: String },
+    Omit {
+        result: String,
+    },
+    /// Keep one item through every compaction: a result as for [`Self::Omit`], or any step as `@N`.
+    Pin {
+        item: String,
+    },
+    Unpin {
+        item: String,
+    },
     /// Go back to this earlier checkpoint, or to the original history.
-    Undo { to: Option<Box<Checkpoint>> },
+    Undo {
+        to: Option<Box<Checkpoint>>,
+    },
     /// Start afresh, outranking whatever other replicas remember up to this generation.
-    Forget { generation: u32 },
+    Forget {
+        generation: u32,
+    },
 }
 
 impl Command {
@@ -44,10 +47,25 @@ impl Command {
         match self {
             Self::Compact { .. } => Reason::Requested,
             Self::Replace { .. } => Reason::Replaced,
-            Self::Edit { .. } => Reason::Edited,
+            // Stored checkpoints have no reason of their own for a pin.
+            Self::Edit { .. } | Self::Pin { .. } | Self::Unpin { .. } => Reason::Edited,
             Self::Omit { .. } => Reason::Omitted,
             Self::Undo { .. } => Reason::Undone,
             Self::Forget { .. } => Reason::Forgotten,
+        }
+    }
+
+    /// As events name the checkpoint that it makes.
+    pub fn reason_name(&self) -> &'static str {
+        match self {
+            Self::Compact { .. } => "requested",
+            Self::Replace { .. } => "replaced",
+            Self::Edit { .. } => "edited",
+            Self::Omit { .. } => "omitted",
+            Self::Pin { .. } => "pinned",
+            Self::Unpin { .. } => "unpinned",
+            Self::Undo { .. } => "undone",
+            Self::Forget { .. } => "forgotten",
         }
     }
 }
@@ -55,7 +73,7 @@ impl Command {
 /// Why a command was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum DropCause {
+pub enum DropCause {
     /// The agent has gone back, and does not return to what the command was about.
     Rewound,
     NotFound,
@@ -63,14 +81,23 @@ pub(crate) enum DropCause {
 }
 
 impl Plan<'_> {
-    /// The checkpoint that carries out a command which needs no summarizer. `None` if it has nothing to act on.
-    pub fn apply(&self, command: Command) -> Option<Checkpoint> {
+    /// The checkpoint that carries out a command which needs no summarizer.
+    pub fn apply(&self, command: Command) -> Result<Checkpoint, DropCause> {
+        match command {
+            Command::Pin { item } => self.pin(&item, true),
+            Command::Unpin { item } => self.pin(&item, false),
+            _ => self.edit(command).ok_or(DropCause::NotFound),
+        }
+    }
+
+    /// `None` if the command has nothing to act on.
+    fn edit(&self, command: Command) -> Option<Checkpoint> {
         let reason = command.reason();
         let mut next = self.parsed.successor(self.parent, reason)?;
         let Checkpoint { key, step, generation, stripped, requested, .. } = next;
         let blank = Checkpoint { generation, stripped, requested, ..Checkpoint::after(None, key, step, reason) };
         match command {
-            Command::Compact { .. } => return None,
+            Command::Compact { .. } | Command::Pin { .. } | Command::Unpin { .. } => return None,
             Command::Replace { summary } => {
                 let cuts = crate::history::cuts(&self.parsed.request.items);
                 let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
@@ -103,7 +130,7 @@ impl Plan<'_> {
     }
 
     /// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed.
-    pub(crate) fn pin(&self, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
+    fn pin(&self, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
         let parsed = self.parsed;
         let step = parsed.find_step(name).ok_or(DropCause::NotFound)?;
         let mut next = parsed.successor(self.parent, Reason::Edited).ok_or(DropCause::NotFound)?;

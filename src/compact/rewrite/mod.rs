@@ -38,7 +38,7 @@ impl OutgoingHistory {
     pub(crate) fn within(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>, limit: WorkLimit) -> Option<Self> {
         let Some(checkpoint) = checkpoint else { return Some(Self::original(parsed)) };
         let tail = untouched_from(parsed, checkpoint);
-        let (heads, key) = (&parsed.bench.heads, head_key(parsed, checkpoint, tail));
+        let (heads, key) = (&parsed.caches.heads, head_key(parsed, checkpoint, tail));
         let head = match limit {
             WorkLimit::Bytes(_) => Some(heads.get(&key)?),
             WorkLimit::None => heads.get_or_insert_with(&key, || Head::new(parsed, checkpoint, tail)).ok(),
@@ -67,11 +67,11 @@ impl OutgoingHistory {
     }
 
     pub(crate) fn tally(&self, parsed: &ParsedRequest) -> Tally {
-        parsed.bench.counter.tally(&parsed.profile, &parsed.request, (&self.items, &self.prefixes))
+        parsed.caches.counter.tally(&parsed.profile, &parsed.request, (&self.items, &self.prefixes))
     }
 
     pub(crate) fn ceiling(&self, parsed: &ParsedRequest, limit: WorkLimit) -> Option<(Tally, Uncounted)> {
-        parsed.bench.counter.ceiling(&parsed.profile, &parsed.request, (&self.items, &self.prefixes), limit)
+        parsed.caches.counter.ceiling(&parsed.profile, &parsed.request, (&self.items, &self.prefixes), limit)
     }
 
     /// The body to send, in pieces. `None` if it is the agent's own.
@@ -106,7 +106,7 @@ impl Head {
         let (mut spelled, kept) = if checkpoint.first_kept == 0 { (Vec::new(), 0) } else { seam(parsed, checkpoint) };
         respell(parsed, checkpoint, kept..tail, &mut spelled);
         let listed = Bytes::from(array(spelled).into_boxed_str().into_boxed_bytes());
-        let items = parsed.bench.reader.items_in(parsed.request.spelling, &listed)?;
+        let items = parsed.caches.reader.items_in(parsed.request.spelling, &listed)?;
         Ok(Arc::new(Self { bytes: listed.slice(1..listed.len() - 1), items }))
     }
 }

@@ -21,8 +21,8 @@ impl OutgoingHistory {
             let Some(place) = self.place_of(parsed, recall.step, recalls.basis.removed) else { continue };
             let Some(item) = items.get_mut(place) else { continue };
             let spelled = spelled(parsed, item, recall).map(Bytes::from);
-            let read =
-                spelled.and_then(|spelled| parsed.bench.reader.items_in(parsed.request.spelling, &spelled).ok()?.pop());
+            let read = spelled
+                .and_then(|spelled| parsed.caches.reader.items_in(parsed.request.spelling, &spelled).ok()?.pop());
             if let Some(read) = read {
                 (*item, edited) = (read, edited.max(place + 1));
             }

@@ -36,17 +36,17 @@ pub(super) struct Chunks {
 
 impl Chunks {
     pub fn new(job: &SummaryJob, window: u64, count: &dyn Fn(&str) -> u64) -> Self {
-        let chain = &job.subject.chain;
+        let chain = &job.parsed.chain;
         let range = chain.index_after(job.from)..chain.index_after(job.to);
         let (mut chunks, mut room) = (Self::default(), USUAL_CHUNK.of(MAX_CHUNKS * window));
-        let items = job.subject.request.items.get(range.clone()).unwrap_or_default();
+        let items = job.parsed.request.items.get(range.clone()).unwrap_or_default();
         let fits = |limit: &u64| {
             items.iter().map(|item| (item.raw.len() as u64).min(*limit)).sum::<u64>()
                 <= FOR_WHOLE_RESULTS.of(room) * BYTES_PER_TOKEN
         };
         let mut limits = std::iter::successors(Some(USUAL_CHUNK.of(window) * BYTES_PER_TOKEN), |limit| Some(limit / 2));
         let limit = limits.find(|limit| *limit <= MIN_RESULT_BYTES || fits(limit)).unwrap_or(0).max(MIN_RESULT_BYTES);
-        for entry in transcript::entries(&job.subject, range, &job.omitted, limit as usize).into_iter().rev() {
+        for entry in transcript::entries(&job.parsed, range, &job.omitted, limit as usize).into_iter().rev() {
             room = room.saturating_sub(count(&entry.text).min(window * MAX_ITEM_WINDOWS));
             chunks.entries.push_front(entry);
             if room == 0 {
@@ -78,7 +78,7 @@ impl Chunks {
 
     /// The chunk that is under way, and whether it ends inside a turn.
     pub fn text(&self, job: &SummaryJob) -> (String, bool) {
-        let parsed = &job.subject;
+        let parsed = &job.parsed;
         let end = parsed.chain.index_after(job.to);
         // The span that the cut divides is set apart, because the kept items make no sense without it.
         let goes_on = parsed.request.items.iter().skip(end).find(|item| item.facts.is_step());

@@ -37,7 +37,7 @@ pub struct SummaryOptions {
 
 pub struct SummaryJob {
     /// The request whose history is summarized.
-    pub subject: Arc<ParsedRequest>,
+    pub parsed: Arc<ParsedRequest>,
     /// The chain through everything that the summarizer reads, which is `step` steps.
     pub key: ChainHash,
     pub step: usize,
@@ -100,7 +100,7 @@ impl SummaryJob {
         // One tight squeeze must not shrink the summary for good.
         let had = plan.unit.text(parsed, &previous);
         let mut job = Self {
-            subject: Arc::clone(parsed),
+            parsed: Arc::clone(parsed),
             key: chain.at(to)?,
             step: to,
             epoch: draft_epoch(options.epoch, plan.context),
@@ -154,32 +154,36 @@ impl SummaryJob {
             options,
             continuation: None,
             transcript_first: false,
-            subject: parsed,
+            parsed,
         })
     }
 
     /// The bytes of the history that it reads.
     pub(crate) fn bytes(&self) -> usize {
-        let items = self.subject.request.items.iter().enumerate().filter(|(index, _)| self.reads(*index));
+        let items = self.parsed.request.items.iter().enumerate().filter(|(index, _)| self.reads(*index));
         let continued = self.continuation.iter().flat_map(|continuation| &*continuation.items);
         let read: usize = items.map(|(_, item)| item).chain(continued).map(|item| item.raw.len()).sum();
-        if self.subject.request.body.len() > MIN_DETACHED.max(read) { read } else { self.subject.request.body.len() }
+        if self.parsed.request.body.len() > MIN_DETACHED.max(read) { read } else { self.parsed.request.body.len() }
     }
 
     /// The same job with only those bytes in memory, if they are less than its request's.
     pub(crate) fn detached(mut self) -> Self {
-        let ParsedRequest { request, chain, profile, bench } = &*self.subject;
+        let ParsedRequest { request, chain, profile, caches } = &*self.parsed;
         if self.bytes() < request.body.len() {
             let request = request.excerpt(|index| self.reads(index));
-            self.subject =
-                Arc::new(ParsedRequest { request, chain: chain.clone(), profile: *profile, bench: Arc::clone(bench) });
+            self.parsed = Arc::new(ParsedRequest {
+                request,
+                chain: chain.clone(),
+                profile: *profile,
+                caches: Arc::clone(caches),
+            });
             self.continuation.iter_mut().for_each(|it| it.items = it.items.iter().map(Item::detached).collect());
         }
         self
     }
 
     fn reads(&self, index: usize) -> bool {
-        index < self.subject.chain.index_after(1) || index >= self.subject.chain.index_after(self.from)
+        index < self.parsed.chain.index_after(1) || index >= self.parsed.chain.index_after(self.from)
     }
 
     /// How long the job will take, if the summarizer's speed is known.
@@ -195,7 +199,7 @@ impl SummaryJob {
 
     /// The size of a text, in the job's unit.
     pub(super) fn size(&self, text: &str) -> u64 {
-        self.unit.text(&self.subject, text)
+        self.unit.text(&self.parsed, text)
     }
 
     fn instruction_size(&self, spec: &SummarySpec) -> u64 {
@@ -203,7 +207,7 @@ impl SummaryJob {
     }
 
     fn continuation(&self, outgoing: &OutgoingHistory, waiting: bool, plan: &Plan<'_>) -> Option<Continuation> {
-        let ParsedRequest { request, chain, .. } = &*self.subject;
+        let ParsedRequest { request, chain, .. } = &*self.parsed;
         if !request.wire().can_continue(request) {
             return None;
         }
@@ -216,11 +220,11 @@ impl SummaryJob {
         let mut candidates = (waiting || !is_lasting).then_some(last_sent).into_iter().chain(whole);
         candidates.find_map(|(length, steps)| {
             let sent = outgoing.items.get(..length)?;
-            let room = window.saturating_sub(self.unit.total(&self.subject, sent));
+            let room = window.saturating_sub(self.unit.total(&self.parsed, sent));
             let is_possible = sent.last()?.role() != Role::Assistant
                 && steps >= self.to
                 && room >= self.tokens
-                && self.subject.is_set_apart(steps, plan.context);
+                && self.parsed.is_set_apart(steps, plan.context);
             is_possible.then(|| Continuation { items: Arc::clone(&outgoing.items), length, steps, room })
         })
     }

@@ -99,12 +99,12 @@ impl CallBuilder {
     /// A call that stands alone.
     pub fn standalone(&self, job: &SummaryJob, prompt: &str, output_limit: u64, schema: Option<&str>) -> Bytes {
         let SummaryModel { dialect, model, beside_agent, .. } = &self.model;
-        let like = beside_agent.then_some(&job.subject.request);
+        let like = beside_agent.then_some(&job.parsed.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
         let body = self.spelling.wire().ask(&call);
         let is_at_same_place = *beside_agent || self.is_at_same_upstream;
         let body = is_at_same_place
-            .then(|| settings::with_agents_fields(&body, &job.subject.request))
+            .then(|| settings::with_agents_fields(&body, &job.parsed.request))
             .flatten()
             .unwrap_or(body);
         settings::adjusted(*dialect, &body, self.capabilities.is_self_hosted, schema).unwrap_or(body).into()
@@ -133,7 +133,7 @@ impl CallBuilder {
         instruction: &str,
         (output_limit, schema): (Option<u64>, Option<&str>),
     ) -> Option<Vec<Bytes>> {
-        let request = &job.subject.request;
+        let request = &job.parsed.request;
         let (sent, dropped) = continuation.items.split_at_checked(continuation.length)?;
         let mut added = request.wire().continuation(instruction, &dropped.iter().map(Item::json).collect::<Vec<_>>());
         let plain = request.wire().say(Role::Assistant, ACKNOWLEDGEMENT);

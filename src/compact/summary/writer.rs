@@ -89,7 +89,7 @@ impl SummaryWriter {
             profile: Profile::of(model.dialect, &model.model),
             draft: Draft { summary: job.previous.clone(), summarized: job.from, cost: Cost::default() },
             spec: SummarySpec::new(job.tokens, &Capabilities::default()),
-            builder: CallBuilder::new(model, &job.subject.request),
+            builder: CallBuilder::new(model, &job.parsed.request),
             job,
             sent: Sent::default(),
             has_continued: false,
@@ -202,7 +202,7 @@ impl SummaryWriter {
         if size(&summary) >= self.job.replaces {
             return Err(Rejection::TooLong);
         }
-        let reached = self.chunks.advance().map(|next| self.job.subject.chain.steps_before(next));
+        let reached = self.chunks.advance().map(|next| self.job.parsed.chain.steps_before(next));
         self.draft.summarized = self.sent.continued.or(reached).unwrap_or(self.job.to);
         let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.options.branch);
         self.draft.summary = ended.map_or(&*summary, |(summary, _)| summary.trim_end()).to_owned();
@@ -227,7 +227,7 @@ impl SummaryWriter {
     /// Shortlists the sentences through step `to`, if quotes are wanted. False if there are none to be had.
     fn offer_quotes(&mut self, to: usize) -> bool {
         if self.spec.form == Form::Quotes {
-            self.quotes = Quotes::new(&self.job.subject, self.draft.summarized, to, self.spec.lines());
+            self.quotes = Quotes::new(&self.job.parsed, self.draft.summarized, to, self.spec.lines());
         }
         self.spec.form != Form::Quotes || self.quotes.is_some()
     }
@@ -238,7 +238,7 @@ impl SummaryWriter {
     }
 
     fn continuation(&mut self) -> Option<NextCall> {
-        if self.spec.form == Form::Quotes && !self.job.subject.request.dialect.takes_schema() {
+        if self.spec.form == Form::Quotes && !self.job.parsed.request.dialect.takes_schema() {
             return None;
         }
         self.offer_quotes(self.job.continuation.as_ref()?.steps).then_some(())?;
@@ -250,8 +250,8 @@ impl SummaryWriter {
         let items = continuation.items.get(..continuation.length)?;
         self.sent = Sent {
             continued: Some(continuation.steps),
-            source: Source::of(&self.job.subject, items),
-            input_tokens: self.job.unit.total(&self.job.subject, items) + self.count(&instruction),
+            source: Source::of(&self.job.parsed, items),
+            input_tokens: self.job.unit.total(&self.job.parsed, items) + self.count(&instruction),
             instruction,
         };
         (self.has_continued, self.chunks) = (true, Chunks::default());
@@ -292,7 +292,7 @@ impl SummaryWriter {
             return self.give_up("the summarizer's window has no room for the conversation".to_owned());
         };
         let (prompt, schema) = (material + &instruction, self.quotes.as_ref().map(Quotes::schema));
-        let parsed = &self.job.subject;
+        let parsed = &self.job.parsed;
         let read = parsed.request.items.get(..parsed.chain.index_after(self.job.to)).unwrap_or_default();
         let (source, input_tokens) = (Source::of(parsed, read), self.count(SYSTEM) + self.count(&prompt));
         self.sent = Sent { continued: None, instruction, source, input_tokens };

@@ -57,7 +57,7 @@ impl NewTurn {
     fn records(&self, Response { id, output }: Response) -> Option<Vec<(StoredTurn, Vec<ChainHash>)>> {
         let Self { incoming, parsed, sources, .. } = self;
         let (items, key) = (&parsed.request.items, id_key(incoming, &id));
-        let replied = parsed.bench.reader.items(Dialect::Responses, &array(&output).into()).ok()?;
+        let replied = parsed.caches.reader.items(Dialect::Responses, &array(&output).into()).ok()?;
         let foreseen = || Conversations::foresee(&parsed.chain, &[&**items, &replied].concat(), incoming.claim(false));
         let conversation = parsed.chain.conversation().or_else(foreseen).unwrap_or(key);
 

@@ -27,7 +27,7 @@ impl Branch {
     /// A later state outranks an earlier one.
     fn slot(&self, root: ChainHash, (step, key): (usize, ChainHash)) -> Slot {
         let generation = if self.is_settled { 2 } else { u32::from(self.next.is_some()) };
-        Slot { owner: branches_of(root), kind: Kind::BRANCH, step, key, generation }
+        Slot { owner: branches_of(root), kind: Kind::Branch, step, key, generation }
     }
 }
 
@@ -48,7 +48,7 @@ impl WindowPlace {
 impl Repository {
     /// The record of the longest beginning of this history, and that beginning's step and key.
     pub(crate) async fn branch(&self, root: ChainHash, chain: &Chain) -> Result<Option<((usize, ChainHash), Branch)>> {
-        let Some((slot, _)) = self.read(self.store.find(branches_of(root), Kind::BRANCH, chain)).await? else {
+        let Some((slot, _)) = self.read(self.store.find(branches_of(root), Kind::Branch, chain)).await? else {
             return Ok(None);
         };
         Ok(self.load(slot).await.map(|loaded| ((slot.step, slot.key), *loaded.value)))
@@ -78,11 +78,11 @@ impl Repository {
 
     /// By the hash of its last steps.
     pub(crate) async fn window_place(&self, tail: ChainHash) -> Option<WindowPlace> {
-        Some(Arc::unwrap_or_clone(self.load(only_slot(tail, Kind::WINDOW)).await?.value))
+        Some(Arc::unwrap_or_clone(self.load(only_slot(tail, Kind::Window)).await?.value))
     }
 
     pub(crate) async fn add_window_place(&self, tail: ChainHash, place: &WindowPlace) {
-        let slot = only_slot(tail, Kind::WINDOW);
+        let slot = only_slot(tail, Kind::Window);
         let first = self.write(self.store.insert(slot, encode(place), self.retention)).await.ok().flatten();
         if first.and_then(|first| serde_json::from_slice(&first).ok()).is_some_and(|first| !place.agrees_with(&first)) {
             let ambiguous = WindowPlace { conversation: place.conversation, trace: None };

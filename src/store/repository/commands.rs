@@ -1,7 +1,7 @@
 //! The commands that wait for a conversation's next request.
 
 use super::{Repository, encode};
-use crate::compact::{QueuedCommand, WaitingCommand};
+use crate::compact::WaitingCommand;
 use crate::history::ChainHash;
 use crate::store::{Kind, Result, Slot, StoreError};
 
@@ -10,29 +10,12 @@ const MAX_COMMANDS: usize = 32;
 
 impl Repository {
     /// The commands that wait for a conversation's next request, oldest first.
-    pub async fn commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, QueuedCommand)>> {
-        let all = self.all_commands(conversation).await?;
-        Ok(all.into_iter().filter_map(|(slot, waiting)| Some((slot, waiting.public()?))).collect())
-    }
-
-    /// The same with those that the released [`QueuedCommand`] cannot hold.
-    pub(crate) async fn all_commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, WaitingCommand)>> {
-        Ok(self.waiting(&self.read(self.store.list(conversation, Kind::Order)).await?))
-    }
-
-    /// Whether the store has neither a checkpoint nor a command for any branch of a conversation.
-    pub(crate) async fn is_untouched(&self, conversation: ChainHash) -> bool {
-        let has_none =
-            |kind| async move { self.read(self.store.list(conversation, kind)).await.is_ok_and(|all| all.is_empty()) };
-        tokio::join!(has_none(Kind::Checkpoint), has_none(Kind::Order)) == (true, true)
-    }
-
-    pub async fn add_command(&self, conversation: ChainHash, command: &QueuedCommand) -> Result<()> {
-        self.queue(conversation, &command.clone().into()).await
+    pub(crate) async fn commands(&self, conversation: ChainHash) -> Result<Vec<(Slot, WaitingCommand)>> {
+        Ok(self.waiting(&self.read(self.store.list(conversation, Kind::Command)).await?))
     }
 
     pub(crate) async fn queue(&self, conversation: ChainHash, command: &WaitingCommand) -> Result<()> {
-        let waiting = self.all_commands(conversation).await?;
+        let waiting = self.commands(conversation).await?;
         if waiting.len() >= MAX_COMMANDS {
             return Err(StoreError(format!(
                 "{MAX_COMMANDS} commands are already waiting for the conversation's next request; withdraw some"
@@ -41,7 +24,7 @@ impl Repository {
         let step = waiting.last().map_or(0, |(last, _)| last.step + 1);
         // The random generation keeps two commands apart that are given at the same moment.
         let slot =
-            Slot { owner: conversation, kind: Kind::Order, step, key: conversation, generation: fastrand::u32(..) };
+            Slot { owner: conversation, kind: Kind::Command, step, key: conversation, generation: fastrand::u32(..) };
         self.write(self.store.put(slot, encode(command), self.retention)).await
     }
 

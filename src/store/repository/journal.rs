@@ -8,7 +8,7 @@ use super::{Repository, encode};
 use crate::blocking::on_blocking_pool;
 use crate::history::ChainHash;
 use crate::store::{Kind, Result, Slot};
-use crate::telemetry::{AllTotals, Entry, Overview, Page};
+use crate::telemetry::{Entry, Overview, Page, Totals};
 
 /// A page is written again for each event that it gains.
 const PAGE_EVENTS: u64 = 50;
@@ -39,12 +39,12 @@ impl Writer {
 impl Repository {
     /// Adds a conversation's entries, oldest first. Any that have been added before are passed over.
     pub(crate) async fn add_entries(&self, writer: Writer, id: ChainHash, entries: &[Entry]) -> Result<()> {
-        let slot = writer.slot(id, Kind::OVERVIEW, 0);
+        let slot = writer.slot(id, Kind::Overview, 0);
         let mut overview: Overview = self.own_record(slot).await?.unwrap_or_default();
-        let mut new = entries.split_at(entries.partition_point(|it| it.event.sequence() <= overview.sequence)).1;
+        let mut new = entries.split_at(entries.partition_point(|it| it.event.sequence <= overview.sequence)).1;
         while !new.is_empty() {
             let (number, room) = (overview.events / PAGE_EVENTS, PAGE_EVENTS - overview.events % PAGE_EVENTS);
-            let place = writer.slot(id, Kind::PAGE, number);
+            let place = writer.slot(id, Kind::Page, number);
             let begun = if room < PAGE_EVENTS { self.own_record::<Page>(place).await? } else { None };
             let mut page = begun.filter(|page| page.number == number).unwrap_or(Page { number, ..Page::default() });
             let fitting;
@@ -61,20 +61,20 @@ impl Repository {
     /// Erases what this process has stored of a conversation.
     pub(crate) async fn erase_entries(&self, writer: Writer, id: ChainHash) -> Result<()> {
         for page in 0..PAGES {
-            self.write(self.store.delete(writer.slot(id, Kind::PAGE, page))).await?;
+            self.write(self.store.delete(writer.slot(id, Kind::Page, page))).await?;
         }
-        self.patiently(self.store.erase(writer.slot(id, Kind::OVERVIEW, 0))).await
+        self.patiently(self.store.erase(writer.slot(id, Kind::Overview, 0))).await
     }
 
-    pub(crate) async fn set_totals(&self, writer: Writer, totals: &AllTotals) -> Result<()> {
-        self.write(self.store.put(writer.slot(processes(), Kind::TOTALS, 0), encode(totals), self.retention)).await
+    pub(crate) async fn set_totals(&self, writer: Writer, totals: &Totals) -> Result<()> {
+        self.write(self.store.put(writer.slot(processes(), Kind::Totals, 0), encode(totals), self.retention)).await
     }
 
     /// What all other processes have added up.
-    pub(crate) async fn totals_beside(&self, writer: Writer) -> Result<AllTotals> {
-        let mut records = self.patiently(self.store.list(processes(), Kind::TOTALS)).await?;
+    pub(crate) async fn totals_beside(&self, writer: Writer) -> Result<Totals> {
+        let mut records = self.patiently(self.store.list(processes(), Kind::Totals)).await?;
         records.retain(|(slot, _)| slot.key != writer.key);
-        let mut sum = AllTotals::default();
+        let mut sum = Totals::default();
         decoded(&records).for_each(|(_, totals)| sum.add(&totals));
         Ok(sum)
     }
@@ -86,8 +86,8 @@ impl Repository {
 
     /// A conversation's overview, and all its pages as one.
     pub(crate) async fn journal(&self, id: ChainHash) -> Result<Option<(Overview, Page)>> {
-        let overviews = self.patiently(self.store.list(id, Kind::OVERVIEW)).await?;
-        let pages = self.patiently(self.store.list(id, Kind::PAGE)).await?;
+        let overviews = self.patiently(self.store.list(id, Kind::Overview)).await?;
+        let pages = self.patiently(self.store.list(id, Kind::Page)).await?;
         let read =
             move || Some((merged(&overviews).remove(&id)?, Page::merged(decoded(&pages).map(|it| it.1).collect())));
         Ok(on_blocking_pool(read).await.flatten())
@@ -95,7 +95,7 @@ impl Repository {
 
     /// When any process last served the conversation.
     pub(crate) async fn last_seen_ms(&self, id: ChainHash) -> Option<u64> {
-        let overviews = self.read(self.store.list(id, Kind::OVERVIEW)).await.ok()?;
+        let overviews = self.read(self.store.list(id, Kind::Overview)).await.ok()?;
         Some(merged(&overviews).get(&id)?.last_seen_ms)
     }
 

@@ -22,7 +22,7 @@ impl Repository {
     /// Claims the right to run `job`, unless another process is at work on this history.
     /// Without a store to ask, every claim is granted.
     pub async fn claim(&self, job: &SummaryJob) -> Option<Lease> {
-        let chain = &job.subject.chain;
+        let chain = &job.parsed.chain;
         let slot = Slot {
             owner: chain.conversation()?,
             kind: Kind::Lease(job.epoch),

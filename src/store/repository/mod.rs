@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use super::recent::{Cached, Recent};
 use super::{Kind, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::budget::Budget;
-use crate::compact::{Checkpoint, Command, Draft, Fate, StoredCheckpoint, WaitingCommand};
+use crate::compact::{Checkpoint, Draft, StoredCheckpoint, WaitingCommand};
 use crate::count::Calibration;
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
@@ -87,16 +87,7 @@ impl Repository {
         }
     }
 
-    /// The checkpoint that applies to this history, and the commands that wait for it, oldest first.
-    pub async fn checkpoint_and_commands(&self, chain: &Chain) -> (Option<Arc<Checkpoint>>, Vec<(Slot, Command)>) {
-        let (stored, commands) = self.look_up(chain).await;
-        let checkpoint = stored.map(|stored| Arc::clone(&stored.checkpoint));
-        let applying = commands.into_iter().filter(|(_, it)| it.fate(chain, checkpoint.as_deref()) == Fate::Applies);
-        let commands = applying.filter_map(|(slot, waiting)| Some((slot, waiting.public()?.steer))).collect();
-        (checkpoint, commands)
-    }
-
-    /// The same with the commands for all branches.
+    /// The checkpoint that applies to this history, and the commands that wait for any branch, oldest first.
     pub(crate) async fn look_up(&self, chain: &Chain) -> (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>) {
         let Some(conversation) = chain.conversation() else { return Default::default() };
         let (stored, records) = match self.read(self.store.checkpoint_and_commands(conversation, chain)).await {

@@ -10,7 +10,7 @@ use crate::store::{Kind, Slot};
 impl Repository {
     /// Those of the last request of this history that had any.
     pub(crate) async fn recalls(&self, chain: &Chain) -> Option<Arc<Recalls>> {
-        self.find(&self.recalls, Kind::RECALL, chain).await
+        self.find(&self.recalls, Kind::Recall, chain).await
     }
 
     /// Stores the recalls of a request that arrived at `since_ms`.
@@ -22,7 +22,7 @@ impl Repository {
         since_ms: i64,
     ) -> Option<(Slot, Option<Arc<Recalls>>)> {
         let (step, generation) = (recalls.step, recalls.basis.checkpoint.map_or(0, |(_, generation)| generation));
-        let slot = Slot { owner: chain.conversation()?, kind: Kind::RECALL, step, key: chain.at(step)?, generation };
+        let slot = Slot { owner: chain.conversation()?, kind: Kind::Recall, step, key: chain.at(step)?, generation };
         if self.is_known_forgotten(slot.owner, since_ms) {
             return None;
         }

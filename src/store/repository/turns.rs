@@ -111,7 +111,7 @@ impl Repository {
         let (address, body) = ((conversation, key), encode(&*turn));
         self.turns.turns.insert(address, (turn, Instant::now()));
         ids.iter().for_each(|id| self.turns.ids.insert(*id, (Some(address), Instant::now())));
-        let ways = ids.iter().map(|id| (only_slot(*id, Kind::TURN_ID), encode(&address)));
+        let ways = ids.iter().map(|id| (only_slot(*id, Kind::TurnId), encode(&address)));
         for (slot, body) in [(turn_slot(conversation, key), body)].into_iter().chain(ways) {
             if self.write(self.store.put(slot, body, self.retention)).await.is_err() {
                 break;
@@ -126,7 +126,7 @@ impl Repository {
     }
 
     async fn address(&self, id: ChainHash) -> Option<Address> {
-        let (slot, known) = (only_slot(id, Kind::TURN_ID), self.turns.ids.get(&id));
+        let (slot, known) = (only_slot(id, Kind::TurnId), self.turns.ids.get(&id));
         if let Some((address, _)) = known.filter(|(_, renewed)| !self.is_due(*renewed)) {
             return address;
         }
@@ -152,7 +152,7 @@ impl Repository {
 }
 
 fn turn_slot(conversation: ChainHash, key: ChainHash) -> Slot {
-    Slot { owner: conversation, kind: Kind::TURN, step: 0, key, generation: 0 }
+    Slot { owner: conversation, kind: Kind::Turn, step: 0, key, generation: 0 }
 }
 
 #[derive(Clone)]

@@ -85,14 +85,14 @@ impl Store for Sqlite {
     }
 
     async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
-        let outline = self.outline(owner, Kind::Checkpoint).await?.filter(|outline| !outline.has(Kind::Order));
+        let outline = self.outline(owner, Kind::Checkpoint).await?.filter(|outline| !outline.has(Kind::Command));
         if let Some(found) = outline.and_then(|outline| outline.find(Kind::Checkpoint, chain, now())) {
             return Ok((found, Vec::new()));
         }
         let chain = chain.clone();
         self.run(Access::Read, move |db| {
             let transaction = db.transaction()?;
-            Ok((find(&transaction, owner, Kind::Checkpoint, &chain)?, list(&transaction, owner, Kind::Order)?))
+            Ok((find(&transaction, owner, Kind::Checkpoint, &chain)?, list(&transaction, owner, Kind::Command)?))
         })
         .await
     }
@@ -161,9 +161,9 @@ impl Store for Sqlite {
             let mut query = db.prepare_cached(
                 "SELECT step, key, generation, body, owner FROM records WHERE kind = ?1 AND expires > ?2 ORDER BY owner",
             )?;
-            let rows = query.query_map(params![Kind::OVERVIEW.to_string(), now()], |row| {
+            let rows = query.query_map(params![Kind::Overview.to_string(), now()], |row| {
                 let Ok(owner) = ChainHash::try_from(row.get::<_, String>(4)?) else { return Ok(None) };
-                Ok(slot(row, owner, Kind::OVERVIEW)?.zip(row.get(3)?))
+                Ok(slot(row, owner, Kind::Overview)?.zip(row.get(3)?))
             })?;
             rows.take(MAX_OVERVIEWS).filter_map(|row| row.transpose()).collect()
         })

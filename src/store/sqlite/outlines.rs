@@ -10,7 +10,7 @@ use crate::history::{Chain, ChainHash};
 use crate::store::{Kind, Slot};
 
 /// The kinds that an outline has. Whoever writes one of them announces that with a new [`Revision`].
-pub(super) const OUTLINED: [Kind; 3] = [Kind::Checkpoint, Kind::RECALL, Kind::Order];
+pub(super) const OUTLINED: [Kind; 3] = [Kind::Checkpoint, Kind::Recall, Kind::Command];
 /// An outline has an owner's best so many records of each kind.
 pub(super) const DEPTH: usize = 8;
 /// A writer that announces nothing, such as the first release or one that crashed, is noticed after this long.

@@ -1,5 +1,4 @@
 //! What is remembered between requests changes only the speed: a warm read and a cold one always agree.
-#![allow(deprecated)]
 
 use std::sync::Arc;
 
@@ -8,8 +7,8 @@ use fastrand::Rng;
 use plimsoll::budget::{Settings, Source, Window};
 use plimsoll::compact::{Caches, Checkpoint, OutgoingHistory, ParsedRequest, Plan, Reason, SizeUnit};
 use plimsoll::count::{Route, UsageTracker};
-use plimsoll::dialect::{Endpoint, Reply, Request};
-use plimsoll::exchange::{Exchange, Terms};
+use plimsoll::dialect::{Endpoint, Reply, Request, WorkLimit};
+use plimsoll::exchange::{Exchange, RequestPolicy};
 use plimsoll::history::{Chain, Item, ItemInfo};
 
 use crate::kit::*;
@@ -45,21 +44,8 @@ fn disturb(rng: &mut Rng, api: Api, body: Bytes) -> Bytes {
     json.to_string().into()
 }
 
-/// The released names are used here, because only they let a caller set a limit on the work.
-fn terms(window: u64) -> Terms {
-    Terms {
-        settings: Settings::default(),
-        window: Some(Window::new(window, Source::Config)),
-        enabled: true,
-        observe: false,
-        style: Default::default(),
-        route: Route { model: 0, scope: 0 },
-        demand: None,
-        orders: Default::default(),
-        ran_short: false,
-        largest_accepted: 0,
-        truncates: false,
-    }
+fn policy(window: u64) -> RequestPolicy {
+    RequestPolicy::new(Settings::default(), Some(Window::new(window, Source::Config)))
 }
 
 /// All that later decisions rest on.
@@ -78,16 +64,19 @@ fn the_fast_path_and_a_cold_read_always_agree() {
         let mut rng = Rng::with_seed(seed);
         let (api, model) = (Api::ALL[seed as usize % 5], MODELS[seed as usize % 6]);
         let endpoint = Endpoint::of(&api.path(model, false)).unwrap();
-        let parsed = |request: Request, bench| Arc::new(ParsedRequest::new(request, b"", "", bench));
+        let parsed = |request: Request, caches| Arc::new(ParsedRequest::new(request, b"", "", caches));
         // Few scripts, so that the same items come back in other dialects, for other models and in other places.
         let script = Conversation::generate(seed % 7, &Shape { turns: 20, result_bytes: 1..=1_500, max_calls: 2 });
         let mut agent = Agent::new(script, api, "", Style { model: model.into(), ..demanding() });
-        let (terms, mut checkpoint) = (terms(rng.u64(3_000..30_000)), None::<Arc<Checkpoint>>);
+        let (policy, mut checkpoint) = (policy(rng.u64(3_000..30_000)), None::<Arc<Checkpoint>>);
         while !agent.is_done() {
             let body = disturb(&mut rng, api, agent.body());
             agent.skip(1);
             let cold = Arc::<Caches>::default();
-            let familiar = warm.reader.read_familiar(&endpoint, body.clone(), rng.usize(..6_000));
+            let familiar = warm
+                .reader
+                .read_within(endpoint.dialect.into(), &endpoint, body.clone(), WorkLimit::Bytes(rng.usize(..6_000)))
+                .ok();
             recognised += usize::from(familiar.is_some());
             let read = familiar.map_or_else(|| warm.reader.read(&endpoint, body.clone()), Ok);
             let (fast, slow) = match (read, cold.reader.read(&endpoint, body)) {
@@ -99,9 +88,10 @@ fn the_fast_path_and_a_cold_read_always_agree() {
                 }
             };
             let found = checkpoint.clone().filter(|found| slow.chain.at(found.step) == Some(found.key));
-            let thorough = |parsed| Exchange::new(Arc::clone(parsed), found.clone(), terms.clone(), Arc::clone(&meter));
+            let thorough =
+                |parsed| Exchange::new(Arc::clone(parsed), found.clone(), policy.clone(), Arc::clone(&meter));
             let expected = thorough(&slow);
-            let quick = Exchange::quickly(&fast, found.as_ref(), &terms, &meter, rng.usize(..6_000));
+            let quick = Exchange::prepare(&fast, found.as_ref(), &policy, &meter, WorkLimit::Bytes(rng.usize(..6_000)));
             let mut quick = quick.unwrap_or_else(|| thorough(&fast));
             assert!(quick.tokens() >= expected.tokens() && quick.has_work() == expected.has_work(), "seed {seed}");
             counted_late += usize::from(quick.uncounted() > 0);
@@ -143,7 +133,7 @@ fn what_runs_on_from_earlier_requests_is_what_a_pass_over_all_items_gives() {
             let chain = Chain::new(parsed.chain.at(0).unwrap(), &request.items);
             assert_eq!(format!("{:?}", parsed.chain), format!("{chain:?}"), "seed {seed}");
 
-            let exchange = Exchange::new(Arc::clone(&parsed), None, terms(1_000_000), Arc::clone(&running));
+            let exchange = Exchange::new(Arc::clone(&parsed), None, policy(1_000_000), Arc::clone(&running));
             let estimate = cold.counter.estimate(&parsed.profile, &request, &request.items);
             let expected = whole.project(route, &request.items, &estimate);
             assert_eq!(exchange.tokens(), expected.tokens, "seed {seed}");
@@ -164,13 +154,13 @@ fn a_history_whose_items_have_been_forgotten_is_not_taken_for_counted() {
         (Arc::<Caches>::default(), Arc::default(), Endpoint::of("/chat/completions").unwrap());
     let parsed = |request| Arc::new(ParsedRequest::new(request, b"", "", Arc::clone(&caches)));
     let request = caches.reader.read(&endpoint, body.clone()).unwrap();
-    Exchange::new(parsed(request.clone()), None, terms(9_000_000), Arc::clone(&usage));
+    Exchange::new(parsed(request.clone()), None, policy(9_000_000), Arc::clone(&usage));
 
     let (mut again, markers) = (request.clone(), caches.reader.markers());
     let read_anew =
         |item: &Item| ItemInfo::new(&request.message(item), markers, item.raw.len(), item.facts.fingerprint);
     again.items = request.items.iter().map(|item| Item { facts: Arc::new(read_anew(item)), ..item.clone() }).collect();
-    let exchange = Exchange::quickly(&parsed(again), None, &terms(9_000_000), &usage, 0).unwrap();
+    let exchange = Exchange::prepare(&parsed(again), None, &policy(9_000_000), &usage, WorkLimit::Bytes(0)).unwrap();
     assert_eq!(exchange.uncounted(), request.items.iter().map(|item| item.raw.len()).sum::<usize>());
 }
 

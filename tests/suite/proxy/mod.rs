@@ -1,7 +1,6 @@
 //! The proxy's promises, tested through real sockets against the strict simulator.
 
 mod access;
-mod ahead;
 mod bedrock;
 mod commands;
 mod economy;

@@ -141,11 +141,11 @@ fn the_database_is_never_touched_on_an_async_worker() {
     let chain = plimsoll::compact::ParsedRequest::new(request, b"", "", Default::default()).chain;
     let repository = Repository::new(std::sync::Arc::new(Sqlite::new(folder.path())), STUCK);
     runtime.block_on(async {
-        repository.checkpoint_and_commands(&chain).await;
+        repository.calibration(chain.at(0).unwrap()).await;
         // With the only other thread taken, an answer could come from nowhere but this worker.
         let (release, released) = std::sync::mpsc::channel::<()>();
         let taken = tokio::task::spawn_blocking(move || released.recv());
-        assert!(futures_util::poll!(Box::pin(repository.checkpoint_and_commands(&chain))).is_pending());
+        assert!(futures_util::poll!(Box::pin(repository.calibration(chain.at(0).unwrap()))).is_pending());
         drop(release);
         taken.await.unwrap().unwrap_err();
     });

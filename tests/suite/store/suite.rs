@@ -73,7 +73,7 @@ async fn what_another_process_writes_to_the_database_is_seen_at_once() {
     // Enough records to outgrow what is kept in memory.
     for generation in 0..150 {
         let (written, before) = (slot("abcd", generation), find(&ours, "abcde").await);
-        let order = Slot { kind: Kind::Order, ..written };
+        let order = Slot { kind: Kind::Command, ..written };
         assert_eq!((find(&ours, "abcde").await, ours.list(order.owner, order.kind).await.unwrap()), (before, vec![]));
         for slot in [written, order] {
             theirs.put(slot, Vec::new(), DAY).await.unwrap();

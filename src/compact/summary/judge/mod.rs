@@ -52,7 +52,7 @@ const MIN_UNCHECKED: usize = 10;
 /// Why a reply is no summary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Rejection {
+pub enum Rejection {
     #[error("the reply is an error")]
     Error,
     #[error("the reply is a tool call")]

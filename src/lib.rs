@@ -1,11 +1,7 @@
 //! Plimsoll keeps every request of an AI agent inside the model's context window.
 //!
-//! Each module imports only those before it in this list. The first nine are pure: they touch no socket, file or
-//! clock. `tests/suite/layout.rs` holds the code to both rules.
-//!
-//! `text`, [`history`], [`dialect`], [`count`], [`budget`], `recall`, [`compact`], [`recover`], [`exchange`];
-//! [`config`], `blocking`, [`net`], [`telemetry`], [`store`], [`upstream`], `models`, `summarizer`, [`proxy`],
-//! [`admin`], [`sim`], [`cli`].
+//! The Rust API is no product: it is what the binary, the tests and the benchmarks need. `docs/architecture.md` gives
+//! the order of the modules, and `tests/suite/layout.rs` holds the code to it.
 
 pub mod admin;
 mod blocking;
@@ -22,6 +18,7 @@ pub mod net;
 pub mod proxy;
 mod recall;
 pub mod recover;
+pub mod secrets;
 pub mod sim;
 pub mod store;
 mod summarizer;

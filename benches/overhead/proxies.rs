@@ -75,7 +75,7 @@ impl Proxy {
     fn plimsoll_for(url: &str, config: &str) -> Self {
         let (port, admin) = (free_port(), free_port());
         let arguments = format!(
-            "serve --config config --data-dir . --listen 127.0.0.1:{port} --admin-listen 127.0.0.1:{admin} --upstream {url}"
+            "serve --config config --data-dir . --admin-open --listen 127.0.0.1:{port} --admin-listen 127.0.0.1:{admin} --upstream {url}"
         );
         let mut proxy = Self::start("Plimsoll", port, env!("CARGO_BIN_EXE_plimsoll"), &arguments, config);
         proxy.admin = admin;

@@ -5,6 +5,7 @@ use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::Admin;
@@ -13,7 +14,7 @@ use super::conversation::{ConversationDetail, find, id_prefix};
 use super::query::Query;
 use super::reply::{self, Problem};
 use super::view::DetailView;
-use super::{listing, request};
+use super::{forgetting, listing, request};
 use crate::net::Body;
 use crate::proxy::Proxy;
 
@@ -27,7 +28,15 @@ const MAX_EVENTS: usize = 1_000;
 /// `path` is what follows `/api/`.
 pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incoming) -> Result<Response<Body>, Problem> {
     let (proxy, query) = (&*admin.proxy, Query::of(&head.uri));
-    let segments: Vec<&str> = path.splitn(4, '/').collect();
+    let decoded: Vec<_> = path.splitn(4, '/').map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+    let segments: Vec<&str> = decoded.iter().map(|segment| &**segment).collect();
+    if segments == ["forget"] {
+        reply::require(head, Method::POST)?;
+        let fields = read_json(admin, head, body).await?;
+        let _alone = admin.submitting.lock().await;
+        require_changes(proxy)?;
+        return Ok(reply::json(StatusCode::ACCEPTED, &forgetting::user(proxy, fields).await?));
+    }
     if let ["conversations", id, action] = segments[..]
         && !matches!(action, "request" | "turns")
     {
@@ -35,17 +44,14 @@ pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incomin
         let command = CommandRequest::read(action, read_json(admin, head, body).await?)?;
         let _alone = admin.submitting.lock().await;
         let detail = ConversationDetail::open(proxy, id).await?;
-        if proxy.options().observe {
-            let message = "Plimsoll runs with --observe, and changes nothing; start it without that flag";
-            return Err(Problem::conflict("observing", message));
-        }
+        require_changes(proxy)?;
         return Ok(reply::json(StatusCode::ACCEPTED, &command.submit(proxy, &detail).await?));
     }
     reply::require(head, Method::GET)?;
     let journal = &proxy.journal;
     Ok(match segments[..] {
         ["status"] => reply::json(StatusCode::OK, &status(admin).await),
-        ["conversations"] => reply::json(StatusCode::OK, &listing::list(journal, &query).await?),
+        ["conversations"] => reply::json(StatusCode::OK, &listing::list(proxy, &query).await?),
         ["conversations", id] => {
             reply::json(StatusCode::OK, &DetailView::of(&ConversationDetail::open(proxy, id).await?))
         }
@@ -58,6 +64,11 @@ pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incomin
         ["events"] => reply::json(StatusCode::OK, &events(proxy, &query).await?),
         _ => return Err(Problem::no_route()),
     })
+}
+
+fn require_changes(proxy: &Proxy) -> Result<(), Problem> {
+    let message = "Plimsoll runs with --observe, and changes nothing; start it without that flag";
+    if proxy.options().observe { Err(Problem::conflict("observing", message)) } else { Ok(()) }
 }
 
 async fn status(admin: &Admin) -> Value {
@@ -78,11 +89,16 @@ async fn status(admin: &Admin) -> Value {
 
 /// Those of this process. The latest of one conversation are those of all processes.
 async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
-    if query.names().any(|name| !matches!(name, "after" | "limit" | "conversation")) {
+    if query.names().any(|name| !matches!(name, "after" | "limit" | "conversation" | "token")) {
         return Err(Problem::invalid("the parameters are `after`, `limit` and `conversation`"));
     }
     let (after, limit) = (query.number::<u64>("after")?, query.page(MAX_EVENTS)?.1);
-    let prefix = query.text("conversation").map(id_prefix).transpose()?;
+    let prefix = match query.text("conversation") {
+        Some(name) => Some(
+            find(proxy, name).await.map(|(id, _)| id.to_string()).or_else(|problem| id_prefix(name).ok_or(problem))?,
+        ),
+        None => None,
+    };
     proxy.journal.sync().await.ok();
     let (latest, mut events) = {
         let memory = proxy.telemetry().recent();

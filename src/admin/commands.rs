@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::conversation::ConversationDetail;
+use super::forgetting;
 use super::reply::Problem;
 use crate::compact::{Checkpoint, Command, MIN_REMOVABLE, WaitingCommand};
 use crate::proxy::Proxy;
+use crate::secrets::Secrets;
 use crate::store::{Repository, Slot};
 
 const ACTIONS: [&str; 9] = ["compact", "replace", "edit", "omit", "pin", "unpin", "undo", "withdraw", "forget"];
@@ -57,7 +59,11 @@ impl CommandRequest {
             let message = format!("the actions are {}", ACTIONS.join(", "));
             return Err(Problem::new(StatusCode::NOT_FOUND, "no_route", message));
         }
-        match serde_json::from_value(json!({action: fields})).map_err(|error| Problem::invalid(error.to_string()))? {
+        let masked = Secrets::default().mask(&json!({action: fields}).to_string()).into_owned();
+        match serde_json::from_str::<Value>(&masked)
+            .and_then(serde_json::from_value)
+            .map_err(|error| Problem::invalid(error.to_string()))?
+        {
             Self::Replace { summary } | Self::Edit { summary, .. } if summary.trim().is_empty() => {
                 Err(Problem::invalid("the summary is empty; write the text that the model is to read"))
             }
@@ -97,7 +103,9 @@ impl CommandRequest {
                 return Ok(Accepted::of(detail, message));
             }
             Self::Withdraw {} => return Ok(Accepted::of(detail, withdraw(repository, detail).await?)),
-            Self::Forget {} => return Ok(Accepted::of(detail, forget(proxy, detail).await?)),
+            Self::Forget {} => {
+                return Ok(Accepted::of(detail, forgetting::conversation(proxy, detail.listed.id).await?));
+            }
         };
         // The same command twice over is a second click, or a client's retry.
         let is_repeated =
@@ -224,20 +232,4 @@ async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Resul
         repository.withdraw(slot).await?;
     }
     Ok("The waiting commands are withdrawn.".to_owned())
-}
-
-/// The command makes the next request drop thinking that is bound to what was deleted, on whichever branch it comes.
-async fn forget(proxy: &Proxy, detail: &ConversationDetail) -> Result<String, Problem> {
-    let stored = detail.checkpoints.iter().map(|checkpoint| checkpoint.generation);
-    let seen = detail.snapshot().and_then(|snapshot| snapshot.checkpoint).map(|(_, generation)| generation);
-    let forgotten = detail.commands.iter().filter_map(|(_, queued)| match &queued.command {
-        Command::Forget { generation } => Some(*generation),
-        _ => None,
-    });
-    let generation = stored.chain(seen).chain(forgotten).max().unwrap_or(0);
-    proxy.journal.forget(detail.listed.id).await?;
-    let command =
-        WaitingCommand { command: Command::Forget { generation }, branch: None, trunk: None, checkpoint: None };
-    proxy.repository().queue(detail.listed.id, &command).await?;
-    Ok("All that was kept of it is deleted. The next request starts from its original history.".to_owned())
 }

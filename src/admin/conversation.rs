@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use http::StatusCode;
 use serde_json::json;
 
 use super::reply::Problem;
@@ -13,7 +12,7 @@ use crate::history::ChainHash;
 use crate::proxy::Proxy;
 use crate::proxy::journaling::Listed;
 use crate::recall::Recall;
-use crate::store::{Kind, Repository, Slot};
+use crate::store::{Kind, Repository, Slot, Tag};
 use crate::telemetry::{KeptEvent, Page};
 
 /// The most candidates that an error names.
@@ -34,22 +33,37 @@ pub(super) struct ConversationDetail {
     pub(super) request_ms: Option<i64>,
 }
 
-/// The one conversation whose id begins with `prefix`, and whether the store has all of this process's events.
-pub(super) async fn find(proxy: &Proxy, prefix: &str) -> Result<(ChainHash, bool), Problem> {
-    let (prefix, is_saved) = (id_prefix(prefix)?, proxy.journal.sync().await.is_ok());
-    let stored = proxy.repository().conversations(&prefix).await;
-    let mut ids: HashSet<ChainHash> = proxy.journal.in_memory().into_iter().collect();
-    ids.retain(|id| id.to_string().starts_with(&prefix));
-    ids.extend(if ids.is_empty() { stored? } else { stored.unwrap_or_default() });
+/// The one conversation that has this name, or whose id begins so, and whether the store has all of this process's events.
+pub(super) async fn find(proxy: &Proxy, name: &str) -> Result<(ChainHash, bool), Problem> {
+    let is_saved = proxy.journal.sync().await.is_ok();
+    let mut ids = HashSet::new();
+    for id in proxy.repository().with_tag(Tag::Name(name)).await.unwrap_or_default() {
+        ids.extend(beginning_with(proxy, &id.to_string()).await?);
+    }
+    // A name may look like the beginning of another conversation's id. A whole id, as lists print it, is always that.
+    if let Some(prefix) = id_prefix(name).filter(|prefix| ids.is_empty() || ChainHash::may_be_short(prefix)) {
+        let found = beginning_with(proxy, &prefix).await?;
+        ids = if found.is_empty() { ids } else { found };
+    }
     if ids.len() > 1 {
         let named: Vec<String> = ids.iter().take(MAX_NAMED).map(ChainHash::short).collect();
-        let message =
-            format!("{} conversations begin with {prefix}, such as {}; give more digits", ids.len(), named.join(", "));
+        let message = format!(
+            "{} conversations have this name or begin so, such as {}; give the whole id",
+            ids.len(),
+            named.join(", ")
+        );
         return Err(Problem::conflict("ambiguous", message));
     }
-    let message = format!("no conversation begins with {prefix}; it may have been forgotten, or have expired");
-    let id = ids.into_iter().next().ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "no_conversation", message))?;
-    Ok((id, is_saved))
+    let message = format!("no conversation is named {name} or begins so; it may have been forgotten, or have expired");
+    Ok((ids.into_iter().next().ok_or_else(|| Problem::no_conversation(message))?, is_saved))
+}
+
+async fn beginning_with(proxy: &Proxy, prefix: &str) -> Result<HashSet<ChainHash>, Problem> {
+    let stored = proxy.repository().conversations(prefix).await;
+    let mut ids: HashSet<ChainHash> = proxy.journal.in_memory().into_iter().collect();
+    ids.retain(|id| id.to_string().starts_with(prefix));
+    ids.extend(if ids.is_empty() { stored? } else { stored.unwrap_or_default() });
+    Ok(ids)
 }
 
 impl ConversationDetail {
@@ -80,7 +94,13 @@ impl ConversationDetail {
     pub(super) fn branch(&self) -> [Option<(usize, ChainHash)>; 2] {
         let of = |checkpoint: &Checkpoint| (checkpoint.step, checkpoint.key);
         let replies = self.snapshot().map_or(&[][..], |snapshot| &snapshot.replies);
-        let branch = self.just_made().map(of).or(replies.first().copied()).or_else(|| self.in_force().map(of));
+        let newest = self.snapshot().and_then(|snapshot| snapshot.branch).or(replies.first().copied());
+        let branch = self
+            .just_made()
+            .map(of)
+            .filter(|made| newest.is_none_or(|newest| made.0 >= newest.0))
+            .or(newest)
+            .or_else(|| self.in_force().map(of));
         [branch, replies.last().copied()]
     }
 
@@ -136,12 +156,8 @@ async fn newest_recalls(repository: &Repository, owner: ChainHash, events: &[Kep
     recalls
 }
 
-/// The beginning of an id, in the spelling that ids have.
-pub(super) fn id_prefix(text: &str) -> Result<String, Problem> {
-    if text.is_empty() || text.len() > 64 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(Problem::invalid(
-            "an id is the hexadecimal digits of x-plimsoll-conversation, or the first of them",
-        ));
-    }
-    Ok(text.to_ascii_lowercase())
+/// The beginning of an id in the spelling that ids have, if the text could be one.
+pub(super) fn id_prefix(text: &str) -> Option<String> {
+    ((1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then(|| text.to_ascii_lowercase())
 }

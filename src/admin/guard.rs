@@ -8,6 +8,7 @@ use http::StatusCode;
 use http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
 use http::request::Parts;
 
+use super::query::Query;
 use super::reply::Problem;
 use crate::config::token::Token;
 use crate::net::{authority, is_loopback};
@@ -46,6 +47,7 @@ impl Guard {
     }
 
     pub(super) fn check_token(&self, request: &Parts) -> Result<(), Problem> {
+        let in_link = Query::of(&request.uri).text("token").map(Vec::from);
         match &self.token {
             None if self.on_loopback => Ok(()),
             None => Err(Problem::new(
@@ -54,10 +56,10 @@ impl Guard {
                 "off loopback, the dashboard and /api need a token: \
                  start Plimsoll with --admin-token or PLIMSOLL_ADMIN_TOKEN",
             )),
-            Some(token) if presented(request).is_some_and(|given| token.matches(&given)) => Ok(()),
+            Some(token) if presented(request).into_iter().chain(in_link).any(|given| token.matches(&given)) => Ok(()),
             Some(_) => {
-                let message = "the admin token is missing or wrong: set --admin-token or PLIMSOLL_ADMIN_TOKEN, \
-                               send `Authorization: Bearer TOKEN`, or give it to a browser as the password";
+                let message = "the admin token is missing or wrong: open the link that Plimsoll has printed, give the commands its \
+                    --data-dir or PLIMSOLL_ADMIN_TOKEN, or send `Authorization: Bearer TOKEN`";
                 let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
                 Err(problem.with_header(WWW_AUTHENTICATE, "Basic realm=\"Plimsoll\""))
             }

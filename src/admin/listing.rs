@@ -1,6 +1,7 @@
 //! The list of conversations: searched, sorted and in pages.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,7 +10,10 @@ use super::query::Query;
 use super::reply::Problem;
 use super::view::OverviewView;
 use crate::blocking::on_blocking_pool;
-use crate::proxy::journaling::{Journal, Listed};
+use crate::history::ChainHash;
+use crate::proxy::Proxy;
+use crate::proxy::journaling::Listed;
+use crate::store::Tag;
 use crate::telemetry::Overview;
 
 /// The most conversations in one reply.
@@ -28,9 +32,13 @@ enum Sort {
     Saved,
 }
 
-pub(super) async fn list(journal: &Journal, query: &Query) -> Result<Value, Problem> {
+pub(super) async fn list(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
     let (search, sort, (offset, limit)) = (query.search(), query.choice("sort")?, query.page(MAX_LISTED)?);
-    let (mut all, store_error) = journal.conversations().await;
+    let (mut all, store_error) = proxy.journal.conversations().await;
+    if let Some(user) = query.text("user") {
+        let theirs: HashSet<ChainHash> = proxy.repository().with_tag(Tag::User(user)).await?.into_iter().collect();
+        all.retain(|listed| theirs.contains(&listed.id));
+    }
     let select = move || {
         all.retain(|Listed { id, overview, .. }| {
             let texts =

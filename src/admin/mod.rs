@@ -3,6 +3,7 @@
 mod api;
 mod commands;
 mod conversation;
+mod forgetting;
 mod guard;
 mod listing;
 mod page;
@@ -70,7 +71,8 @@ impl Admin {
         let path = head.uri.path();
         let is_probe = matches!(path, "/healthz" | "/readyz" | "/metrics");
         self.guard.check_site(&head, is_probe)?;
-        if !is_probe {
+        // The page's scripts and styles are the same for everybody, and a browser asks for them without the link's token.
+        if !is_probe && (path == "/" || page::file(path).is_none()) {
             self.guard.check_token(&head)?;
         }
         if let Some(rest) = path.strip_prefix("/api/") {

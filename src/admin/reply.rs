@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::net::{Body, whole};
+use crate::secrets::Secrets;
 use crate::store::StoreError;
 
 /// With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
@@ -39,6 +40,10 @@ impl Problem {
     /// Plimsoll's own code has failed.
     pub(super) fn failed() -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "failed", "it could not be read; try again after the next request")
+    }
+
+    pub(super) fn no_conversation(message: String) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "no_conversation", message)
     }
 
     pub(super) fn no_route() -> Self {
@@ -73,8 +78,13 @@ pub(super) fn require(request: &Parts, method: Method) -> Result<(), Problem> {
     Err(problem.with_header(header::ALLOW, allowed))
 }
 
+/// What an earlier release has stored may hold keys.
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response<Body> {
-    with(status, "application/json", serde_json::to_vec(value).unwrap_or_default())
+    with(
+        status,
+        "application/json",
+        Secrets::default().mask(&serde_json::to_string(value).unwrap_or_default()).into_owned(),
+    )
 }
 
 pub(super) fn with(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {

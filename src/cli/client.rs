@@ -13,35 +13,19 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::runs;
 use super::shared::{ConfigFile, address, data_dir};
 use super::terminal::{inert, inert_json};
-use crate::admin::{MAX_BODY_BYTES, Token};
+use super::token::{self, AdminToken};
+use crate::admin::MAX_BODY_BYTES;
 use crate::config::Config;
 use crate::net::tls;
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(clap::Args, Clone)]
-pub(super) struct AdminToken {
-    /// The token for the dashboard and the API, which need one off loopback
-    #[arg(long, value_name = "TOKEN", env = "PLIMSOLL_ADMIN_TOKEN", hide_env_values = true)]
-    admin_token: Option<String>,
-}
-
-impl AdminToken {
-    /// An empty token counts as none. This is not left to clap, whose errors repeat the value.
-    pub(super) fn parse(&self) -> anyhow::Result<Option<Token>> {
-        self.text().map(str::parse).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))
-    }
-
-    fn text(&self) -> Option<&str> {
-        self.admin_token.as_deref().filter(|token| !token.is_empty())
-    }
-}
 
 /// How to reach a running proxy, and how to print what it says.
 #[derive(clap::Args)]
@@ -59,7 +43,7 @@ pub(super) struct Remote {
     tls_cert: Option<PathBuf>,
     #[command(flatten)]
     config: ConfigFile,
-    /// The data folder of the runs to look for [default: the user's]
+    /// The data folder, which has the admin token and lists the runs [default: the user's]
     #[arg(long, value_name = "DIR", env = "PLIMSOLL_DATA_DIR")]
     data_dir: Option<PathBuf>,
 }
@@ -73,12 +57,8 @@ impl Remote {
 
     /// That one if it is up, and then those of the runs, newest first. There is at least one.
     pub(super) async fn clients(&self) -> anyhow::Result<Vec<Client>> {
-        let mut runs = Vec::new();
-        if self.admin_listen.is_none() {
-            let mut config: Config = self.config.load()?;
-            config.data_dir = self.data_dir.clone().or(config.data_dir);
-            runs = data_dir(&config).map(|folder| runs::find(&folder)).unwrap_or_default();
-        }
+        let folder = self.data_dir()?.filter(|_| self.admin_listen.is_none());
+        let runs = folder.map(|folder| runs::find(&folder)).unwrap_or_default();
         let configured = self.configured()?;
         let is_wanted = runs.is_empty() || (!runs.contains(&configured.address) && configured.is_ready().await);
         is_wanted
@@ -94,7 +74,7 @@ impl Remote {
         let id = id.filter(|_| clients.len() > 1);
         for client in clients {
             let known = match id {
-                Some(id) => client.get(&format!("conversations/{id}")).await.ok(),
+                Some(id) => client.get(&path_of(id)).await.ok(),
                 None => None,
             };
             let rank = known.map(|it| (it["request_ms"].as_u64(), it["live"] == true));
@@ -103,6 +83,12 @@ impl Remote {
             }
         }
         best.map(|(_, client)| client).context("no proxy is running")
+    }
+
+    fn data_dir(&self) -> anyhow::Result<Option<PathBuf>> {
+        let mut config: Config = self.config.load()?;
+        config.data_dir = self.data_dir.clone().or(config.data_dir);
+        Ok(data_dir(&config).ok())
     }
 
     fn client_for(&self, mut address: SocketAddr, certificate: Option<&Path>) -> anyhow::Result<Client> {
@@ -115,7 +101,10 @@ impl Remote {
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls::pinned(trusted.unwrap_or_default())?);
         let connector = connector.https_or_http().enable_http1().build();
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
-        Ok(Client { scheme, address, token: self.token.text().map(str::to_owned), http })
+        // The token that is kept here is for a listener on this machine, whose addresses are those that can be bound.
+        let is_local = std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
+        let kept = self.data_dir()?.filter(|_| is_local).and_then(|folder| token::kept(&folder));
+        Ok(Client { scheme, address, token: self.token.text().map(str::to_owned).or(kept), http })
     }
 
     /// Prints a reply as JSON, or as `words` puts it. Neither can steer the terminal.
@@ -143,8 +132,10 @@ impl Client {
         self.exchange(Method::GET, path, Bytes::new()).await
     }
 
+    /// A link that opens the page.
     pub(super) fn dashboard(&self) -> String {
-        format!("{}://{}/", self.scheme, self.address)
+        let query = self.token.iter().map(|token| format!("?token={}", utf8_percent_encode(token, NON_ALPHANUMERIC)));
+        format!("{}://{}/{}", self.scheme, self.address, query.collect::<String>())
     }
 
     pub(super) async fn is_ready(&self) -> bool {
@@ -152,10 +143,10 @@ impl Client {
         matches!(tokio::time::timeout(PATIENCE, self.http.get(uri)).await, Ok(Ok(reply)) if reply.status().is_success())
     }
 
-    pub(super) async fn submit(&self, id: &str, action: &str, fields: &Value) -> anyhow::Result<Value> {
+    pub(super) async fn post(&self, path: &str, fields: &Value) -> anyhow::Result<Value> {
         let body = fields.to_string();
         ensure!(body.len() <= MAX_BODY_BYTES, "the text is larger than 1 MiB");
-        self.call(Method::POST, &format!("conversations/{id}/{action}"), body.into()).await
+        self.call(Method::POST, path, body.into()).await
     }
 
     async fn call(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
@@ -194,8 +185,7 @@ impl Client {
     }
 }
 
-/// A conversation's id, or the beginning of one.
-pub(super) fn id(text: &str) -> Result<String, &'static str> {
-    let is_hex = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hex.then(|| text.to_owned()).ok_or("write the digits that `plimsoll conversations` lists, or the first of them")
+/// The API's path for a conversation's name or id.
+pub(super) fn path_of(id: &str) -> String {
+    format!("conversations/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use super::client::{Remote, id};
+use super::client::{Remote, path_of};
 use super::fields::{list, word};
 use super::shared::read_input;
 
@@ -52,14 +52,23 @@ pub(super) enum Command {
         #[arg(long)]
         waiting: bool,
     },
-    /// Delete all that is kept of a conversation
-    Forget(Target),
+    /// Delete all that is kept of a conversation, or of an end user
+    Forget {
+        /// The conversation's name or id, or the first digits of that
+        #[arg(required_unless_present = "user", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        id: Option<String>,
+        /// All conversations whose requests stated this `user`, `safety_identifier` or `metadata.user_id`
+        #[arg(long, value_name = "NAME", conflicts_with = "id")]
+        user: Option<String>,
+        #[command(flatten)]
+        remote: Remote,
+    },
 }
 
 #[derive(clap::Args)]
 pub(super) struct Target {
-    /// The conversation's id, or its first digits
-    #[arg(value_parser = id)]
+    /// The conversation's name or id, or the first digits of that
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: String,
     #[command(flatten)]
     remote: Remote,
@@ -91,19 +100,24 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
         Command::Pin(Item { target, item }) => target.submit("pin", json!({"item": item})).await,
         Command::Unpin(Item { target, item }) => target.submit("unpin", json!({"item": item})).await,
         Command::Undo { target, waiting } => target.submit(if waiting { "withdraw" } else { "undo" }, json!({})).await,
-        Command::Forget(target) => target.submit("forget", json!({})).await,
+        Command::Forget { id: Some(id), remote, .. } => Target { id, remote }.submit("forget", json!({})).await,
+        Command::Forget { user, remote, .. } => {
+            let reply = remote.client(None).await?.post("forget", &json!({"user": user})).await?;
+            Ok(remote.print(&reply, |reply| word(&reply["message"]))?)
+        }
     }
 }
 
 impl Target {
     async fn submit(&self, action: &str, fields: Value) -> anyhow::Result<()> {
-        let reply = self.remote.client(Some(&self.id)).await?.submit(&self.id, action, &fields).await?;
+        let reply =
+            self.remote.client(Some(&self.id)).await?.post(&format!("{}/{action}", path_of(&self.id)), &fields).await?;
         Ok(self.remote.print(&reply, |reply| format!("{}: {}", word(&reply["id"]), word(&reply["message"])))?)
     }
 
     /// Starts from the text of a waiting edit, if there is one. If the command is refused, the user's work is kept.
     async fn edit_in_editor(&self) -> anyhow::Result<()> {
-        let conversation = self.remote.client(Some(&self.id)).await?.get(&format!("conversations/{}", self.id)).await?;
+        let conversation = self.remote.client(Some(&self.id)).await?.get(&path_of(&self.id)).await?;
         let checkpoint = list(&conversation["checkpoints"]).iter().find(|it| it["in_force"] == true);
         let waiting =
             list(&conversation["orders"]).last().filter(|it| it["action"] == "edit" || it["action"] == "replace");

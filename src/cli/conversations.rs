@@ -14,6 +14,9 @@ const TITLE_CHARS: usize = 48;
 pub(super) struct Args {
     /// Only those whose first words, model, upstream or id have all of these
     words: Vec<String>,
+    /// Only those whose requests stated this `user`, `safety_identifier` or `metadata.user_id`
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// The order
     #[arg(long, value_parser = ["recent", "oldest", "title", "tokens", "requests", "saved"], default_value = "recent")]
     sort: String,
@@ -27,8 +30,10 @@ pub(super) struct Args {
     remote: Remote,
 }
 
-pub(super) async fn run(Args { words: search, sort, limit, offset, remote }: Args) -> anyhow::Result<()> {
+pub(super) async fn run(Args { words: search, user, sort, limit, offset, remote }: Args) -> anyhow::Result<()> {
     let pairs = [("q", search.join(" ")), ("sort", sort), ("limit", limit.to_string()), ("offset", offset.to_string())];
+    let is_search = !search.is_empty() || user.is_some();
+    let pairs = pairs.into_iter().chain(user.map(|user| ("user", user)));
     let path =
         format!("conversations?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish());
     let (clients, mut replies) = (remote.clients().await?, Vec::new());
@@ -42,7 +47,7 @@ pub(super) async fn run(Args { words: search, sort, limit, offset, remote }: Arg
     if let Some(problem) = reply["store_error"].as_str() {
         eprintln!("plimsoll: stored conversations are left out: {}", inert(problem));
     }
-    remote.print(&reply, |reply| words(reply, !search.is_empty()))?;
+    remote.print(&reply, |reply| words(reply, is_search))?;
     let listed = offset + list(&reply["conversations"]).len();
     if reply["total"].as_u64() > Some(listed as u64) {
         eprintln!("plimsoll: there are {} in all; --offset {listed} lists the next", word(&reply["total"]));
@@ -67,7 +72,7 @@ fn add_live(reply: &mut Value, other: &Value) {
 fn words(reply: &Value, is_search: bool) -> String {
     let conversations = list(&reply["conversations"]);
     if conversations.is_empty() && is_search {
-        return "No conversation has these words.".to_owned();
+        return "No conversation matches.".to_owned();
     } else if conversations.is_empty() {
         return "No conversations yet. One appears here with an agent's second request.".to_owned();
     }

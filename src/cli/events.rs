@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::client::{Remote, id};
+use super::client::Remote;
 use super::fields::{date, list, word};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -12,7 +12,7 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Only the events of this conversation
-    #[arg(value_parser = id)]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// Keep printing events as they happen
     #[arg(long, short)]
@@ -26,7 +26,10 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.remote.client(args.id.as_deref()).await?;
-    let filter = args.id.map(|id| format!("&conversation={id}")).unwrap_or_default();
+    let filter = args
+        .id
+        .map(|id| format!("&conversation={}", form_urlencoded::byte_serialize(id.as_bytes()).collect::<String>()))
+        .unwrap_or_default();
     let (mut query, mut seen) = (format!("limit={}", args.last), 0);
     loop {
         let reply = client.get(&format!("events?{query}{filter}")).await?;

@@ -23,6 +23,7 @@ mod shared;
 mod show;
 mod summarize;
 mod terminal;
+mod token;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -12,9 +12,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
-use super::client::AdminToken;
 use super::logging;
-use super::shared::{DefaultWindow, Settings, address, bind, open_store};
+use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
+use super::token::{Access, AdminAccess};
 use crate::admin;
 use crate::blocking::on_blocking_pool;
 use crate::config::Config;
@@ -38,7 +38,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDR", env = "PLIMSOLL_ADMIN_LISTEN", value_parser = address)]
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
-    admin_token: AdminToken,
+    access: AdminAccess,
     /// Agents must send this in x-plimsoll-token
     #[arg(long, value_name = "TOKEN", env = "PLIMSOLL_PROXY_TOKEN", hide_env_values = true)]
     proxy_token: Option<String>,
@@ -61,16 +61,16 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.load()?;
-    let token = args.admin_token.parse()?;
+    let access = args.access.resolve(config.admin_listen, data_dir(&config))?;
     let (log, unwritten) = without_blocking(std::io::stderr());
     logging::start(args.log_format, std::io::stderr().is_terminal(), log);
-    let served = serve(&args, config, token).await;
+    let served = serve(&args, config, access).await;
     // The last lines are written out, unless nobody reads them.
     tokio::time::timeout(LAST_LINES, on_blocking_pool(move || drop(unwritten))).await.ok();
     served
 }
 
-async fn serve(args: &Args, config: Config, token: Option<admin::Token>) -> anyhow::Result<()> {
+async fn serve(args: &Args, config: Config, Access { token, query, warning }: Access) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hang_ups = signal(SignalKind::hangup())?;
     // Every stream needs two descriptors, and the usual soft limit is 1,024.
@@ -84,8 +84,11 @@ async fn serve(args: &Args, config: Config, token: Option<admin::Token>) -> anyh
     for (prefix, upstream) in Routes::new(&config).served() {
         info!(base_url = format!("{}://{listen}{prefix}", config.scheme()), upstream = upstream.url, "route");
     }
-    if token.is_none() && !admin.ip().is_loopback() {
-        warn!("the dashboard and /api are off: off loopback they need --admin-token or PLIMSOLL_ADMIN_TOKEN");
+    // The log of a service on a network is read by more people than its dashboard should be.
+    let query = if admin.ip().is_loopback() || std::io::stderr().is_terminal() { &query } else { "" };
+    info!(url = %format!("{}://{admin}/{query}", config.scheme()), "dashboard");
+    if let Some(warning) = warning {
+        warn!("{warning}");
     }
     let admin_options = admin::Options { token, hosts: args.admin_host.clone(), agents: Some(listen) };
 

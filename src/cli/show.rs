@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use serde_json::{Value, json};
 
-use super::client::{Client, Remote, id};
+use super::client::{Client, Remote, path_of};
 use super::events;
 use super::fields::{date, dollars, fullness, list, saving, table, word};
 use super::terminal::inert;
@@ -16,8 +16,8 @@ const TURN_CHARS: usize = 70;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The conversation's id, or its first digits
-    #[arg(value_parser = id)]
+    /// The conversation's name or id, or the first digits of that
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: String,
     /// Print the summary and ledger of this checkpoint [default: the one in force]
     #[arg(long, value_name = "GENERATION", conflicts_with = "json")]
@@ -33,7 +33,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let (client, path) = (args.remote.client(Some(&args.id)).await?, format!("conversations/{}", args.id));
+    let (client, path) = (args.remote.client(Some(&args.id)).await?, path_of(&args.id));
     if args.request {
         let (body, mut out) = (client.get_bytes(&format!("{path}/request")).await?, std::io::stdout());
         // A terminal is no place for the escapes that a conversation may hold.

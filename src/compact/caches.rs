@@ -42,6 +42,12 @@ impl Caches {
             segments: Segments::default(),
         }
     }
+
+    /// Drops all that holds words. Conversations share these entries, so no one conversation's can be picked out.
+    pub(crate) fn forget_words(&self) {
+        self.heads.clear();
+        self.reader.forget();
+    }
 }
 
 impl Default for Caches {

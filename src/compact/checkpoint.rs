@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::provenance::Provenance;
 use crate::dialect::Reply;
 use crate::history::ChainHash;
 use crate::text::{clip_middle, defuse, section};
@@ -21,7 +22,7 @@ pub struct Checkpoint {
     pub generation: u32,
     /// The key and generation of the checkpoint that this one builds on.
     pub parent: Option<(ChainHash, u32)>,
-    /// A hash of what it was made for and the key does not cover: a task that the chain leaves out, or else the
+    /// Only in a checkpoint without `provenance`: a hash of a first message that the chain leaves out, or else of the
     /// context in which a continuation wrote its summary.
     pub task: Option<ChainHash>,
     /// Counts the user's interventions. A draft from before the latest one is not adopted.
@@ -57,6 +58,9 @@ pub struct Checkpoint {
     pub cost: Cost,
     /// The whole history for which a compaction was last asked by header.
     pub requested: Option<ChainHash>,
+    /// `None` in a checkpoint that `07b2b44` or `22b5f91` has stored, until its first use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
 impl Checkpoint {
@@ -87,6 +91,7 @@ impl Checkpoint {
             tokens_after: 0,
             cost: Cost::default(),
             requested: None,
+            provenance: Some(Provenance::default()),
         };
         parent.map_or(blank, |parent| Self {
             key,
@@ -174,6 +179,8 @@ pub enum Reason {
     LengthStop,
     /// The provider refused the checkpoint before this one.
     Rejected,
+    /// The history no longer holds all that the checkpoint before this one was made from.
+    Changed,
     /// The user asked for a compaction.
     Requested,
     /// The user supplied the text that stands for the history.
@@ -234,6 +241,8 @@ pub struct Draft {
     /// The steps that it covers.
     pub summarized: usize,
     pub cost: Cost,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
 /// The usage of summary calls.

@@ -291,7 +291,10 @@ impl Table<'_> {
     }
 
     fn side(&self, text: String, estimate: u64) -> Side {
-        Side { text, tokens: (estimate as f64 * self.of.ratio).round() as u64 }
+        Side {
+            text: self.of.parsed.secrets.mask(&text).into_owned(),
+            tokens: (estimate as f64 * self.of.ratio).round() as u64,
+        }
     }
 }
 

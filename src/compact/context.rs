@@ -1,15 +1,11 @@
-//! Keeps a continuation's summary from reaching another conversation.
-//!
-//! A continuation reads the whole request, and identity leaves parts of that out. Without a unique call id, two
-//! conversations can have one chain and still differ in their **context**: the system prompt, the tools, and any other
-//! field that the model may read. So there a summary is bound to the context in which it was written.
+//! A continuation reads the whole request, and the chain leaves parts of that out: the system prompt, the tools, thinking
+//! and injected blocks. They are its **context**, and its summary serves only a request that holds what it took from them.
 
-use std::sync::Arc;
+use memchr::memmem;
 
-use super::checkpoint::Checkpoint;
-use super::ledger::digest;
+use super::provenance::Context;
 use super::request::ParsedRequest;
-use crate::dialect::held;
+use crate::dialect::{Field, held};
 use crate::history::{ChainHash, Item, Part, Role};
 
 /// Fields that tell the model nothing. Any other one is taken to be part of the context.
@@ -19,56 +15,99 @@ const SETTINGS: &str = "cache_control cache_prompt frequency_penalty generationC
     parallel_tool_calls presence_penalty prompt_cache_key reasoning reasoning_effort safetySettings \
     seed service_tier store stream stream_options temperature think thinking tool_choice top_k top_logprobs top_p";
 
-/// The store uses the epochs after this one as names for other kinds of record.
-const LAST_EPOCH: u32 = u32::MAX - 16;
-
 impl ParsedRequest {
-    /// A hash of the context, if there is any. It is stored, and a change to it costs each such conversation a summary.
-    pub(crate) fn context_hash(&self) -> Option<ChainHash> {
-        let mut fields: Vec<_> = self.request.fields().iter().filter(|field| field.value != "null").collect();
-        fields.retain(|field| SETTINGS.split_whitespace().all(|setting| setting != field.key));
+    pub(crate) fn context(&self, steps: usize) -> Context {
+        Context { steps, front: self.front_hash(), among: Some(self.hash_among(steps)), borrowed: None }
+    }
+
+    /// The context of a summary with these `words`, which was written at the end of `sent` in a proven history.
+    pub(super) fn proven_context(&self, steps: usize, sent: &[Item], words: Vec<&str>) -> Context {
+        let text = self.context_text(sent);
+        let mut borrowed: Vec<String> = words.into_iter().map(str::to_owned).collect();
+        borrowed.sort();
+        borrowed.dedup();
+        borrowed.retain(|word| has_word(text.as_bytes(), word));
+        Context { borrowed: Some(borrowed), ..self.context(steps) }
+    }
+
+    pub(crate) fn holds_context(&self, context: &Context) -> bool {
+        let is_same = context.front == self.front_hash()
+            && context.among.is_none_or(|among| among == self.hash_among(context.steps));
+        is_same || context.borrowed.as_ref().is_some_and(|words| self.has_words(words))
+    }
+
+    /// Whether a continuation's summary of `steps` steps is likely to serve the next requests.
+    pub(super) fn is_worth_continuing(&self, steps: usize, is_proven: bool) -> bool {
+        let (items, end, lineage) = (&self.request.items, self.chain.index_after(steps), self.chain.lineage());
+        // A chat's front end tends to take thinking and reminders off old messages, where an agent keeps them.
+        let is_agents =
+            self.chain.has_unique_id(steps) || items.iter().take(end).any(|it| held::reference(it).is_some());
+        let has_only_steps = || {
+            let is_bare = |item: &Item| item.facts.is_step() && item.facts.beyond_identity() == 0;
+            items.get(end).is_none_or(|next| next.facts.is_step())
+                && items.iter().take(end).skip(self.system_items().count()).all(is_bare)
+        };
+        let keeps_beginning = !lineage.clock_ticks && !self.slides();
+        keeps_beginning && (is_proven || (!lineage.context_varies && (is_agents || has_only_steps())))
+    }
+
+    /// It is stored, and a change to it costs each conversation that is bound to one a summary.
+    pub(crate) fn front_hash(&self) -> Option<ChainHash> {
+        let mut fields: Vec<&Field> = self.context_fields().collect();
         fields.sort_by_key(|field| &field.key);
         let fields = fields.into_iter().flat_map(|field| [field.key.as_bytes(), &field.value]);
         let parts: Vec<&[u8]> = fields.chain(self.system_items().map(|item| &*item.raw)).collect();
         (!parts.is_empty()).then(|| ChainHash::of(&parts))
     }
 
-    /// Whether every request that could be given a continuation's summary of `steps` steps holds all that it read.
-    /// `bound_to` is the context to which that summary will be bound.
-    pub(super) fn is_set_apart(&self, steps: usize, bound_to: Option<ChainHash>) -> bool {
-        let (items, end) = (&self.request.items, self.chain.index_after(steps));
-        let is_covered = |item: &Item| {
-            let is_hidden = |part: &Part<'_>| matches!(part, Part::Thinking { .. } | Part::Setting(_));
-            item.facts.is_step() && item.facts.rules.1 == 0 && !self.request.message(item).parts.iter().any(is_hidden)
-        };
-        let holds_only_context = || {
-            let ends_with_step = items.get(end).is_none_or(|next| next.facts.is_step());
-            ends_with_step && items.iter().take(end).skip(self.system_items().count()).all(is_covered)
-        };
-        self.chain.has_unique_id(steps)
-            || items.iter().take(end).any(|item| held::reference(item).is_some())
-            || (bound_to == self.context_hash() && holds_only_context())
+    /// It covers the notes that follow the last step too, but not the thinking of the reply after them.
+    fn hash_among(&self, steps: usize) -> u64 {
+        let items = &self.request.items;
+        let (covered, later) = items.split_at(self.chain.index_after(steps).min(items.len()));
+        let notes = later.iter().take_while(|item| !item.facts.is_step() && item.role() != Role::Assistant);
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        for item in covered.iter().skip(self.system_items().count()).chain(notes) {
+            hasher.update(&item.facts.beyond_identity().to_le_bytes());
+        }
+        hasher.digest()
     }
 
-    /// The context to which a checkpoint's summary is bound. Where the chain leaves out the task, the same field holds that.
-    pub(crate) fn binding(&self, checkpoint: &Checkpoint) -> Option<ChainHash> {
-        checkpoint.task.filter(|_| !self.chain.skips_first())
+    /// A word is looked for in the bytes as they came, and then in the decoded context, as it may be escaped.
+    fn has_words(&self, words: &[String]) -> bool {
+        let mut missing = words.iter().filter(|word| {
+            let mut pieces =
+                self.context_fields().map(|it| &it.value).chain(self.request.items.iter().map(|it| &it.raw));
+            !pieces.any(|piece| has_word(piece, word))
+        });
+        let Some(first) = missing.next() else { return true };
+        let text = self.context_text(&self.request.items);
+        std::iter::once(first).chain(missing).all(|word| has_word(text.as_bytes(), word))
     }
 
-    /// The checkpoint as this request may read it: with a digest for its summary, if that was written in another context.
-    pub(crate) fn readable(&self, checkpoint: Arc<Checkpoint>) -> Arc<Checkpoint> {
-        if self.binding(&checkpoint).is_none_or(|context| Some(context) == self.context_hash()) {
-            return checkpoint;
+    /// Thinking is left out: it is made from the rest, and agents drop it without taking anything back.
+    fn context_text(&self, items: &[Item]) -> String {
+        let mut texts: Vec<String> = self.context_fields().map(|field| field.json().canonical()).collect();
+        for item in items.iter().filter(|item| item.role() == Role::System || item.facts.rules.1 > 0) {
+            let message = self.request.message(item);
+            for part in &message.parts {
+                let text = match part {
+                    Part::Text(text) => text.clone(),
+                    Part::Output(output) => output.text.clone(),
+                    Part::Setting(json) => json.canonical().into(),
+                    _ => continue,
+                };
+                match message.role {
+                    Role::System => texts.push(text.into_owned()),
+                    _ => texts.extend(self.markers().injected(&text).into_iter().map(str::to_owned)),
+                }
+            }
         }
-        let mut readable = Arc::unwrap_or_clone(checkpoint);
-        // Measured in bytes, the digest comes out the same on every request.
-        let room = readable.shown_summary().len() + readable.digest.len();
-        (readable.task, readable.summary_bytes, readable.summarized) = (None, None, readable.ledger_from);
-        if !std::mem::take(&mut readable.summary).is_empty() {
-            let cut = self.first_kept(readable.first_kept);
-            readable.digest = digest::write(self, &readable, cut, room as u64, &|line| line.len() as u64);
-        }
-        Arc::new(readable)
+        texts.join("\n")
+    }
+
+    fn context_fields(&self) -> impl Iterator<Item = &Field> {
+        let is_read = |field: &&Field| field.value != "null" && SETTINGS.split_whitespace().all(|it| it != field.key);
+        self.request.fields().iter().filter(is_read)
     }
 
     fn system_items(&self) -> impl Iterator<Item = &Item> {
@@ -76,8 +115,11 @@ impl ParsedRequest {
     }
 }
 
-/// The epoch under which jobs and drafts are shared. Each context has its own.
-pub(crate) fn draft_epoch(epoch: u32, context: Option<ChainHash>) -> u32 {
-    let epoch = context.map_or(epoch, |it| ChainHash::of(&[it.as_bytes(), &epoch.to_le_bytes()]).number() as u32);
-    epoch.min(LAST_EPOCH)
+/// Whether `text`, which may be JSON, has the word on its own and not as a part of another.
+fn has_word(text: &[u8], word: &str) -> bool {
+    memmem::find_iter(text, word).any(|at| {
+        let (before, after) = (text.get(..at).unwrap_or_default(), text.get(at + word.len()));
+        let begins = matches!(before, [.., b'\\', _]) || !before.last().is_some_and(u8::is_ascii_alphanumeric);
+        begins && !after.is_some_and(u8::is_ascii_alphanumeric)
+    })
 }

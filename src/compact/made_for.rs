@@ -9,7 +9,7 @@ use crate::budget::Budget;
 use crate::history::ChainHash;
 
 /// A checkpoint as it is stored.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StoredCheckpoint {
     #[serde(flatten)]
     pub checkpoint: Arc<Checkpoint>,
@@ -34,10 +34,6 @@ struct MadeFor {
 pub(crate) type Address = (usize, ChainHash, u32);
 
 impl StoredCheckpoint {
-    pub fn for_all(checkpoint: Checkpoint) -> Self {
-        Self { checkpoint: Arc::new(checkpoint), made_for: None, instructions: None }
-    }
-
     pub fn new(checkpoint: Checkpoint, parent: Option<&Self>, model: ChainHash, window: Option<u64>) -> Self {
         let base = parent.and_then(|Self { checkpoint, made_for, .. }| match made_for {
             Some(made_for) if made_for.model == model => made_for.base,
@@ -45,8 +41,16 @@ impl StoredCheckpoint {
         });
         // After an overflow, the refused request says more of the window than what was believed before.
         let window = window.filter(|_| checkpoint.reason != Reason::Overflow).unwrap_or(checkpoint.tokens_before);
-        let made_for = (!checkpoint.reason.is_users()).then_some(MadeFor { model, window, base });
+        let made_for = match checkpoint.reason {
+            Reason::Changed => parent.and_then(|parent| parent.made_for),
+            reason => (!reason.is_users()).then_some(MadeFor { model, window, base }),
+        };
         Self { checkpoint: Arc::new(checkpoint), made_for, instructions: None }
+    }
+
+    /// Another form of the same checkpoint.
+    pub fn with(&self, checkpoint: Checkpoint) -> Self {
+        Self { checkpoint: Arc::new(checkpoint), made_for: self.made_for, instructions: self.instructions.clone() }
     }
 
     /// If it was made for another model with a smaller window, what came before: an ancestor, or the original history.

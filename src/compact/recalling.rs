@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::request::ParsedRequest;
 use crate::budget::{Budget, Share};
-use crate::history::{Json, Role, Speakers};
+use crate::history::{Json, Overlooked, Role, Speakers};
 use crate::recall::tool::{self, ToolResult};
 use crate::recall::{
     Basis, Demand, Found, Frame, History, Passage, Place, Query, Recall, Recalls, SourceKind, quote_best, rank,
@@ -111,7 +111,7 @@ impl ParsedRequest {
             tokens: self.profile.text(note),
         });
         let (step, place) = (self.chain.steps_before(result.index + 1), Place::Result { result: result.result });
-        Recall { step, place, text, quoted: steps, tokens }
+        Recall { step, place, text, overlooked: Some(self.overlooked_in(&steps)), quoted: steps, tokens }
     }
 
     /// What follows the message that ends the history, if anything is worth it.
@@ -129,7 +129,7 @@ impl ParsedRequest {
             || item.json().get("cache_control").is_object()
             || later.iter().any(|item| is_marked(item.json()));
         let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached };
-        Some(Recall { step, place, text, quoted: steps, tokens })
+        Some(Recall { step, place, text, overlooked: Some(self.overlooked_in(&steps)), quoted: steps, tokens })
     }
 
     /// Builds the index that a recall under `checkpoint` needs, and most of what one under the next will.
@@ -189,8 +189,18 @@ impl ParsedRequest {
         later.any(|item| item.facts.has_thinking) && (stripped > 0 || self.binds_thinking())
     }
 
+    fn overlooked_in(&self, steps: &[usize]) -> Overlooked {
+        steps.iter().fold(Overlooked::default(), |all, step| all.and(&self.overlooked(*step, *step)))
+    }
+
     fn history(&self) -> History<'_> {
-        History { request: &self.request, chain: &self.chain, markers: self.markers(), profile: &self.profile }
+        History {
+            request: &self.request,
+            chain: &self.chain,
+            markers: self.markers(),
+            profile: &self.profile,
+            secrets: &self.secrets,
+        }
     }
 }
 

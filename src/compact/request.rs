@@ -1,5 +1,6 @@
 //! The request that is being compacted.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,8 +8,9 @@ use super::caches::Caches;
 use super::checkpoint::{OMITTED, Omission};
 use crate::count::{Estimate, Preview, Profile};
 use crate::dialect::{Dialect, Request};
-use crate::history::{Chain, ChainHash, Item, Json, Markers, Message, Part, Role, Speakers, call_of};
+use crate::history::{Chain, ChainHash, Item, Json, Markers, Message, Part, Role, Speakers, call_of, without_clock};
 use crate::recall::tool;
+use crate::secrets::Secrets;
 
 const OPEN_MODELS: [&str; 5] = ["deepseek", "kimi", "glm", "minimax", "qwen"];
 
@@ -19,6 +21,8 @@ pub struct ParsedRequest {
     pub profile: Profile,
     /// The caches through which it was read.
     pub caches: Arc<Caches>,
+    /// What must not get into any text that is made from it.
+    pub secrets: Secrets,
 }
 
 impl ParsedRequest {
@@ -27,7 +31,13 @@ impl ParsedRequest {
         let seed =
             ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.spelling.name().as_bytes()]);
         let chain = caches.chains.chain(seed, &request.items);
-        Self { profile: Profile::of(request.dialect, &request.model), request, chain, caches }
+        Self {
+            profile: Profile::of(request.dialect, &request.model),
+            request,
+            chain,
+            caches,
+            secrets: Secrets::default(),
+        }
     }
 
     pub fn estimate(&self, items: &[Item]) -> Estimate {
@@ -43,9 +53,36 @@ impl ParsedRequest {
         self.chain.index_after(steps).max(self.request.opening())
     }
 
+    /// [`Self::unmasked_messages`] as Plimsoll may quote them: without keys, and without the time on a clock that ticks.
+    pub(super) fn messages<'a>(
+        &'a self,
+        range: Range<usize>,
+        omitted: &'a [Omission],
+    ) -> impl DoubleEndedIterator<Item = (usize, Message<'a>)> {
+        self.unmasked_messages(range, omitted).map(|(index, mut message)| {
+            let is_clock = |item: &Item| self.chain.ignores_clock_at(self.chain.steps_before(index + 1), item);
+            let ticks = self.chain.lineage().clock_ticks && self.request.items.get(index).is_some_and(is_clock);
+            for part in &mut message.parts {
+                let text = match part {
+                    Part::Text(text) => text,
+                    Part::Call(call) => &mut call.arguments,
+                    Part::Output(output) => &mut output.text,
+                    _ => continue,
+                };
+                if let Some(timeless) = ticks.then(|| without_clock(text).map(Cow::into_owned)).flatten() {
+                    *text = timeless.into();
+                }
+                if let Cow::Owned(masked) = self.secrets.mask(text) {
+                    *text = masked.into();
+                }
+            }
+            (index, message)
+        })
+    }
+
     /// The items in `range`, parsed, each with its index. The `omitted` results read as a note that says so, and so
     /// do those of the recall tool.
-    pub(super) fn messages<'a>(
+    pub(super) fn unmasked_messages<'a>(
         &'a self,
         range: Range<usize>,
         omitted: &'a [Omission],
@@ -85,7 +122,11 @@ impl ParsedRequest {
         let fields = self.request.items.get(index).filter(|it| it.facts.traits().from_agent.is_some())?.json().object();
         let blocks = fields.get("content").elements();
         let texts = blocks.iter().map(|block| block.get("text").present().map_or("[not readable]".into(), Json::text));
-        Some(format!("(From the agent {}) {}", fields.text("author"), texts.collect::<Vec<_>>().join("\n")))
+        Some(format!(
+            "(From the agent {}) {}",
+            fields.text("author"),
+            self.secrets.mask(&texts.collect::<Vec<_>>().join("\n"))
+        ))
     }
 
     /// The index of the newest words that the user has added since then, beside tool results.

@@ -16,9 +16,10 @@ const MAX_OUTPUT: usize = 16 << 20;
 /// A reply as its provider holds it.
 #[derive(Default)]
 pub(crate) struct Response {
-    /// Empty until it has ended.
+    /// Empty until it has ended, and if the provider does not hold it.
     pub id: String,
     pub output: Vec<String>,
+    is_unstored: bool,
 }
 
 impl Response {
@@ -27,6 +28,7 @@ impl Response {
         match &*event.text("type") {
             "" => self.end_with(event),
             "response.completed" | "response.incomplete" => self.end_with(&event.get("response").object()),
+            "response.created" => self.is_unstored = is_unstored(&event.get("response").object()),
             "response.output_item.done" if self.bytes() <= MAX_OUTPUT => {
                 self.output.push(event.get("item").raw().into())
             }
@@ -44,7 +46,11 @@ impl Response {
         if !output.is_empty() {
             self.output = output.into_iter().map(|item| item.raw().to_owned()).collect();
         }
-        if !matches!(&*response.text("status"), "queued" | "in_progress" | "failed") && self.bytes() <= MAX_OUTPUT {
+        let is_held = !self.is_unstored && !is_unstored(response);
+        if is_held
+            && !matches!(&*response.text("status"), "queued" | "in_progress" | "failed")
+            && self.bytes() <= MAX_OUTPUT
+        {
             self.id = response.text("id").into();
         }
     }
@@ -52,6 +58,10 @@ impl Response {
     fn bytes(&self) -> usize {
         self.output.iter().map(String::len).sum()
     }
+}
+
+pub(super) fn is_unstored(response: &Object<'_>) -> bool {
+    response.get("store").raw() == "false"
 }
 
 /// The id that an item refers to, if it does nothing else.
@@ -86,4 +96,23 @@ pub(crate) fn detached(item: Json<'_>) -> Option<String> {
         kind if kind == "message" || fields.has("call_id") => Some(fields.without(&["id", "created_by"]).with(&[])),
         _ => Some(item.raw().to_owned()),
     }
+}
+
+/// What stays of a deleted item: of a call or a result, enough to keep its partner in another turn valid.
+pub(crate) fn emptied(item: &str) -> Option<String> {
+    let fields = Json::parse(item.as_bytes())?.object();
+    let content = match &*fields.text("type") {
+        "function_call" => [("name", fields.get("name").raw()), ("arguments", r#""{}""#)].to_vec(),
+        "custom_tool_call" => [("name", fields.get("name").raw()), ("input", r#""""#)].to_vec(),
+        "function_call_output" | "custom_tool_call_output" => [("output", r#""[Deleted by the user.]""#)].to_vec(),
+        _ => return None,
+    };
+    let link = [("type", fields.get("type").raw()), ("call_id", fields.get("call_id").raw())];
+    Some(Object::default().with(&[&link[..], &content].concat()))
+}
+
+/// The id of the response that a path names, as in `/v1/responses/ID`.
+pub(crate) fn response_at(path: &str) -> Option<&str> {
+    let (before, id) = path.trim_end_matches('/').rsplit_once('/')?;
+    before.ends_with("/responses").then_some(id)
 }

@@ -69,6 +69,11 @@ impl Memo {
         });
     }
 
+    pub fn clear(&self) {
+        self.items.clear();
+        self.runs.clear();
+    }
+
     pub fn bytes(&self) -> u64 {
         self.items.weight() + self.runs.weight()
     }

@@ -82,6 +82,10 @@ impl Reader {
         self.memo.rest();
     }
 
+    pub(crate) fn forget(&self) {
+        self.memo.clear();
+    }
+
     pub(crate) fn memo_bytes(&self) -> u64 {
         self.memo.bytes()
     }

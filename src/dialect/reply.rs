@@ -8,12 +8,16 @@ use sse_core::{SseDecoder, SseEvent};
 
 use super::held::Response;
 use super::{AnyDialect, Dialect, bedrock};
-use crate::history::{Json, Object};
+use crate::history::{Json, Object, looks_random};
+use crate::text::{Pattern, pattern};
 
 /// The most that is buffered of one event, or of a reply that is not streamed.
 const MAX_EVENT: usize = 16 << 20;
 /// The most text that is kept of a reply.
 const MAX_TEXT: usize = 1 << 20;
+
+/// The id of a call may come after those of the reply, its reasoning and its message.
+const MAX_ISSUED: usize = 6;
 
 /// What a reply has shown so far.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +39,10 @@ pub struct Reply {
     pub error: Option<String>,
     /// The reply's text, if it is being kept.
     pub text: Option<String>,
+    /// The ids and signatures that came with its first call. A history that holds one has had this reply.
+    pub issued: Vec<String>,
+    /// The provider says that it does not store the reply, as under zero data retention.
+    pub is_unstored: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,7 +225,15 @@ impl ReplyReader {
         } else {
             self.dialect.wire().observe(&fields, &mut self.reply);
             self.response.iter_mut().for_each(|response| response.observe(&fields));
+            if self.reply.calls_tools && self.reply.issued.is_empty() {
+                self.reply.issued = issued_in(event);
+            }
         }
         self.timings = self.reply.stop.and_then(|_| Timings::stated_in(&fields)).or(self.timings);
     }
+}
+
+fn issued_in(event: Json<'_>) -> Vec<String> {
+    static ID: Pattern = pattern!(r#"(?-u)"(?:id|call_id|toolUseId|thoughtSignature)"\s*:\s*"([\w+/=.:-]{16,64})"#);
+    ID.all(event.raw()).into_iter().filter(|id| looks_random(id)).take(MAX_ISSUED).map(str::to_owned).collect()
 }

@@ -114,6 +114,12 @@ impl Request {
             && (self.get("resumption").object().has("token") || self.has("fallback_credit_token"))
     }
 
+    /// Each name by which the request states its end user, the surest first.
+    pub(crate) fn end_users(&self) -> Vec<String> {
+        let stated = [self.get("safety_identifier"), self.get("user"), self.get("metadata").get("user_id")];
+        stated.into_iter().map(|name| name.text_or_canonical().into_owned()).filter(|name| !name.is_empty()).collect()
+    }
+
     /// An assistant's turn that says nothing, in the form of the replies among `earlier`.
     pub(crate) fn acknowledgement(&self, earlier: &[Item]) -> String {
         let plain = self.wire().say(Role::Assistant, ACKNOWLEDGEMENT);

@@ -1,6 +1,6 @@
 //! OpenAI Responses.
 
-use super::held::is_reference;
+use super::held::{is_reference, is_unstored};
 use super::settings::inherited;
 use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
@@ -204,6 +204,7 @@ fn observe_response(response: &Object<'_>, reply: &mut Reply) {
     response.get("output").elements().into_iter().for_each(|item| observe_item(item, reply));
     let reason = response.get("incomplete_details").get("reason").present().unwrap_or(response.get("status"));
     reply.stopped(&reason.text());
+    reply.is_unstored |= is_unstored(response);
     let usage = response.get("usage").object();
     let details = usage.get("input_tokens_details").object();
     reply.input_tokens = usage.get("input_tokens").number();

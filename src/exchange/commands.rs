@@ -9,12 +9,6 @@ use crate::text::last_bytes;
 const MAX_INSTRUCTION_BYTES: usize = 1 << 20;
 
 impl Exchange {
-    /// Whether the user has edited a task that the checkpoint's key does not cover.
-    pub(super) fn task_changed(&self) -> bool {
-        let task = self.checkpoint().and_then(|checkpoint| checkpoint.task);
-        task.zip(self.parsed.chain.task()).is_some_and(|(then, now)| then != now)
-    }
-
     /// Whether the reply that followed the checkpoint which was passed over has thinking, which is bound to that.
     pub(super) fn has_foreign_thinking(&self) -> bool {
         let Some((step, _)) = self.policy.passed_over.filter(|_| !self.compacted() && self.parsed.binds_thinking())
@@ -45,13 +39,10 @@ impl Exchange {
         let new = self.policy.compact_now.as_deref().filter(|_| reason == Reason::Requested);
         let earlier = self.policy.unmet_instructions.as_deref().filter(|earlier| Some(*earlier) != new);
         let all: Vec<&str> = earlier.into_iter().chain(new).filter(|text| !text.trim().is_empty()).collect();
-        last_bytes(&all.join("\n"), MAX_INSTRUCTION_BYTES).to_owned()
+        last_bytes(&self.parsed.secrets.mask(&all.join("\n")), MAX_INSTRUCTION_BYTES).to_owned()
     }
 
     pub(super) fn apply_commands(&mut self) -> Action {
-        if self.task_changed() && !self.compacted() {
-            self.policy.commands.push_front(Command::Forget { generation: 0 });
-        }
         while let Some(command) = self.policy.commands.pop_front() {
             let pending = self.unconditional(command.reason());
             if let Command::Compact { instructions } = &command {
@@ -62,7 +53,10 @@ impl Exchange {
             }
             let reason = command.reason_name();
             match self.plan(&pending).apply(command) {
-                Ok(next) => return self.offer(pending, next),
+                Ok(next) => {
+                    let next = self.cleared(next);
+                    return self.offer(pending, next);
+                }
                 Err(cause) => self.decisions.push(Decision::OrderDropped { reason, cause: Some(cause) }),
             }
         }

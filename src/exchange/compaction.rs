@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use super::{Action, Decision, Exchange, SummaryRequest, WindowUsage};
 use crate::budget::{Budget, Share, Source, Window};
-use crate::compact::{Checkpoint, Draft, Plan, PlanOptions, Reason, SizeUnit, SummaryJob, SummaryOptions, draft_epoch};
+use crate::compact::{Checkpoint, Draft, Plan, PlanOptions, Reason, SizeUnit, SummaryJob, SummaryOptions};
 use crate::count::Projection;
 use crate::dialect::Purpose;
-use crate::history::ChainHash;
 
 /// A first summary may be another request's, and cover too little.
 const MAX_SUMMARIES: u32 = 2;
@@ -149,7 +148,7 @@ impl Exchange {
             return self.forward(&pending);
         }
         let beyond = self.checkpoint().map_or(0, |parent| parent.summarized);
-        let epoch = draft_epoch(self.epoch(&pending), self.context_hash());
+        let epoch = self.epoch(&pending);
         self.pending = Some(pending);
         if self.policy.summarizes { Action::FindDraft { epoch, beyond } } else { self.on_draft(None) }
     }
@@ -169,6 +168,7 @@ impl Exchange {
 
     pub(super) fn on_draft(&mut self, found: Option<Draft>) -> Action {
         let Some(mut pending) = self.pending.take() else { return self.send(None) };
+        let found = found.and_then(|draft| self.parsed.usable(draft));
         let wait_failed = pending.awaited > 0 && found.is_none();
         pending.draft = found.or(pending.draft);
         let plan = self.plan(&pending);
@@ -214,7 +214,8 @@ impl Exchange {
         }
     }
 
-    pub(super) fn offer(&mut self, pending: PendingCompaction, mut next: Checkpoint) -> Action {
+    pub(super) fn offer(&mut self, pending: PendingCompaction, next: Checkpoint) -> Action {
+        let mut next = self.parsed.with_provenance(next);
         next.epoch = self.epoch(&pending);
         next.generation =
             next.generation.max(self.policy.passed_over.map_or(0, |(_, generation)| generation.saturating_add(1)));
@@ -222,8 +223,12 @@ impl Exchange {
         let mut after = self.clone();
         after.apply(Arc::new(next.clone()));
         next.tokens_after = after.tokens();
-        next.tokens_removed =
-            self.tokens_received().saturating_sub(next.tokens_after.saturating_sub(after.recalls().tokens()));
+        // What the last checkpoint removed is of a history that has changed.
+        let received = match pending.reason {
+            Reason::Changed => pending.unit.total(&self.parsed, &self.parsed.request.items),
+            _ => self.tokens_received(),
+        };
+        next.tokens_removed = received.saturating_sub(next.tokens_after.saturating_sub(after.recalls().tokens()));
         if pending.reason == Reason::Requested {
             next.requested = self.parsed.chain.at(self.parsed.chain.steps());
         }
@@ -254,11 +259,14 @@ impl Exchange {
             self.recalling.ceiling = Some(pending.budget.hard.saturating_sub(pending.budget.margin));
         }
         self.policy.unmet_instructions = self.unmet_instructions(&checkpoint);
-        self.apply(self.parsed.readable(checkpoint));
-        self.stored += 1;
+        self.apply(self.parsed.in_context(checkpoint));
+        self.stored += u32::from(pending.reason != Reason::Changed);
         let input = self.tokens().max(pending.unit.total(&self.parsed, &self.outgoing.items));
         self.recovery.fit_output(input, self.parsed.request.frame.output_limit);
 
+        if let Some(erasure) = self.erasure.take() {
+            return Action::Erase(erasure);
+        }
         if pending.reason.is_users() {
             self.policy.compact_now.take_if(|_| pending.reason == Reason::Requested);
             return self.apply_commands();
@@ -344,6 +352,10 @@ impl Exchange {
     }
 
     pub(super) fn plan(&self, pending: &PendingCompaction) -> Plan<'_> {
+        self.plan_under(self.checkpoint(), pending)
+    }
+
+    pub(super) fn plan_under<'a>(&'a self, parent: Option<&'a Checkpoint>, pending: &PendingCompaction) -> Plan<'a> {
         let options = PlanOptions {
             summary_tokens: self.policy.summary_tokens,
             keep_first: self.policy.keep_first,
@@ -353,8 +365,7 @@ impl Exchange {
             revises_newest: self.policy.revises_newest,
             clips_request: self.policy.truncates || (self.attempts > 0 && pending.reason == Reason::Overflow),
         };
-        let plan = Plan::with_options(&self.parsed, self.checkpoint(), pending.budget, pending.unit, options);
-        let plan = plan.bound_to(self.context_hash());
+        let plan = Plan::with_options(&self.parsed, parent, pending.budget, pending.unit, options);
         if pending.blocks() && pending.reason != Reason::Hard { plan.insisting() } else { plan }
     }
 
@@ -362,17 +373,6 @@ impl Exchange {
     pub(super) fn unit(&self, tokens: u64) -> SizeUnit {
         let ratio = self.usage.calibration(self.policy.route.model).unwrap_or_default().ratio();
         SizeUnit::Tokens(ratio.max(tokens as f64 / self.projection.estimate().max(1) as f64))
-    }
-
-    /// The context to which this conversation's summaries are bound. Its first checkpoint settles whether they are.
-    fn context_hash(&self) -> Option<ChainHash> {
-        let chain = &self.parsed.chain;
-        let may_continue = self.policy.summarizes && self.policy.summary_options.continuation;
-        match self.checkpoint() {
-            Some(checkpoint) => self.parsed.binding(checkpoint),
-            None if !may_continue || self.policy.context_varies || chain.has_unique_id(chain.steps()) => None,
-            None => self.parsed.context_hash(),
-        }
     }
 
     fn epoch(&self, pending: &PendingCompaction) -> u32 {

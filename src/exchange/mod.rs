@@ -1,7 +1,7 @@
 //! One request's state machine: events in, the next action out.
 //!
 //! Every path through it is bounded: [`MAX_ATTEMPTS`] sends, and before each at most two checkpoints, each after
-//! at most two summaries. The user's commands add one checkpoint each.
+//! at most two summaries. The user's commands add one checkpoint each, and so does text that has been taken back.
 
 mod commands;
 mod compaction;
@@ -13,13 +13,14 @@ mod recall;
 mod recovery;
 mod sent;
 mod snapshot;
+mod taken_back;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use crate::budget::Budget;
-use crate::compact::{Checkpoint, Draft, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
+use crate::compact::{Checkpoint, Draft, Outdated, OutgoingHistory, ParsedRequest, Reason, SummaryJob};
 use crate::count::{Projection, Tally, Uncounted, UsageTracker};
 use crate::dialect::{Purpose, WorkLimit};
 use crate::recall::Basis;
@@ -33,6 +34,8 @@ use recall::Recalling;
 use recovery::Recovery;
 pub use sent::{Observation, SentRequest};
 pub use snapshot::{LargeResult, Repeated, Snapshot, TokensByPart};
+
+pub use taken_back::Erasure;
 
 /// Upstream attempts for one request, not counting summaries.
 pub const MAX_ATTEMPTS: u32 = 4;
@@ -49,6 +52,8 @@ pub enum Event {
         checkpoint: Arc<Checkpoint>,
         ours: bool,
     },
+    /// After [`Action::Erase`].
+    Erased,
     /// The provider answered with an error, of which the agent has seen nothing.
     Refused(Diagnosis),
     /// The reply ran into the window, and the agent has seen nothing of it.
@@ -66,6 +71,8 @@ pub enum Action {
     /// Join a running job for this history, or start this one, and wait for its draft.
     Summarize(SummaryRequest),
     Store(Checkpoint),
+    /// Delete from the store what was made from text that has been taken back, but for the checkpoint now in force.
+    Erase(Erasure),
     /// Send this body, or the agent's own if there is none. Once it is accepted, start the job in the background.
     Send {
         body: Option<Vec<Bytes>>,
@@ -90,6 +97,10 @@ pub struct Exchange {
     usage: Arc<UsageTracker>,
     policy: RequestPolicy,
     checkpoint: Option<Arc<Checkpoint>>,
+    outdated: Option<Outdated>,
+    /// It waits for the checkpoint that is being stored.
+    erasure: Option<Erasure>,
+    was_outdated: bool,
     outgoing: OutgoingHistory,
     projection: Projection,
     /// The items that the projection takes at their ceiling.
@@ -118,9 +129,9 @@ impl Exchange {
         policy: RequestPolicy,
         usage: Arc<UsageTracker>,
     ) -> Self {
-        let checkpoint = checkpoint.map(|checkpoint| parsed.readable(checkpoint));
+        let (checkpoint, outdated) = parsed.verified(checkpoint);
         let outgoing = OutgoingHistory::of(&parsed, checkpoint.as_deref());
-        let mut exchange = Self::uncounted_with(parsed, checkpoint, policy, usage, outgoing);
+        let mut exchange = Self { outdated, ..Self::uncounted_with(parsed, checkpoint, policy, usage, outgoing) };
         exchange.projection = exchange.project_outgoing();
         exchange
     }
@@ -136,10 +147,11 @@ impl Exchange {
         usage: &Arc<UsageTracker>,
         limit: WorkLimit,
     ) -> Option<Self> {
-        let checkpoint = checkpoint.map(|checkpoint| parsed.readable(Arc::clone(checkpoint)));
+        let (checkpoint, outdated) = parsed.verified(checkpoint.cloned());
         let outgoing = OutgoingHistory::within(parsed, checkpoint.as_deref(), limit)?;
         let mut exchange =
             Self::uncounted_with(Arc::clone(parsed), checkpoint, policy.clone(), Arc::clone(usage), outgoing);
+        exchange.outdated = outdated;
         let (ceiling, uncounted) = exchange.outgoing.ceiling(parsed, limit)?;
         (exchange.projection, exchange.uncounted) = (exchange.projected(ceiling), uncounted);
         if limit != WorkLimit::None && exchange.awaits_count() {
@@ -161,6 +173,9 @@ impl Exchange {
             usage,
             policy,
             checkpoint,
+            outdated: None,
+            erasure: None,
+            was_outdated: false,
             outgoing,
             projection: Projection::default(),
             uncounted: Uncounted::default(),
@@ -203,8 +218,11 @@ impl Exchange {
 
     pub fn step(&mut self, event: Event) -> Action {
         match event {
-            Event::Start if self.is_resumed => self.send(None),
-            Event::Start => self.apply_commands(),
+            Event::Start | Event::Erased => match self.replace_outdated() {
+                Some(action) => action,
+                None if self.is_resumed => self.send(None),
+                None => self.apply_commands(),
+            },
             Event::Draft(draft) => self.on_draft(draft),
             Event::DraftPending => self.on_draft_pending(),
             Event::Stored { checkpoint, ours } => self.on_stored(checkpoint, ours),
@@ -219,7 +237,7 @@ impl Exchange {
         !self.policy.commands.is_empty()
             || self.policy.late_overflow.is_some()
             || self.exceeds_total_limit()
-            || self.task_changed()
+            || self.outdated.is_some()
             || self.has_foreign_thinking()
             || self.due().is_some()
     }
@@ -272,7 +290,12 @@ impl Exchange {
     }
 
     /// Whether the request goes out under a checkpoint that did not exist when it arrived.
-    pub fn compacted(&self) -> bool {
+    pub fn has_new_checkpoint(&self) -> bool {
+        self.compacted() || self.was_outdated
+    }
+
+    /// The same, but for one that only replaces an outdated one, and frees no room.
+    fn compacted(&self) -> bool {
         self.stored > 0
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::budget::{Budget, Settings, Spending, Window};
-use crate::compact::{Command, RecallOptions, SummaryOptions};
+use crate::compact::{Checkpoint, Command, RecallOptions, SummaryOptions};
 use crate::count::Route;
 use crate::recall::Recalls;
 use crate::recover::Diagnosis;
@@ -45,8 +45,8 @@ pub struct RequestPolicy {
     pub truncates: bool,
     /// Requests and summaries take turns on the server, so a summary that is not written in a pause holds a request.
     pub(crate) takes_turns: bool,
-    /// The system prompt or the tools have changed in the course of this conversation.
-    pub(crate) context_varies: bool,
+    /// The conversation's stored checkpoints, where the summary in force may have to give way to an earlier one.
+    pub(crate) ancestors: Arc<[Checkpoint]>,
     /// The step and generation of a longer checkpoint that does not apply, because it was made for a smaller window.
     pub(crate) passed_over: Option<(usize, u32)>,
     /// The messages after the opening that are never removed.
@@ -93,7 +93,7 @@ impl RequestPolicy {
             largest_accepted: 0,
             truncates: false,
             takes_turns: false,
-            context_varies: false,
+            ancestors: Arc::default(),
             passed_over: None,
             keep_first: 0,
             recall: None,

@@ -37,7 +37,8 @@ impl Exchange {
     /// Takes over the recalls of the last request that had any.
     pub(super) fn resume_recalls(&mut self) {
         let Some(stored) = self.policy.recalls.take() else { return };
-        let mut recalls = stored.under(Basis::of(self.checkpoint()));
+        let mut recalls =
+            stored.under(Basis::of(self.checkpoint())).held_by(&self.parsed.chain, &self.parsed.request.items);
         let last = recalls.recalls.iter().rposition(|recall| recall.is_automatic());
         if let Some(last) = last.filter(|_| recalls.step < self.parsed.last_input() && self.parsed.ends_with_message())
             && !self.policy.keeps_recalls
@@ -89,7 +90,7 @@ impl Exchange {
     /// Goes on with these, which may be another writer's for the same request.
     pub(crate) fn adopt_recalls(&mut self, recalls: Recalls) {
         if recalls.basis == Basis::of(self.checkpoint()) {
-            self.put_recalls(recalls);
+            self.put_recalls(recalls.held_by(&self.parsed.chain, &self.parsed.request.items));
             self.projection = self.project_outgoing();
         }
     }

@@ -22,6 +22,12 @@ pub struct Snapshot {
     pub largest_results: Vec<LargeResult>,
     /// The step and key of the last reply, and of a few before it.
     pub replies: Vec<(usize, ChainHash)>,
+    /// The step and key that a command is bound to: the newest that the next request will have.
+    #[serde(default)]
+    pub branch: Option<(usize, ChainHash)>,
+    /// The request has asked that nothing be stored.
+    #[serde(skip)]
+    pub is_off_record: bool,
     pub checkpoint: Option<(ChainHash, u32)>,
     /// The largest count that stays under the hard line.
     pub room: Option<u64>,
@@ -105,7 +111,9 @@ impl Exchange {
         let has_own_id = |link: &Link| link.is_named() && answered.iter().filter(|id| **id == link.call).count() == 1;
         let largest_results = results.into_iter().map(|(tokens, place, index, nth, link)| LargeResult {
             name: if has_own_id(link) { link.label.to_string() } else { format!("#{}", removed_results + place + 1) },
-            call: call_of(items, index, nth).map(|call| call.label.to_string()).unwrap_or_default(),
+            call: call_of(items, index, nth)
+                .map(|call| parsed.secrets.mask(&call.label).into_owned())
+                .unwrap_or_default(),
             tokens: scaled(tokens),
         });
 
@@ -115,12 +123,17 @@ impl Exchange {
         let mut labels = parsed.request.items.iter().map(|item| &*item.facts.label);
         let last_reply = parsed.chain.last_reply();
         let earlier = parsed.chain.replies(&parsed.request.items).filter(|reply| *reply < last_reply);
+        let newest = if self.policy.revises_newest { last_reply } else { parsed.chain.steps() };
+        // What a conversation began with may be anybody's opening.
+        let earlier = earlier.filter(|reply| *reply > parsed.chain.lineage().since);
         let replies = [last_reply].into_iter().chain(earlier.take(NEAR_REPLIES));
         Snapshot {
-            title: Some(labels.find(|label| !label.is_empty()).unwrap_or_default().to_owned()),
+            title: Some(parsed.secrets.mask(labels.find(|label| !label.is_empty()).unwrap_or_default()).into_owned()),
             fill: TokensByPart { system, tools, checkpoint, user, assistant, results, media },
             largest_results: largest_results.collect(),
             replies: replies.filter_map(|step| Some((step, parsed.chain.at(step)?))).collect(),
+            branch: parsed.chain.at(newest).map(|key| (newest, key)),
+            is_off_record: parsed.request.get("store").raw() == "false",
             checkpoint: self.checkpoint().map(|checkpoint| (checkpoint.key, checkpoint.generation)),
             room: self.budget().map(|budget| budget.hard.saturating_sub(budget.margin)),
             repeated: self.repeated(&estimate, scaled),

@@ -1,4 +1,4 @@
-//! Whether a call id is enough to tell one conversation from every other.
+//! Whether a call id looks unique. That helps to find a history again, and proves nothing: apps hard-code such ids.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,6 +25,10 @@ pub(super) fn stem(id: &str) -> Option<u64> {
         id.get(..id.len() - digits.min(COUNTER_DIGITS))?
     };
     (id.len() >= MIN_LENGTH).then(|| xxh3_64(stem.as_bytes()))
+}
+
+pub(crate) fn looks_random(id: &str) -> bool {
+    stem(id).is_some()
 }
 
 /// A word in lower or camel case, perhaps numbered, as in `readFileContent12`.

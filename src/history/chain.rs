@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::hash::ChainHash;
 use super::item::ItemInfo;
 use super::stems::Stems;
-use super::{Item, Prefixes, Progress, Role, Saved};
+use super::{Item, Lineage, Prefixes, Progress, Role, Saved};
 
 /// The memory for the heads of chains. It is enough for 700,000 items.
 const HEAD_BYTES: u64 = 32 << 20;
@@ -24,13 +24,13 @@ pub struct Chain {
     last_answered: usize,
     first_unique_id: Option<usize>,
     skips_first: bool,
-    task: Option<ChainHash>,
-    last_unique_id: Option<usize>,
+
     calls_recall: bool,
     has_running_calls: bool,
     reading: Reading,
     /// The conversation, where that has been found to be another than the first reply says.
     conversation: Option<ChainHash>,
+    lineage: Lineage,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +58,17 @@ pub(crate) struct Gap {
     pub steps: usize,
     /// The hash through its last step.
     pub link: ChainHash,
+    /// The window is expected to slide on. It is not if one message has been deleted.
+    pub is_moving: bool,
+    /// It is the words of a first message that its agent regenerates, and takes nothing back.
+    pub is_housekeeping: bool,
+}
+
+impl Gap {
+    /// Its last step.
+    pub fn end(&self) -> usize {
+        self.after + self.steps
+    }
 }
 
 impl Chain {
@@ -92,12 +103,11 @@ impl Chain {
             last_answered: 0,
             first_unique_id: None,
             skips_first,
-            task: items.first().filter(|_| skips_first).and_then(|first| first.facts.identity),
-            last_unique_id: None,
             calls_recall: false,
             has_running_calls: false,
             reading,
             conversation: None,
+            lineage: Lineage::default(),
         }
     }
 
@@ -123,8 +133,7 @@ impl Chain {
             } else {
                 self.last_answered = self.last_reply;
             }
-            self.last_unique_id = by_id.map(|_| step).or(self.last_unique_id);
-            self.first_unique_id = self.first_unique_id.or(self.last_unique_id);
+            self.first_unique_id = self.first_unique_id.or(by_id.map(|_| step));
         }
         self.links = Arc::new(links);
     }
@@ -146,6 +155,22 @@ impl Chain {
         Self { conversation: Some(id), ..self }
     }
 
+    pub(crate) fn lineage(&self) -> Lineage {
+        self.lineage
+    }
+
+    pub(crate) fn with_lineage(self, lineage: Lineage) -> Self {
+        Self { lineage, ..self }
+    }
+
+    /// Whether the time that this step's item tells is left out of the chain.
+    pub(crate) fn ignores_clock_at(&self, step: usize, item: &Item) -> bool {
+        self.reading.ignores_clock
+            && item.facts.identity_without_clock.is_some()
+            && self.first_reply.is_none_or(|reply| step < reply)
+            && self.reading.gap.is_none_or(|gap| step <= gap.after)
+    }
+
     /// Whether the opening tells the time, so that a [`Reading`] can ignore that.
     pub(crate) fn has_clock(items: &[Item]) -> bool {
         items
@@ -162,11 +187,6 @@ impl Chain {
     /// The conversation: as a rule, the hash through the first assistant item. A history without one has no checkpoint.
     pub fn conversation(&self) -> Option<ChainHash> {
         self.conversation.or(self.at(self.first_reply?)).filter(|_| self.first_reply.is_some())
-    }
-
-    /// The identity of a first item that the chain leaves out, unless the agent has dropped its words.
-    pub fn task(&self) -> Option<ChainHash> {
-        self.task
     }
 
     /// Whether the first item is left out.
@@ -210,23 +230,29 @@ impl Chain {
         self.step_at(self.links.partition_point(|link| link.end <= index).saturating_sub(1))
     }
 
-    /// Whether a call id sets the first `steps` steps apart from all other histories, including the parts that
-    /// identity leaves out.
+    /// Whether the first `steps` steps hold a result that is known by its call's id.
     pub fn has_unique_id(&self, steps: usize) -> bool {
         self.first_unique_id.is_some_and(|step| step <= steps)
     }
 
-    /// Whether the history ends with the result of a call that has a unique id, and so is one that the model has just made.
-    pub(crate) fn ends_with_unique_id(&self) -> bool {
-        self.last_unique_id == Some(self.steps())
-    }
-
     /// The steps through each whole reply, newest first.
     pub(crate) fn replies<'a>(&'a self, items: &'a [Item]) -> impl Iterator<Item = usize> + 'a {
+        self.turns(items).filter(|(_, starts_reply)| !starts_reply).map(|(step, _)| step)
+    }
+
+    /// The steps of each request that a reply has answered, newest first.
+    pub(crate) fn requests<'a>(&'a self, items: &'a [Item]) -> impl Iterator<Item = usize> + 'a {
+        self.turns(items).filter(|(_, starts_reply)| *starts_reply).map(|(step, _)| step)
+    }
+
+    /// Each step after which a reply begins or has ended, newest first, and whether one begins.
+    fn turns<'a>(&'a self, items: &'a [Item]) -> impl Iterator<Item = (usize, bool)> + 'a {
         let is_reply =
             |link: &Link| items.get(link.end.wrapping_sub(1)).is_some_and(|item| item.role() == Role::Assistant);
         let pairs = self.links.iter().zip(self.links.iter().skip(1)).enumerate().rev();
-        pairs.filter(move |(_, (link, next))| is_reply(link) && !is_reply(next)).map(|(place, _)| self.step_at(place))
+        pairs
+            .filter(move |(_, (link, next))| is_reply(link) != is_reply(next))
+            .map(move |(place, (_, next))| (self.step_at(place), is_reply(next)))
     }
 
     /// The place of a step in `links`. For one in the gap, the error is the place before that.

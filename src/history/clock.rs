@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::text::{Pattern, pattern};
 
 /// `text` without its times and dates. `None` if it tells no time: a date alone is more likely the user's own.
-pub(super) fn without_clock(text: &str) -> Option<Cow<'_, str>> {
+pub(crate) fn without_clock(text: &str) -> Option<Cow<'_, str>> {
     static TIME: Pattern = pattern!(r"(?-u)\d:\d\d|\b1[6-9]\d{8}(?:\d{3})?\b");
     static TIME_OR_DATE: Pattern = pattern!(
         r"(?ix-u)

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::clock::without_clock;
+use super::content::Content;
 use super::markers::takes_its_message_along;
 use super::pins::Pin;
 use super::text_calls::{CallPlace, OutputLabel};
@@ -97,6 +98,8 @@ pub struct Link {
     pub label: Box<str>,
     /// The length of the arguments or of the result.
     pub bytes: usize,
+    /// What a result holds.
+    pub(super) content: Content,
 }
 
 impl Link {
@@ -109,8 +112,8 @@ impl Link {
         self.call == xxh3_64(id.as_bytes())
     }
 
-    fn new(id: &str, label: &[&str], bytes: usize) -> Self {
-        Self { call: xxh3_64(id.as_bytes()), label: first_words(label), bytes }
+    fn new(id: &str, label: &[&str], bytes: usize, content: Content) -> Self {
+        Self { call: xxh3_64(id.as_bytes()), label: first_words(label), bytes, content }
     }
 }
 
@@ -166,9 +169,16 @@ impl ItemInfo {
                 + message.outputs().map(|output| output.media.len()).sum::<usize>()) as u32,
             traits: None,
             calls: (message.calls())
-                .map(|call| Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len()))
+                .map(|call| {
+                    Link::new(&call.id, &[&call.name, " ", &call.arguments], call.arguments.len(), Content::Cleared)
+                })
                 .collect(),
-            answers: message.outputs().map(|output| Link::new(&output.id, &[&output.id], output.text.len())).collect(),
+            answers: message
+                .outputs()
+                .map(|output| {
+                    Link::new(&output.id, &[&output.id], output.text.len(), Content::of_result(output, markers))
+                })
+                .collect(),
             size: OnceLock::new(),
         }
     }
@@ -196,6 +206,16 @@ impl ItemInfo {
     pub(crate) fn bytes(&self) -> usize {
         let links = self.calls.iter().chain(&self.answers).map(|link| size_of::<Link>() + link.label.len());
         size_of::<Self>() + self.label.len() + links.sum::<usize>()
+    }
+
+    /// A hash of what the model reads of it and identity leaves out: system text, thinking and injected blocks.
+    pub(crate) fn beyond_identity(&self) -> u64 {
+        if !self.is_step() || self.has_thinking { self.content } else { self.rules.0 }
+    }
+
+    /// Its identity, if it is a user message that tells the time.
+    pub(crate) fn clock_reading(&self) -> Option<ChainHash> {
+        self.identity_without_clock.and(self.identity)
     }
 
     /// Whether the item advances the chain. A regenerated first item may not, even so.

@@ -30,20 +30,37 @@ pub(crate) struct Trace {
     end: (usize, ChainHash),
     /// The hashes at which a later window may begin, by step.
     links: Vec<(usize, ChainHash)>,
+    /// How many steps its window had dropped, and whether that was expected to slide on.
+    #[serde(default)]
+    gap: Option<(usize, bool)>,
 }
 
 impl Trace {
     pub fn of(chain: &Chain) -> Option<Self> {
         let (reply, gap) = (chain.last_whole_reply(), chain.reading().gap);
-        let resumes = gap.map_or(0, |gap| gap.after + gap.steps);
+        let resumes = gap.map_or(0, |gap| gap.end());
         let steps = (0..=MAX_KEPT.min(resumes)).chain(resumes + 1..=resumes + MAX_KEPT + MAX_DROPPED);
         let links = steps.filter_map(|step| Some((step, chain.at(step)?))).chain(gap.map(|gap| (resumes, gap.link)));
-        Some(Self { end: (reply, chain.at(reply)?), links: links.collect() })
+        Some(Self {
+            end: (reply, chain.at(reply)?),
+            links: links.collect(),
+            gap: gap.map(|gap| (gap.steps, gap.is_moving)),
+        })
     }
 
     /// Whether both are of one history.
     pub fn ends_like(&self, other: &Self) -> bool {
         self.end == other.end
+    }
+
+    /// Whether `chain` goes on from this history as it stands.
+    pub fn leads_to(&self, chain: &Chain) -> bool {
+        chain.at(self.end.0) == Some(self.end.1)
+    }
+
+    /// Whether this history had more steps through its last reply.
+    pub fn is_longer_than(&self, reply: usize) -> bool {
+        self.end.0 > reply
     }
 
     /// `chain` with the gap that makes it continue this history, whose last reply is its step `reply`.
@@ -55,9 +72,12 @@ impl Trace {
         let kept =
             (0..=MAX_KEPT.min(reply.checked_sub(overlap as usize)?)).filter(|kept| link(*kept) == chain.at(*kept));
         kept.rev().find_map(|after| {
-            let gap = Some(Gap { after, steps, link: link(after + steps)? });
-            Some(chain.reread(items, Reading { gap, ..chain.reading() }))
-                .filter(|it| it.at(self.end.0) == Some(self.end.1))
+            let has_lost_words = |first: &Item| first.facts.regenerated && !first.facts.is_step();
+            let is_housekeeping = (after, steps) == (0, 1) && items.first().is_some_and(has_lost_words);
+            let has_moved = self.gap.is_some_and(|(had, was_moving)| was_moving || had != steps);
+            let is_moving = !is_housekeeping && (after == 0 || has_moved);
+            let gap = Some(Gap { after, steps, link: link(after + steps)?, is_moving, is_housekeeping });
+            Some(chain.reread(items, Reading { gap, ..chain.reading() })).filter(|aligned| self.leads_to(aligned))
         })
     }
 }

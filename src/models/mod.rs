@@ -130,12 +130,13 @@ impl Models {
     fn learn_from_usage(&self, Answered { model, labels, steps, sent, reply, .. }: &Answered) {
         let measured = sent.record(reply);
         self.calibrations.save(model.key);
-        sent.total_limit.into_iter().for_each(|tokens| self.windows.note_total_limit(model.key, tokens));
+        sent.total_limit.into_iter().for_each(|tokens| self.windows.note_total_limit(model.account, tokens));
         let window = sent.budget().map(|budget| budget.window);
         let accepted = sent.accepted(measured, reply);
-        let raised = accepted.and_then(|tokens| self.windows.note_accepted(model.key, tokens, sent.tokens(), window));
+        let raised =
+            accepted.and_then(|tokens| self.windows.note_accepted(model.account, tokens, sent.tokens(), window));
         let observation = sent.observation(measured);
-        observation.into_iter().for_each(|seen| self.windows.learn(model.key, labels.conversation, seen));
+        observation.into_iter().for_each(|seen| self.windows.learn(model.account, labels.conversation, seen));
         let learned = observation.or(raised.map(Observation::Limit)).map(|observation| match observation {
             Observation::Limit(tokens) => Event::WindowLearned { tokens, source: Source::Learned },
             Observation::Guess(tokens) => Event::WindowLearned { tokens, source: Source::Guess },

@@ -14,6 +14,8 @@ pub(crate) struct Model {
     pub name: String,
     /// Names the upstream and the model.
     pub key: ChainHash,
+    /// Names the scope and the credentials too. A provider's limits may differ from key to key.
+    pub account: ChainHash,
     /// The window that the request sets itself.
     pub requested_window: Option<u64>,
     /// The body that makes Ollama load the model as the request will need it. `None` if no request is to follow.
@@ -24,7 +26,8 @@ impl Model {
     /// For a question about the model, which must not load it.
     pub fn named(target: &Arc<Target>, name: &str) -> Self {
         let key = target.upstream.model_key(name);
-        Self { target: Arc::clone(target), name: name.to_owned(), key, requested_window: None, load: None }
+        let account = ChainHash::of(&[key.as_bytes(), target.rate_key.as_bytes(), target.account().as_bytes()]);
+        Self { target: Arc::clone(target), name: name.to_owned(), key, account, requested_window: None, load: None }
     }
 
     /// For a call to the model, which has the options of `request` if there is one.

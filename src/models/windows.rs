@@ -25,6 +25,7 @@ const RAISED: Share = Share::new(3, 2);
 /// Usage above this much of our own count is inflated, and proves no more than that.
 const MAX_PROOF: Share = Share::new(3, 2);
 
+/// Each limit is by [`Model::account`].
 #[derive(Default)]
 pub(crate) struct Windows {
     limits: Expiring<ChainHash>,
@@ -51,7 +52,7 @@ impl Windows {
         conversation: Option<ChainHash>,
         description: &Description,
     ) -> Option<Window> {
-        let (Model { target, name, key, .. }, info) = (model, description.info);
+        let (Model { target, name, account: key, .. }, info) = (model, description.info);
         let (config, upstream) = (&target.setup.config, &target.upstream);
         if let Some(requested) = model.requested_window {
             let trained = description.card.trained_window.filter(|trained| *trained < requested);

@@ -25,6 +25,7 @@ pub(crate) const VIA_MARK: &str = "1.1 plimsoll-";
 pub(crate) const PASSIVE: &str = " (passive)";
 
 pub(crate) const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
+const KEY_PARAMETERS: [&str; 3] = ["key", "api-key", "access_token"];
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -126,9 +127,15 @@ pub(crate) fn credential(request: &Parts) -> ChainHash {
         return ChainHash::of(&[b"aws key", key.as_bytes()]);
     }
     let sent = CREDENTIALS.map(|name| request.headers.get(name).map(|value| value.as_bytes()).unwrap_or_default());
-    let in_query =
-        ["key", "api-key", "access_token"].map(|name| parameter(request, name).unwrap_or_default().as_bytes());
+    let in_query = KEY_PARAMETERS.map(|name| parameter(request, name).unwrap_or_default().as_bytes());
     ChainHash::of(&[&[b"credential".as_slice()], sent.as_slice(), &in_query].concat())
+}
+
+/// The keys and tokens that a request carries.
+pub(crate) fn keys(request: &Parts) -> impl Iterator<Item = &str> {
+    let names = CREDENTIALS.into_iter().chain(["x-amz-security-token", "x-plimsoll-token"]);
+    let in_headers = names.filter_map(|name| text(&request.headers, name).split_whitespace().next_back());
+    in_headers.chain(KEY_PARAMETERS.into_iter().filter_map(|name| parameter(request, name)))
 }
 
 /// Whether a web page could have sent this: it has a browser's headers, or a name that was rebound to loopback.

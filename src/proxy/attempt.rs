@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue};
 
+use super::conversations::Conversations;
 use super::prepare::ManagedRequest;
 use crate::blocking::{Deferred, Work};
 
@@ -35,7 +36,7 @@ impl Attempt {
     /// The request that `exchange` has just had sent.
     pub fn of(exchange: &Exchange) -> Self {
         let action = match exchange.checkpoint() {
-            Some(_) if exchange.compacted() => RequestAction::Compact,
+            Some(_) if exchange.has_new_checkpoint() => RequestAction::Compact,
             Some(_) => RequestAction::Reuse,
             None => RequestAction::Pass,
         };
@@ -59,7 +60,7 @@ impl Attempt {
         response: &mut HeldResponse,
         request: ManagedRequest,
         totals: Totals,
-        (models, telemetry): (Arc<Models>, Arc<Telemetry>),
+        (models, conversations, telemetry): (Arc<Models>, Arc<Conversations>, Arc<Telemetry>),
     ) -> OnUsage {
         // Another Plimsoll upstream may have set them.
         for name in [headers::WINDOW, headers::CONVERSATION] {
@@ -71,6 +72,7 @@ impl Attempt {
         let record = self.record(response.status().as_u16(), purpose, totals);
         let (Self { sent, exchange, .. }, arrived) = (self, request.incoming.arrived);
         let work = Work::of(request.parsed.request.body.len(), exchange.uncounted());
+        let chain = request.parsed.chain.clone();
         let ManagedRequest { model, labels, .. } = request;
         let snapshot = record.generates.then(|| Deferred::new(work, move || Arc::new(exchange.snapshot())));
         let price = model.price().filter(|_| !models.servers.last(model.key).info.server.is_self_hosted());
@@ -84,6 +86,7 @@ impl Attempt {
                     models.windows.note_late_overflow(id, diagnosis);
                 }
             }
+            conversations.note_issued(&chain, &reply.issued);
             if measures && reply.error.is_none() && (reply.has_output || reply.stop.is_some()) {
                 models.learn(Answered { model, labels: labels.clone(), steps, sent, reply: reply.clone(), pace });
             }
@@ -92,7 +95,7 @@ impl Attempt {
             telemetry.record_with(
                 &labels,
                 Event::Request(RequestRecord { tokens_reported, tokens_cached, ms, ..record }),
-                Particulars { snapshot, price, interruption },
+                Particulars { snapshot, price, interruption, is_unstored: reply.is_unstored },
             );
             interruption
                 .into_iter()

@@ -33,9 +33,14 @@ impl Commands {
         labels: &Labels,
     ) -> Vec<(Slot, Command)> {
         let mut due = Vec::new();
+        let is_shared =
+            match chain.conversation().filter(|_| !waiting.is_empty() && chain.lineage().proven_from.is_none()) {
+                Some(conversation) => self.repository.is_shared(conversation).await,
+                None => false,
+            };
         for (slot, waiting) in waiting {
             let (reason, passes) = (waiting.command.reason_name(), self.passes.get(&slot).unwrap_or(0) + 1);
-            let fate = match waiting.fate(chain, in_force) {
+            let fate = match waiting.fate(chain, in_force, is_shared) {
                 Fate::PassedOver if passes >= MAX_PASSES => Fate::Dropped(DropCause::Rewound),
                 fate => fate,
             };

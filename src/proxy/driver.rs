@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Totals};
+use super::conversations::Conversations;
 use super::counting::finish_count;
 use super::held::{HeldHistories, NewTurn};
 use super::idle::{IdleRequest, IdleWatch};
@@ -18,10 +19,10 @@ use super::prepare::{ManagedRequest, Unmanaged};
 use super::recaller::Recaller;
 use crate::blocking::{self, Work, on_blocking_pool};
 use crate::budget::Window;
-use crate::compact::{Cap, StoredCheckpoint};
+use crate::compact::{Cap, Checkpoint, StoredCheckpoint, TakenBack};
 use crate::dialect::usage::asking_for_usage;
 use crate::dialect::{Purpose, Stop};
-use crate::exchange::{Action, Event, Exchange, SummaryRequest};
+use crate::exchange::{Action, Erasure, Event, Exchange, SummaryRequest};
 use crate::history::{ChainHash, Item};
 use crate::models::Models;
 use crate::net::{OnSent, ProxyError, headers};
@@ -55,6 +56,7 @@ enum Input {
 
 pub(super) struct Driver {
     repository: Arc<Repository>,
+    conversations: Arc<Conversations>,
     held: Arc<HeldHistories>,
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
@@ -69,7 +71,7 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(
         repository: Arc<Repository>,
-        held: Arc<HeldHistories>,
+        (conversations, held): (Arc<Conversations>, Arc<HeldHistories>),
         models: Arc<Models>,
         summarizer: Arc<Summarizer>,
         telemetry: Arc<Telemetry>,
@@ -79,6 +81,7 @@ impl Driver {
         let recaller = Recaller::new(Arc::clone(&repository), Arc::clone(&telemetry));
         Self {
             repository,
+            conversations,
             held,
             models,
             summarizer,
@@ -99,8 +102,9 @@ impl Driver {
         let (parsed, target) = (Arc::clone(&request.parsed), Arc::clone(&request.incoming.target));
         let (mut input, mut waited) = (Input::Event(Event::Start), Duration::ZERO);
         let mut held: Option<(HeldResponse, Attempt)> = None;
-        // A summary that was not worth waiting for. It starts once the request has been accepted.
+        // A summary that was not worth waiting for, or could not start yet. It follows the accepted request.
         let mut postponed: Option<SummaryRequest> = None;
+        let found = request.checkpoint.clone();
         let (mut response, attempt) = loop {
             let action;
             (action, exchange) =
@@ -109,13 +113,14 @@ impl Driver {
                 self.telemetry.record(&request.labels, telemetry::Event::Decision(decision));
             }
             input = Input::Event(match action {
-                Action::FindDraft { epoch, beyond } => {
-                    match self.repository.draft(&parsed.chain, epoch, beyond).await {
-                        None if self.summarizer.is_at_work(&parsed.chain, epoch, beyond) => Event::DraftPending,
-                        found => Event::Draft(found),
-                    }
-                }
-                Action::Summarize(summary) if self.summarizer.would_be_late(&summary, &target, request.deadline) => {
+                Action::FindDraft { epoch, beyond } => match self.repository.draft(&parsed, epoch, beyond).await {
+                    None if self.summarizer.is_at_work(&parsed.chain, epoch, beyond) => Event::DraftPending,
+                    found => Event::Draft(found),
+                },
+                Action::Summarize(summary)
+                    if !self.summarizer.may_start_now(&target)
+                        || self.summarizer.would_be_late(&summary, &target, request.deadline) =>
+                {
                     postponed = Some(summary);
                     Event::Draft(None)
                 }
@@ -125,17 +130,10 @@ impl Driver {
                     waited += time;
                     Event::Draft(draft)
                 }
-                Action::Store(checkpoint) => {
-                    let window = exchange.budget().map(|budget| budget.window.usable());
-                    let mut next =
-                        StoredCheckpoint::new(checkpoint, request.checkpoint.as_deref(), request.model.key, window);
-                    next.instructions = exchange.unmet_instructions(&next.checkpoint);
-                    let (stored, ours) = self.repository.add(&parsed.chain, next, request.labels.arrived_ms).await;
-                    let pins = if ours { parsed.pins_dropped(&stored.checkpoint) } else { 0 };
-                    if pins > 0 {
-                        self.telemetry.record(&request.labels, telemetry::Event::PinsDropped { pins });
-                    }
-                    Event::Stored { checkpoint: Arc::clone(&request.checkpoint.insert(stored).checkpoint), ours }
+                Action::Store(checkpoint) => self.store(&mut request, &exchange, checkpoint).await,
+                Action::Erase(erasure) => {
+                    self.erase(&request, erasure, found.as_deref().filter(|_| erasure.replaces_previous)).await;
+                    Event::Erased
                 }
                 Action::AskToRetry => Event::MayRetry(target.setup.rates.retries.check_key(&target.rate_key).is_ok()),
                 Action::Relay => break held.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
@@ -157,6 +155,9 @@ impl Driver {
                         false => None,
                     };
                     let Some(trouble) = trouble else {
+                        if parsed.request.purpose != Purpose::Count {
+                            self.summarizer.note_answer(&target, response.status());
+                        }
                         self.recaller.build_ahead(&request, &exchange, then.is_some());
                         if let Some(summary) = then.or(postponed).filter(|_| response.status().is_success()) {
                             self.summarizer.start(summary, &target, &request.labels).await;
@@ -177,9 +178,42 @@ impl Driver {
             });
         };
         let totals = Totals { attempts: exchange.attempts(), waited };
-        let on_usage =
-            attempt.finish(&mut response, request, totals, (Arc::clone(&self.models), Arc::clone(&self.telemetry)));
+        if request
+            .labels
+            .conversation
+            .is_some_and(|id| self.repository.is_known_forgotten(id, request.labels.arrived_ms))
+        {
+            parsed.caches.forget_words();
+        }
+        let learners = (Arc::clone(&self.models), Arc::clone(&self.conversations), Arc::clone(&self.telemetry));
+        let on_usage = attempt.finish(&mut response, request, totals, learners);
         Ok((response, on_usage))
+    }
+
+    async fn store(&self, request: &mut ManagedRequest, exchange: &Exchange, checkpoint: Checkpoint) -> Event {
+        let (parsed, window) = (&request.parsed, exchange.budget().map(|budget| budget.window.usable()));
+        let mut next = StoredCheckpoint::new(checkpoint, request.checkpoint.as_deref(), request.model.key, window);
+        next.instructions = exchange.unmet_instructions(&next.checkpoint);
+        let own = Arc::new(next.clone());
+        let (mut stored, mut ours) = self.repository.add(&parsed.chain, next, request.labels.arrived_ms).await;
+        // The writer that came first may have had other results under the same ids.
+        if !ours && parsed.taken_back(&stored.checkpoint).is_some() {
+            (stored, ours) = (own, true);
+        }
+        let pins = if ours { parsed.pins_dropped(&stored.checkpoint) } else { 0 };
+        if pins > 0 {
+            self.telemetry.record(&request.labels, telemetry::Event::PinsDropped { pins });
+        }
+        Event::Stored { checkpoint: Arc::clone(&request.checkpoint.insert(stored).checkpoint), ours }
+    }
+
+    async fn erase(&self, request: &ManagedRequest, erasure: Erasure, replaced: Option<&StoredCheckpoint>) {
+        let Some((id, in_force)) = request.labels.conversation.zip(request.checkpoint.as_ref()) else { return };
+        if erasure.taken_back != TakenBack::Slide {
+            self.summarizer.cancel(id, i64::MAX);
+        }
+        let replaced = replaced.map(|stored| &*stored.checkpoint);
+        self.repository.erase_taken_back(id, erasure.taken_back, &in_force.checkpoint, replaced).await.ok();
     }
 
     fn hold_for_pause(&self, request: &ManagedRequest, exchange: &Exchange) {
@@ -254,6 +288,7 @@ impl Driver {
             checkpoint: request.checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint)),
             recalls: exchange.recalls().clone(),
             ratio: exchange.ratio(),
+            secrets: parsed.secrets.clone(),
         };
         let last = LastRequest {
             received: Kept::Fresh(vec![parsed.request.body.clone()]),

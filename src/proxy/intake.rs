@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::access;
 use super::driver::Driver;
+use super::held::HeldHistories;
 use super::incoming::IncomingRequest;
 use super::passthrough::Passthrough;
 
@@ -21,9 +22,10 @@ use super::prepare::{Preparer, Unmanaged};
 use crate::blocking::{self, Work};
 use crate::config::Scope;
 use crate::dialect::bedrock::{self, ModelCall};
-use crate::dialect::{AnyDialect, Dialect, Endpoint, Purpose};
+use crate::dialect::{AnyDialect, Dialect, Endpoint, Purpose, held};
 use crate::history::ChainHash;
 use crate::net::{Body, Charge, ProxyError, Upload, headers};
+use crate::secrets::Secrets;
 use crate::store::Repository;
 use crate::telemetry::{Event, Interruption, Labels, Telemetry};
 use crate::upstream::{Setup, Target};
@@ -31,14 +33,21 @@ use crate::upstream::{Setup, Target};
 pub(super) struct Intake {
     preparer: Preparer,
     driver: Driver,
+    held: Arc<HeldHistories>,
     telemetry: Arc<Telemetry>,
     observe: bool,
     in_flight: Arc<AtomicU64>,
 }
 
 impl Intake {
-    pub fn new(preparer: Preparer, driver: Driver, telemetry: Arc<Telemetry>, observe: bool) -> Self {
-        Self { preparer, driver, telemetry, observe, in_flight: Arc::default() }
+    pub fn new(
+        preparer: Preparer,
+        driver: Driver,
+        held: Arc<HeldHistories>,
+        telemetry: Arc<Telemetry>,
+        observe: bool,
+    ) -> Self {
+        Self { preparer, driver, held, telemetry, observe, in_flight: Arc::default() }
     }
 
     /// The requests whose reply has not ended.
@@ -124,6 +133,7 @@ impl Intake {
             (headers::credential(&head), access::may_be_from_a_page(&setup.config, &head, on_loopback));
         let is_signed_for_proxy =
             keeps_signature && headers::authority(&head).is_some_and(|host| !upstream.is_at(&host));
+        let secrets = Secrets::new(headers::keys(&head).chain(setup.summarizer_key.as_deref()));
         headers::for_upstream(&mut head.headers);
         let charge = Arc::new(setup.buffered.charge(limits));
         let unread_labels = labels.clone();
@@ -138,12 +148,16 @@ impl Intake {
         };
         let (Some((dialect, mut endpoint)), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
             let reason = bypass.unwrap_or("the path is not managed");
-            return match signs {
-                true => passthrough.pass_whole(head, charge.read(body).await?, permit, reason).await,
-                false => passthrough.pass_streaming(head, body, websocket, permit, reason).await,
+            let deleted = held::response_at(uri.path()).filter(|_| head.method == Method::DELETE && !self.observe);
+            let response = match signs {
+                true => passthrough.pass_whole(head, charge.read(body).await?, permit, reason).await?,
+                false => passthrough.pass_streaming(head, body, websocket, permit, reason).await?,
             };
+            if let Some(id) = deleted {
+                self.held.delete((scope, &upstream), id, credential, response.status()).await.ok();
+            }
+            return Ok(response);
         };
-
         if head.headers.contains_key("x-claude-code-compaction") && endpoint.purpose == Purpose::Generate {
             endpoint.purpose = Purpose::Compact;
         }
@@ -168,6 +182,7 @@ impl Intake {
             target: Arc::clone(&target),
             scope,
             credential,
+            secrets,
             sent: sent.clone(),
             readable,
             charge: Arc::clone(&charge),

@@ -3,8 +3,8 @@
 //! No request waits for any of this. While the store is away, or Plimsoll only observes, memory stands in for it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -12,15 +12,19 @@ use tokio::time::{sleep, timeout};
 
 use super::last_requests::{LastRequest, LastRequests, PACK_AFTER};
 use crate::blocking::{self, Work};
+use crate::compact::Caches;
 use crate::history::ChainHash;
-use crate::store::{Repository, Result, StoreError, Writer};
+use crate::store::{Kind, Repository, Result, StoreError, Writer};
+use crate::summarizer::Summarizer;
 use crate::telemetry::{Entry, Overview, Page, Telemetry, Totals};
+
+use crate::upstream::Setup;
 
 /// The events of this long are stored together, and are what a crash can lose.
 const PAUSE: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 /// How often an idle process looks what others have deleted.
-const IDLE: Duration = Duration::from_secs(60);
+const IDLE: Duration = Duration::from_secs(2);
 /// The entries that are stored before deletions are looked for again.
 const BATCH: usize = 1_000;
 /// A reader waits for at most so many batches, which are more than can be unsaved.
@@ -29,10 +33,13 @@ const MAX_BATCHES: usize = 32;
 pub(crate) struct Journal {
     repository: Arc<Repository>,
     telemetry: Arc<Telemetry>,
+    summarizer: Arc<Summarizer>,
     pub(super) last_requests: Arc<LastRequests>,
+    /// Those that requests are read through now.
+    caches: parking_lot::Mutex<Weak<Caches>>,
     writer: Writer,
     is_read_only: bool,
-    pub(super) stores_titles: AtomicBool,
+    stores_titles: AtomicBool,
     /// The number of the last event that the stored totals count.
     totalled: AtomicU64,
     /// Held while entries are stored, and while a conversation is deleted.
@@ -57,9 +64,30 @@ pub(crate) struct Listed {
 }
 
 impl Journal {
-    pub(super) fn new(repository: Arc<Repository>, telemetry: Arc<Telemetry>, is_read_only: bool) -> Self {
-        let (last_requests, writer, stores_titles, totalled, writing) = Default::default();
-        Self { repository, telemetry, last_requests, writer, is_read_only, stores_titles, totalled, writing }
+    pub(super) fn new(
+        repository: Arc<Repository>,
+        telemetry: Arc<Telemetry>,
+        summarizer: Arc<Summarizer>,
+        is_read_only: bool,
+    ) -> Self {
+        let (last_requests, caches, writer, stores_titles, totalled, writing) = Default::default();
+        Self {
+            repository,
+            telemetry,
+            summarizer,
+            last_requests,
+            caches,
+            writer,
+            is_read_only,
+            stores_titles,
+            totalled,
+            writing,
+        }
+    }
+
+    pub(super) fn follow(&self, setup: &Setup) {
+        self.stores_titles.store(setup.config.titles, Ordering::Relaxed);
+        *self.caches.lock() = Arc::downgrade(&setup.caches);
     }
 
     /// Never ends.
@@ -141,12 +169,15 @@ impl Journal {
         self.last_requests.get(id).filter(|request| !self.telemetry.recent().is_forgotten(id, request.arrived_ms))
     }
 
-    /// Deletes a conversation from the store and from this process. Other processes follow when they next look.
-    pub async fn forget(&self, id: ChainHash) -> Result<()> {
+    /// Deletes conversations from this process, and from the store all their records but those of the `kept` kinds.
+    /// Other processes follow when they next look.
+    pub async fn forget(&self, ids: &[ChainHash], kept: &[Kind]) -> Result<()> {
         let _alone = self.writing.lock().await;
-        let deleted = self.repository.forget(id).await;
+        ids.iter().for_each(|id| self.summarizer.cancel(*id, i64::MAX));
+        let deleted = self.repository.forget(ids, kept).await;
         // The repository has let a moment pass, so no request that arrives from now on is mistaken for an earlier one.
-        self.drop_until(id, Repository::now_ms() - 1);
+        let time_ms = Repository::now_ms() - 1;
+        ids.iter().for_each(|id| _ = self.drop_until(*id, time_ms));
         deleted
     }
 
@@ -191,7 +222,7 @@ impl Journal {
     async fn store(&self, entries: Vec<Entry>) -> Result<()> {
         let mut by_conversation = HashMap::<ChainHash, Vec<Entry>>::new();
         for mut entry in entries {
-            if !self.stores_titles.load(Ordering::Relaxed) {
+            if entry.is_off_record || !self.stores_titles.load(Ordering::Relaxed) {
                 entry.snapshot = entry.snapshot.map(|snapshot| Arc::new(snapshot.without_words()));
             }
             entry.conversation().into_iter().for_each(|id| by_conversation.entry(id).or_default().push(entry.clone()));
@@ -218,7 +249,11 @@ impl Journal {
         let is_news = self.telemetry.recent().forget_until(id, time_ms);
         if is_news {
             self.last_requests.forget_until(id, time_ms);
-            self.repository.forget_recent(id);
+            self.repository.note_deletion(id, time_ms);
+            self.summarizer.cancel(id, time_ms);
+            if let Some(caches) = self.caches.lock().upgrade() {
+                caches.forget_words();
+            }
         }
         is_news
     }

@@ -13,6 +13,7 @@ use crate::count::Profile;
 use crate::dialect::{AnyDialect, Endpoint, WorkLimit};
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
+use crate::secrets::Secrets;
 
 /// The memory for requests that are as they were sent, and for those that have been compressed. The oldest go first.
 const FRESH_BYTES: usize = 64 << 20;
@@ -52,6 +53,7 @@ pub(super) struct Reading {
     pub checkpoint: Option<Arc<Checkpoint>>,
     pub recalls: Recalls,
     pub ratio: f64,
+    pub secrets: Secrets,
 }
 
 #[derive(Clone)]
@@ -120,19 +122,26 @@ fn trim(all: &mut HashMap<ChainHash, Arc<LastRequest>>, fresh: bool, most: usize
 }
 
 impl LastRequest {
-    /// The body that went upstream, without any content encoding. It blocks.
+    /// The body that went upstream, without any content encoding or keys. It blocks.
     pub fn body(&self) -> Option<Bytes> {
-        self.sent.as_ref().or(self.rewritten.as_ref()).unwrap_or(&self.received).whole()
+        let body = self.sent.as_ref().or(self.rewritten.as_ref()).unwrap_or(&self.received).whole()?;
+        Some(self.reading.secrets.mask(str::from_utf8(&body).ok()?).into_owned().into())
     }
 
     /// It blocks.
     pub fn rows(&self) -> Option<Vec<Row>> {
-        let Reading { dialect, endpoint, caches, chain, checkpoint, recalls, ratio } = &*self.reading;
+        let Reading { dialect, endpoint, caches, chain, checkpoint, recalls, ratio, secrets } = &*self.reading;
         let read = |body: &Kept| caches.reader.read_within(*dialect, endpoint, body.whole()?, WorkLimit::None).ok();
         let request = read(&self.received)?;
         let sent = self.rewritten.as_ref().map_or(Some(Arc::clone(&request.items)), |body| Some(read(body)?.items))?;
         let profile = Profile::of(request.dialect, &request.model);
-        let parsed = &ParsedRequest { request, chain: chain.clone(), profile, caches: Arc::clone(caches) };
+        let parsed = &ParsedRequest {
+            request,
+            chain: chain.clone(),
+            profile,
+            caches: Arc::clone(caches),
+            secrets: secrets.clone(),
+        };
         Some(Comparison { parsed, sent: &sent, checkpoint: checkpoint.as_deref(), recalls, ratio: *ratio }.rows())
     }
 

@@ -25,8 +25,13 @@ impl Default for Misses {
 
 impl Misses {
     /// The step and the index of the first item that differs, if that is why the last checkpoint does not apply.
-    pub(super) fn check(&self, chain: &Chain, found: Option<&Checkpoint>) -> Option<(usize, usize)> {
-        let conversation = chain.conversation().filter(|_| chain.reading().gap.is_none())?;
+    pub(super) fn check(
+        &self,
+        conversation: Option<ChainHash>,
+        chain: &Chain,
+        found: Option<&Checkpoint>,
+    ) -> Option<(usize, usize)> {
+        let conversation = conversation.filter(|_| chain.reading().gap.is_none())?;
         let link = |step| chain.at(step).map(|link| link.number());
         let (last, reach) = (self.0.get(&conversation), found.map_or(0, |checkpoint| checkpoint.step));
         if last.as_ref().map_or(reach == 0, |last| last.len() == reach + 1 && last.last().copied() == link(reach)) {

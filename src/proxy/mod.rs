@@ -3,7 +3,7 @@
 mod access;
 mod attempt;
 mod commands;
-mod contexts;
+
 mod conversations;
 mod counting;
 mod direct;
@@ -37,6 +37,7 @@ use crate::store::{Repository, Store};
 use crate::summarizer::Summarizer;
 use crate::telemetry::{Gauges, Telemetry};
 use crate::upstream::Setup;
+use conversations::Conversations;
 use driver::Driver;
 use held::HeldHistories;
 use idle::IdleWatch;
@@ -68,7 +69,7 @@ pub struct Proxy {
     telemetry: Arc<Telemetry>,
     models: Arc<Models>,
     summarizer: Arc<Summarizer>,
-    pub(crate) journal: journaling::Journal,
+    pub(crate) journal: Arc<journaling::Journal>,
     idle: Arc<IdleWatch>,
     intake: Arc<Intake>,
     draining: AtomicBool,
@@ -78,27 +79,34 @@ impl Proxy {
     /// Fails if the config names a file or a variable that is not there.
     pub fn new(config: Config, store: Arc<dyn Store>, options: Options) -> anyhow::Result<Arc<Self>> {
         let repository = Arc::new(Repository::new(store, config.store.retention));
-        let titles = config.titles;
-        let setup = RwLock::new(Arc::new(Setup::new(config, None)?));
+        let setup = Arc::new(Setup::new(config, None)?);
         let telemetry = Arc::new(Telemetry::start()?);
         let models = Arc::new(Models::new(repository.clone(), telemetry.clone(), options.observe));
         let summarizer = Arc::new(Summarizer::new(repository.clone(), models.clone(), telemetry.clone()));
-        let held = Arc::new(HeldHistories::new(repository.clone()));
+        let journal = Arc::new(journaling::Journal::new(
+            repository.clone(),
+            telemetry.clone(),
+            summarizer.clone(),
+            options.observe,
+        ));
+        journal.follow(&setup);
+        let setup = RwLock::new(setup);
+        let conversations = Arc::new(Conversations::new(repository.clone()));
+        let held = Arc::new(HeldHistories::new(repository.clone(), journal.clone()));
         let idle = Arc::new(IdleWatch::new(repository.clone(), telemetry.clone(), summarizer.clone()));
         let preparer = Preparer::new(
             repository.clone(),
+            conversations.clone(),
             held.clone(),
             models.clone(),
             telemetry.clone(),
             idle.clone(),
             options.observe,
         );
-        let journal = journaling::Journal::new(repository.clone(), telemetry.clone(), options.observe);
-        journal.stores_titles.store(titles, Ordering::Relaxed);
         let last_requests = journal.last_requests.clone();
         let driver = Driver::new(
             repository.clone(),
-            held,
+            (conversations, held.clone()),
             models.clone(),
             summarizer.clone(),
             telemetry.clone(),
@@ -106,7 +114,7 @@ impl Proxy {
             idle.clone(),
         );
 
-        let intake = Arc::new(Intake::new(preparer, driver, telemetry.clone(), options.observe));
+        let intake = Arc::new(Intake::new(preparer, driver, held, telemetry.clone(), options.observe));
         let draining = AtomicBool::new(false);
         Ok(Arc::new(Self {
             options,
@@ -145,7 +153,7 @@ impl Proxy {
     /// Applies a new config to requests that arrive from now on. On an error the old one stays.
     pub fn reload(&self, config: Config) -> anyhow::Result<()> {
         let setup = Setup::new(config, Some(&self.setup()))?;
-        self.journal.stores_titles.store(setup.config.titles, Ordering::Relaxed);
+        self.journal.follow(&setup);
         *self.setup.write() = Arc::new(setup);
         Ok(())
     }

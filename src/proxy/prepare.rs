@@ -1,5 +1,6 @@
 //! From a request's bytes to an exchange that is ready to start: reads it, and gathers all that is known about it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use http::HeaderMap;
 use tokio::time::Instant;
 
 use super::commands::Commands;
-use super::contexts::Contexts;
+
 use super::conversations::{Conversations, Identified, UNSTABLE};
 use super::counting::finish_count;
 use super::entries::Entries;
@@ -17,11 +18,12 @@ use super::incoming::{FAILED, IncomingRequest};
 use super::misses::Misses;
 use crate::blocking;
 use crate::budget::discovery::Server;
-use crate::compact::{ParsedRequest, StoredCheckpoint, SummaryOptions};
+use crate::compact::{Checkpoint, Command, ParsedRequest, StoredCheckpoint, SummaryOptions};
 use crate::config::Mode;
 use crate::count::Route;
 use crate::dialect::{Dialect, Purpose};
 use crate::exchange::{Decision, Exchange, Pauses, RequestPolicy};
+use crate::history::ChainHash;
 use crate::models::{Model, Models};
 use crate::net::ProxyError;
 use crate::store::{Repository, Slot};
@@ -29,9 +31,6 @@ use crate::telemetry::{Event, Labels, Telemetry};
 
 /// A model's name is cut to this length in logs.
 const MAX_NAME: usize = 120;
-/// A history of so many bytes for each token of the window fills about half of it.
-const LARGE_BYTES_PER_TOKEN: u64 = 2;
-
 /// About what an item takes once it has been read, beside its bytes.
 const ITEM_BYTES: u64 = 700;
 
@@ -74,24 +73,23 @@ pub(super) struct Preparer {
     observe: bool,
     commands: Commands,
     misses: Misses,
-    contexts: Contexts,
-    conversations: Conversations,
+    conversations: Arc<Conversations>,
     entries: Entries,
 }
 
 impl Preparer {
     pub fn new(
         repository: Arc<Repository>,
+        conversations: Arc<Conversations>,
         held: Arc<HeldHistories>,
         models: Arc<Models>,
         telemetry: Arc<Telemetry>,
         idle: Arc<IdleWatch>,
         observe: bool,
     ) -> Self {
-        let (conversations, (misses, contexts, entries)) =
-            (Conversations::new(Arc::clone(&repository)), Default::default());
+        let (misses, entries) = Default::default();
         let commands = Commands::new(Arc::clone(&repository), Arc::clone(&telemetry));
-        Self { repository, held, models, telemetry, idle, observe, commands, misses, contexts, conversations, entries }
+        Self { repository, held, models, telemetry, idle, observe, commands, misses, conversations, entries }
     }
 
     pub async fn prepare(&self, incoming: IncomingRequest) -> Result<(ManagedRequest, Exchange), Unmanaged> {
@@ -102,9 +100,10 @@ impl Preparer {
             false => Unmanaged::Unread("its items would take more memory than limits.max_buffered".into()),
         })?;
         let model = Model::called(&incoming.target, &parsed.request.model, Some(&parsed.request));
-        let Identified { chain, is_resent, revises_newest, mismatches } =
-            self.identify(&incoming, &parsed, &model).await;
-        let parsed = Arc::new(ParsedRequest { chain, ..parsed });
+        let claim = incoming.claim(&parsed, !self.observe && parsed.request.purpose != Purpose::Count);
+        let Identified { parsed, is_resent, revises_newest, mismatches, parted_from, edit_of } =
+            self.conversations.identify(parsed, &claim).await;
+        let parsed = Arc::new(parsed);
         let (target, ParsedRequest { request, chain, .. }) = (&incoming.target, &*parsed);
         let (settings, conversation) =
             (target.setup.config.settings(&target.upstream.name, &request.model), chain.conversation());
@@ -128,10 +127,16 @@ impl Preparer {
             tokio::join!(self.models.resolve(&model, conversation, deadline), async {
                 if self.observe { Default::default() } else { self.repository.look_up(chain).await }
             });
+        let best = match parted_from.filter(|_| best.is_none()) {
+            Some(stranger) => self.inherited(&parsed, stranger, labels.arrived_ms).await,
+            None => best,
+        };
         if window.is_none() && self.models.windows.first_unknown(model.key) {
             self.telemetry.record(&labels, Event::WindowUnknown);
         }
-        if let Some((step, item)) = self.misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
+        if let Some((step, item)) =
+            self.misses.check(edit_of.or(conversation), chain, best.as_ref().map(|best| &*best.checkpoint))
+        {
             self.telemetry.record(&labels, Event::Decision(Decision::CheckpointMissed { step, item }));
         }
         let spending = model.spending(server);
@@ -159,9 +164,19 @@ impl Preparer {
 
         commands.retain(|_| request.purpose != Purpose::Count && !request.is_resumed());
         let in_force = checkpoint.as_ref().map(|stored| Arc::clone(&stored.checkpoint));
-        let (slots, commands) =
+        let (slots, commands): (_, VecDeque<Command>) =
             self.commands.due(commands, (chain, in_force.as_deref()), &labels).await.into_iter().unzip();
+        let is_outdated = in_force.as_ref().is_some_and(|checkpoint| parsed.taken_back(checkpoint).is_some());
+        let omits = commands.iter().any(|command| matches!(command, Command::Omit { .. } | Command::Undo { .. }));
+        let ancestors = match conversation.filter(|_| is_outdated || omits) {
+            Some(id) => self.repository.checkpoints(id).await.unwrap_or_default(),
+            None => Vec::new(),
+        };
+        if let Some(stored) = checkpoint.as_ref().filter(|_| claim.advances && !is_outdated) {
+            self.repository.record_provenance(&parsed, stored, labels.arrived_ms).await;
+        }
         let policy = RequestPolicy {
+            ancestors: ancestors.into(),
             spending,
             pauses,
             compact_now: incoming.compact_now.clone(),
@@ -203,14 +218,22 @@ impl Preparer {
         Ok((request, exchange))
     }
 
-    async fn identify(&self, incoming: &IncomingRequest, parsed: &ParsedRequest, model: &Model) -> Identified {
-        let is_large = || async {
-            let deadline = incoming.arrived + incoming.target.setup.config.compaction.max_wait();
-            let (window, _) = self.models.resolve(model, None, deadline).await;
-            window.is_some_and(|it| parsed.request.body.len() as u64 / LARGE_BYTES_PER_TOKEN >= it.usable())
-        };
-        let advances = !self.observe && parsed.request.purpose != Purpose::Count;
-        self.conversations.identify(parsed, incoming.claim(advances), is_large).await
+    /// A copy of a stranger's checkpoint of the opening that both have, which spares this request the wait for its own.
+    ///
+    /// No command may have gone into it, and the request has to hold all that it was made from, with nothing cleared.
+    async fn inherited(
+        &self,
+        parsed: &ParsedRequest,
+        stranger: ChainHash,
+        since_ms: i64,
+    ) -> Option<Arc<StoredCheckpoint>> {
+        let theirs = self.repository.checkpoint_of(stranger, &parsed.chain).await?;
+        let copy = theirs.with(
+            parsed
+                .may_inherit(&theirs.checkpoint)
+                .then(|| Checkpoint { parent: None, ..Checkpoint::clone(&theirs.checkpoint) })?,
+        );
+        Some(self.repository.add(&parsed.chain, copy, since_ms).await.0)
     }
 
     /// `usual`, with what the config says and what this process has learned.
@@ -239,9 +262,9 @@ impl Preparer {
             ran_short: chain.conversation().is_some_and(ran_short),
             late_overflow: (chain.conversation().filter(|_| request.purpose != Purpose::Count))
                 .and_then(|id| self.models.windows.take_late_overflow(id)),
-            total_limit: self.models.windows.total_limit(model.key),
-            largest_accepted: self.models.windows.largest_accepted(model.key),
-            context_varies: continuation && self.contexts.varies(parsed),
+            total_limit: self.models.windows.total_limit(model.account),
+            largest_accepted: self.models.windows.largest_accepted(model.account),
+
             ..usual
         }
     }

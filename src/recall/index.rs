@@ -18,6 +18,7 @@ use super::tool;
 use crate::count::Profile;
 use crate::dialect::Request;
 use crate::history::{Chain, Item, Markers, call_of};
+use crate::secrets::Secrets;
 
 const SEGMENT_STEPS: usize = 32;
 /// A segment's passages are numbered in 16 bits, which is enough for some 20 MB. Further ones are left out.
@@ -42,6 +43,7 @@ pub(crate) struct History<'a> {
     pub chain: &'a Chain,
     pub markers: &'a Markers,
     pub profile: &'a Profile,
+    pub secrets: &'a Secrets,
 }
 
 impl<'a> History<'a> {

@@ -87,7 +87,10 @@ pub(crate) fn quote_best(
         };
         let text =
             passage.spelled.and_then(|it| it.read(&item.raw)).filter(|text| Passage::hash_of(text) == passage.hash);
-        let text = text.or_else(|| whole().get(passage.range()).map(str::to_owned));
+        let text = match history.secrets.are_in(item.json().raw()) {
+            true => Some(history.secrets.mask_part(&whole(), passage.range())),
+            false => text.or_else(|| whole().get(passage.range()).map(str::to_owned)),
+        };
         if let Some(text) = text.filter(|text| is_hidden(passage, text, &whole)) {
             chosen.insert((passage.step, passage.source, passage.range().start), (label, text));
             hashes.push(passage.hash);
@@ -101,7 +104,8 @@ pub(crate) fn quote_best(
 
 /// Whose a source of the item at `index` is.
 fn speaker(history: History<'_>, speakers: &Speakers<'_>, index: usize, kind: SourceKind) -> String {
-    let (items, short) = (&history.request.items, |label: &str| one_line(label, CALL_CHARACTERS));
+    let (items, short) =
+        (&history.request.items, |label: &str| one_line(&history.secrets.mask(label), CALL_CHARACTERS));
     let item = items.get(index);
     match kind {
         SourceKind::Words if item.is_some_and(|item| item.role() == Role::Assistant) => "assistant".to_owned(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::history::ChainHash;
+use crate::history::{Chain, ChainHash, Item, Overlooked};
 
 /// All recalls in one request. They apply to every request that continues it, until a later record does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub(crate) struct Recall {
     /// The steps that it quotes.
     pub quoted: Vec<usize>,
     pub tokens: u64,
+    /// What the chain overlooks of those steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlooked: Option<Overlooked>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +75,15 @@ impl Recalls {
         let hides_the_same = (basis.omitted, basis.replaced) == (self.basis.omitted, self.basis.replaced);
         let stays = |recall: &&Arc<Recall>| hides_the_same && !recall.is_automatic() && recall.step > basis.removed;
         Self { step: 0, basis, recalls: self.recalls.iter().filter(stays).cloned().collect() }
+    }
+
+    /// Without those that quote what the history no longer holds.
+    pub fn held_by(mut self, chain: &Chain, items: &[Item]) -> Self {
+        self.recalls.retain(|recall| {
+            recall.quoted.iter().all(|step| chain.index_of(*step).is_some())
+                && recall.overlooked.as_ref().is_none_or(|it| it.change_in(chain, items).is_none())
+        });
+        self
     }
 
     pub fn tokens(&self) -> u64 {

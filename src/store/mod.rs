@@ -12,13 +12,13 @@ use async_trait::async_trait;
 
 use crate::history::{Chain, ChainHash};
 pub use redis::Redis;
-pub(crate) use repository::{Branch, HeldTurn, StoredTurn, WindowPlace, Writer};
+pub(crate) use repository::{Branch, HeldTurn, StoredTurn, Tag, WindowPlace, Writer};
 pub use repository::{Lease, Repository};
 pub use sqlite::Sqlite;
 
 /// The most records that [`Store::list`] returns.
 pub const MAX_LISTED: usize = 500;
-/// The most records that [`Store::overviews`] returns.
+/// The most records that [`Store::overviews`] and [`Store::keys`] return.
 const MAX_OVERVIEWS: usize = 200_000;
 
 /// What a record is.
@@ -50,9 +50,13 @@ pub enum Kind {
     Page,
     /// What one process has added up.
     Totals,
+    /// One of the conversations that have a user, a name or a link. It is all in its slot's key.
+    Tag,
 }
 
 impl Kind {
+    /// No size limit evicts these, because deleting a conversation for good depends on them.
+    const LASTING: [Self; 2] = [Self::Forgotten, Self::Tag];
     /// The kinds whose owners are listed, so that the user can find and forget them.
     const LISTED: [Self; 3] = [Self::Checkpoint, Self::Turn, Self::Overview];
 }
@@ -69,6 +73,7 @@ impl fmt::Display for Kind {
             Self::Overview => f.write_str("overview"),
             Self::Page => f.write_str("page"),
             Self::Totals => f.write_str("totals"),
+            Self::Tag => f.write_str("tag"),
             Self::Checkpoint => f.write_str("checkpoint"),
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),
@@ -161,13 +166,16 @@ pub trait Store: Send + Sync {
         Ok(all)
     }
 
-    /// Deletes a record, and leaves no trace of its bytes.
-    async fn erase(&self, slot: Slot) -> Result<()> {
-        self.delete(slot).await
-    }
+    /// The keys of an owner's records of one kind.
+    async fn keys(&self, owner: ChainHash, kind: Kind) -> Result<Vec<ChainHash>>;
 
-    /// Erases all of an owner's records. It may leave the one of [`Kind::Forgotten`].
-    async fn forget(&self, owner: ChainHash) -> Result<()>;
+    /// Deletes all of an owner's records but those of the `kept` kinds.
+    async fn delete_all(&self, owner: ChainHash, kept: &[Kind]) -> Result<()>;
+
+    /// Leaves no trace of the bytes that have been deleted or overwritten, as far as the store allows.
+    async fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Frees expired records, then the least recently used until at most `max_bytes` remain.
     async fn sweep(&self, max_bytes: u64) -> Result<()>;

@@ -23,6 +23,8 @@ pub(super) struct Cached<T> {
     pub(super) value: Arc<T>,
     /// When the store was last told that the record is in use.
     pub(super) renewed: Instant,
+    /// The id of the store that had it. `None` if writing it has failed.
+    pub(super) store: Option<u64>,
 }
 
 impl<T> Clone for Cached<T> {
@@ -56,6 +58,11 @@ impl<T> Recent<T> {
         let others = self.0.get(&cached.slot.owner).unwrap_or_default().into_iter().filter(|o| o.slot != cached.slot);
         let newest_first = std::iter::once(cached.clone()).chain(others).take(PER_OWNER).collect();
         self.0.insert(cached.slot.owner, newest_first);
+    }
+
+    /// Forgets all other records of the slot's owner.
+    pub(super) fn keep_only(&self, slot: Slot) {
+        self.0.insert(slot.owner, self.get(slot).into_iter().collect());
     }
 
     pub(super) fn forget(&self, owner: ChainHash) {

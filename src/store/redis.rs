@@ -213,16 +213,21 @@ impl Store for Redis {
         Ok(all)
     }
 
-    async fn forget(&self, owner: ChainHash) -> Result<()> {
-        let (kinds,): (Vec<String>,) = self.run(pipe().smembers(key("kinds", &owner.to_string()))).await?;
+    async fn keys(&self, owner: ChainHash, kind: Kind) -> Result<Vec<ChainHash>> {
+        let members = self.members(owner, &kind.to_string(), MAX_OVERVIEWS as isize - 1).await?;
+        Ok(members.iter().filter_map(|member| Some(slot(owner, kind, member)?.key)).collect())
+    }
+
+    async fn delete_all(&self, owner: ChainHash, kept: &[Kind]) -> Result<()> {
+        let all_kinds = key("kinds", &owner.to_string());
+        let (kinds,): (Vec<String>,) = self.run(pipe().smembers(&all_kinds)).await?;
         let mut indexes = pipe();
-        for kind in kinds.into_iter().filter(|kind| *kind != Kind::Forgotten.to_string()) {
+        for kind in kinds.into_iter().filter(|kind| kept.iter().all(|kept| kept.to_string() != *kind)) {
             self.remove(self.members(owner, &kind, -1).await?.iter().map(|member| format!("{owner}:{kind}:{member}")))
                 .await?;
-            indexes.del(key("steps", &format!("{owner}:{kind}")));
+            indexes.del(key("steps", &format!("{owner}:{kind}"))).srem(&all_kinds, &kind);
         }
-        self.run(indexes.del(key("kinds", &owner.to_string())).zrem(format!("{PREFIX}:owners"), owner.to_string()))
-            .await
+        self.run(&indexes).await
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
@@ -234,9 +239,10 @@ impl Store for Redis {
             names.iter().for_each(|name| _ = lengths.strlen(key("record", name)));
             let lengths: Vec<u64> = self.run(&lengths).await?;
             let last = names.len() < PAGE as usize;
-            let (doomed, spared): (Vec<_>, Vec<_>) = names.into_iter().zip(lengths).partition(|(_, length)| {
+            let (doomed, spared): (Vec<_>, Vec<_>) = names.into_iter().zip(lengths).partition(|(name, length)| {
                 total += length.saturating_sub(8);
-                *length == 0 || total > max_bytes
+                let is_lasting = || Kind::LASTING.iter().any(|kind| name.split(':').nth(1) == Some(&kind.to_string()));
+                *length == 0 || (total > max_bytes && !is_lasting())
             });
             kept += spared.len() as isize;
             self.remove(doomed.into_iter().map(|(name, _)| name)).await?;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::choice::Choice;
-use super::gate::{Busy, SummaryGate, SummaryTurn};
+use super::gate::{SummaryGate, SummaryTurn};
 use super::jobs::Progress;
 use super::pauses::Pauses;
 use crate::blocking::{self, Work};
@@ -19,6 +19,7 @@ use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryMode
 use crate::models::Models;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
+use crate::store::Repository;
 use crate::telemetry::{Event, Labels, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
@@ -26,6 +27,8 @@ use crate::upstream::{HeldResponse, Target};
 const MAX_CALL: Duration = Duration::from_secs(10 * 60);
 /// For a separate summarizer whose window nobody knows. An overflow corrects it.
 const ASSUMED_WINDOW: u64 = 32_768;
+
+const CANCELLED: &str = "what it was reading has been forgotten or taken back";
 
 /// The summary or the reason why there is none, and what was spent either way.
 pub(super) struct Written {
@@ -41,6 +44,7 @@ impl Written {
 }
 
 pub(super) struct Caller<'a> {
+    pub repository: &'a Repository,
     pub models: &'a Models,
     pub gate: &'a SummaryGate,
     pub pauses: &'a Pauses,
@@ -65,10 +69,11 @@ impl Caller<'_> {
             false => self.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
         };
         let awaited = async { drop(self.progress.subscribe().wait_for(|progress| progress.awaited).await) };
-        let turn = match self.gate.for_summary(&choice.model, &self.models.servers, awaited).await {
-            Ok(turn) => turn,
-            Err(Busy) => return Written::nothing("the server was never idle"),
+        let turn = tokio::select! {
+        turn = self.gate.for_summary(&choice.model, &self.models.servers, awaited) => turn,
+        () = self.cancelled() => return Written::nothing(CANCELLED),
         };
+        let Ok(turn) = turn else { return Written::nothing("the server was never idle") };
         let capabilities = self.models.capabilities(choice.model.key, choice.max_wait);
         let choice = if capabilities.is_weak() { choice.taking_schema() } else { choice };
         let model = SummaryModel {
@@ -109,7 +114,7 @@ impl Caller<'_> {
                 self.telemetry.record(self.labels, Event::SummaryRejected { reason });
             }
             let (target, uri, body) = match (next, &own_uri) {
-                (NextCall::Done(draft), _) => return Written { draft: Ok(draft), cost: writer.cost(), price },
+                (NextCall::Done(draft), _) => return Written { draft: Ok(*draft), cost: writer.cost(), price },
                 (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost(), price },
                 (NextCall::Continue(body), _) => (self.agent, &self.agent.uri, body),
                 (NextCall::Ask(body), Ok(uri)) => (own, uri, vec![body]),
@@ -120,6 +125,15 @@ impl Caller<'_> {
                     };
                 }
             };
+            // Another replica may have been told to forget the conversation.
+            if let Some(id) = self.labels.conversation
+                && self.repository.was_forgotten(id, self.labels.arrived_ms).await.unwrap_or(false)
+            {
+                self.progress.send_modify(|progress| progress.cancelled = true);
+            }
+            if self.progress.borrow().cancelled {
+                return Written { draft: Err(CANCELLED.into()), cost: writer.cost(), price };
+            }
             let mut response = None;
             let rated = async {
                 target.setup.rates.summaries.until_key_ready(&target.rate_key).await;
@@ -134,10 +148,11 @@ impl Caller<'_> {
                 (call(target, uri, body, is_local, &mut response).await, began.elapsed())
             };
             let ended = tokio::select! {
-                biased;
-                ended = timeout(MAX_CALL, rated) => ended.map_err(|_| "the summarizer did not answer in time"),
-                () = self.preempted(turn) => Err("it gave way to a request"),
-            };
+                            biased;
+            () = self.cancelled() => Err(CANCELLED),
+            ended = timeout(MAX_CALL, rated) => ended.map_err(|_| "the summarizer did not answer in time"),
+                            () = self.preempted(turn) => Err("it gave way to a request"),
+                        };
             match ended {
                 Ok((ended, time)) => {
                     if matches!(ended, CallOutcome::Reply(_)) {
@@ -154,6 +169,10 @@ impl Caller<'_> {
                 }
             }
         }
+    }
+
+    async fn cancelled(&self) {
+        self.progress.subscribe().wait_for(|progress| progress.cancelled).await.ok();
     }
 
     /// Resolves when the summary has to give way.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lending::has_own_credentials;
 use crate::dialect::{AnyDialect, Dialect, Endpoint, Request};
 use crate::models::Model;
 use crate::net::ProxyError;
@@ -26,8 +27,8 @@ impl Choice {
         let (config, key) = (&setup.config.summarizer, setup.summarizer_key.as_deref());
         let max_wait = setup.config.settings(&agent.upstream.name, &request.model).max_wait();
         // A web page can send requests here, but must not get to spend Plimsoll's own credentials.
-        let is_lent = |upstream: &str| key.is_some() || setup.config.signing.contains_key(upstream);
-        let Some((upstream, name)) = config.model.as_ref().filter(|(it, _)| !is_lent(it) || !agent.may_be_from_a_page)
+        let Some((upstream, name)) =
+            config.model.as_ref().filter(|_| !agent.may_be_from_a_page || !has_own_credentials(agent))
         else {
             let model = Model::called(agent, &request.model, Some(request));
             return Ok(Self { model, is_beside_agent: true, is_at_same_upstream: true, is_own: true, max_wait });

@@ -33,6 +33,9 @@ pub(super) struct Jobs {
 }
 
 pub(super) struct Running {
+    conversation: Option<ChainHash>,
+    /// When the request arrived that began it.
+    arrived_ms: i64,
     key: ChainHash,
     step: usize,
     epoch: u32,
@@ -54,6 +57,8 @@ pub(super) struct Progress {
     pub overdue: bool,
     /// It has given way to a request, and is about to end.
     pub preempted: bool,
+    /// What it reads has been forgotten or taken back, and it is about to end.
+    pub cancelled: bool,
     pub ended: bool,
     pub draft: Option<Draft>,
 }
@@ -91,6 +96,7 @@ impl Jobs {
         self: &Arc<Self>,
         SummaryRequest { job, reason, .. }: &SummaryRequest,
         setup: &Setup,
+        arrived_ms: i64,
         may_start: bool,
     ) -> Admission {
         let chain = &job.parsed.chain;
@@ -112,7 +118,15 @@ impl Jobs {
             return Admission::Declined;
         }
         let progress = watch::Sender::default();
-        let running = Arc::new(Running { key: job.key, step: job.step, epoch: job.epoch, bytes, progress });
+        let running = Arc::new(Running {
+            conversation: chain.conversation(),
+            arrived_ms,
+            key: job.key,
+            step: job.step,
+            epoch: job.epoch,
+            bytes,
+            progress,
+        });
         all.push(Arc::clone(&running));
         Admission::New(Registration { jobs: Arc::clone(self), running })
     }
@@ -125,6 +139,15 @@ impl Jobs {
     /// The newest job that is at work on this history.
     pub fn serving(&self, chain: &Chain, epoch: u32, beyond: usize) -> Option<Arc<Running>> {
         self.running.lock().iter().rfind(|running| running.serves(chain, epoch, beyond)).cloned()
+    }
+
+    /// Ends a conversation's jobs for the requests that arrived until `time_ms`.
+    pub fn cancel(&self, conversation: ChainHash, time_ms: i64) {
+        for job in
+            self.running.lock().iter().filter(|job| job.conversation == Some(conversation) && job.arrived_ms <= time_ms)
+        {
+            job.progress.send_modify(|progress| progress.cancelled = true);
+        }
     }
 
     pub fn leases(&self) -> Vec<Lease> {
@@ -164,10 +187,13 @@ impl Jobs {
 
 impl Running {
     fn serves(&self, chain: &Chain, epoch: u32, beyond: usize) -> bool {
-        self.epoch == epoch
+        let progress = self.progress.borrow();
+        self.conversation == chain.conversation()
+            && self.epoch == epoch
             && self.step > beyond
             && chain.at(self.step) == Some(self.key)
-            && !self.progress.borrow().preempted
+            && !progress.preempted
+            && !progress.cancelled
     }
 }
 

@@ -4,12 +4,14 @@ mod calls;
 mod choice;
 mod gate;
 mod jobs;
+mod lending;
 mod pauses;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use quick_cache::sync::Cache;
 use tokio::time::{Instant, timeout};
 
@@ -17,7 +19,7 @@ use crate::budget::Share;
 use crate::compact::{Draft, Reason, SummaryJob};
 use crate::dialect::settings;
 use crate::exchange::SummaryRequest;
-use crate::history::Chain;
+use crate::history::{Chain, ChainHash};
 use crate::models::{Model, Models};
 use crate::store::Repository;
 use crate::telemetry::{Event, Labels, Telemetry};
@@ -27,6 +29,7 @@ use choice::Choice;
 pub(crate) use gate::RequestTurn;
 use gate::SummaryGate;
 use jobs::{Admission, Jobs, Running};
+use lending::Lending;
 use pauses::Pauses;
 use worker::Worker;
 
@@ -41,6 +44,7 @@ pub(crate) struct Summarizer {
     jobs: Arc<Jobs>,
     gate: Arc<SummaryGate>,
     pauses: Arc<Pauses>,
+    lending: Lending,
     /// The upstreams, each with the restrictions that its summarizer has been said to ignore.
     told: Cache<(String, Vec<&'static str>), ()>,
     repository: Arc<Repository>,
@@ -50,8 +54,8 @@ pub(crate) struct Summarizer {
 
 impl Summarizer {
     pub fn new(repository: Arc<Repository>, models: Arc<Models>, telemetry: Arc<Telemetry>) -> Self {
-        let (jobs, gate, pauses) = Default::default();
-        Self { jobs, gate, pauses, told: Cache::new(REMEMBERED_WARNINGS), repository, models, telemetry }
+        let (jobs, gate, pauses, lending) = Default::default();
+        Self { jobs, gate, pauses, lending, told: Cache::new(REMEMBERED_WARNINGS), repository, models, telemetry }
     }
 
     /// Starts the job in the background, unless one is at work on this history.
@@ -59,6 +63,21 @@ impl Summarizer {
         if let Some(running) = self.join_or_start(request, agent, labels) {
             timeout(CLAIM_TIMEOUT, running.progress.subscribe().wait_for(|progress| progress.announced)).await.ok();
         }
+    }
+
+    /// False where a summary would spend Plimsoll's own credentials for a caller who is not known to have any.
+    pub fn may_start_now(&self, agent: &Target) -> bool {
+        self.lending.allows(agent)
+    }
+
+    /// Takes in the status with which the upstream has answered a caller's own request.
+    pub fn note_answer(&self, agent: &Target, status: StatusCode) {
+        self.lending.note(agent, status);
+    }
+
+    /// Ends a conversation's jobs for the requests that arrived until `time_ms`. They store nothing.
+    pub fn cancel(&self, conversation: ChainHash, time_ms: i64) {
+        self.jobs.cancel(conversation, time_ms);
     }
 
     /// Whether the summary is known to come after the deadline. One that the user has asked for is always awaited.
@@ -100,9 +119,12 @@ impl Summarizer {
 
     /// Writes a summary that no checkpoint needs, and so is neither shared nor stored.
     pub async fn write(&self, job: SummaryJob, agent: &Arc<Target>) -> Result<Draft, String> {
-        let Self { models, gate, pauses, telemetry, .. } = self;
+        let Self { repository, models, gate, pauses, telemetry, .. } = self;
         let (labels, progress) = (&Labels::default(), &tokio::sync::watch::Sender::default());
-        Caller { models, gate, pauses, telemetry, agent, labels, progress, is_requested: true }.write(job).await.draft
+        Caller { repository, models, gate, pauses, telemetry, agent, labels, progress, is_requested: true }
+            .write(job)
+            .await
+            .draft
     }
 
     /// Clears the server for a request, where that takes turns with summaries.
@@ -127,8 +149,9 @@ impl Summarizer {
     /// The job to wait for, if there is one worth waiting for.
     fn join_or_start(&self, request: SummaryRequest, agent: &Arc<Target>, labels: &Labels) -> Option<Arc<Running>> {
         let choice = Choice::new(agent, &request.job.parsed.request).ok();
-        let may_start = choice.as_ref().is_none_or(|choice| !self.pauses.holds(&choice.model.target));
-        let registration = match self.jobs.admit(&request, &agent.setup, may_start) {
+        let may_start =
+            self.may_start_now(agent) && choice.as_ref().is_none_or(|choice| !self.pauses.holds(&choice.model.target));
+        let registration = match self.jobs.admit(&request, &agent.setup, labels.arrived_ms, may_start) {
             Admission::Joined(running) => return Some(running),
             Admission::Declined => return None,
             Admission::New(registration) => registration,

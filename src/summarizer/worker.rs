@@ -52,9 +52,9 @@ impl Worker {
                 .progress
                 .send_modify(|progress| (progress.announced, progress.lease) = (true, lease));
             // A holder stores its draft before it lets go of the lease, so the draft is looked for after the claim.
-            let finished = self.repository.draft(&parsed.chain, epoch, from).await;
+            let finished = self.repository.draft(&parsed, epoch, from).await;
             let Some(lease) = lease else {
-                if finished.is_some() {
+                if finished.is_some() || self.registration.running.progress.borrow().cancelled {
                     return finished;
                 }
                 sleep(POLL).await;
@@ -86,6 +86,7 @@ impl Worker {
         let record = |event| telemetry.record(labels, event);
         record(Event::Decision(Decision::CompactionStarted { reason, load }));
         let caller = Caller {
+            repository,
             models,
             gate,
             pauses,
@@ -99,10 +100,10 @@ impl Worker {
             written = caller.write(job) => written,
             never = repository.hold(lease) => match never {},
         };
-        let mut is_wanted = true;
-        if let Ok(draft) = &draft {
+        let mut is_wanted = !running.progress.borrow().cancelled;
+        if let Some(draft) = draft.as_ref().ok().filter(|_| is_wanted) {
             let read = (&parsed.chain, draft.summarized.max(transcribed));
-            is_wanted = repository.keep_draft(lease, read, draft.clone(), labels.arrived_ms).await;
+            is_wanted = repository.add_draft(lease, read, draft.clone(), labels.arrived_ms).await;
         }
         let ended = Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 };
         telemetry.record_with(labels, ended, Particulars { price, ..Particulars::default() });
@@ -113,7 +114,7 @@ impl Worker {
             }
             Err(problem) => {
                 // Giving way is no fault of the summarizer, so the next pause may be used at once.
-                if !running.progress.borrow().preempted {
+                if is_wanted && !running.progress.borrow().preempted {
                     jobs.note_failure(&parsed.chain);
                 }
                 record(Event::Decision(Decision::CompactionFailed { reason, load, problem }));

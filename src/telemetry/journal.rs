@@ -20,6 +20,8 @@ pub(crate) struct Entry {
     pub arrived_ms: i64,
     pub totals: Totals,
     pub snapshot: Option<Arc<Snapshot>>,
+    /// No words of the snapshot may be stored.
+    pub is_off_record: bool,
 }
 
 /// A conversation's row in the list.

@@ -80,6 +80,8 @@ pub(crate) struct Particulars {
     /// That of the model which was called.
     pub price: Option<Price>,
     pub interruption: Option<Interruption>,
+    /// The provider has said that it stores nothing of the request.
+    pub is_unstored: bool,
 }
 
 /// Values that are taken when the metrics are asked for.
@@ -172,11 +174,12 @@ impl Sinks {
 
     fn keep_event(&self, Recorded { labels, time_ms, what, more }: Recorded) {
         let snapshot = more.snapshot.and_then(|snapshot| snapshot.wait());
+        let is_off_record = more.is_unstored || snapshot.as_ref().is_some_and(|snapshot| snapshot.is_off_record);
         let repeated = snapshot.as_ref().map(|snapshot| snapshot.repeated).unwrap_or_default();
         let (totals, arrived_ms) = (Totals::of(&what, repeated, more.price), labels.arrived_ms);
         let mut recent = self.recent.lock();
         let record = Arc::new(EventRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
-        recent.add(Entry { event: Arc::clone(&record), arrived_ms, totals, snapshot });
+        recent.add(Entry { event: Arc::clone(&record), arrived_ms, totals, snapshot, is_off_record });
         drop(recent);
         self.metrics.count(&record);
         log::write(&record, more.interruption);

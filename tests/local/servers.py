@@ -154,5 +154,5 @@ def plimsoll(program: str, server: int, folder: Path) -> Iterator[Proxy]:
     """A proxy with no config file."""
     tap, port, admin, log = Tap(server), free_port(), free_port(), folder / "plimsoll.log"
     flags = ["--listen", f"127.0.0.1:{port}", "--admin-listen", f"127.0.0.1:{admin}", "--data-dir", str(folder)]
-    with running([program, "serve", "--upstream", url(tap.port), *flags], log, admin, "/healthz"):
+    with running([program, "serve", "--admin-open", "--upstream", url(tap.port), *flags], log, admin, "/healthz"):
         yield Proxy(url(port), admin, log, tap)

@@ -69,6 +69,7 @@ impl Case {
                 Action::AskToRetry => Event::MayRetry(self.may_retry),
                 Action::FindDraft { .. } | Action::Summarize(_) => Event::Draft(None),
                 Action::Store(next) => Event::Stored { checkpoint: stored.insert(Arc::new(next)).clone(), ours: true },
+                Action::Erase(_) => Event::Erased,
                 Action::Relay => break Relayed,
                 Action::Send { body, .. } => {
                     let before =

@@ -1,11 +1,15 @@
 //! What real agents do to their histories between requests, in small requests of the same shapes.
 
+use std::sync::OnceLock;
+
 use plimsoll::config::Config;
 use plimsoll::proxy::Options;
-use plimsoll::sim::{Agent, Api, Conversation, Outcome, Provider, Rig, Style};
+use plimsoll::sim::{Agent, Api, Conversation, Outcome, Provider, Reply, Rig, Style};
+use regex::Regex;
 use serde_json::{Value, json};
 
 const WINDOW: u64 = 16_000;
+const SIGNATURE: &str = "CiQBsigned";
 const TASK: &str = "Check every log.";
 
 /// An agent's requests on their way through the proxy.
@@ -15,6 +19,8 @@ struct Session {
     /// The tool calls that the history holds.
     steps: usize,
     zstd: bool,
+    /// The id or signature in the provider's second reply. It takes the place of the second call's, as in a real agent.
+    issued: OnceLock<String>,
 }
 
 impl Session {
@@ -26,17 +32,24 @@ impl Session {
         let rig = Rig::start(Provider::with_window(WINDOW).await.unwrap(), config, Options::default()).await.unwrap();
         let style = Style { model: "large".into(), ..Style::default() };
         let client = Agent::new(Conversation::default(), api, rig.url(), style);
-        Self { rig, client, steps: 0, zstd: false }
+        rig.provider.on_request(|_| Reply::default().with_call("shell", command(0)));
+        Self { rig, client, steps: 0, zstd: false, issued: OnceLock::new() }
     }
 
     /// Sends a request that the provider must accept, and returns what the proxy did with it.
     async fn send(&self, body: Value) -> String {
-        let (mut client, mut bytes) = (self.client.clone(), body.to_string().into_bytes());
+        let as_issued = |issued: &String| body.to_string().replace(&id(1), issued).replace(SIGNATURE, issued);
+        let (mut client, mut bytes) =
+            (self.client.clone(), self.issued.get().map_or(body.to_string(), as_issued).into_bytes());
         if self.zstd {
             client.headers.push(("content-encoding".into(), "zstd".into()));
             bytes = zstd::encode_all(&*bytes, 0).unwrap();
         }
         let reply = client.send_body(bytes).await.unwrap();
+        let issued = Regex::new(r#""(toolu_\w+|call_\w{24})"|"thoughtSignature":"([^"]+)"#).unwrap();
+        if self.steps == 1 {
+            self.issued.get_or_init(|| issued.captures(&reply.text()).unwrap().extract::<1>().1[0].to_owned());
+        }
         self.rig.settled().await;
         assert!(self.rig.provider.calls().iter().all(|call| call.outcome == Outcome::Answered), "{}", reply.text());
         reply.header("x-plimsoll-action").unwrap().to_owned()
@@ -176,7 +189,7 @@ async fn system_messages_in_mid_history_outlive_the_cut_in_a_valid_place() {
     };
     session.work_until_compacted(with_notes).await;
     let sent = session.sent();
-    assert!(!sent.contains(&id(1)) && sent.contains("The shell is now bash."));
+    assert!(!sent.contains(&id(2)) && sent.contains("The shell is now bash."));
 }
 
 #[tokio::test]
@@ -272,7 +285,7 @@ struct Gemini {
 }
 
 impl Gemini {
-    const FRESH: Self = Self { context: "Monday. Use tabs.", signature: "CiQBsigned", result: |step, _| output(step) };
+    const FRESH: Self = Self { context: "Monday. Use tabs.", signature: SIGNATURE, result: |step, _| output(step) };
 
     fn request(self, steps: usize) -> Value {
         let context = format!("<session_context>\n{}\n</session_context>", self.context);
@@ -327,7 +340,10 @@ async fn old_results_that_are_rewritten_on_every_request_keep_the_checkpoint() {
     let mut session = Session::start(Api::Gemini, "").await;
     let result = |step, steps| match steps - step {
         ..=3 => output(step),
-        age => format!("{}[collapsed {age} times]", &output(step)[..2_000]),
+        age => format!(
+            "{}\n... [Tool output collapsed from previous turn: {age} bytes omitted to conserve memory] ...",
+            &output(step)[..2_048]
+        ),
     };
     session.work_until_compacted(|steps| Gemini { result, ..Gemini::FRESH }.request(steps)).await;
     session.work_until_compacted(|steps| Gemini { result, ..Gemini::FRESH }.request(steps)).await;

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const PURE: [&str; 9] = ["text", "history", "dialect", "count", "budget", "recall", "compact", "recover", "exchange"];
+const PURE: [&str; 10] =
+    ["text", "secrets", "history", "dialect", "count", "budget", "recall", "compact", "recover", "exchange"];
 const EDGE: [&str; 12] = [
     "config",
     "blocking",

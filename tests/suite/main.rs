@@ -14,6 +14,7 @@ mod kit;
 mod layout;
 mod mcp;
 mod models;
+mod privacy;
 mod proxy;
 mod run;
 mod simulator;

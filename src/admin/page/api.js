@@ -128,7 +128,7 @@ const PATIENCE_MS = 15_000;
 /** What to do about an error whose own message does not say so. */
 const ADVICE = /** @type {Record<string, string>} */ ({
   store: 'Check that Plimsoll can reach its store, then try again.',
-  unauthorized: 'Reload the page to give it again.',
+  unauthorized: 'Then load the page again.',
   too_large: 'Shorten the text.',
 });
 
@@ -143,11 +143,16 @@ export class ApiError extends Error {
 }
 
 /**
- * The page's own address may hold credentials, which `fetch` refuses.
+ * The page's own address may hold a password, which `fetch` refuses, or the token of the link that opened it.
  *
  * @param {string} path
  */
-export const urlOf = (path) => new URL(`api/${path}`, location.origin + location.pathname);
+export function urlOf(path) {
+  const url = new URL(`api/${path}`, location.origin + location.pathname);
+  const token = new URLSearchParams(location.search).get('token');
+  if (token) url.searchParams.set('token', token);
+  return url;
+}
 
 /**
  * @param {string} path

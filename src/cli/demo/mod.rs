@@ -7,8 +7,8 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::client::AdminToken;
 use super::shared::{address, bind};
+use super::token::AdminToken;
 use crate::admin;
 use crate::config::Config;
 use crate::sim::{Conversation, Options, Provider, Rig, Shape, Style, Summary};

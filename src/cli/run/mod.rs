@@ -25,12 +25,13 @@ use self::launch::Launch;
 use self::log::Log;
 use self::recall::RecallServer;
 use self::routing::Routing;
-use super::client::AdminToken;
+
 use super::fields::dollars;
 use super::logging;
 use super::runs::Listing;
 use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
 use super::terminal::{grouped, inert};
+use super::token::{Access, AdminAccess};
 use crate::admin;
 use crate::config::Config;
 use crate::proxy::{Options, Proxy};
@@ -56,7 +57,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDR", value_parser = address)]
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
-    admin_token: AdminToken,
+    access: AdminAccess,
     /// claude, codex, gemini, opencode, pi or any program that uses an OpenAI or Anthropic SDK, and its arguments
     #[arg(value_name = "AGENT", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -65,12 +66,13 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.settings.load()?;
     (config.limits.drain_timeout, config.default_window) = (DRAIN, args.window.window);
-    let (folder, token) = (data_dir(&config)?, args.admin_token.parse()?);
+    let folder = data_dir(&config)?;
     let log = Log::create(&folder)?;
     logging::start(logging::Format::Text, false, log.clone());
     let listener = bind((Ipv4Addr::LOCALHOST, 0).into(), "`plimsoll serve --listen`")?;
     let admins = bind(args.admin_listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()), "--admin-listen")?;
     let (agents, admin) = (listener.local_addr()?, admins.local_addr()?);
+    let Access { token, query, warning } = args.access.resolve(admin, Ok(&folder))?;
     let _listed = Listing::create(&folder, admin)?;
 
     let (program, arguments) = args.command.split_first().context("name an agent to run")?;
@@ -80,13 +82,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     agents::point(&mut launch, &mut routing, recall.as_ref())?;
     let (config, left_alone) = routing.finish();
     let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
+    warning.inspect(|warning| say(warning));
     for notice in left_alone {
         info!(notice, "left_alone");
         say(&notice);
     }
 
     info!(%agents, %admin, observe = args.observe, "listening");
-    say(&format!("dashboard at http://{admin}/"));
+    say(&format!("dashboard at http://{admin}/{query}"));
 
     let child = match Child::start(launch.command()) {
         Ok(child) => child,

@@ -9,7 +9,7 @@ const WORDS: usize = 160;
 const ARGUMENTS: usize = 120;
 const RESULT: usize = 60;
 
-/// The newest of the steps between the summary's end and `cut` that fit into `budget`, oldest first.
+/// The newest of the steps before `cut` that the summary does not cover and that fit into `budget`, oldest first.
 pub(in crate::compact) fn write(
     parsed: &ParsedRequest,
     base: &Checkpoint,
@@ -17,11 +17,12 @@ pub(in crate::compact) fn write(
     budget: u64,
     price: &dyn Fn(&str) -> u64,
 ) -> String {
-    let range = parsed.first_kept(base.summarized)..cut;
+    let range = parsed.first_kept(if parsed.slides() { base.ledger_from } else { base.summarized })..cut;
     let (speakers, mut lines) = (Speakers::of(&parsed.request.items), Vec::new());
     let mut spent = 0;
     for (index, message) in parsed.messages(range.clone(), &base.omitted).rev() {
-        let is_removed = base.removes(parsed.chain.steps_before(index + 1));
+        let step = parsed.chain.steps_before(index + 1);
+        let is_removed = base.removes(step) && !base.is_told_in_part(step);
         let Some(line) = line(parsed, &message, speakers.is_output(index)).filter(|_| is_removed) else { continue };
         spent += price(&line) + 1;
         if spent > budget {

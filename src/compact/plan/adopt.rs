@@ -51,6 +51,19 @@ impl Plan<'_> {
         Some(fitter.cut_at(cut)).filter(|checkpoint| checkpoint.tokens_after <= self.ceiling)
     }
 
+    /// The plan's parent with its ledger and digest written again, from this request and for the same cut.
+    pub(crate) fn rewritten(&self) -> Option<Checkpoint> {
+        let parent = self.parent?;
+        if parent.first_kept <= parent.ledger_from {
+            return Some(parent.clone());
+        }
+        let fitter = Fitter::new(self, parent);
+        let mut next = fitter.cut_at(self.floor);
+        let clips: Vec<Clip> = parent.shortened().filter(|clip| next.clip_of(clip.step).is_none()).copied().collect();
+        next.clips.extend(clips);
+        Some(fitter.measured(next))
+    }
+
     /// Whether `draft` will do, with a digest for what it does not cover.
     pub fn is_served_by(&self, draft: &Draft) -> bool {
         self.is_served_through(draft.summarized)
@@ -72,8 +85,10 @@ impl Plan<'_> {
         let mut base = self.parsed.successor(self.parent, reason)?;
         if let Some(draft) = draft {
             (base.summary, base.summarized, base.cost) = (draft.summary.clone(), draft.summarized, draft.cost);
+            base.provenance =
+                base.provenance.zip(draft.provenance.as_ref()).map(|(ours, theirs)| ours.with_summary_of(theirs));
         }
-        base.task = self.context.or(base.task);
+
         let allowed = self.shares.longest_summary;
         let size = self.unit.text(self.parsed, &base.summary);
         base.summary_bytes = (size > allowed).then(|| (base.summary.len() as u64 * allowed / size) as usize);
@@ -99,7 +114,9 @@ impl ParsedRequest {
         let step =
             Some(self.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step))).filter(|step| *step > 0)?;
         let mut next = Checkpoint::after(parent, self.chain.at(step)?, step, reason);
-        next.task = self.chain.task().or(next.task);
+        if let Some(parent) = parent {
+            (next.provenance, next.task) = (Some(self.provenance_of(parent).into_owned()), None);
+        }
         if self.binds_thinking() || next.stripped > 0 {
             next.stripped = self.chain.last_reply();
         }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::compact::checkpoint::{Checkpoint, Clip, Omission, Reason};
+use crate::compact::provenance::Provenance;
 use crate::compact::request::ParsedRequest;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,8 +103,9 @@ impl Plan<'_> {
                 let cuts = crate::history::cuts(&self.parsed.request.items);
                 let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
                 next = Checkpoint { summary, first_kept, digest: String::new(), ledger: String::new(), ..next };
-                // The text is the user's own, so it is bound to no context.
-                next.task.take_if(|_| !self.parsed.chain.skips_first());
+                // The text is the user's own, so it depends on nothing that the request holds.
+                next.provenance = blank.provenance;
+                next.summary = self.parsed.secrets.mask(&next.summary).into_owned();
                 (next.summary_bytes, next.carried_request) = (None, None);
                 next.clips.retain(|clip| clip.step > first_kept || clip.is_pin());
                 next.clips.splice(
@@ -114,7 +116,8 @@ impl Plan<'_> {
             }
             Command::Edit { summary } => {
                 self.parent.filter(|parent| parent.first_kept > 0)?;
-                (next.summary, next.summary_bytes) = (summary, None);
+                (next.summary, next.summary_bytes) = (self.parsed.secrets.mask(&summary).into_owned(), None);
+                next.provenance.iter_mut().for_each(Provenance::drop_summary);
                 next.summarized = next.summarized.max(next.first_kept);
             }
             Command::Omit { result } => next.omitted.push(self.parsed.find_result(&result)?),

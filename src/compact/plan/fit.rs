@@ -132,10 +132,14 @@ impl<'a> Fitter<'a> {
         }
     }
 
-    /// Nothing, if the summary covers all that `cut` removes.
+    /// Nothing, if the summary covers all that `cut` removes. Under a sliding window it never has the oldest steps.
     fn digest_room(&self, cut: usize) -> u64 {
         let (room, is_covered) = (self.plan.summary(), self.base.summarized >= self.plan.steps_removed(cut));
-        if is_covered { 0 } else { room.saturating_sub(self.summary).max(MIN_DIGEST.of(room)) }
+        if is_covered && !self.plan.parsed.slides() {
+            0
+        } else {
+            room.saturating_sub(self.summary).max(MIN_DIGEST.of(room))
+        }
     }
 
     /// With a key that covers at least so many steps.

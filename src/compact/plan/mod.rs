@@ -16,7 +16,7 @@ use super::ledger::{self, Spare};
 use super::request::ParsedRequest;
 use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
-use crate::history::{ChainHash, Cut, Role, Speakers, cuts};
+use crate::history::{Cut, Role, Speakers, cuts};
 use crate::recall::Recalls;
 pub use command::{Command, DropCause};
 pub(crate) use queue::{Fate, WaitingCommand};
@@ -61,8 +61,6 @@ pub struct Plan<'a> {
     pub(super) parent: Option<&'a Checkpoint>,
     pub(super) unit: SizeUnit,
     pub(super) budget: Budget,
-    /// The context to which a new summary is bound.
-    pub(super) context: Option<ChainHash>,
     /// The steps that later requests will begin with.
     pub(super) lasting: usize,
     /// The items before this index are never removed.
@@ -139,7 +137,7 @@ impl<'a> Plan<'a> {
             parent,
             unit,
             budget,
-            context: None,
+
             lasting: if options.revises_newest { parsed.chain.last_whole_reply() } else { parsed.chain.steps() },
             opening,
             retained,
@@ -159,11 +157,6 @@ impl<'a> Plan<'a> {
         };
         let plan = plan.keeping_last_reply();
         if options.is_economy { plan.keeping_newest_whole() } else { plan }
-    }
-
-    /// Binds a new summary to `context`.
-    pub(crate) fn bound_to(self, context: Option<ChainHash>) -> Self {
-        Self { context, ..self }
     }
 
     /// Makes the plan remove at least about half of what it could, even where the lines do not call for it.

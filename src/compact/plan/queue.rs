@@ -30,12 +30,13 @@ pub(crate) enum Fate {
 }
 
 impl WaitingCommand {
-    pub fn fate(&self, chain: &Chain, in_force: Option<&Checkpoint>) -> Fate {
+    /// Where strangers share the conversation, a history that has only the trunk may be another's.
+    pub fn fate(&self, chain: &Chain, in_force: Option<&Checkpoint>, is_shared: bool) -> Fate {
         let matches = |(step, key): (usize, ChainHash)| chain.at(step) == Some(key);
         let is_about_checkpoint = matches!(self.command, Command::Edit { .. } | Command::Undo { .. });
         if self.branch.is_none_or(matches) {
             Fate::Applies
-        } else if !self.trunk.is_some_and(matches) {
+        } else if is_shared || !self.trunk.is_some_and(|trunk| trunk.0 > chain.lineage().since && matches(trunk)) {
             Fate::PassedOver
         } else if is_about_checkpoint && self.checkpoint != in_force.map(|it| (it.key, it.generation)) {
             Fate::Dropped(DropCause::Rewound)

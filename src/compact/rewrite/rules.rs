@@ -44,7 +44,9 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     let mut rules = Vec::new();
     let removed = items.iter().enumerate().take(cut).skip(opening);
     for (index, item) in removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0) {
-        let Some((_, message)) = parsed.messages(index..index + 1, &checkpoint.omitted).next() else { continue };
+        let Some((_, message)) = parsed.unmasked_messages(index..index + 1, &checkpoint.omitted).next() else {
+            continue;
+        };
         match message.role {
             Role::System if !item.facts.compacts && !item.facts.traits().expires && !message.parts.is_empty() => {
                 rules.push(system_rule(item, &message))

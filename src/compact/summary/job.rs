@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::judge::{Detail, words};
 use super::prompt::Wording;
 use super::spec::{Capabilities, SummarySpec};
-use crate::budget::Budget;
+use crate::budget::{Budget, Share};
 use crate::compact::checkpoint::{Checkpoint, Draft, Omission};
-use crate::compact::context::draft_epoch;
 use crate::compact::plan::Plan;
+use crate::compact::provenance::{Provenance, SummaryPart};
 use crate::compact::request::ParsedRequest;
 use crate::compact::rewrite::OutgoingHistory;
 use crate::compact::size::SizeUnit;
@@ -17,6 +18,10 @@ use crate::history::{ChainHash, Item, Role, before_last_reply};
 /// Below this many tokens, a summary is not worth a call.
 pub(crate) const MIN_SUMMARY: u64 = 24;
 
+/// A summary is dropped once a window has slid into its range. So the range begins this far into what is removed.
+const AHEAD_OF_SLIDE: Share = Share::new(1, 4);
+/// A summary of one range gets its share of the room, and at least this much of it.
+const MIN_FOR_RANGE: Share = Share::new(1, 4);
 /// A smaller request is not worth copying to save memory.
 const MIN_DETACHED: usize = 1 << 20;
 
@@ -46,6 +51,8 @@ pub struct SummaryJob {
     pub from: usize,
     pub budget: Budget,
     pub(super) previous: String,
+    /// What that was made from.
+    inherited: Provenance,
     pub(super) omitted: Vec<Omission>,
     /// The steps that a transcript covers.
     pub to: usize,
@@ -87,15 +94,28 @@ impl SummaryJob {
         let read = |parent: &Checkpoint| {
             parent.summarized.min(if parent.epoch == options.epoch { usize::MAX } else { parent.first_kept })
         };
-        let parent = plan.parent.map(|parent| (&parent.summary, read(parent)));
-        let (previous, from) = draft.map(|draft| (&draft.summary, draft.summarized)).or(parent).unzip();
-        let (previous, from) = (previous.cloned().unwrap_or_default(), from.unwrap_or(0));
-
+        let (mut previous, mut from, mut inherited) = match (draft, plan.parent) {
+            (Some(draft), _) => (draft.summary.clone(), draft.summarized, draft.provenance.clone().unwrap_or_default()),
+            (None, Some(parent)) => (parent.summary.clone(), read(parent), parsed.provenance_of(parent).into_owned()),
+            (None, None) => Default::default(),
+        };
         // A last step that is too large to keep will be cut by the request that adopts this.
         let is_cut_later = !waiting && plan.tail(plan.cut()) > plan.keep_limit();
         let to = if is_cut_later { plan.lasting } else { plan.steps_removed(plan.deepest_cut()) };
         if to <= from || plan.summary() < MIN_SUMMARY {
             return None;
+        }
+        let mut room = plan.summary();
+        if let Some(gap) = chain.reading().gap.filter(|gap| gap.is_moving) {
+            let removed = to.checked_sub(gap.end()).filter(|steps| *steps > 0)? as u64;
+            let told = inherited.parts.last().and_then(|part| part.range).map_or(0, |(_, last)| last);
+            from =
+                Some(from.max(told).max(gap.end() + AHEAD_OF_SLIDE.of(removed) as usize)).filter(|from| *from < to)?;
+            room = (room * (to - from) as u64 / removed).max(MIN_FOR_RANGE.of(room)).max(MIN_SUMMARY);
+            let text = std::mem::take(&mut previous);
+            if inherited.parts.is_empty() && !text.is_empty() {
+                inherited.parts.push(SummaryPart { range: None, text });
+            }
         }
         // One tight squeeze must not shrink the summary for good.
         let had = plan.unit.text(parsed, &previous);
@@ -103,14 +123,15 @@ impl SummaryJob {
             parsed: Arc::clone(parsed),
             key: chain.at(to)?,
             step: to,
-            epoch: draft_epoch(options.epoch, plan.context),
+            epoch: options.epoch,
             from,
             budget: plan.budget,
             to,
             unit: plan.unit,
-            tokens: plan.summary().max(had.min(plan.budget.summary)),
+            tokens: room.max(had.min(plan.budget.summary)),
             replaces: had + plan.size_of_steps(from, to),
             previous,
+            inherited,
             omitted: plan.parent.map(|parent| parent.omitted.clone()).unwrap_or_default(),
             options,
             continuation: None,
@@ -146,6 +167,7 @@ impl SummaryJob {
             from,
             budget,
             previous: String::new(),
+            inherited: Provenance::default(),
             omitted: Vec::new(),
             to,
             unit: SizeUnit::Tokens(1.0),
@@ -168,7 +190,7 @@ impl SummaryJob {
 
     /// The same job with only those bytes in memory, if they are less than its request's.
     pub(crate) fn detached(mut self) -> Self {
-        let ParsedRequest { request, chain, profile, caches } = &*self.parsed;
+        let ParsedRequest { request, chain, profile, caches, secrets } = &*self.parsed;
         if self.bytes() < request.body.len() {
             let request = request.excerpt(|index| self.reads(index));
             self.parsed = Arc::new(ParsedRequest {
@@ -176,10 +198,40 @@ impl SummaryJob {
                 chain: chain.clone(),
                 profile: *profile,
                 caches: Arc::clone(caches),
+                secrets: secrets.clone(),
             });
             self.continuation.iter_mut().for_each(|it| it.items = it.items.iter().map(Item::detached).collect());
         }
         self
+    }
+
+    /// The draft as it is stored, with all that it was made from. `is_continued` if the continuation has written it.
+    pub(super) fn finished(&self, draft: &Draft, is_continued: bool) -> Draft {
+        let (parsed, mut provenance) = (&self.parsed, self.inherited.clone());
+        let mut summary = parsed.secrets.mask(&draft.summary).into_owned();
+        let (read, continuation) = (draft.summarized.max(self.to), self.continuation.as_ref().filter(|_| is_continued));
+        // A continuation reads the ledger and the recalls too, which quote any earlier step.
+        let first = if continuation.is_some() || self.from == 0 { 0 } else { self.from + 1 };
+        provenance.overlooked = provenance.overlooked.and(&parsed.overlooked(first, read));
+        (provenance.read, provenance.gap, provenance.is_erased) = (read, parsed.gap(), false);
+        if let Some(Continuation { items, length, steps, .. }) = continuation {
+            let details = words(&summary).into_iter().filter(|word| Detail::of(word).is_some()).collect();
+            provenance.context = Some(match self.is_proven(*steps) {
+                true => parsed.proven_context(*steps, items.get(..*length).unwrap_or_default(), details),
+                false => parsed.context(*steps),
+            });
+        }
+        if parsed.slides() {
+            provenance.parts.push(SummaryPart { range: Some((self.from, draft.summarized)), text: summary });
+            summary = provenance.joined_parts();
+        }
+        Draft { summary, summarized: draft.summarized, cost: draft.cost, provenance: Some(provenance) }
+    }
+
+    /// Whether every history with these first steps is this user's.
+    fn is_proven(&self, steps: usize) -> bool {
+        self.parsed.chain.lineage().proven_from.is_some_and(|proven| proven <= steps)
+            || self.inherited.context.as_ref().is_some_and(|context| context.is_proven())
     }
 
     fn reads(&self, index: usize) -> bool {
@@ -224,7 +276,7 @@ impl SummaryJob {
             let is_possible = sent.last()?.role() != Role::Assistant
                 && steps >= self.to
                 && room >= self.tokens
-                && self.parsed.is_set_apart(steps, plan.context);
+                && self.parsed.is_worth_continuing(steps, self.is_proven(steps));
             is_possible.then(|| Continuation { items: Arc::clone(&outgoing.items), length, steps, room })
         })
     }

@@ -90,7 +90,9 @@ fn text(parsed: &ParsedRequest, message: &Message<'_>, excerpt: &dyn Fn(&str) ->
     for part in &message.parts {
         match part {
             Part::Media(media) => words.push_str(media.kind.placeholder()),
-            Part::Other(json) => words.push_str(&shortened(&json.canonical(), UNKNOWN_CHARACTERS)),
+            Part::Other(json) => {
+                words.push_str(&shortened(&parsed.secrets.mask(&json.canonical()), UNKNOWN_CHARACTERS))
+            }
             _ => {}
         }
     }

@@ -53,7 +53,7 @@ pub enum NextCall {
     Continue(Vec<Bytes>),
     /// Send this to the summarizer.
     Ask(Bytes),
-    Done(Draft),
+    Done(Box<Draft>),
     Failed(String),
 }
 
@@ -70,6 +70,8 @@ pub struct SummaryWriter {
     quotes: Option<Quotes>,
     /// The summary so far.
     draft: Draft,
+    /// The continuation has written it.
+    is_continued: bool,
     retries: u32,
     rejections: Vec<Rejection>,
 }
@@ -87,7 +89,13 @@ impl SummaryWriter {
     pub fn new(job: SummaryJob, model: SummaryModel) -> Self {
         Self {
             profile: Profile::of(model.dialect, &model.model),
-            draft: Draft { summary: job.previous.clone(), summarized: job.from, cost: Cost::default() },
+            draft: Draft {
+                summary: job.previous.clone(),
+                summarized: job.from,
+                cost: Cost::default(),
+                provenance: None,
+            },
+            is_continued: false,
             spec: SummarySpec::new(job.tokens, &Capabilities::default()),
             builder: CallBuilder::new(model, &job.parsed.request),
             job,
@@ -124,7 +132,9 @@ impl SummaryWriter {
         let may_retry = !was_continuation && self.retries < MAX_RETRIES;
         let problem = match outcome {
             CallOutcome::Reply(reply) => match self.accept(&reply) {
-                Ok(()) if self.chunks.is_empty() => return NextCall::Done(self.draft.clone()),
+                Ok(()) if self.chunks.is_empty() => {
+                    return NextCall::Done(self.job.finished(&self.draft, self.is_continued).into());
+                }
                 Ok(()) => return self.ask(),
                 Err(rejection) => match self.after_rejection(rejection, &reply) {
                     Some(next) => return next,
@@ -174,11 +184,11 @@ impl SummaryWriter {
 
     /// The chunks that are done are still worth having.
     pub(crate) fn so_far(&self) -> Option<Draft> {
-        (self.draft.summarized > self.job.from).then(|| self.draft.clone())
+        (self.draft.summarized > self.job.from).then(|| self.job.finished(&self.draft, self.is_continued))
     }
 
     fn give_up(&self, problem: String) -> NextCall {
-        self.so_far().map_or(NextCall::Failed(problem), NextCall::Done)
+        self.so_far().map_or(NextCall::Failed(problem), |draft| NextCall::Done(draft.into()))
     }
 
     fn accept(&mut self, reply: &Reply) -> Result<(), Rejection> {
@@ -204,6 +214,7 @@ impl SummaryWriter {
         }
         let reached = self.chunks.advance().map(|next| self.job.parsed.chain.steps_before(next));
         self.draft.summarized = self.sent.continued.or(reached).unwrap_or(self.job.to);
+        self.is_continued = self.sent.continued.is_some();
         let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.options.branch);
         self.draft.summary = ended.map_or(&*summary, |(summary, _)| summary.trim_end()).to_owned();
         Ok(())

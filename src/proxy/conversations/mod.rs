@@ -1,9 +1,14 @@
 //! Finds the conversation that a request belongs to, and the reading under which its history continues that.
 //!
-//! For most clients that is the chain as it stands, and the hash through its first reply. Others share their first
-//! replies with strangers ([`branches`]), drop their oldest messages ([`windows`]), or tell the time in their first.
+//! A conversation says whom a command, a row or a `forget` reaches. Whether a request may have some text is a separate
+//! matter, which [provenance](crate::compact::Provenance) decides.
+//!
+//! For most clients the conversation is the hash through the first reply. Others share their first replies with strangers
+//! ([`branches`]), or drop and change earlier messages ([`windows`]).
 
 mod branches;
+mod claim;
+mod lineages;
 mod windows;
 
 use std::sync::Arc;
@@ -12,163 +17,225 @@ use std::time::{Duration, Instant};
 use quick_cache::sync::Cache;
 
 use crate::compact::ParsedRequest;
-use crate::history::{Chain, ChainHash, Item, Reading};
-use crate::store::{Branch, Repository};
+use crate::history::{Chain, ChainHash, Item, Lineage, Reading, shows_housekeeping};
+use crate::store::{Repository, Tag};
+use branches::{Branches, Placed, Record};
+pub(super) use claim::Claim;
+use lineages::Lineages;
 pub(super) use windows::UNSTABLE;
-use windows::{LOOK_BACK, Windows};
+use windows::{Kinship, Note, Windows};
 
+/// A history is recognised by its last few replies, since the requests between may have gone to other replicas.
+const LOOK_BACK: usize = 8;
+/// The last steps of a settled conversation are stored once in so many steps, which [`LOOK_BACK`] replies span.
+const STEPS_BETWEEN_PLACES: usize = 6;
 const REMEMBERED: usize = 16_384;
 /// The store is told this often that a conversation's branch is in use.
 const RENEWAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Conversations {
     repository: Arc<Repository>,
-    /// By the chain through a request's last reply, and its name.
-    known: Cache<(ChainHash, Option<ChainHash>), Known>,
+    /// By the chain through a request's last reply, within its name and user.
+    known: Cache<ChainHash, Known>,
     windows: Windows,
+    lineages: Lineages,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Known {
     conversation: ChainHash,
-    settled: Option<Settled>,
+    /// The record that names the conversation of all that continues this history, and when it was last stored.
+    settled: Option<(Arc<Record>, Instant)>,
     /// The steps of the request, and the chain through them.
     request: (usize, Option<ChainHash>),
     revises_newest: bool,
-}
-
-/// The record that names the conversation of all that continues a history.
-#[derive(Clone, Copy)]
-struct Settled {
-    branch: Branch,
-    place: (usize, ChainHash),
-    renewed: Instant,
-}
-
-/// What a request says of itself.
-#[derive(Clone, Copy)]
-pub(super) struct Claim<'a> {
-    pub scope: ChainHash,
-    /// From `x-plimsoll-conversation`.
-    pub name: Option<&'a str>,
-    /// It takes the conversation further, unlike a count or a request that is only observed.
-    pub advances: bool,
-}
-
-impl Claim<'_> {
-    fn named(&self) -> Option<ChainHash> {
-        self.name.map(|name| ChainHash::of(&[b"named conversation", self.scope.as_bytes(), name.as_bytes()]))
-    }
+    is_proven: bool,
+    /// The steps of the last request whose place was stored.
+    placed: usize,
 }
 
 pub(super) struct Identified {
-    pub chain: Chain,
+    /// With the chain of its conversation.
+    pub parsed: ParsedRequest,
     /// An earlier request had a beginning of this history, so the client sends all of it each time.
     pub is_resent: bool,
     /// The message that was the newest in the last request has changed since, so this one's will too.
     pub revises_newest: bool,
     /// How many requests in a row have gone on from the one before without matching it.
     pub mismatches: u32,
+    /// The conversation of a stranger with the same beginning, if this is the first request after they have parted.
+    pub parted_from: Option<ChainHash>,
+    /// The conversation of which this history is an edit, if this is the first request after that.
+    pub edit_of: Option<ChainHash>,
 }
 
 impl Conversations {
     pub fn new(repository: Arc<Repository>) -> Self {
-        Self { windows: Windows::new(Arc::clone(&repository)), repository, known: Cache::new(REMEMBERED) }
+        let (windows, lineages) = (Windows::new(Arc::clone(&repository)), Lineages::default());
+        Self { repository, known: Cache::new(REMEMBERED), windows, lineages }
     }
 
-    /// `is_large` says whether the history nears a compaction. It is asked only where histories part ways.
-    pub async fn identify<F: Future<Output = bool>>(
-        &self,
-        parsed: &ParsedRequest,
-        claim: Claim<'_>,
-        is_large: impl Fn() -> F,
-    ) -> Identified {
+    pub async fn identify(&self, mut parsed: ParsedRequest, claim: &Claim) -> Identified {
         // A client may send back the id that it was given, which names no other conversation.
-        if let Some(name) = claim.name.filter(|name| ChainHash::may_be_short(name)) {
-            let unnamed = self.find(parsed, Claim { name: None, ..claim }, is_large()).await;
-            if unnamed.chain.conversation().is_some_and(|id| id.short() == name) {
+        if let Some(name) = claim.name.as_ref().filter(|name| ChainHash::may_be_short(name)) {
+            let chain = parsed.chain.clone();
+            let unnamed = self.find(parsed, &Claim { name: None, ..claim.clone() }).await;
+            if unnamed.parsed.chain.conversation().is_some_and(|id| id.short() == *name) {
                 return unnamed;
             }
+            parsed = ParsedRequest { chain, ..unnamed.parsed };
         }
-        self.find(parsed, claim, is_large()).await
-    }
-
-    async fn find(&self, parsed: &ParsedRequest, claim: Claim<'_>, is_large: impl Future<Output = bool>) -> Identified {
-        let (items, name) = (&*parsed.request.items, claim.named());
-        let chain = self.without_clock(&parsed.chain, items, name).await;
-        let mut chain = self.as_stored(chain, items).await;
-        let (back, earlier) = self.recognise(&chain, items, name).unzip();
-        let (slid, mismatches) = match earlier {
-            Some(_) => (None, 0),
-            None => self.windows.follow(&mut chain, items, name).await,
-        };
-        let has_gone_on = back > Some(0);
-        let is_revised = |known: Known| chain.at(known.request.0) != known.request.1;
-        let revises_newest = earlier.is_some_and(|it| if has_gone_on { is_revised(it) } else { it.revises_newest });
-        let is_resent = has_gone_on || slid.is_some() || mismatches > 0;
-        let Some(root) = chain.conversation() else {
-            return Identified { chain, is_resent, revises_newest, mismatches };
-        };
-
-        let (conversation, settled) = match (slid.or(name), earlier.and_then(|known| known.settled)) {
-            (Some(conversation), _) => (conversation, None),
-            (None, Some(settled)) => (settled.branch.conversation, Some(self.renewed(root, settled))),
-            (None, None) => match branches::find(&self.repository, &chain, claim.advances, is_large).await {
-                Some((branch, place)) => {
-                    (branch.conversation, branch.is_settled.then(|| Settled { branch, place, renewed: Instant::now() }))
-                }
-                None => (earlier.map_or(root, |known| known.conversation), None),
-            },
-        };
-        let chain = chain.in_conversation(conversation);
-        if claim.advances {
-            let (reply, request) = (chain.last_whole_reply(), (chain.steps(), chain.at(chain.steps())));
-            if let Some(key) = chain.at(reply).filter(|_| reply > 0 && slid.is_none()) {
-                self.known.insert((key, name), Known { conversation, settled, request, revises_newest });
-            }
-            self.windows.note(&chain, items, name, mismatches).await;
-        }
-        Identified { chain, is_resent, revises_newest, mismatches }
+        self.find(parsed, claim).await
     }
 
     /// The conversation that a history will most likely be found in, of which this is the first reply.
-    pub fn foresee(chain: &Chain, items: &[Item], claim: Claim<'_>) -> Option<ChainHash> {
-        claim
-            .named()
-            .or_else(|| chain.reread(items, Reading { ignores_clock: true, ..Reading::default() }).conversation())
+    pub fn foresee(chain: &Chain, items: &[Item], claim: &Claim) -> Option<ChainHash> {
+        let root = || chain.reread(items, Reading { ignores_clock: true, ..Reading::default() }).conversation();
+        Some(claim.for_user(claim.named().or_else(root)?))
     }
 
-    /// A history with a clock is read without it, unless it has a checkpoint with it, as from an earlier release.
-    async fn without_clock(&self, chain: &Chain, items: &[Item], name: Option<ChainHash>) -> Chain {
+    /// Takes in the ids in the provider's reply to a request with this chain.
+    pub fn note_issued(&self, chain: &Chain, issued: &[String]) {
+        if let Some((conversation, whole)) = chain.conversation().zip(chain.at(chain.steps())) {
+            self.lineages.note_issued(conversation, whole, issued);
+        }
+    }
+
+    async fn find(&self, mut parsed: ParsedRequest, claim: &Claim) -> Identified {
+        let items = &*Arc::clone(&parsed.request.items);
+        let chain = self.as_stored(self.without_clock(&parsed.chain, items, claim).await, items).await;
+        let (back, earlier) = self.recognise(&chain, items, claim).unzip();
+        let is_revised = |known: &Known| chain.at(known.request.0) != known.request.1;
+        let revises_newest =
+            earlier.as_ref().is_some_and(|it| if back > Some(0) { is_revised(it) } else { it.revises_newest });
+        let is_proven = earlier.as_ref().is_some_and(|known| known.is_proven && !is_revised(known));
+        let branches = Branches { repository: &self.repository, chain: &chain, items, claim, is_proven };
+
+        let settled = earlier.as_ref().and_then(|it| it.settled.clone()).filter(|(it, _)| branches.matches(&it.branch));
+        let record = if settled.is_none() && claim.name.is_none() { branches.look_up().await } else { None };
+        let is_known = earlier.is_some() || record.as_ref().is_some_and(|record| branches.continues(record));
+        let kinship = if is_known { None } else { self.windows.follow(&chain, items, claim).await };
+        let (edit_of, mismatches) = match kinship {
+            Some(Kinship::Edit(edited, mismatches)) => (Some(edited), mismatches),
+            _ => (None, 0),
+        };
+        let is_resent = back > Some(0) || kinship.is_some();
+
+        let (mut settled, mut lineage, mut parted_from) =
+            (settled.map(|it| self.renewed(it)), Lineage::default(), None);
+        let is_unsettled = record.as_ref().is_none_or(|record| !record.branch.is_settled);
+        let conversation = match (&kinship, claim.named(), record) {
+            (Some(Kinship::Window(conversation, _)), ..) => Some(*conversation),
+            (_, Some(named), _) => Some(self.named_conversation(named, &chain, claim, earlier.as_ref()).await),
+            (Some(Kinship::Edit(conversation, UNSTABLE..)), ..) if is_unsettled => Some(*conversation),
+            (_, _, Some(record)) => branches.place(record).await.map(|Placed { record, parted_from: parent }| {
+                (lineage.since, lineage.clock_ticks) = (record.branch.since, record.branch.clock_ticks);
+                parted_from = parent;
+                let conversation = record.branch.conversation;
+                settled = record.branch.is_settled.then(|| (Arc::new(record), Instant::now()));
+                conversation
+            }),
+            (_, _, None) => earlier.as_ref().map(|known| known.conversation),
+        };
+        if let Some((record, _)) = &settled {
+            (lineage.since, lineage.clock_ticks) = (record.branch.since, record.branch.clock_ticks);
+        }
+        let chain = if let Some(Kinship::Window(_, aligned)) = &kinship { aligned.clone() } else { chain.clone() };
+        let Some(root) = chain.conversation() else {
+            return Identified {
+                parsed: ParsedRequest { chain, ..parsed },
+                is_resent,
+                revises_newest,
+                mismatches,
+                edit_of,
+                parted_from,
+            };
+        };
+        let conversation = conversation.unwrap_or_else(|| claim.for_user(root));
+        parsed.chain = chain.in_conversation(conversation);
+        let mut lineage = self.lineages.trace(&parsed, lineage, claim.advances);
+        lineage.is_shared = lineage.proven_from.is_none()
+            && shows_housekeeping(&parsed.chain, items)
+            && self.repository.has_tag(conversation, Tag::Shared).await == Some(true);
+        parsed.chain = parsed.chain.with_lineage(lineage);
+
+        if claim.advances {
+            let (chain, steps) = (&parsed.chain, parsed.chain.steps());
+            let placed = earlier.map(|known| known.placed).filter(|placed| {
+                (settled.is_some() || claim.name.is_some()) && (*placed..placed + STEPS_BETWEEN_PLACES).contains(&steps)
+            });
+            let reply = Some(chain.last_whole_reply()).filter(|reply| *reply > 0 && chain.reading().gap.is_none());
+            if let Some(key) = reply.and_then(|reply| chain.at(reply)) {
+                let (request, is_proven) = ((steps, chain.at(steps)), lineage.proven_from.is_some());
+                let known = Known {
+                    conversation,
+                    settled,
+                    request,
+                    revises_newest,
+                    is_proven,
+                    placed: placed.unwrap_or(steps),
+                };
+                self.known.insert(claim.within(key), known);
+            }
+            self.windows
+                .note(chain, items, claim, Note { mismatches, revises_newest, is_stored: placed.is_none() })
+                .await;
+            if let Some(edited) = edit_of {
+                self.repository.link(edited, conversation).await;
+            }
+            claim.tag(&self.repository, conversation).await;
+        }
+        Identified { parsed, is_resent, revises_newest, mismatches, edit_of, parted_from }
+    }
+
+    /// Each end user has a conversation of that name, unless `22b5f91` has given this user's history the name's own.
+    async fn named_conversation(
+        &self,
+        named: ChainHash,
+        chain: &Chain,
+        claim: &Claim,
+        earlier: Option<&Known>,
+    ) -> ChainHash {
+        let Some(user) = claim.users.first() else { return named };
+        if let Some(known) = earlier {
+            return known.conversation;
+        }
+        let is_earlier = self.repository.has_tag(named, Tag::User(user)).await == Some(true)
+            || self.repository.checkpoint_of(named, chain).await.is_some_and(|it| it.checkpoint.provenance.is_none());
+        if is_earlier { named } else { claim.for_user(named) }
+    }
+
+    /// A history with a clock is read without it, unless it has a checkpoint with it, as from `07b2b44`.
+    async fn without_clock(&self, chain: &Chain, items: &[Item], claim: &Claim) -> Chain {
         let Some(root) = chain.conversation().filter(|_| Chain::has_clock(items)) else { return chain.clone() };
         let timeless = chain.reread(items, Reading { ignores_clock: true, ..Reading::default() });
-        let is_literal = self.recognise(&timeless, items, name).is_none()
-            && (self.recognise(chain, items, name).is_some()
-                || self.repository.checkpoint_key(root, chain).await.is_some());
+        let is_literal = self.recognise(&timeless, items, claim).is_none()
+            && (self.recognise(chain, items, claim).is_some()
+                || self.repository.checkpoint_step(root, chain).await.is_some());
         if is_literal { chain.clone() } else { timeless }
     }
 
-    /// A history with running calls is read as the first release did, where that has stored the newest checkpoint.
+    /// A history with running calls is read as `07b2b44` did, where that has stored the newest checkpoint.
     async fn as_stored(&self, chain: Chain, items: &[Item]) -> Chain {
         let Some(root) = chain.conversation().filter(|_| chain.has_running_calls()) else { return chain };
-        let released = chain.reread(items, Reading { late_results_repeat: true, ..chain.reading() });
-        let is_released = released.at(chain.steps()) != chain.at(chain.steps())
-            && self.repository.checkpoint_step(root, &released).await
+        let earlier = chain.reread(items, Reading { late_results_repeat: true, ..chain.reading() });
+        let is_earlier = earlier.at(chain.steps()) != chain.at(chain.steps())
+            && self.repository.checkpoint_step(root, &earlier).await
                 > self.repository.checkpoint_step(root, &chain).await;
-        if is_released { released } else { chain }
+        if is_earlier { earlier } else { chain }
     }
 
     /// What is known from the request with the most of this history, and how many replies ago that was.
-    fn recognise(&self, chain: &Chain, items: &[Item], name: Option<ChainHash>) -> Option<(usize, Known)> {
+    fn recognise(&self, chain: &Chain, items: &[Item], claim: &Claim) -> Option<(usize, Known)> {
         let mut replies = chain.replies(items).take(LOOK_BACK).enumerate();
-        replies.find_map(|(back, reply)| Some((back, self.known.get(&(chain.at(reply)?, name))?)))
+        replies.find_map(|(back, reply)| Some((back, self.known.get(&claim.within(chain.at(reply)?))?)))
     }
 
-    fn renewed(&self, root: ChainHash, settled: Settled) -> Settled {
-        if settled.renewed.elapsed() < RENEWAL {
-            return settled;
+    fn renewed(&self, (record, stored): (Arc<Record>, Instant)) -> (Arc<Record>, Instant) {
+        if stored.elapsed() < RENEWAL {
+            return (record, stored);
         }
-        self.repository.renew_branch(root, settled.place, settled.branch);
-        Settled { renewed: Instant::now(), ..settled }
+        self.repository.renew_branch(record.root, record.place, &record.branch);
+        (record, Instant::now())
     }
 }

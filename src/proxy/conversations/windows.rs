@@ -1,17 +1,13 @@
-//! Follows clients that send only their newest messages, by the last steps of each request.
-//!
-//! Every request is remembered in memory, since any may turn out to be the last before its window slides. Those of a
-//! window that has slid are stored too.
+//! Knows a history that has lost or changed earlier messages by the last steps of an earlier request.
 
 use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 
+use super::{Claim, LOOK_BACK};
 use crate::history::{Chain, ChainHash, Item, Overlap, Trace, tail_hash};
 use crate::store::{Repository, WindowPlace};
 
-/// A history is recognised by its last few replies, since the requests between may have gone to other replicas.
-pub(super) const LOOK_BACK: usize = 5;
 /// After so many requests in a row that do not match the one before, no checkpoint is expected to match again.
 pub(in crate::proxy) const UNSTABLE: u32 = 2;
 /// Each takes about 1.5 KB, and a conversation has up to [`LOOK_BACK`].
@@ -23,52 +19,92 @@ pub(super) struct Windows {
     seen: Cache<ChainHash, Arc<(WindowPlace, u32)>>,
 }
 
+/// How a history stands to an earlier one that ends as a part of it does.
+pub(super) enum Kinship {
+    /// It goes on from that, unchanged.
+    Same,
+    /// It is that one without some early messages, and has this chain in it.
+    Window(ChainHash, Chain),
+    /// It differs in another way, as so many requests in a row now have.
+    Edit(ChainHash, u32),
+}
+
 impl Windows {
     pub fn new(repository: Arc<Repository>) -> Self {
         Self { repository, seen: Cache::new(REMEMBERED) }
     }
 
-    /// For a history that continues none by its chain: the conversation that it continues by its last steps, and its
-    /// count of mismatches. Where it is a window on that conversation, `chain` is aligned with it.
-    pub async fn follow(&self, chain: &mut Chain, items: &[Item], name: Option<ChainHash>) -> (Option<ChainHash>, u32) {
+    /// For a history that continues none by its chain.
+    pub async fn follow(&self, chain: &Chain, items: &[Item], claim: &Claim) -> Option<Kinship> {
         let mut replies: Vec<usize> = chain.replies(items).take(LOOK_BACK).collect();
         // The last reply is known only if this request is a retry, or another conversation has been here.
-        replies.rotate_left(usize::from(chain.last_whole_reply() > 0));
+        let back = usize::from(!replies.is_empty());
+        replies.rotate_left(back);
         let overlap =
-            if name.is_some() || chain.has_unique_id(chain.steps()) { Overlap::Named } else { Overlap::Unnamed };
+            if claim.name.is_some() || chain.has_unique_id(chain.steps()) { Overlap::Named } else { Overlap::Unnamed };
         for reply in replies {
-            let Some(tail) = key(chain, items, reply, name) else { continue };
+            let Some(tail) = tail_hash(chain, items, reply).map(|tail| claim.within(tail)) else { continue };
             let (seen, stored) = (self.seen.get(&tail), self.repository.window_place(tail).await);
             let Some(place) = seen.as_ref().map(|seen| &seen.0).or(stored.as_ref()) else { continue };
             let trace = place.trace.as_ref().filter(|_| stored.as_ref().is_none_or(|stored| stored.agrees_with(place)));
-            if let Some(aligned) = trace.and_then(|trace| trace.align(chain, items, reply, overlap)) {
-                *chain = aligned;
-                return (Some(place.conversation), 0);
+            // An app may give anybody the same pages. Only a history that has the earlier one's own message is akin to it.
+            let has_newest =
+                place.newest.is_none_or(|(steps, end)| tail_hash(chain, items, reply + steps) == Some(end));
+            let Some(trace) = trace.filter(|_| has_newest) else { continue };
+            let has_gone_on = reply < chain.last_whole_reply();
+            let is_same_caller =
+                claim.name.is_some() || place.credential.is_none_or(|it| it == credential(claim, tail));
+            if trace.leads_to(chain) {
+                return Some(Kinship::Same);
+            } else if let Some(aligned) =
+                trace.align(chain, items, reply, overlap).filter(|_| has_gone_on && is_same_caller)
+            {
+                return Some(Kinship::Window(place.conversation, aligned));
+            } else if has_gone_on || (is_same_caller && trace.is_longer_than(reply)) {
+                let mismatches = seen.as_ref().map_or(0, |seen| seen.1) + u32::from(has_gone_on);
+                return Some(Kinship::Edit(place.conversation, if is_same_caller { mismatches } else { 0 }));
             }
-            let mismatches = seen.as_ref().map_or(0, |seen| seen.1) + u32::from(reply < chain.last_whole_reply());
-            return ((mismatches >= UNSTABLE && place.trace.is_some()).then_some(place.conversation), mismatches);
         }
-        (None, 0)
+        None
     }
 
-    /// Takes in a request whose conversation is known.
-    pub async fn note(&self, chain: &Chain, items: &[Item], name: Option<ChainHash>, mismatches: u32) {
-        let tail = key(chain, items, chain.last_whole_reply(), name);
-        let Some((tail, conversation)) = tail.zip(chain.conversation()) else { return };
-        let mut place = WindowPlace { conversation, trace: Trace::of(chain) };
+    /// Takes in a request whose conversation is known. Only a window that has slid waits for the store.
+    pub async fn note(&self, chain: &Chain, items: &[Item], claim: &Claim, note: Note) {
+        let key = |reply: usize| tail_hash(chain, items, reply).map(|tail| claim.within(tail));
+        let reply = chain.last_whole_reply();
+        let Some((tail, conversation)) = key(reply).zip(chain.conversation()) else { return };
+        let newest = tail_hash(chain, items, chain.steps()).filter(|_| !note.revises_newest);
+        let mut place = WindowPlace {
+            conversation,
+            trace: Trace::of(chain),
+            newest: newest.map(|end| (chain.steps() - reply, end)),
+            credential: Some(credential(claim, tail)),
+        };
         if chain.reading().gap.is_some() {
             self.repository.add_window_place(tail, &place).await;
+        } else if note.is_stored {
+            let (repository, place) = (Arc::clone(&self.repository), place.clone());
+            tokio::spawn(async move { repository.add_window_place(tail, &place).await });
         }
         if self.seen.get(&tail).is_some_and(|seen| !seen.0.agrees_with(&place)) {
             place.trace = None;
         }
-        let outdated = chain.replies(items).nth(LOOK_BACK).and_then(|reply| key(chain, items, reply, name));
-        outdated.into_iter().for_each(|outdated| drop(self.seen.remove(&outdated)));
-        self.seen.insert(tail, Arc::new((place, mismatches)));
+        if let Some(outdated) = chain.replies(items).nth(LOOK_BACK).and_then(key) {
+            self.seen.remove(&outdated);
+        }
+        self.seen.insert(tail, Arc::new((place, note.mismatches)));
     }
 }
 
-fn key(chain: &Chain, items: &[Item], reply: usize, name: Option<ChainHash>) -> Option<ChainHash> {
-    let tail = tail_hash(chain, items, reply)?;
-    Some(name.map_or(tail, |name| ChainHash::of(&[name.as_bytes(), tail.as_bytes()])))
+/// What is known of a request beside its history.
+pub(super) struct Note {
+    pub mismatches: u32,
+    pub revises_newest: bool,
+    /// Other processes are to know it too.
+    pub is_stored: bool,
+}
+
+/// It differs for each request, so that the store does not show whose requests share a key.
+fn credential(claim: &Claim, tail: ChainHash) -> ChainHash {
+    ChainHash::of(&[claim.credential.as_bytes(), tail.as_bytes()])
 }

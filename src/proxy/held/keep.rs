@@ -1,5 +1,7 @@
 //! Keeps each turn that a later request may name.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{HeldHistories, Sources, credential_key, id_key};
@@ -11,7 +13,7 @@ use crate::exchange::Prefix;
 use crate::history::{ChainHash, Item, Json, array};
 use crate::proxy::conversations::Conversations;
 use crate::proxy::incoming::IncomingRequest;
-use crate::store::{HeldTurn, StoredTurn};
+use crate::store::{HeldTurn, StoredTurn, Tag};
 use crate::upstream::OnResponse;
 
 /// The most items of one reply that can be referred to.
@@ -26,6 +28,15 @@ pub(in crate::proxy) struct NewTurn {
     pub is_resent: bool,
     /// The history as it went out.
     pub sent: Arc<[Item]>,
+}
+
+/// An earlier turn in the conversation of a later one.
+struct CopiedTurn {
+    turn: StoredTurn,
+    /// Those of its items, which lead to the copy from now on.
+    ids: Vec<ChainHash>,
+    /// The conversation that it is from.
+    original: ChainHash,
 }
 
 impl HeldHistories {
@@ -43,49 +54,82 @@ impl HeldHistories {
         let repository = Arc::clone(&self.repository);
         Box::new(move |response| {
             tokio::spawn(async move {
-                for (turn, ids) in on_blocking_pool(move || new.records(response)).await.flatten().into_iter().flatten()
-                {
+                let claim = new.incoming.claim(&new.parsed, true);
+                let Some((turn, ids, copies)) = on_blocking_pool(move || new.records(response)).await.flatten() else {
+                    return;
+                };
+                claim.tag(&repository, turn.conversation).await;
+                for CopiedTurn { turn, ids, original } in copies {
+                    for holder in [original, turn.conversation] {
+                        repository.tag(holder, Tag::Turn(turn.key)).await;
+                    }
                     repository.add_turn(turn, &ids).await;
                 }
+                repository.add_turn(turn, &ids).await;
             })
         })
     }
 }
 
 impl NewTurn {
-    /// The turns to store, each with the ids that lead to it.
-    fn records(&self, Response { id, output }: Response) -> Option<Vec<(StoredTurn, Vec<ChainHash>)>> {
+    /// The turn, the ids that lead to it, and the earlier turns that are to be copied into its conversation.
+    ///
+    /// A conversation builds on no turn of another, which may be forgotten without it.
+    fn records(&self, Response { id, output, .. }: Response) -> Option<(StoredTurn, Vec<ChainHash>, Vec<CopiedTurn>)> {
         let Self { incoming, parsed, sources, .. } = self;
-        let (items, key) = (&parsed.request.items, id_key(incoming, &id));
+        let (items, key) = (&parsed.request.items, id_key(incoming.place(), &id));
+        let output: Vec<String> = output.iter().map(|item| incoming.secrets.mask(item).into_owned()).collect();
         let replied = parsed.caches.reader.items(Dialect::Responses, &array(&output).into()).ok()?;
-        let foreseen = || Conversations::foresee(&parsed.chain, &[&**items, &replied].concat(), incoming.claim(false));
+        let foreseen = || {
+            Conversations::foresee(
+                &parsed.chain,
+                &[self.masked(items), replied.clone()].concat(),
+                &incoming.claim(parsed, false),
+            )
+        };
         let conversation = parsed.chain.conversation().or_else(foreseen).unwrap_or(key);
-
-        // A turn builds on none of another conversation, which may be forgotten without this one.
-        let previous = sources.previous.as_ref().filter(|previous| previous.conversation == conversation);
-        let stored = previous.and(sources.history.previous.as_ref()).map_or(0, |previous| previous.items);
-        let has_input = sources.history.previous.is_some() || !self.is_resent;
+        let stored =
+            sources.chained.first().and(sources.history.previous.as_ref()).map_or(0, |previous| previous.items);
+        let input = || {
+            self.masked(items.get(stored..).unwrap_or_default()).iter().flat_map(|item| as_items(item.json())).collect()
+        };
         let turn = HeldTurn {
-            previous: previous.map(|previous| previous.key),
-            input: has_input.then(|| items.iter().skip(stored).flat_map(|item| as_items(item.json())).collect()),
-            holds: Prefix::of(self.sent.iter().chain(&replied)),
-            credential: credential_key(incoming, key),
+            previous: sources.chained.first().map(|previous| previous.key),
+            input: (sources.history.previous.is_some() || !self.is_resent).then(input),
+            // The next request's history is put together from the masked items, and has to be found to begin with these.
+            holds: Prefix::of(self.masked(&self.sent).iter().chain(&replied)),
+            credential: credential_key(incoming.credential, key),
             time_ms: incoming.arrived_ms,
+            names_history: !sources.is_empty(),
+            is_deleted: false,
             response_id: id,
             output,
         };
-        let ids = [vec![key], self.item_ids(&turn)].concat();
-        let mut records = vec![(StoredTurn { conversation, key, turn: Arc::new(turn) }, ids)];
-        for StoredTurn { key, turn, .. } in sources.referred.iter().filter(|it| it.conversation != conversation) {
-            let copy = HeldTurn { previous: None, input: None, time_ms: incoming.arrived_ms, ..HeldTurn::clone(turn) };
-            records.push((StoredTurn { conversation, key: *key, turn: Arc::new(copy) }, self.item_ids(turn)));
-        }
-        records.dedup_by_key(|(stored, _)| stored.key);
-        Some(records)
+        let foreign = sources.chained.iter().chain(&sources.referred).filter(|it| it.conversation != conversation);
+        let mut copied = HashSet::new();
+        let copies =
+            foreign.filter(|it| copied.insert(it.key)).map(|StoredTurn { conversation: original, key, turn }| {
+                let copy = HeldTurn { time_ms: incoming.arrived_ms, ..HeldTurn::clone(turn) };
+                CopiedTurn {
+                    ids: self.item_ids(turn),
+                    turn: StoredTurn { conversation, key: *key, turn: Arc::new(copy) },
+                    original: *original,
+                }
+            });
+        let (ids, copies) = ([vec![key], self.item_ids(&turn)].concat(), copies.collect());
+        Some((StoredTurn { conversation, key, turn: Arc::new(turn) }, ids, copies))
+    }
+
+    fn masked(&self, items: &[Item]) -> Vec<Item> {
+        let masked = |item: &Item| match self.incoming.secrets.mask(item.json().raw()) {
+            Cow::Owned(masked) => self.parsed.caches.reader.items(Dialect::Responses, &masked.into()).ok()?.pop(),
+            Cow::Borrowed(_) => Some(item.clone()),
+        };
+        items.iter().filter_map(masked).collect()
     }
 
     fn item_ids(&self, turn: &HeldTurn) -> Vec<ChainHash> {
         let ids = turn.output.iter().filter_map(|item| Json::parse(item.as_bytes())?.get("id").present());
-        ids.take(MAX_IDS).map(|id| id_key(&self.incoming, &id.text())).collect()
+        ids.take(MAX_IDS).map(|id| id_key(self.incoming.place(), &id.text())).collect()
     }
 }

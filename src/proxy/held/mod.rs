@@ -1,5 +1,6 @@
 //! Puts together the whole history of a client that leaves it with the provider, so that it is managed like any other.
 
+mod delete;
 mod import;
 mod keep;
 
@@ -11,6 +12,7 @@ use quick_cache::sync::Cache;
 use tokio::time::{Instant, timeout_at};
 
 use super::incoming::{FAILED, IncomingRequest};
+use super::journaling::Journal;
 use crate::blocking::on_blocking_pool;
 use crate::compact::ParsedRequest;
 use crate::dialect::held::{PREVIOUS, as_items, reference};
@@ -18,6 +20,7 @@ use crate::dialect::{Dialect, Unread};
 use crate::exchange::{HeldHistory, Prefix, PreviousResponse};
 use crate::history::{ChainHash, Json};
 use crate::store::{Repository, StoredTurn};
+use crate::upstream::Upstream;
 pub(super) use keep::NewTurn;
 
 /// The most turns of one history.
@@ -28,6 +31,7 @@ const REMEMBERED_GRANTS: usize = 4_096;
 
 pub(super) struct HeldHistories {
     repository: Arc<Repository>,
+    journal: Arc<Journal>,
     /// The other credentials to which the provider has shown a conversation, with that conversation.
     granted: Cache<(ChainHash, ChainHash), ()>,
 }
@@ -36,8 +40,8 @@ pub(super) struct HeldHistories {
 #[derive(Clone, Default)]
 pub(super) struct Sources {
     pub history: HeldHistory,
-    /// The turn that it names as the previous, if that came from the store.
-    previous: Option<StoredTurn>,
+    /// The turns through the one that it names as the previous, newest first, if they came from the store.
+    chained: Vec<StoredTurn>,
     /// The turns whose items it refers to.
     referred: Vec<StoredTurn>,
 }
@@ -49,8 +53,8 @@ impl Sources {
 }
 
 impl HeldHistories {
-    pub fn new(repository: Arc<Repository>) -> Self {
-        Self { repository, granted: Cache::new(REMEMBERED_GRANTS) }
+    pub fn new(repository: Arc<Repository>, journal: Arc<Journal>) -> Self {
+        Self { repository, journal, granted: Cache::new(REMEMBERED_GRANTS) }
     }
 
     /// Reads a request with all that it names. The error is the reason why it should pass through as it is.
@@ -89,8 +93,8 @@ impl HeldHistories {
         let pieces = [r#"{"input":["#.into(), items.join(",").into(), format!("]{separator}{others}").into()];
         let parsed = reread(incoming, &pieces).await?;
         let count = items.len() - input.len();
-        sources.previous = stored.and_then(|turns| turns.into_iter().next());
-        let holds = sources.previous.as_ref().map(|previous| previous.turn.holds);
+        sources.chained = stored.unwrap_or_default();
+        let holds = sources.chained.first().map(|previous| previous.turn.holds);
         let holds = holds.unwrap_or_else(|| Prefix::of(parsed.request.items.iter().take(count)));
         sources.history.previous = Some(PreviousResponse { id, items: count, holds });
         Some(parsed)
@@ -98,7 +102,7 @@ impl HeldHistories {
 
     /// All turns through the response `id`, newest first, if none is missing.
     async fn stored_chain(&self, incoming: &IncomingRequest, id: &str) -> Option<Vec<StoredTurn>> {
-        let newest = self.repository.turns(&[id_key(incoming, id)]).await.pop()??;
+        let newest = self.repository.turns(&[id_key(incoming.place(), id)]).await.pop()??;
         if newest.turn.response_id != id || !self.may_open(incoming, &newest).await {
             return None;
         }
@@ -123,7 +127,7 @@ impl HeldHistories {
         let items = &parsed.request.items;
         let references: Vec<(usize, String)> =
             items.iter().enumerate().filter_map(|(index, item)| Some((index, reference(item)?.into_owned()))).collect();
-        let keys: Vec<ChainHash> = references.iter().map(|(_, id)| id_key(incoming, id)).collect();
+        let keys: Vec<ChainHash> = references.iter().map(|(_, id)| id_key(incoming.place(), id)).collect();
         let turns = timeout_at(deadline, self.repository.turns(&keys)).await.ok()?;
         let (mut found, mut refused) = (Vec::new(), Vec::new());
         for ((index, id), stored) in references.into_iter().zip(turns) {
@@ -167,7 +171,9 @@ impl HeldHistories {
     /// renewed token, open it only if the provider shows them its response.
     async fn may_open(&self, incoming: &IncomingRequest, stored: &StoredTurn) -> bool {
         let grant = (incoming.credential, stored.conversation);
-        if stored.turn.credential == credential_key(incoming, stored.key) || self.granted.get(&grant).is_some() {
+        if stored.turn.credential == credential_key(incoming.credential, stored.key)
+            || self.granted.get(&grant).is_some()
+        {
             return true;
         }
         let Some(path) = import::path_of(&incoming.target, &stored.turn.response_id) else { return false };
@@ -183,11 +189,11 @@ async fn reread(incoming: &IncomingRequest, pieces: &[Bytes]) -> Option<ParsedRe
 }
 
 /// The id of a response or an item means something only within its scope and upstream. This hash is stored.
-fn id_key(incoming: &IncomingRequest, id: &str) -> ChainHash {
-    ChainHash::of(&[b"held id", incoming.scope.as_bytes(), incoming.target.upstream.url.as_bytes(), id.as_bytes()])
+fn id_key((scope, upstream): (ChainHash, &Upstream), id: &str) -> ChainHash {
+    ChainHash::of(&[b"held id", scope.as_bytes(), upstream.url.as_bytes(), id.as_bytes()])
 }
 
 /// It differs for each turn, so that the store does not show whose turns share a key.
-fn credential_key(incoming: &IncomingRequest, turn: ChainHash) -> ChainHash {
-    ChainHash::of(&[incoming.credential.as_bytes(), turn.as_bytes()])
+fn credential_key(credential: ChainHash, turn: ChainHash) -> ChainHash {
+    ChainHash::of(&[credential.as_bytes(), turn.as_bytes()])
 }

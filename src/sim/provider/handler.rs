@@ -179,7 +179,7 @@ impl ValidRequest<'_> {
             state.summaries_asked += 1;
             (state.next_summaries.pop_front().unwrap_or_else(|| state.summary.clone()), state.summaries_asked)
         };
-        if !matches!(behaviour, Summary::Standard | Summary::Text(_)) {
+        if !matches!(behaviour, Summary::Standard | Summary::Text(_) | Summary::Repeating(_)) {
             self.call.outcome = Outcome::Fault;
         }
         let window = self.request.body["options"]["num_ctx"].as_u64().unwrap_or(self.options.window);
@@ -188,6 +188,9 @@ impl ValidRequest<'_> {
         let mut reply = match behaviour {
             Summary::Standard => Reply::text(summary::standard(number, budget)),
             Summary::Text(text) => Reply::text(text),
+            Summary::Repeating(beginning) => {
+                Reply::text(summary::repeating(number, &self.request.body.to_string(), beginning))
+            }
             Summary::Empty => Reply::default(),
             Summary::CutOff => {
                 let text = summary::standard(number, budget);

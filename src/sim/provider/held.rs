@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, Method};
 use serde_json::{Value, json};
 
 use crate::sim::json::{Lenient, blocks};
@@ -100,11 +100,17 @@ impl Held {
         }
     }
 
-    /// Answers a GET for a response or for its input. `None` for any other path.
-    pub fn answer(&self, headers: &HeaderMap, path: &str, query: &str) -> Option<EncodedReply> {
+    /// Answers a GET for a response or for its input, or a DELETE. `None` for any other path.
+    pub fn answer(&mut self, method: &Method, headers: &HeaderMap, path: &str, query: &str) -> Option<EncodedReply> {
         let (_, rest) = path.split_once("/responses/")?;
         let listed = rest.strip_suffix("/input_items").filter(|_| !self.is_unlisted);
         let id = listed.unwrap_or(rest);
+        if method == Method::DELETE
+            && let Some(deleted) = self.responses.remove(&key(headers, id))
+        {
+            self.size -= deleted.input.len() + deleted.output.len();
+            return Some(EncodedReply::json(200, &json!({"id": id, "object": "response", "deleted": true})));
+        }
         Some(match self.responses.get(&key(headers, id)) {
             None => errors::error(Api::Responses, 404, &format!("Response with id '{id}' not found.")),
             Some(response) if listed.is_none() => EncodedReply::json(200, &response.body),

@@ -88,7 +88,7 @@ fn decide(
     let headers = detached(&headers);
     let Some(route) = Route::find(uri.path(), uri.query().unwrap_or_default()).filter(|_| method == Method::POST)
     else {
-        let held = shared.state.lock().held.answer(&headers, uri.path(), uri.query().unwrap_or_default());
+        let held = shared.state.lock().held.answer(&method, &headers, uri.path(), uri.query().unwrap_or_default());
         let wire = held.unwrap_or_else(|| discovery::answer(&mut shared.state.lock(), &method, uri.path(), &body));
         let call = OtherCall { method, path, headers, body: kept, status: wire.status };
         shared.log.send_modify(|log| log.push_other(call));

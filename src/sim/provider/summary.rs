@@ -1,5 +1,7 @@
 //! What the provider answers to summary calls.
 
+use std::collections::BTreeSet;
+
 use crate::sim::count_text;
 
 /// The answer to a summary call that is valid and fits.
@@ -12,6 +14,8 @@ pub enum Summary {
     Standard,
     /// This text.
     Text(String),
+    /// A short summary that repeats every word with this beginning which the call holds.
+    Repeating(&'static str),
     /// An error with this status.
     Error(u16),
     /// No reply, not even headers.
@@ -47,6 +51,15 @@ pub(super) fn standard(number: u64, budget: u64) -> String {
     fitting.unwrap_or_else(|| write(0))
 }
 
+/// The answer of [`Summary::Repeating`] to a call with this text.
+pub(super) fn repeating(number: u64, call: &str, beginning: &str) -> String {
+    let word_at = |(at, _)| call[at..].split(|c: char| !c.is_ascii_alphanumeric()).next();
+    let words: BTreeSet<&str> = call.match_indices(beginning).filter_map(word_at).collect();
+    format!("{}\n- Worth remembering: {}.", standard(number, REPEATING_TOKENS), Vec::from_iter(words).join(", "))
+}
+
+/// Enough for a line under most headings.
+const REPEATING_TOKENS: u64 = 120;
 /// The usual length: a few lines under each heading.
 const TOKENS: u64 = 600;
 /// A summary takes at most a sixteenth of the window, so that it frees room even in the tiny windows of tests.

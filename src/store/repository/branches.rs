@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Repository, encode, only_slot};
-use crate::history::{Chain, ChainHash, Trace};
+use crate::history::{Chain, ChainHash, Overlooked, Trace};
 use crate::store::{Kind, Result, Slot};
 
 /// Says whose a history is, of all that have one first reply.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Branch {
     pub conversation: ChainHash,
     /// The steps through the last reply of the conversation's first request.
@@ -21,6 +21,12 @@ pub(crate) struct Branch {
     pub next: Option<(usize, ChainHash)>,
     /// Whatever continues it belongs to the conversation.
     pub is_settled: bool,
+    /// The beginning of what the chain overlooks of that request. `None` in a record from `22b5f91`.
+    #[serde(default)]
+    pub overlooked: Option<Overlooked>,
+    /// The time in its opening has changed between two requests.
+    #[serde(default)]
+    pub clock_ticks: bool,
 }
 
 impl Branch {
@@ -31,12 +37,19 @@ impl Branch {
     }
 }
 
-/// Where a request of a sliding window stood in its conversation.
+/// Where a request stood in its conversation, by which a window on it or an edit of it is known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct WindowPlace {
     pub conversation: ChainHash,
     /// `None` where two histories have ended alike, so that nothing tells which of them a window is of.
     pub trace: Option<Trace>,
+    /// The steps of the request after its last reply, and the hash of its last steps with those. `None` for a client that
+    /// revises them.
+    #[serde(default)]
+    pub newest: Option<(usize, ChainHash)>,
+    /// A salted hash of the request's credentials.
+    #[serde(default)]
+    pub credential: Option<ChainHash>,
 }
 
 impl WindowPlace {
@@ -51,27 +64,37 @@ impl Repository {
         let Some((slot, _)) = self.read(self.store.find(branches_of(root), Kind::Branch, chain)).await? else {
             return Ok(None);
         };
-        Ok(self.load(slot).await.map(|loaded| ((slot.step, slot.key), *loaded.value)))
+        Ok(self.load(slot).await.map(|loaded| ((slot.step, slot.key), Arc::unwrap_or_clone(loaded.value))))
     }
 
-    /// Returns the record that holds the place, which is an earlier writer's if there was one.
-    pub(crate) async fn add_branch(&self, root: ChainHash, place: (usize, ChainHash), branch: Branch) -> Branch {
+    /// Returns the record that holds the place, and whether that is this one and not an earlier writer's.
+    pub(crate) async fn add_branch(
+        &self,
+        root: ChainHash,
+        place: (usize, ChainHash),
+        branch: Branch,
+    ) -> (Branch, bool) {
         let first = self.write(self.store.insert(branch.slot(root, place), encode(&branch), self.retention)).await;
-        first.ok().flatten().and_then(|first| serde_json::from_slice(&first).ok()).unwrap_or(branch)
+        first
+            .ok()
+            .flatten()
+            .and_then(|first| serde_json::from_slice(&first).ok())
+            .map_or((branch, true), |first| (first, false))
     }
 
-    /// Starts its lifetime anew in the background, or writes it back.
-    pub(crate) fn renew_branch(&self, root: ChainHash, place: (usize, ChainHash), branch: Branch) {
-        let (store, retention) = (Arc::clone(&self.store), self.retention);
-        tokio::spawn(async move { store.put(branch.slot(root, place), encode(&branch), retention).await });
+    /// Stores it in the background, in place of an earlier form.
+    pub(crate) fn renew_branch(&self, root: ChainHash, place: (usize, ChainHash), branch: &Branch) {
+        let (store, retention, slot, body) =
+            (Arc::clone(&self.store), self.retention, branch.slot(root, place), encode(branch));
+        tokio::spawn(async move { store.put(slot, body, retention).await });
     }
 
-    /// The key of the best stored checkpoint of `conversation` that matches this history.
-    pub(crate) async fn checkpoint_key(&self, conversation: ChainHash, chain: &Chain) -> Option<ChainHash> {
-        Some(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.key)
+    /// Whether a summary of this history has been written for `conversation`, which no command has changed.
+    pub(crate) async fn has_draft(&self, conversation: ChainHash, chain: &Chain) -> bool {
+        self.read(self.store.find(conversation, Kind::Draft(0), chain)).await.is_ok_and(|found| found.is_some())
     }
 
-    /// The step of that checkpoint.
+    /// The step of the best stored checkpoint of `conversation` that matches this history.
     pub(crate) async fn checkpoint_step(&self, conversation: ChainHash, chain: &Chain) -> Option<usize> {
         Some(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.step)
     }
@@ -85,7 +108,7 @@ impl Repository {
         let slot = only_slot(tail, Kind::Window);
         let first = self.write(self.store.insert(slot, encode(place), self.retention)).await.ok().flatten();
         if first.and_then(|first| serde_json::from_slice(&first).ok()).is_some_and(|first| !place.agrees_with(&first)) {
-            let ambiguous = WindowPlace { conversation: place.conversation, trace: None };
+            let ambiguous = WindowPlace { trace: None, ..place.clone() };
             self.write(self.store.put(slot, encode(&ambiguous), self.retention)).await.ok();
         }
     }

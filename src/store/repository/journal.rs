@@ -63,7 +63,7 @@ impl Repository {
         for page in 0..PAGES {
             self.write(self.store.delete(writer.slot(id, Kind::Page, page))).await?;
         }
-        self.patiently(self.store.erase(writer.slot(id, Kind::Overview, 0))).await
+        self.erase(writer.slot(id, Kind::Overview, 0)).await
     }
 
     pub(crate) async fn set_totals(&self, writer: Writer, totals: &Totals) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Leases, by which only one process writes each summary.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{CALL_TIMEOUT, RENEWALS, Repository};
 use crate::compact::SummaryJob;
@@ -15,7 +15,6 @@ pub struct Lease {
     pub(super) slot: Slot,
     pub(super) epoch: u32,
     token: [u8; 16],
-    pub(super) taken: Instant,
 }
 
 impl Repository {
@@ -35,7 +34,7 @@ impl Repository {
         if first.is_some_and(|(other, _)| is_rival(&other)) {
             return None;
         }
-        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes(), taken: Instant::now() };
+        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes() };
         let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
         if holder.is_ok_and(|first| first.is_some_and(|token| token != lease.token)) {
             return None;

@@ -2,10 +2,12 @@
 
 mod branches;
 mod commands;
+mod erasing;
 mod forgetting;
 mod journal;
 mod leases;
 mod recalls;
+mod tags;
 mod turns;
 
 use std::sync::Arc;
@@ -19,13 +21,14 @@ use serde::de::DeserializeOwned;
 use super::recent::{Cached, Recent};
 use super::{Kind, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::budget::Budget;
-use crate::compact::{Checkpoint, Draft, StoredCheckpoint, WaitingCommand};
+use crate::compact::{Checkpoint, Draft, ParsedRequest, StoredCheckpoint, WaitingCommand};
 use crate::count::Calibration;
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
 pub(crate) use branches::{Branch, WindowPlace};
 pub(crate) use journal::Writer;
 pub use leases::Lease;
+pub(crate) use tags::Tag;
 use turns::Turns;
 pub(crate) use turns::{HeldTurn, StoredTurn};
 
@@ -45,6 +48,7 @@ const RENEWAL: Duration = Duration::from_secs(60);
 const SPELL: Duration = Duration::from_secs(60);
 const REMEMBERED_COMMANDS: usize = 1_024;
 const REMEMBERED_DELETIONS: usize = 4_096;
+const REMEMBERED_TAGS: usize = 16_384;
 /// The longest that a call may take for which no request waits.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -57,8 +61,11 @@ pub struct Repository {
     turns: Turns,
     /// Commands that have been carried out.
     done: Cache<Slot, ()>,
-    /// When this process last deleted each conversation.
+    /// When each conversation was last deleted, as far as this process knows.
     forgotten: Cache<ChainHash, i64>,
+    /// When each tag was last written.
+    tagged: Cache<Slot, Instant>,
+    store_id: Mutex<Option<u64>>,
     reads_rest_until: Mutex<Option<Instant>>,
     writes_rest_until: Mutex<Option<Instant>>,
     health: Mutex<Health>,
@@ -81,6 +88,8 @@ impl Repository {
             turns: Turns::default(),
             done: Cache::new(REMEMBERED_COMMANDS),
             forgotten: Cache::new(REMEMBERED_DELETIONS),
+            tagged: Cache::new(REMEMBERED_TAGS),
+            store_id: Mutex::default(),
             reads_rest_until: Mutex::default(),
             writes_rest_until: Mutex::default(),
             health: Mutex::default(),
@@ -122,57 +131,95 @@ impl Repository {
     }
 
     /// Stores a checkpoint. Returns the one that holds its slot, and whether that is this one and not an earlier writer's.
-    pub async fn add_checkpoint(&self, chain: &Chain, checkpoint: Checkpoint) -> (Arc<Checkpoint>, bool) {
-        let (stored, is_ours) = self.add(chain, StoredCheckpoint::for_all(checkpoint), i64::MAX).await;
-        (Arc::clone(&stored.checkpoint), is_ours)
-    }
-
-    /// For a request that arrived at `since_ms`. If its conversation has been deleted since, only that request gets it.
+    ///
+    /// It is for a request that arrived at `since_ms`. If its conversation has been deleted since, only that request gets it.
     pub(crate) async fn add(
         &self,
         chain: &Chain,
         stored: StoredCheckpoint,
         since_ms: i64,
     ) -> (Arc<StoredCheckpoint>, bool) {
-        let Checkpoint { step, key, generation, .. } = *stored.checkpoint;
-        let slot = Slot { owner: chain.conversation().unwrap_or(key), kind: Kind::Checkpoint, step, key, generation };
-        if self.was_forgotten(slot.owner, since_ms).await {
-            return (Arc::new(stored), true);
+        let slot = checkpoint_slot(chain.conversation().unwrap_or(stored.checkpoint.key), &stored.checkpoint);
+        let stored = Arc::new(stored);
+        match self.was_forgotten(slot.owner, since_ms).await {
+            Ok(true) => (stored, true),
+            Ok(false) => {
+                let (holder, is_ours) = self.insert(&self.checkpoints, slot, stored).await;
+                if is_ours {
+                    self.erase_if_forgotten(slot, since_ms).await;
+                }
+                (holder, is_ours)
+            }
+            Err(_) => keep_unwritten(&self.checkpoints, cached(slot, &encode(&*stored), stored)),
         }
-        let (holder, is_ours) = self.insert(&self.checkpoints, slot, Arc::new(stored)).await;
-        if is_ours {
+    }
+
+    /// Gives a checkpoint that has none the provenance of the history that uses it first, so that later changes show.
+    pub(crate) async fn record_provenance(&self, parsed: &ParsedRequest, stored: &StoredCheckpoint, since_ms: i64) {
+        let Some(owner) = parsed.chain.conversation().filter(|_| stored.checkpoint.provenance.is_none()) else {
+            return;
+        };
+        let provenance = Some(parsed.provenance_of(&stored.checkpoint).into_owned());
+        let slot = checkpoint_slot(owner, &stored.checkpoint);
+        let body = encode(&stored.with(Checkpoint { provenance, ..Checkpoint::clone(&stored.checkpoint) }));
+        if self.write(self.store.put(slot, body, self.retention)).await.is_ok() {
             self.erase_if_forgotten(slot, since_ms).await;
         }
-        (holder, is_ours)
     }
 
-    /// The draft for this history, if it covers more than `beyond` steps.
-    pub async fn draft(&self, chain: &Chain, epoch: u32, beyond: usize) -> Option<Draft> {
-        let found = self.find(&self.drafts, Kind::Draft(epoch), chain).await;
-        found.filter(|draft| draft.summarized > beyond).map(Arc::unwrap_or_clone)
+    /// The best checkpoint of any conversation that matches this history.
+    pub(crate) async fn checkpoint_of(&self, conversation: ChainHash, chain: &Chain) -> Option<Arc<StoredCheckpoint>> {
+        let (slot, _) = self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??;
+        Some(self.load(slot).await?.value)
     }
 
-    /// Stores a draft under the key of what its summarizer read, which is `read` steps.
-    pub async fn add_draft(&self, lease: &Lease, chain: &Chain, read: usize, draft: Draft) {
-        self.keep_draft(lease, (chain, read), draft, ms_ago(lease.taken)).await;
+    /// The draft for this history, if it covers more than `beyond` steps. One that has read a step which has changed since
+    /// is erased.
+    pub async fn draft(&self, parsed: &ParsedRequest, epoch: u32, beyond: usize) -> Option<Draft> {
+        let (owner, chain) = (parsed.chain.conversation()?, &parsed.chain);
+        let draft = match self.find(&self.drafts, Kind::Draft(epoch), chain).await {
+            Some(found) if parsed.has_changed_under(&found) => {
+                let slot = self.drafts.find(owner, Kind::Draft(epoch), chain, self.retention)?.slot;
+                self.drafts.forget(owner);
+                self.erase(slot).await.ok();
+                return None;
+            }
+            Some(found) => Arc::unwrap_or_clone(found),
+            None => {
+                let found =
+                    self.find(&self.drafts, Kind::Draft(epoch_in_context(epoch, parsed.front_hash()?)), chain).await?;
+                Arc::unwrap_or_clone(found).bound_to_front(parsed)
+            }
+        };
+        let usable = match parsed.usable(draft) {
+            None => self.other_draft(parsed, Kind::Draft(epoch)).await,
+            usable => usable,
+        };
+        usable.filter(|draft| draft.summarized > beyond)
     }
 
-    /// The same for a request that arrived at `since_ms`. False if its conversation has been deleted since.
-    pub(crate) async fn keep_draft(
-        &self,
-        lease: &Lease,
-        (chain, read): (&Chain, usize),
-        draft: Draft,
-        since_ms: i64,
-    ) -> bool {
+    /// The best that this request may have, where the very best was written in another context.
+    async fn other_draft(&self, parsed: &ParsedRequest, kind: Kind) -> Option<Draft> {
+        let all = self.read(self.store.list(parsed.chain.conversation()?, kind)).await.ok()?;
+        let mut matching = all.iter().filter(|(slot, _)| parsed.chain.at(slot.step) == Some(slot.key));
+        matching.find_map(|(_, body)| parsed.usable(serde_json::from_slice(body).ok()?))
+    }
+
+    /// Stores a draft under the key of what its summarizer read, which is `read` steps, for a request that arrived at
+    /// `since_ms`. False if its conversation has been deleted since.
+    pub async fn add_draft(&self, lease: &Lease, (chain, read): (&Chain, usize), draft: Draft, since_ms: i64) -> bool {
         let Some(key) = chain.at(read) else { return true };
-        if self.was_forgotten(lease.slot.owner, since_ms).await {
+        let was_forgotten = self.was_forgotten(lease.slot.owner, since_ms).await;
+        if matches!(was_forgotten, Ok(true)) {
             return false;
         }
-        let slot = Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot };
-        let body = encode(&draft);
-        self.drafts.keep(cached(slot, &body, Arc::new(draft)));
-        self.write(self.store.put(slot, body, self.retention)).await.ok();
+        let (slot, body) = (Slot { kind: Kind::Draft(lease.epoch), step: read, key, ..lease.slot }, encode(&draft));
+        let unwritten = cached(slot, &body, Arc::new(draft));
+        self.drafts.keep(unwritten.clone());
+        if was_forgotten.is_err() || self.write(self.store.put(slot, body, self.retention)).await.is_err() {
+            return true;
+        }
+        self.drafts.keep(Cached { store: self.store_id().await, ..unwritten });
         !self.erase_if_forgotten(slot, since_ms).await
     }
 
@@ -201,6 +248,9 @@ impl Repository {
     /// Frees what has expired, and what is over the size cap. It may take longer than other calls.
     pub async fn sweep(&self, max_bytes: u64) {
         self.store.sweep(max_bytes).await.inspect_err(|error| self.report(error)).ok();
+        if self.store_id.lock().is_some() {
+            self.read_store_id().await;
+        }
     }
 
     /// The calls that have failed so far.
@@ -214,7 +264,7 @@ impl Repository {
         let Some(loaded) = (if is_due { self.load(slot).await } else { None }) else {
             return known.map(|known| known.value);
         };
-        self.renew(&self.checkpoints, &loaded);
+        self.renew(&self.checkpoints, &loaded).await;
         Some(loaded.value)
     }
 
@@ -240,31 +290,42 @@ impl Repository {
         let mut known = recent.find(owner, kind, chain, self.retention);
         let Ok(stored) = stored else { return known.map(|known| known.value) };
         let is_missing = |known: &Cached<T>| stored.is_none_or(|(slot, _)| slot.rank() < known.slot.rank());
-        let missing_since = known.as_ref().filter(|known| is_missing(known)).map(|known| known.renewed);
-        if let Some(since) = missing_since
-            && self.was_forgotten(owner, ms_ago(since)).await
-        {
-            self.forget_recent(owner);
-            known = None;
+        if let Some(missing) = known.as_ref().filter(|known| is_missing(known)) {
+            match self.was_deleted(missing).await {
+                Some(false) => {}
+                Some(true) => {
+                    recent.forget(owner);
+                    known = None;
+                }
+                None => known = None,
+            }
         }
         let found = match (known, stored) {
             (None, None) => return None,
             (Some(known), Some(stored)) if (known.slot, known.stamp) == stored => known,
-            // The store has lost it, or was away when it was written.
+            // The store has lost all that it had, or was away when this was written.
             (Some(known), _) if is_missing(&known) => {
-                return Some(self.insert(recent, known.slot, known.value).await.0);
+                let (holder, is_ours) = self.insert(recent, known.slot, known.value).await;
+                let is_forgotten = is_ours && self.erase_if_forgotten(known.slot, ms_ago(known.renewed)).await;
+                return (!is_forgotten).then_some(holder);
             }
             (known, stored) => {
                 let loaded = self.load(stored?.0).await;
                 let Some(loaded) = loaded else { return known.map(|known| known.value) };
-                self.renew(recent, &loaded);
+                self.renew(recent, &loaded).await;
                 return Some(loaded.value);
             }
         };
         if found.renewed.elapsed() >= RENEWAL.min(self.retention / RENEWALS) {
-            self.renew(recent, &found);
+            self.renew(recent, &found).await;
         }
         Some(found.value)
+    }
+
+    /// Whether a record that the store lacks was deleted from it. `None` if that cannot be told.
+    async fn was_deleted<T>(&self, record: &Cached<T>) -> Option<bool> {
+        let is_same_store = record.store.is_some() && record.store == Some(self.read_store_id().await?);
+        Some(is_same_store || self.was_forgotten(record.slot.owner, ms_ago(record.renewed)).await.ok()?)
     }
 
     async fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<Cached<T>> {
@@ -274,8 +335,8 @@ impl Repository {
         Some(cached(slot, &body, Arc::new(value.ok()?)))
     }
 
-    fn renew<T>(&self, recent: &Recent<T>, record: &Cached<T>) {
-        recent.keep(Cached { renewed: Instant::now(), ..record.clone() });
+    async fn renew<T>(&self, recent: &Recent<T>, record: &Cached<T>) {
+        recent.keep(Cached { renewed: Instant::now(), store: self.store_id().await, ..record.clone() });
         let (store, slot, retention) = (Arc::clone(&self.store), record.slot, self.retention);
         tokio::spawn(async move { store.touch(slot, retention).await });
     }
@@ -288,15 +349,13 @@ impl Repository {
     ) -> (Arc<T>, bool) {
         let body = encode(&*value);
         let ours = cached(slot, &body, value);
-        let first = match self.write(self.store.insert(slot, body, self.retention)).await {
-            Ok(first) => {
-                first.and_then(|first| Some(cached(slot, &first, Arc::new(serde_json::from_slice(&first).ok()?))))
-            }
-            Err(_) => recent.get(slot).map(|first| Cached { renewed: Instant::now(), ..first }),
+        let Ok(first) = self.write(self.store.insert(slot, body, self.retention)).await else {
+            return keep_unwritten(recent, ours);
         };
-        let (won, winner) = (first.is_none(), first.unwrap_or(ours));
-        recent.keep(winner.clone());
-        (winner.value, won)
+        let first = first.and_then(|first| Some(cached(slot, &first, Arc::new(serde_json::from_slice(&first).ok()?))));
+        let (is_ours, winner) = (first.is_none(), first.unwrap_or(ours));
+        recent.keep(Cached { store: self.store_id().await, ..winner.clone() });
+        (winner.value, is_ours)
     }
 
     async fn read<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -343,7 +402,24 @@ impl Repository {
 }
 
 fn cached<T>(slot: Slot, body: &[u8], value: Arc<T>) -> Cached<T> {
-    Cached { slot, stamp: stamp(body), bytes: body.len(), value, renewed: Instant::now() }
+    Cached { slot, stamp: stamp(body), bytes: body.len(), value, renewed: Instant::now(), store: None }
+}
+
+/// Keeps a record in memory alone. Returns the one that holds its slot there, and whether that is this one.
+fn keep_unwritten<T>(recent: &Recent<T>, ours: Cached<T>) -> (Arc<T>, bool) {
+    let first = recent.get(ours.slot).map(|first| Cached { renewed: Instant::now(), ..first });
+    let (is_ours, winner) = (first.is_none(), first.unwrap_or(ours));
+    recent.keep(winner.clone());
+    (winner.value, is_ours)
+}
+
+fn checkpoint_slot(owner: ChainHash, &Checkpoint { step, key, generation, .. }: &Checkpoint) -> Slot {
+    Slot { owner, kind: Kind::Checkpoint, step, key, generation }
+}
+
+/// The epoch under which `22b5f91` has stored a draft that is bound to a context.
+fn epoch_in_context(epoch: u32, context: ChainHash) -> u32 {
+    (ChainHash::of(&[context.as_bytes(), &epoch.to_le_bytes()]).number() as u32).min(u32::MAX - 16)
 }
 
 /// A moment in milliseconds since 1970, rounded to the earlier.

@@ -1,7 +1,7 @@
 //! The turns of histories that a provider holds. A turn belongs to its conversation, so that `forget` deletes it. A small
 //! record without text leads to it from each of its ids.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::{RENEWALS, Repository, encode, only_slot};
 use crate::exchange::Prefix;
 use crate::history::ChainHash;
-use crate::store::{Kind, Slot, epoch_ms};
+use crate::store::{Kind, Result, Slot, epoch_ms};
 
 const BYTES: u64 = 64 << 20;
 const USUAL_TURNS: usize = 4_096;
@@ -38,6 +38,12 @@ pub(crate) struct HeldTurn {
     pub credential: ChainHash,
     /// When its request arrived, in milliseconds since 1970.
     pub time_ms: i64,
+    /// Its request named earlier turns, so that what was made for it may come from those.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub names_history: bool,
+    /// The client has deleted its response. It holds only what keeps the turns around it valid.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deleted: bool,
 }
 
 #[derive(Clone)]
@@ -75,17 +81,17 @@ impl Turns {
 impl Repository {
     /// For each hash of a response's or an item's id, its turn, unless the user has had that deleted.
     pub(crate) async fn turns(&self, ids: &[ChainHash]) -> Vec<Option<StoredTurn>> {
-        let (mut found, mut forgotten) = (Vec::new(), HashMap::new());
+        let (mut found, mut checked) = (Vec::new(), HashSet::new());
         for id in ids {
-            let stored = match self.address(*id).await {
-                Some((conversation, key)) => self.turn(conversation, key).await,
-                None => None,
+            let Some((conversation, key)) = self.address(*id).await else {
+                found.push(None);
+                continue;
             };
             // Another process may have deleted what this one remembers.
-            if let Some(new) = stored.as_ref().filter(|it| !forgotten.contains_key(&it.conversation)) {
-                forgotten.insert(new.conversation, self.forgotten_at(new.conversation).await);
+            if checked.insert(conversation) {
+                self.read_tombstone(conversation).await.ok();
             }
-            found.push(stored.filter(|it| forgotten.get(&it.conversation).copied().flatten() < Some(it.turn.time_ms)));
+            found.push(self.turn(conversation, key).await.filter(|stored| !stored.turn.is_deleted));
         }
         found
     }
@@ -105,7 +111,8 @@ impl Repository {
     /// Stores a turn, to be found by each of `ids`.
     pub(crate) async fn add_turn(&self, StoredTurn { conversation, key, turn }: StoredTurn, ids: &[ChainHash]) {
         let since_ms = turn.time_ms;
-        if self.was_forgotten(conversation, since_ms).await {
+        let was_forgotten = self.was_forgotten(conversation, since_ms).await;
+        if matches!(was_forgotten, Ok(true)) {
             return;
         }
         let (address, body) = ((conversation, key), encode(&*turn));
@@ -113,11 +120,40 @@ impl Repository {
         ids.iter().for_each(|id| self.turns.ids.insert(*id, (Some(address), Instant::now())));
         let ways = ids.iter().map(|id| (only_slot(*id, Kind::TurnId), encode(&address)));
         for (slot, body) in [(turn_slot(conversation, key), body)].into_iter().chain(ways) {
-            if self.write(self.store.put(slot, body, self.retention)).await.is_err() {
+            if was_forgotten.is_err() || self.write(self.store.put(slot, body, self.retention)).await.is_err() {
                 break;
             }
         }
-        self.erase_if_forgotten(turn_slot(conversation, key), since_ms).await;
+        if was_forgotten.is_ok() {
+            self.erase_if_forgotten(turn_slot(conversation, key), since_ms).await;
+        }
+    }
+
+    /// Stores another form of a turn.
+    pub(crate) async fn replace_turn(&self, conversation: ChainHash, key: ChainHash, turn: &HeldTurn) -> Result<()> {
+        self.turns.turns.remove(&(conversation, key));
+        self.write(self.store.put(turn_slot(conversation, key), encode(turn), self.retention)).await
+    }
+
+    /// Whether any request of a conversation has named its earlier turns.
+    pub(crate) async fn names_history(&self, conversation: ChainHash) -> Result<bool> {
+        let turns = self.turns_of(conversation).await?;
+        Ok(turns.iter().any(|(_, turn)| turn.names_history || turn.previous.is_some()))
+    }
+
+    /// Deletes the input that is kept of a client which has so far sent its whole history itself.
+    pub(super) async fn drop_resent_input(&self, conversation: ChainHash) -> Result<()> {
+        if !self.names_history(conversation).await? {
+            for (key, turn) in self.turns_of(conversation).await?.into_iter().filter(|(_, turn)| turn.input.is_some()) {
+                self.replace_turn(conversation, key, &HeldTurn { input: None, ..turn }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn turns_of(&self, conversation: ChainHash) -> Result<Vec<(ChainHash, HeldTurn)>> {
+        let records = self.patiently(self.store.list(conversation, Kind::Turn)).await?;
+        Ok(records.iter().filter_map(|(slot, body)| Some((slot.key, serde_json::from_slice(body).ok()?))).collect())
     }
 
     /// The time for a turn whose request arrives now.

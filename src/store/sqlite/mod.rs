@@ -170,30 +170,36 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn erase(&self, slot: Slot) -> Result<()> {
-        self.delete(slot).await?;
-        self.run(Access::Write, |db| scrub(db)).await
-    }
-
-    async fn forget(&self, owner: ChainHash) -> Result<()> {
-        self.change(None, move |db| {
-            let sql = "DELETE FROM records WHERE owner = ?1 AND kind != ?2";
-            execute(db, sql, [owner.to_string(), Kind::Forgotten.to_string()])?;
-            scrub(db)
+    async fn keys(&self, owner: ChainHash, kind: Kind) -> Result<Vec<ChainHash>> {
+        self.run(Access::Scan, move |db| {
+            let mut query =
+                db.prepare_cached("SELECT key FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3")?;
+            let arguments = params![owner.to_string(), kind.to_string(), now()];
+            let rows = query.query_map(arguments, |row| Ok(ChainHash::try_from(row.get::<_, String>(0)?).ok()))?;
+            rows.take(MAX_OVERVIEWS).filter_map(|row| row.transpose()).collect()
         })
         .await
+    }
+
+    async fn delete_all(&self, owner: ChainHash, kept: &[Kind]) -> Result<()> {
+        let sql = format!("DELETE FROM records WHERE owner = ?1 AND kind NOT IN ({})", listed(kept));
+        self.change(None, move |db| execute(db, &sql, [owner.to_string()])).await
+    }
+
+    async fn scrub(&self) -> Result<()> {
+        self.run(Access::Write, |db| scrub(db)).await
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
         self.change(None, move |db| {
             execute(db, "DELETE FROM records WHERE expires <= ?1", [now()])?;
-            execute(
-                db,
-                "DELETE FROM records WHERE rowid IN (SELECT rowid FROM
-                   (SELECT rowid, sum(length(body)) OVER (ORDER BY used DESC, rowid DESC) AS total FROM records)
+            let evict = format!(
+                "DELETE FROM records WHERE kind NOT IN ({}) AND rowid IN (SELECT rowid FROM
+                    (SELECT rowid, sum(length(body)) OVER (ORDER BY used DESC, rowid DESC) AS total FROM records)
                  WHERE total > ?1)",
-                [i64::try_from(max_bytes).unwrap_or(i64::MAX)],
-            )?;
+                listed(&Kind::LASTING)
+            );
+            execute(db, &evict, [i64::try_from(max_bytes).unwrap_or(i64::MAX)])?;
             db.execute_batch("PRAGMA incremental_vacuum")
         })
         .await
@@ -286,6 +292,11 @@ fn execute(db: &Connection, sql: &str, arguments: impl Params) -> rusqlite::Resu
 
 fn address(slot: Slot) -> (String, String, i64, String, u32) {
     (slot.owner.to_string(), slot.kind.to_string(), slot.step as i64, slot.key.to_string(), slot.generation)
+}
+
+/// The kinds as SQL. Their names hold no quote.
+fn listed(kinds: &[Kind]) -> String {
+    kinds.iter().map(|kind| format!("'{kind}'")).collect::<Vec<_>>().join(", ")
 }
 
 fn now() -> i64 {

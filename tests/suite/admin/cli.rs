@@ -130,7 +130,7 @@ async fn commands_find_the_listener_by_flag_then_environment_then_file_and_prese
     succeeds(plimsoll(&by_file).env("PLIMSOLL_ADMIN_TOKEN", "sesame")).await;
     succeeds(&mut at(desk.admin, &by_file)).await;
     succeeds(&mut at(guarded, &["conversations", "--admin-listen", &desk.admin.to_string()])).await;
-    assert!(fails(&mut at(desk.admin, &["show", "abc"])).await.contains("no conversation begins with abc"));
+    assert!(fails(&mut at(desk.admin, &["show", "abc"])).await.contains("no conversation is named abc or begins so"));
 }
 
 #[tokio::test]

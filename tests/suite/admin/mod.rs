@@ -20,7 +20,7 @@ use plimsoll::sim::{Agent, Api, Fault, Style};
 use serde_json::json;
 
 const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
-const GUARDED: [&str; 4] = ["/", "/app.js", "/api/conversations", "/api/events"];
+const GUARDED: [&str; 3] = ["/", "/api/conversations", "/api/events"];
 
 #[tokio::test]
 async fn a_conversation_shows_its_first_words_turns_fill_checkpoints_and_recoveries() {
@@ -57,8 +57,8 @@ async fn an_id_must_name_exactly_one_conversation() {
     assert_eq!(desk.get(&format!("/api/conversations/{shared}")).await.refusal(), "409 ambiguous");
     assert_eq!(desk.submit(shared, "forget", json!({})).await.refusal(), "409 ambiguous");
     assert_eq!(desk.get("/api/conversations/0000000000000000").await.refusal(), "404 no_conversation");
-    assert_eq!(desk.get("/api/conversations/xyz").await.refusal(), "400 invalid");
-    assert_eq!(desk.submit("", "forget", json!({})).await.refusal(), "400 invalid");
+    assert_eq!(desk.get("/api/conversations/xyz").await.refusal(), "404 no_conversation");
+    assert_eq!(desk.submit("", "forget", json!({})).await.refusal(), "404 no_conversation");
 }
 
 #[tokio::test]

@@ -11,7 +11,11 @@ use super::soon;
 
 /// `PLIMSOLL_BIN` names another build to test, by its absolute path.
 pub fn plimsoll(home: &Path) -> Command {
-    let mut command = Command::new(std::env::var("PLIMSOLL_BIN").unwrap_or(env!("CARGO_BIN_EXE_plimsoll").into()));
+    in_home(std::env::var("PLIMSOLL_BIN").unwrap_or(env!("CARGO_BIN_EXE_plimsoll").into()).as_ref(), home)
+}
+
+fn in_home(program: &Path, home: &Path) -> Command {
+    let mut command = Command::new(program);
     command.env_clear().env("HOME", home).current_dir(home).stdin(Stdio::null());
     command
 }
@@ -35,17 +39,31 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves `upstream` with `config`, and keeps its data under `home`.
+    /// Serves `upstream` with `config`, and keeps its data under `home`. Its admin listener asks for no token.
     pub async fn start(home: &Path, upstream: &str, config: &str) -> Self {
         Self::start_with(home, upstream, config, |_| {}).await
     }
 
     pub async fn start_with(home: &Path, upstream: &str, config: &str, adjust: impl FnOnce(&mut Command)) -> Self {
+        Self::launch(plimsoll(home), home, (upstream, config), adjust).await
+    }
+
+    /// The same with another build.
+    pub async fn start_program(program: &Path, home: &Path, upstream: &str, config: &str) -> Self {
+        Self::launch(in_home(program, home), home, (upstream, config), |_| {}).await
+    }
+
+    async fn launch(
+        mut command: Command,
+        home: &Path,
+        (upstream, config): (&str, &str),
+        adjust: impl FnOnce(&mut Command),
+    ) -> Self {
         std::fs::write(home.join("plimsoll.toml"), config).unwrap();
         let log = home.join(format!("log-{}", fastrand::u64(..)));
-        let mut command = plimsoll(home);
         command.args(["serve", "--config", "plimsoll.toml", "--upstream", upstream, "--data-dir", "data"]);
         command.args(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--log-format", "json"]);
+        command.env("PLIMSOLL_ADMIN_OPEN", "1");
         adjust(command.stderr(std::fs::File::create(&log).unwrap()));
         let mut server = Self { child: command.spawn().unwrap(), address: String::new(), admin: String::new(), log };
         let listening = server.logged("listening").await;

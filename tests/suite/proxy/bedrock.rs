@@ -146,7 +146,10 @@ async fn converse_recalls_and_has_a_summary_written_by_another_model() {
         .extend(ending.map(|(role, text)| json!({"role": role, "content": [{"text": text}]})));
     assert_eq!(bedrock.post("/signed", "converse", &[], &body.to_string()).await.status, 200);
     assert!(tagged(&all_text(&last_request(&bedrock.provider)), "recall")[0].contains("Parcel 3 weighs 4003 grams."));
-    assert_eq!(summaries(&bedrock.provider)[0].path, "/model/amazon.nova-lite-v1%3A0/converse");
+    assert_eq!(
+        soon(bedrock.provider.wait_for_call(|call| call.summary)).await.path,
+        "/model/amazon.nova-lite-v1%3A0/converse"
+    );
     assert_eq!(refusals(&bedrock.provider), []);
 }
 

@@ -85,8 +85,7 @@ async fn a_separate_summarizer_gets_its_own_key_and_never_the_agents() {
         let (provider, other, server, _home) = with_separate_summarizer(dialect).await;
         let mut agent = Agent::new(script(60), Api::Anthropic, server.url(), Style::default());
         agent.key = Some(KEY.into());
-        agent.skip(30);
-        turn(&mut agent).await;
+        play_to_compaction(&mut agent).await;
         let seen_by = |provider: &Provider| {
             let others = provider.other_calls().into_iter().map(|call| call.headers);
             format!("{:?}", provider.calls().into_iter().map(|call| call.headers).chain(others).collect::<Vec<_>>())
@@ -106,5 +105,23 @@ async fn a_web_page_cannot_spend_the_summarizers_key() {
         agent.skip(30);
         turn(&mut agent).await;
         assert!(other.calls().is_empty() && other.other_calls().is_empty() && !summaries(&provider).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn the_summarizers_key_is_spent_only_for_a_caller_whom_the_upstream_has_accepted() {
+    let (provider, other, server, _home) = with_separate_summarizer(Api::Chat).await;
+    let mut agent = Agent::new(script(120), Api::Chat, server.url(), Style::default());
+    agent.skip(30);
+    for (key, status) in [(KEY, 200), ("a-strangers-key", 401), ("a-strangers-key", 401)] {
+        agent.key = Some(key.into());
+        if status == 401 {
+            provider.push_fault(Fault::Error(401, "Incorrect API key provided.".into()));
+            agent.skip(30);
+        }
+        let bought = other.calls().len();
+        assert_eq!(agent.send().await.unwrap().status, status);
+        server.settled().await;
+        assert_eq!(other.calls().len() > bought, status == 200, "{key}");
     }
 }

@@ -68,7 +68,7 @@ async fn a_plain_chats_checkpoint_names_its_context_and_its_window_as_it_always_
     let stored: Value = serde_json::from_slice(&body).unwrap();
     let context = ChainHash::of(&[b"documents", br#"["A."]"#, br#"{"role":"system","content":"Be brief."}"#]);
     let model = ChainHash::of(&[b"model", rig.provider.url().as_bytes(), b"sim-model"]);
-    assert_eq!(stored["task"], json!(context));
+    assert_eq!(stored["provenance"]["context"]["front"], json!(context));
     assert_eq!(stored["made_for"], json!({"model": model, "window": 4_096, "base": null}));
 }
 
@@ -141,8 +141,8 @@ async fn a_clock_is_left_out_of_the_chain_and_a_branch_is_stored_as_they_always_
     let root = link(link(plain.at(0).unwrap(), ChainHash::of(&[b"without clock", b"", b"It is # # #."])), reply.into());
     let (owner, key, branch) = records(&rig, "branch").pop().unwrap();
     assert_eq!((owner, key), (ChainHash::of(&[b"branches", root.as_bytes()]).to_string(), root.to_string()));
-    let expected =
-        json!({"conversation": root, "since": 2, "request": branch["request"], "next": null, "is_settled": false});
+    let expected = json!({"conversation": root, "since": 2, "request": branch["request"], "next": null, "is_settled": false,
+            "overlooked": branch["overlooked"], "clock_ticks": false});
     assert_eq!(branch, expected);
 }
 

@@ -5,3 +5,4 @@ mod formats;
 pub mod redis_server;
 mod replicas;
 mod suite;
+mod upgrades;

@@ -149,6 +149,20 @@ async fn over_the_size_cap_the_least_recently_used_go() {
 }
 
 #[tokio::test]
+async fn no_size_limit_evicts_what_a_deletion_depends_on() {
+    on_both(async |store| {
+        let slots = [Kind::Forgotten, Kind::Tag, Kind::Checkpoint].map(|kind| Slot { kind, ..slot("ab", 1) });
+        for slot in slots {
+            store.put(slot, vec![0; 1_000], DAY).await.unwrap();
+        }
+        store.sweep(1).await.unwrap();
+        let kept = join_all(slots.map(|slot| store.get(slot))).await;
+        assert_eq!(kept.into_iter().map(|record| record.unwrap().is_some()).collect::<Vec<_>>(), [true, true, false]);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_conversation_is_found_by_a_prefix_of_its_id_and_can_be_forgotten() {
     on_both(async |store| {
         let (ours, draft, other) = (slot("abcd", 1), Slot { kind: Kind::Draft(3), ..slot("abcd", 0) }, slot("xyz", 1));
@@ -156,7 +170,10 @@ async fn a_conversation_is_found_by_a_prefix_of_its_id_and_can_be_forgotten() {
             store.put(slot, b"body".into(), DAY).await.unwrap();
         }
         assert_eq!(store.owners(&ours.owner.short()).await.unwrap(), [ours.owner]);
-        store.forget(ours.owner).await.unwrap();
+        assert_eq!(store.keys(ours.owner, draft.kind).await.unwrap(), [draft.key]);
+        store.delete_all(ours.owner, &[draft.kind]).await.unwrap();
+        assert_eq!((store.get(ours).await.unwrap(), store.get(draft).await.unwrap().is_some()), (None, true));
+        store.delete_all(ours.owner, &[]).await.unwrap();
         assert_eq!((store.get(ours).await.unwrap(), store.get(draft).await.unwrap()), (None, None));
         assert_eq!(store.owners("").await.unwrap(), [other.owner]);
         store.delete(other).await.unwrap();

@@ -3,8 +3,9 @@
 #
 #     benches/run.sh [SECTION]... [4KB|400KB|2MB|20MB]...
 #
-# The sections are latency, thinking, link, unread, real, tls, first-sight, streams, throughput, stall, footprint,
-# recall, indexes, burst, jobs, http2, items and dashboard. Real text needs PLIMSOLL_CORPUS.
+# The sections are latency, thinking, baseline, unread, real, tls, first-sight, streams, throughput, stall, footprint,
+# recall, indexes, burst, jobs, http2, items and dashboard. Real text needs PLIMSOLL_CORPUS, and baseline another
+# release build of Plimsoll in PLIMSOLL_BASELINE.
 # Needs Linux, nginx, ip and python3. LiteLLM is installed into $PLIMSOLL_CACHE; PLIMSOLL_LITELLM=0 leaves it out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -25,5 +26,5 @@ fi
 bench=$(cargo bench --locked --bench overhead --no-run --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\/overhead-[0-9a-f]*\)".*/\1/p')
 unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
-    env -i NGINX="$nginx" LITELLM="$litellm" \
+    env -i NGINX="$nginx" LITELLM="$litellm" BASELINE="${PLIMSOLL_BASELINE:-}" \
     CONVERSATION="${PLIMSOLL_CORPUS:-}/conversations/refactor.json" "$bench" "$@"

@@ -1,5 +1,5 @@
-//! Where a request's work runs. A hop to another thread costs more than a usual turn of a conversation does, so
-//! light work stays on the async worker. Anything longer goes to the blocking pool, where it stalls no other request.
+//! Where a request's work runs. Light work stays on the async worker. Anything longer goes to the blocking pool,
+//! where it stalls no other request.
 //!
 //! Short and long work each have a queue there, served in order by as many threads as there are cores. So a burst of
 //! large histories neither crowds out the async workers, nor holds up a small one.
@@ -12,14 +12,13 @@ use std::sync::{Arc, LazyLock};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
-use crate::dialect::WorkLimit;
-
-/// Light work parses or tokenizes at most so many bytes, which takes less than a millisecond.
-const LIGHT_BYTES: usize = 12 << 10;
-/// Light work recognises a body of at most so many bytes, which takes about as long.
-const KNOWN_BYTES: usize = 4 << 20;
-/// Short work parses or tokenizes at most so many, which takes about ten milliseconds.
-const SHORT_BYTES: usize = 512 << 10;
+/// Light work parses at most so many bytes, which takes a fraction of a millisecond.
+const LIGHT_BYTES: usize = 16 << 10;
+/// Short work parses at most so many, or tokenizes at most so many. Either takes up to about 30 milliseconds.
+const SHORT_PARSED_BYTES: usize = 4 << 20;
+const SHORT_BYTES: usize = 128 << 10;
+/// A body from this size on is taken in a piece at a time.
+const PACED_BYTES: usize = 512 << 10;
 
 pub(crate) static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -35,33 +34,21 @@ pub(crate) enum Work {
 }
 
 impl Work {
-    /// That on a body of which so many bytes are new.
-    pub(crate) fn of(body_bytes: usize, new_bytes: usize) -> Self {
-        if body_bytes <= KNOWN_BYTES && new_bytes <= LIGHT_BYTES { Self::Light } else { Self::over(new_bytes) }
-    }
-
-    /// That which may go over all of so many bytes, and is never light.
-    pub(crate) fn over(bytes: usize) -> Self {
-        if bytes <= SHORT_BYTES { Self::Short } else { Self::Long }
-    }
-}
-
-/// Does `work` on a body of `body_bytes`, where it is not known beforehand how much of that is new.
-///
-/// It is tried under rising limits, and returns `None` to say that it would exceed one.
-pub(crate) async fn within_limit<T: Send + 'static>(
-    body_bytes: usize,
-    mut work: impl Fn(WorkLimit) -> Option<T> + Send + 'static,
-) -> Option<T> {
-    let light = (body_bytes <= KNOWN_BYTES).then_some((Work::Light, LIGHT_BYTES));
-    for (kind, bytes) in light.into_iter().chain((body_bytes > SHORT_BYTES).then_some((Work::Short, SHORT_BYTES))) {
-        let done;
-        (done, work) = run(kind, move || (work(WorkLimit::Bytes(bytes)), work)).await?;
-        if done.is_some() {
-            return done;
+    /// That which parses or hashes so many bytes, and tokenizes few if any.
+    pub(crate) fn parsing(bytes: usize) -> Self {
+        if bytes <= LIGHT_BYTES {
+            Self::Light
+        } else if bytes <= SHORT_PARSED_BYTES {
+            Self::Short
+        } else {
+            Self::Long
         }
     }
-    run(Work::over(body_bytes), move || work(WorkLimit::None)).await?
+
+    /// That which may tokenize so many bytes. It is never light, since it may have to load the tokenizer.
+    pub(crate) fn counting(bytes: usize) -> Self {
+        if bytes <= SHORT_BYTES { Self::Short } else { Self::Long }
+    }
 }
 
 /// `None` if the work panics, so that the request can fail open.
@@ -75,11 +62,11 @@ pub(crate) async fn run<T: Send + 'static>(kind: Work, work: impl FnOnce() -> T 
     tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.ok()
 }
 
-/// Does `work` for each of so many numbered parts, on all cores that are free for its kind.
-pub(crate) async fn spread(kind: Work, parts: usize, work: impl Fn(usize) + Send + Sync + 'static) {
+/// Does long `work` for each of so many numbered parts, on all cores that are free for that.
+pub(crate) async fn spread(parts: usize, work: impl Fn(usize) + Send + Sync + 'static) {
     let shared = Arc::new((AtomicUsize::new(0), work));
     let worker = |shared: Arc<(AtomicUsize, _)>| {
-        run(kind, move || {
+        run(Work::Long, move || {
             let (next, work) = &*shared;
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|nth| *nth < parts)
@@ -115,7 +102,7 @@ impl<T: Clone + Send + Sync + 'static> Deferred<T> {
 /// Is called between the pieces of a body of at least so many bytes. Large bodies take turns, a piece at a time,
 /// because each would else keep an async worker until its socket is empty.
 pub(crate) async fn pace_upload(bytes: usize) {
-    if bytes > SHORT_BYTES {
+    if bytes > PACED_BYTES {
         let _turn = UPLOAD_QUEUE.acquire().await;
         tokio::task::yield_now().await;
     }

@@ -9,7 +9,7 @@ use plimsoll::sim::Api;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::proxies::{Proxy, Terminator};
-use crate::wire::{Answer, BYPASS, Client, LINK, THINK, ms};
+use crate::wire::{Answer, BYPASS, Client, THINK, ms};
 use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
 
 /// Lets what one proxy does after its reply end before the next is timed.
@@ -87,11 +87,6 @@ pub fn thinking(field: &Field) {
     growing(field, &[Api::Chat], &[false, true], &format!("{THINK}: 2\r\n"));
 }
 
-/// The same behind a link of 1 Gbit/s. With a checkpoint, Plimsoll would only seem fast because it sends less.
-pub fn link(field: &Field) {
-    growing(field, &[Api::Chat], &[false], &format!("{THINK}: 2\r\n{LINK}: 1000\r\n"));
-}
-
 /// The floor: Plimsoll is told to read nothing. To keep a body and know it again takes a copy and a hash on top.
 pub fn unread(field: &Field) {
     growing(field, &[Api::Chat], &[false], BYPASS);
@@ -138,6 +133,41 @@ fn growing(field: &Field, apis: &[Api], checkpoints: &[bool], more: &str) {
             let ratio = added.ratio();
             println!("| {label} {api} | {} | {} | {ratio:.1} |", if checkpoint { "yes" } else { "no" }, added.cells());
         }
+    }
+}
+
+/// Beside the build that `PLIMSOLL_BASELINE` names, which takes LiteLLM's column.
+pub fn baseline(field: &Field) {
+    let Some(program) = std::env::var("BASELINE").ok().filter(|it| !it.is_empty()) else {
+        return println!("skipped: PLIMSOLL_BASELINE is not set");
+    };
+    let both = |keep_recent| {
+        [Proxy::plimsoll(field.upstream, keep_recent), Proxy::baseline(&program, field.upstream, keep_recent)]
+    };
+    heading(&["Request", "Checkpoint", "Direct", "nginx", "Plimsoll", "Baseline"]);
+    for ((label, size), checkpoint) in SIZES[1..3].iter().flat_map(|size| [(size, false), (size, true)]) {
+        let [ours, theirs] = both(KEEP_RECENT.min(*size as u64 / 40));
+        let mut ways = Ways::to(field, [field.upstream, field.nginx.port, ours.port, theirs.port]);
+        let mut added = Added::default();
+        while added.0[DIRECT].len() < 300 {
+            let mut requests = traffic::around(Api::Chat, false, *size);
+            ways.send(
+                Api::Chat,
+                if checkpoint { "x-plimsoll-compact: \r\n" } else { "" },
+                &requests.next().unwrap(),
+                true,
+            );
+            requests.for_each(|body| added.push(&ways.send(Api::Chat, "", &body, true), |answer| answer.ms));
+        }
+        println!("| {label} | {} | {} |", if checkpoint { "yes" } else { "no" }, added.cells());
+    }
+    println!();
+    heading(&["Resident memory after 100 conversations", "MiB"]);
+    for proxy in both(KEEP_RECENT) {
+        let mut client = Client::connect(proxy.port);
+        let requests = (0..100).flat_map(|_| traffic::around(Api::Chat, false, 400_000));
+        requests.for_each(|body| drop(client.post(Api::Chat, "", &body)));
+        println!("| {} | {} |", proxy.name, figure(proxy.mebibytes()));
     }
 }
 

@@ -49,7 +49,7 @@ fn main() {
     let sections = [
         ("latency", latency::at_once as fn(&Field)),
         ("thinking", latency::thinking),
-        ("link", latency::link),
+        ("baseline", latency::baseline),
         ("unread", latency::unread),
         ("real", latency::real),
         ("tls", latency::tls),

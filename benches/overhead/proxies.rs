@@ -82,6 +82,16 @@ impl Proxy {
         proxy
     }
 
+    /// Another build, with the config of [`Self::plimsoll`].
+    pub fn baseline(program: &str, upstream: u16, keep_recent: u64) -> Self {
+        let (port, admin) = (free_port(), free_port());
+        let arguments = format!(
+            "serve --config config --data-dir . --listen 127.0.0.1:{port} --admin-listen 127.0.0.1:{admin} --upstream http://127.0.0.1:{upstream}"
+        );
+        let config = format!("[compaction]\nkeep_recent_tokens = {keep_recent}\n{}", windows(WINDOW));
+        Self::start("Baseline", port, program, &arguments, &config)
+    }
+
     /// It holds each body in memory, keeps its upstream connections, and writes an access log.
     pub fn nginx(program: &str, upstream: u16) -> Self {
         Self::nginx_for(program, ("http", upstream), "keepalive_requests 1000000;")

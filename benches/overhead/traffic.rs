@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use plimsoll::import::{self, Script};
 use plimsoll::sim::{Agent, Api, Conversation, Shape, Style, Turn};
 use serde_json::json;
 
@@ -57,7 +58,7 @@ pub fn real() -> Option<Conversation> {
     if file.is_none() {
         println!("skipped real text: PLIMSOLL_CORPUS is not set");
     }
-    Some(Conversation::load(&file?).unwrap().conversation)
+    Some(Script::of(&import::read(&file?).unwrap()).conversation)
 }
 
 /// Chat requests of about `size` bytes, from `real` under an opening of its own and repeated if need be.

@@ -17,8 +17,6 @@ const GAP: Duration = Duration::from_millis(2);
 const STAMP: &str = "@@";
 /// In a request, the milliseconds that the upstream should take. In the reply, those that it took.
 pub const THINK: &str = "x-think";
-/// In a request, the megabits a second at which the upstream should take it in, from its first byte on.
-pub const LINK: &str = "x-link";
 /// As [`THINK`], for summary calls alone.
 pub const THINK_OF_SUMMARY: &str = "x-think-of-summary";
 /// It has to pass for a summary. After a digest, every few requests would start another job beside those measured.
@@ -136,11 +134,7 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
         if head.is_empty() {
             return Ok(());
         }
-        let begun = Instant::now();
         read_body(&mut stream, header(&head, "content-length").unwrap_or("0"), &mut body);
-        let upload = |megabits: &str| Duration::from_micros(body.len() as u64 * 8 / megabits.parse::<u64>().unwrap());
-        let arrived = Instant::now().max(begun + header(&head, LINK).map_or(Duration::ZERO, upload));
-        thread::sleep(arrived.saturating_duration_since(Instant::now()));
         // Usage is needed for anchors. It is not the true count, but it grows like one.
         let tokens = body.len() / 4;
         let ends = [&body[..body.len().min(200)], &body[body.len().saturating_sub(2_000)..]];
@@ -161,7 +155,7 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
                 tokens + 5
             )
         };
-        let started = if header(&head, LINK).is_some() { arrived } else { Instant::now() };
+        let started = Instant::now();
         let wish = header(&head, if is_summary { THINK_OF_SUMMARY } else { THINK });
         wish.into_iter().for_each(|wish| thread::sleep(Duration::from_millis(wish.parse().unwrap())));
         let (took, length) = (ms(started.elapsed()), reply.len());

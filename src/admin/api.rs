@@ -1,23 +1,26 @@
 //! The routes under `/api`.
 
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Path, Request, State};
+use axum::response::Response;
+use axum::routing::{get, post};
+use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use http::request::Parts;
-use http::{Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
-use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Admin;
 use super::commands::CommandRequest;
 use super::conversation::{ConversationDetail, find, id_prefix};
-use super::query::Query;
+use super::listing::{self, ListQuery};
+use super::query::Parameters;
 use super::reply::{self, Problem};
+use super::request::{self, TurnsQuery};
 use super::view::DetailView;
-use super::{forgetting, listing, request};
-use crate::net::Body;
-use crate::proxy::Proxy;
-
+use super::{Admin, forgetting};
+use crate::server::Proxy;
 use crate::upstream::Routes;
 
 /// The largest request body.
@@ -25,81 +28,97 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// The most events in one reply.
 const MAX_EVENTS: usize = 1_000;
 
-/// `path` is what follows `/api/`.
-pub(super) async fn route(admin: &Admin, head: &Parts, path: &str, body: Incoming) -> Result<Response<Body>, Problem> {
-    let (proxy, query) = (&*admin.proxy, Query::of(&head.uri));
-    let decoded: Vec<_> = path.splitn(4, '/').map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
-    let segments: Vec<&str> = decoded.iter().map(|segment| &**segment).collect();
-    if segments == ["forget"] {
-        reply::require(head, Method::POST)?;
-        let fields = read_json(admin, head, body).await?;
-        let _alone = admin.submitting.lock().await;
-        require_changes(proxy)?;
-        return Ok(reply::json(StatusCode::ACCEPTED, &forgetting::user(proxy, fields).await?));
-    }
-    if let ["conversations", id, action] = segments[..]
-        && !matches!(action, "request" | "turns")
-    {
-        reply::require(head, Method::POST)?;
-        let command = CommandRequest::read(action, read_json(admin, head, body).await?)?;
-        let _alone = admin.submitting.lock().await;
-        let detail = ConversationDetail::open(proxy, id).await?;
-        require_changes(proxy)?;
-        return Ok(reply::json(StatusCode::ACCEPTED, &command.submit(proxy, &detail).await?));
-    }
-    reply::require(head, Method::GET)?;
-    let journal = &proxy.journal;
-    Ok(match segments[..] {
-        ["status"] => reply::json(StatusCode::OK, &status(admin).await),
-        ["conversations"] => reply::json(StatusCode::OK, &listing::list(proxy, &query).await?),
-        ["conversations", id] => {
-            reply::json(StatusCode::OK, &DetailView::of(&ConversationDetail::open(proxy, id).await?))
-        }
-        ["conversations", id, "request"] => {
-            reply::with(StatusCode::OK, "application/json", request::body(journal, find(proxy, id).await?.0).await?)
-        }
-        ["conversations", id, _] => {
-            reply::json(StatusCode::OK, &request::turns(journal, find(proxy, id).await?.0, &query).await?)
-        }
-        ["events"] => reply::json(StatusCode::OK, &events(proxy, &query).await?),
-        _ => return Err(Problem::no_route()),
-    })
+type Shared = State<Arc<Admin>>;
+type Answer = Result<Response, Problem>;
+
+pub(super) fn routes() -> Router<Arc<Admin>> {
+    Router::new()
+        .route("/status", get(status))
+        .route("/events", get(events))
+        .route("/forget", post(forget_user))
+        .route("/conversations", get(list))
+        .route("/conversations/{id}", get(detail))
+        .route("/conversations/{id}/request", get(last_request))
+        .route("/conversations/{id}/turns", get(turns))
+        .route("/conversations/{id}/{action}", post(command))
+}
+
+async fn list(State(admin): Shared, Parameters(query): Parameters<ListQuery>) -> Answer {
+    Ok(reply::json(StatusCode::OK, &listing::list(&admin.proxy, query).await?))
+}
+
+async fn detail(State(admin): Shared, Path(id): Path<String>) -> Answer {
+    Ok(reply::json(StatusCode::OK, &DetailView::of(&ConversationDetail::open(&admin.proxy, &id).await?)))
+}
+
+async fn last_request(State(admin): Shared, Path(id): Path<String>) -> Answer {
+    let (id, _) = find(&admin.proxy, &id).await?;
+    Ok(reply::with(StatusCode::OK, "application/json", request::body(&admin.proxy.services.journal, id).await?))
+}
+
+async fn turns(State(admin): Shared, Path(id): Path<String>, Parameters(query): Parameters<TurnsQuery>) -> Answer {
+    let (id, _) = find(&admin.proxy, &id).await?;
+    Ok(reply::json(StatusCode::OK, &request::turns(&admin.proxy.services.journal, id, query).await?))
+}
+
+async fn command(State(admin): Shared, Path((id, action)): Path<(String, String)>, request: Request) -> Answer {
+    let command = CommandRequest::read(&action, read_json(&admin, request).await?)?;
+    let _alone = admin.submitting.lock().await;
+    let detail = ConversationDetail::open(&admin.proxy, &id).await?;
+    require_changes(&admin.proxy)?;
+    Ok(reply::json(StatusCode::ACCEPTED, &command.submit(&admin.proxy, &detail).await?))
+}
+
+async fn forget_user(State(admin): Shared, request: Request) -> Answer {
+    let fields = read_json(&admin, request).await?;
+    let _alone = admin.submitting.lock().await;
+    require_changes(&admin.proxy)?;
+    Ok(reply::json(StatusCode::ACCEPTED, &forgetting::user(&admin.proxy, fields).await?))
 }
 
 fn require_changes(proxy: &Proxy) -> Result<(), Problem> {
     let message = "Plimsoll runs with --observe, and changes nothing; start it without that flag";
-    if proxy.options().observe { Err(Problem::conflict("observing", message)) } else { Ok(()) }
+    if proxy.services.observes { Err(Problem::conflict("observing", message)) } else { Ok(()) }
 }
 
-async fn status(admin: &Admin) -> Value {
-    let (config, journal) = (admin.proxy.config(), &admin.proxy.journal);
+async fn status(State(admin): Shared) -> Response {
+    let (config, journal) = (admin.proxy.config(), &admin.proxy.services.journal);
     let routes: Vec<Value> = (Routes::new(&config).served())
         .map(|(prefix, upstream)| json!({"upstream": upstream.name, "base_url": format!("{}://{}{prefix}", config.scheme(), admin.agents)}))
         .collect();
     journal.sync().await.ok();
     let totals = journal.totals().await;
-    json!({
+    let status = json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "observe": admin.proxy.options().observe,
+        "observe": admin.proxy.services.observes,
         "enabled": config.enabled,
         "routes": routes,
         "totals": totals,
-    })
+    });
+    reply::json(StatusCode::OK, &status)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EventsQuery {
+    after: Option<u64>,
+    limit: Option<usize>,
+    conversation: Option<String>,
+    #[serde(rename = "token")]
+    _token: Option<String>,
 }
 
 /// Those of this process. The latest of one conversation are those of all processes.
-async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
-    if query.names().any(|name| !matches!(name, "after" | "limit" | "conversation" | "token")) {
-        return Err(Problem::invalid("the parameters are `after`, `limit` and `conversation`"));
-    }
-    let (after, limit) = (query.number::<u64>("after")?, query.page(MAX_EVENTS)?.1);
-    let prefix = match query.text("conversation") {
+async fn events(State(admin): Shared, Parameters(query): Parameters<EventsQuery>) -> Answer {
+    let (proxy, after) = (&*admin.proxy, query.after);
+    let limit = query.limit.unwrap_or(MAX_EVENTS).min(MAX_EVENTS);
+    let prefix = match &query.conversation {
         Some(name) => Some(
             find(proxy, name).await.map(|(id, _)| id.to_string()).or_else(|problem| id_prefix(name).ok_or(problem))?,
         ),
         None => None,
     };
-    proxy.journal.sync().await.ok();
+    proxy.services.journal.sync().await.ok();
     let (latest, mut events) = {
         let memory = proxy.telemetry().recent();
         (memory.sequence(), memory.events_after(after.unwrap_or(0)).cloned().collect::<Vec<_>>())
@@ -109,7 +128,7 @@ async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
     {
         let all = &detail.page.events;
         let events: Vec<&Value> = all.iter().skip(all.len().saturating_sub(limit)).map(|event| &event.fields).collect();
-        return Ok(json!({"events": events, "next": latest}));
+        return Ok(reply::json(StatusCode::OK, &json!({"events": events, "next": latest})));
     }
     events.retain(|event| {
         let is_about = |prefix| event.about.conversation.is_some_and(|id| id.to_string().starts_with(prefix));
@@ -121,11 +140,12 @@ async fn events(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
     events.truncate(limit);
     let cut_short = after.is_some() && events.len() == limit;
     let next = if cut_short { events.last().map(|event| event.sequence).or(after) } else { Some(latest) };
-    Ok(json!({"events": events, "next": next}))
+    Ok(reply::json(StatusCode::OK, &json!({"events": events, "next": next})))
 }
 
 /// The content type is demanded even of an empty body, because no other site's form can send it.
-async fn read_json(admin: &Admin, head: &Parts, body: Incoming) -> Result<Value, Problem> {
+async fn read_json(admin: &Admin, request: Request) -> Result<Value, Problem> {
+    let (head, body) = request.into_parts();
     let kind = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
     if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
         let message = "send `Content-Type: application/json`";

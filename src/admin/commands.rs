@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::conversation::ConversationDetail;
 use super::forgetting;
 use super::reply::Problem;
-use crate::compact::{Checkpoint, Command, MIN_REMOVABLE, WaitingCommand};
-use crate::proxy::Proxy;
+use crate::compact::{Checkpoint, Command, Exceptions, MIN_REMOVABLE, WaitingCommand};
 use crate::secrets::Secrets;
-use crate::store::{Repository, Slot};
+use crate::server::Proxy;
+use crate::store::Slot;
 
 const ACTIONS: [&str; 9] = ["compact", "replace", "edit", "omit", "pin", "unpin", "undo", "withdraw", "forget"];
 
@@ -78,7 +78,6 @@ impl CommandRequest {
     }
 
     pub(super) async fn submit(self, proxy: &Proxy, detail: &ConversationDetail) -> Result<Accepted, Problem> {
-        let repository = proxy.repository();
         let (command, effect) = match self {
             Self::Compact { instructions } => {
                 require_length(detail)?;
@@ -97,12 +96,12 @@ impl CommandRequest {
                 require_current(detail, generation)?;
                 let Undo { action, message, .. } = Undo::of(detail)?;
                 match action {
-                    UndoAction::Withdraw(slot) => repository.withdraw(slot).await?,
-                    UndoAction::GoBack(to) => queue(repository, detail, Command::Undo { to }).await?,
+                    UndoAction::Withdraw(slot) => detail.records.commands().withdraw(slot).await?,
+                    UndoAction::GoBack(to) => queue(detail, Command::Undo { to }).await?,
                 }
                 return Ok(Accepted::of(detail, message));
             }
-            Self::Withdraw {} => return Ok(Accepted::of(detail, withdraw(repository, detail).await?)),
+            Self::Withdraw {} => return Ok(Accepted::of(detail, withdraw(detail).await?)),
             Self::Forget {} => {
                 return Ok(Accepted::of(detail, forgetting::conversation(proxy, detail.listed.id).await?));
             }
@@ -111,7 +110,7 @@ impl CommandRequest {
         let is_repeated =
             |(_, last): &(Slot, WaitingCommand)| last.command == command && last.branch == detail.branch()[0];
         if !detail.commands.last().is_some_and(is_repeated) {
-            queue(repository, detail, command).await?;
+            queue(detail, command).await?;
         }
         Ok(Accepted::of(detail, format!("The next request {effect}.")))
     }
@@ -158,9 +157,9 @@ impl Undo {
     }
 }
 
-async fn queue(repository: &Repository, detail: &ConversationDetail, command: Command) -> Result<(), Problem> {
+async fn queue(detail: &ConversationDetail, command: Command) -> Result<(), Problem> {
     let ([branch, trunk], checkpoint) = (detail.branch(), detail.in_force().map(|it| (it.key, it.generation)));
-    Ok(repository.queue(detail.listed.id, &WaitingCommand { command, branch, trunk, checkpoint }).await?)
+    Ok(detail.records.commands().add(&WaitingCommand { command, branch, trunk, checkpoint }).await?)
 }
 
 /// The request judges again, with its own turns. This only spares the user the wait for a plain refusal.
@@ -207,7 +206,8 @@ fn undo_target(detail: &ConversationDetail) -> Result<Option<&Checkpoint>, Probl
         Some(_) => None,
         None => detail.in_force(),
     };
-    let alters = |it: &&Checkpoint| it.first_kept > 0 || !it.omitted.is_empty() || !it.clips.is_empty();
+    let alters =
+        |it: &&Checkpoint| it.first_kept > 0 || !it.omitted.is_empty() || it.exceptions != Exceptions::default();
     let current = current.filter(alters).ok_or_else(|| {
         Problem::conflict("nothing_to_undo", "there is nothing to undo: the next request has its original history")
     })?;
@@ -219,7 +219,7 @@ fn undo_target(detail: &ConversationDetail) -> Result<Option<&Checkpoint>, Probl
 }
 
 /// A command to forget stays, because what it stands for has already been deleted.
-async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Result<String, Problem> {
+async fn withdraw(detail: &ConversationDetail) -> Result<String, Problem> {
     let waiting = detail.commands.iter().filter(|(_, queued)| !matches!(queued.command, Command::Forget { .. }));
     let slots: Vec<_> = waiting.map(|(slot, _)| *slot).collect();
     if slots.is_empty() {
@@ -229,7 +229,7 @@ async fn withdraw(repository: &Repository, detail: &ConversationDetail) -> Resul
         ));
     }
     for slot in slots {
-        repository.withdraw(slot).await?;
+        detail.records.commands().withdraw(slot).await?;
     }
     Ok("The waiting commands are withdrawn.".to_owned())
 }

@@ -7,12 +7,12 @@ use serde_json::json;
 
 use super::reply::Problem;
 use crate::compact::{Checkpoint, WaitingCommand};
+use crate::conversations::Listed;
 use crate::exchange::Snapshot;
 use crate::history::ChainHash;
-use crate::proxy::Proxy;
-use crate::proxy::journaling::Listed;
 use crate::recall::Recall;
-use crate::store::{Kind, Repository, Slot, Tag};
+use crate::server::Proxy;
+use crate::store::{Records, Slot, Tag};
 use crate::telemetry::{KeptEvent, Page};
 
 /// The most candidates that an error names.
@@ -22,6 +22,7 @@ const MAX_RECALLS: usize = 10;
 
 pub(super) struct ConversationDetail {
     pub(super) listed: Listed,
+    pub(super) records: Arc<Records>,
     pub(super) page: Page,
     /// The longest history first, and of those the highest generation.
     pub(super) checkpoints: Vec<Checkpoint>,
@@ -35,9 +36,9 @@ pub(super) struct ConversationDetail {
 
 /// The one conversation that has this name, or whose id begins so, and whether the store has all of this process's events.
 pub(super) async fn find(proxy: &Proxy, name: &str) -> Result<(ChainHash, bool), Problem> {
-    let is_saved = proxy.journal.sync().await.is_ok();
+    let is_saved = proxy.services.journal.sync().await.is_ok();
     let mut ids = HashSet::new();
-    for id in proxy.repository().with_tag(Tag::Name(name)).await.unwrap_or_default() {
+    for id in proxy.repository().tags().holders(Tag::Name(name)).await.unwrap_or_default() {
         ids.extend(beginning_with(proxy, &id.to_string()).await?);
     }
     // A name may look like the beginning of another conversation's id. A whole id, as lists print it, is always that.
@@ -60,7 +61,7 @@ pub(super) async fn find(proxy: &Proxy, name: &str) -> Result<(ChainHash, bool),
 
 async fn beginning_with(proxy: &Proxy, prefix: &str) -> Result<HashSet<ChainHash>, Problem> {
     let stored = proxy.repository().conversations(prefix).await;
-    let mut ids: HashSet<ChainHash> = proxy.journal.in_memory().into_iter().collect();
+    let mut ids: HashSet<ChainHash> = proxy.services.journal.in_memory().into_iter().collect();
     ids.retain(|id| id.to_string().starts_with(prefix));
     ids.extend(if ids.is_empty() { stored? } else { stored.unwrap_or_default() });
     Ok(ids)
@@ -68,12 +69,14 @@ async fn beginning_with(proxy: &Proxy, prefix: &str) -> Result<HashSet<ChainHash
 
 impl ConversationDetail {
     pub(super) async fn open(proxy: &Proxy, prefix: &str) -> Result<Self, Problem> {
-        let (repository, journal, (id, is_saved)) = (proxy.repository(), &proxy.journal, find(proxy, prefix).await?);
+        let (id, is_saved) = find(proxy, prefix).await?;
+        let journal = &proxy.services.journal;
+        let records = Arc::clone(&proxy.services.conversations.open(id).records);
         let (listed, page) = journal.conversation(id, is_saved).await?;
-        let (checkpoints, commands) = tokio::try_join!(repository.checkpoints(id), repository.commands(id))?;
-        let recalls = newest_recalls(repository, id, &page.events).await;
+        let (checkpoints, commands) = (records.checkpoints().all().await?, records.commands().waiting().await?);
+        let recalls = newest_recalls(&records, &page.events).await;
         let request_ms = journal.last_request(id).map(|request| request.arrived_ms);
-        Ok(Self { listed, page, checkpoints, commands, recalls, request_ms })
+        Ok(Self { listed, records, page, checkpoints, commands, recalls, request_ms })
     }
 
     pub(super) fn snapshot(&self) -> Option<&Snapshot> {
@@ -144,11 +147,11 @@ fn tells_of(event: &KeptEvent, checkpoint: &Checkpoint) -> bool {
             == (checkpoint.generation.into(), checkpoint.tokens_after)
 }
 
-async fn newest_recalls(repository: &Repository, owner: ChainHash, events: &[KeptEvent]) -> Vec<(u64, Arc<Recall>)> {
+async fn newest_recalls(records: &Arc<Records>, events: &[KeptEvent]) -> Vec<(u64, Arc<Recall>)> {
     let mut recalls = Vec::new();
     for event in events.iter().rev().filter(|event| event.recall.is_some()).take(MAX_RECALLS).collect::<Vec<_>>() {
         let Some((step, key, generation)) = event.recall else { continue };
-        let stored = repository.recalls_at(Slot { owner, kind: Kind::Recall, step, key, generation }).await;
+        let stored = records.recalls().at(step, key, generation).await;
         let is_it = |it: &&Arc<Recall>| event.fields["step"] == it.step && event.fields["quoted"] == json!(it.quoted);
         let recall = stored.unwrap_or_default().recalls.iter().find(is_it).cloned();
         recalls.extend(recall.map(|recall| (event.number("time_ms"), recall)));

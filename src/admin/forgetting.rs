@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::reply::Problem;
 use crate::compact::{Command, WaitingCommand};
 use crate::history::ChainHash;
-use crate::proxy::Proxy;
+use crate::server::Proxy;
 use crate::store::Tag;
 
 #[derive(Deserialize)]
@@ -27,7 +27,7 @@ pub(super) async fn conversation(proxy: &Proxy, id: ChainHash) -> Result<String,
 
 pub(super) async fn user(proxy: &Proxy, fields: Value) -> Result<Value, Problem> {
     let ForgetUser { user } = serde_json::from_value(fields).map_err(|error| Problem::invalid(error.to_string()))?;
-    let ids = proxy.repository().with_tag(Tag::User(&user)).await?;
+    let ids = proxy.repository().tags().holders(Tag::User(&user)).await?;
     if ids.is_empty() {
         return Err(Problem::no_conversation("no request has stated this user within the retention".to_owned()));
     }
@@ -40,22 +40,29 @@ pub(super) async fn user(proxy: &Proxy, fields: Value) -> Result<Value, Problem>
 /// Each gets a command that makes its next request drop thinking which is bound to what was deleted, on any branch.
 async fn forget(proxy: &Proxy, ids: Vec<ChainHash>) -> Result<Vec<ChainHash>, Problem> {
     let repository = proxy.repository();
-    let (ids, mut generations) = (repository.with_linked(ids).await?, Vec::new());
+    let (ids, mut generations) = (repository.tags().with_linked(ids).await?, Vec::new());
     for id in &ids {
         generations.push(last_generation(proxy, *id).await?);
     }
-    proxy.journal.forget(&ids, &[]).await?;
+    proxy.services.journal.forget(&ids, &[]).await?;
     for (id, generation) in ids.iter().zip(generations) {
         let command = Command::Forget { generation };
-        repository.queue(*id, &WaitingCommand { command, branch: None, trunk: None, checkpoint: None }).await?;
+        proxy
+            .services
+            .conversations
+            .open(*id)
+            .records
+            .commands()
+            .add(&WaitingCommand { command, branch: None, trunk: None, checkpoint: None })
+            .await?;
     }
     Ok(ids)
 }
 
 /// The highest that any replica may remember.
 async fn last_generation(proxy: &Proxy, id: ChainHash) -> Result<u32, Problem> {
-    let (checkpoints, commands) =
-        tokio::try_join!(proxy.repository().checkpoints(id), proxy.repository().commands(id))?;
+    let records = &proxy.services.conversations.open(id).records;
+    let (checkpoints, commands) = (records.checkpoints().all().await?, records.commands().waiting().await?);
     let seen = proxy.telemetry().recent().snapshot(id).and_then(|(_, snapshot)| snapshot.checkpoint);
     let forgotten = commands.iter().filter_map(|(_, waiting)| match waiting.command {
         Command::Forget { generation } => Some(generation),

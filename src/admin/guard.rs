@@ -2,13 +2,13 @@
 
 use std::net::Ipv4Addr;
 
+use axum::extract::Query;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
 use http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
 use http::request::Parts;
 
-use super::query::Query;
 use super::reply::Problem;
 use crate::config::token::Token;
 use crate::net::{authority, is_loopback};
@@ -17,6 +17,11 @@ pub(super) struct Guard {
     pub(super) on_loopback: bool,
     pub(super) token: Option<Token>,
     pub(super) hosts: Vec<String>,
+}
+
+#[derive(serde::Deserialize)]
+struct Link {
+    token: String,
 }
 
 impl Guard {
@@ -47,7 +52,7 @@ impl Guard {
     }
 
     pub(super) fn check_token(&self, request: &Parts) -> Result<(), Problem> {
-        let in_link = Query::of(&request.uri).text("token").map(Vec::from);
+        let in_link = Query::<Link>::try_from_uri(&request.uri).ok().map(|link| link.0.token.into_bytes());
         match &self.token {
             None if self.on_loopback => Ok(()),
             None => Err(Problem::new(

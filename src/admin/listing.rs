@@ -6,13 +6,13 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::query::Query;
+use super::query::{Search, choice};
 use super::reply::Problem;
 use super::view::OverviewView;
 use crate::blocking::on_blocking_pool;
+use crate::conversations::Listed;
 use crate::history::ChainHash;
-use crate::proxy::Proxy;
-use crate::proxy::journaling::Listed;
+use crate::server::Proxy;
 use crate::store::Tag;
 use crate::telemetry::Overview;
 
@@ -32,11 +32,26 @@ enum Sort {
     Saved,
 }
 
-pub(super) async fn list(proxy: &Proxy, query: &Query) -> Result<Value, Problem> {
-    let (search, sort, (offset, limit)) = (query.search(), query.choice("sort")?, query.page(MAX_LISTED)?);
-    let (mut all, store_error) = proxy.journal.conversations().await;
-    if let Some(user) = query.text("user") {
-        let theirs: HashSet<ChainHash> = proxy.repository().with_tag(Tag::User(user)).await?.into_iter().collect();
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ListQuery {
+    q: Search,
+    user: Option<String>,
+    #[serde(deserialize_with = "choice")]
+    sort: Option<Sort>,
+    offset: usize,
+    limit: Option<usize>,
+}
+
+pub(super) async fn list(
+    proxy: &Proxy,
+    ListQuery { q: search, user, sort, offset, limit }: ListQuery,
+) -> Result<Value, Problem> {
+    let limit = limit.unwrap_or(MAX_LISTED).min(MAX_LISTED);
+    let (mut all, store_error) = proxy.services.journal.conversations().await;
+    if let Some(user) = &user {
+        let theirs: HashSet<ChainHash> =
+            proxy.repository().tags().holders(Tag::User(user)).await?.into_iter().collect();
         all.retain(|listed| theirs.contains(&listed.id));
     }
     let select = move || {

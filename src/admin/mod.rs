@@ -15,13 +15,19 @@ mod view;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::get;
+use http::{StatusCode, Uri};
+use http_body_util::BodyExt;
 use tokio::net::TcpListener;
+use tower_service::Service;
 
 pub use crate::config::token::Token;
-use crate::net::{Body, listen_with};
-use crate::proxy::Proxy;
+use crate::net::listen_with;
+use crate::server::Proxy;
 pub use api::MAX_BODY_BYTES;
 use guard::Guard;
 use reply::Problem;
@@ -58,36 +64,51 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, s
         submitting: tokio::sync::Mutex::default(),
     });
     let proxy = Arc::clone(&admin.proxy);
+    let router = Router::new()
+        .route("/healthz", get(async || reply::with(StatusCode::OK, PLAIN, "ok\n")))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/", get(file))
+        .route("/{file}", get(file))
+        .nest("/api", api::routes())
+        .fallback(async || Problem::no_route())
+        .method_not_allowed_fallback(async || Problem::wrong_method())
+        .layer(middleware::from_fn_with_state(Arc::clone(&admin), admit))
+        .with_state(admin);
     let handle = move |request| {
-        let admin = Arc::clone(&admin);
-        async move { admin.route(request).await.unwrap_or_else(Problem::into_response) }
+        let response = router.clone().call(request);
+        async move {
+            let Ok(response) = response.await;
+            response.map(|body| body.map_err(Into::into).boxed_unsync())
+        }
     };
     listen_with(listener, config.limits, || proxy.config().tls.clone(), stop, handle).await;
 }
 
-impl Admin {
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
-        let (head, body) = request.into_parts();
-        let path = head.uri.path();
-        let is_probe = matches!(path, "/healthz" | "/readyz" | "/metrics");
-        self.guard.check_site(&head, is_probe)?;
-        // The page's scripts and styles are the same for everybody, and a browser asks for them without the link's token.
-        if !is_probe && (path == "/" || page::file(path).is_none()) {
-            self.guard.check_token(&head)?;
-        }
-        if let Some(rest) = path.strip_prefix("/api/") {
-            return api::route(self, &head, rest, body).await;
-        }
-        reply::require(&head, Method::GET)?;
-        Ok(match path {
-            "/healthz" => reply::with(StatusCode::OK, PLAIN, "ok\n"),
-            "/readyz" if self.proxy.is_ready() => reply::with(StatusCode::OK, PLAIN, "ready\n"),
-            "/readyz" => reply::with(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "draining\n"),
-            "/metrics" => reply::with(StatusCode::OK, OPEN_METRICS, self.proxy.metrics()),
-            _ => {
-                let (kind, text) = page::file(path).ok_or_else(Problem::no_route)?;
-                reply::with(StatusCode::OK, kind, text)
-            }
-        })
+async fn admit(State(admin): State<Arc<Admin>>, request: Request, next: Next) -> Result<Response, Problem> {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path();
+    let is_probe = matches!(path, "/healthz" | "/readyz" | "/metrics");
+    admin.guard.check_site(&head, is_probe)?;
+    // The page's scripts and styles are the same for everybody, and a browser asks for them without the link's token.
+    if !is_probe && (path == "/" || page::file(path).is_none()) {
+        admin.guard.check_token(&head)?;
     }
+    Ok(next.run(Request::from_parts(head, body)).await)
+}
+
+async fn readiness(State(admin): State<Arc<Admin>>) -> Response {
+    match admin.proxy.is_ready() {
+        true => reply::with(StatusCode::OK, PLAIN, "ready\n"),
+        false => reply::with(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "draining\n"),
+    }
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
+    reply::with(StatusCode::OK, OPEN_METRICS, admin.proxy.metrics())
+}
+
+async fn file(uri: Uri) -> Result<Response, Problem> {
+    let (kind, text) = page::file(uri.path()).ok_or_else(Problem::no_route)?;
+    Ok(reply::with(StatusCode::OK, kind, text))
 }

@@ -1,53 +1,44 @@
-//! A request's query, and the words of a search.
+//! What the queries of several routes share.
 
-use std::collections::HashMap;
-
-use serde::de::value::{Error, StrDeserializer};
+use axum::extract::{FromRequestParts, Query};
+use http::request::Parts;
 use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
 
 use super::reply::Problem;
 
 /// More would only make a search slow.
 const MAX_WORDS: usize = 32;
 
-pub(super) struct Query(HashMap<String, String>);
+/// A query, whose mistakes are answered like any other problem.
+pub(super) struct Parameters<T>(pub T);
 
-impl Query {
-    pub fn of(uri: &http::Uri) -> Self {
-        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect())
-    }
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
+    type Rejection = Problem;
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
-    }
-
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let parsed = self.text(name).map(str::parse).transpose();
-        parsed.map_err(|_| Problem::invalid(format!("`{name}` must be a whole number")))
-    }
-
-    pub fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let word: Option<StrDeserializer<'_, Error>> =
-            self.text(name).filter(|it| !it.is_empty()).map(|it| it.into_deserializer());
-        word.map(T::deserialize).transpose().map_err(|error| Problem::invalid(format!("`{name}`: {error}")))
-    }
-
-    /// `offset`, and `limit` up to `most`.
-    pub fn page(&self, most: usize) -> Result<(usize, usize), Problem> {
-        Ok((self.number("offset")?.unwrap_or(0), self.number("limit")?.unwrap_or(most).min(most)))
-    }
-
-    /// The words of `q`.
-    pub fn search(&self) -> Search {
-        Search(self.text("q").unwrap_or_default().split_whitespace().take(MAX_WORDS).map(str::to_lowercase).collect())
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
+        Ok(Self(Query::try_from_uri(&request.uri)?.0))
     }
 }
 
+/// A form sends an empty value where nothing is chosen.
+pub(super) fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
+    Some(String::deserialize(from)?)
+        .filter(|word| !word.is_empty())
+        .map(|word| T::deserialize(word.into_deserializer()))
+        .transpose()
+}
+
+/// The words of `q`.
+#[derive(Default, Deserialize)]
+#[serde(from = "String")]
 pub(super) struct Search(Vec<String>);
+
+impl From<String> for Search {
+    fn from(text: String) -> Self {
+        Self(text.split_whitespace().take(MAX_WORDS).map(str::to_lowercase).collect())
+    }
+}
 
 impl Search {
     /// Whether each word is in one of `texts`, in any case.

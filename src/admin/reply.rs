@@ -1,13 +1,14 @@
 //! Replies and errors, with the headers that every one of them carries.
 
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::header::{self, HeaderName};
-use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderValue, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::net::{Body, whole};
 use crate::secrets::Secrets;
 use crate::store::StoreError;
 
@@ -55,10 +56,22 @@ impl Problem {
         Self { header: Some((name, value)), ..self }
     }
 
-    pub(super) fn into_response(self) -> Response<Body> {
+    pub(super) fn wrong_method() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method", "use POST for a command, and GET for any other path")
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
         let mut response = json(self.status, &json!({"error": {"code": self.code, "message": self.message}}));
         response.headers_mut().extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
+    }
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::invalid(rejection.body_text())
     }
 }
 
@@ -68,18 +81,8 @@ impl From<StoreError> for Problem {
     }
 }
 
-/// `GET` stands for `HEAD` too.
-pub(super) fn require(request: &Parts, method: Method) -> Result<(), Problem> {
-    if request.method == method || (method == Method::GET && request.method == Method::HEAD) {
-        return Ok(());
-    }
-    let allowed = if method == Method::GET { "GET, HEAD" } else { "POST" };
-    let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method", format!("use {method} for this path"));
-    Err(problem.with_header(header::ALLOW, allowed))
-}
-
 /// What an earlier release has stored may hold keys.
-pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response<Body> {
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
     with(
         status,
         "application/json",
@@ -87,8 +90,8 @@ pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response<Body>
     )
 }
 
-pub(super) fn with(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
-    let mut response = Response::new(whole(body));
+pub(super) fn with(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Body::from(body.into()));
     *response.status_mut() = status;
     let headers = [
         (header::CONTENT_TYPE, content_type),

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::StatusCode;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::query::{Query, Search};
+use super::query::{Search, choice};
 use super::reply::Problem;
 use crate::blocking::on_blocking_pool;
 use crate::compact::{Mark, Row};
+use crate::conversations::Journal;
+use crate::conversations::LastRequest;
 use crate::history::ChainHash;
-use crate::proxy::LastRequest;
-use crate::proxy::journaling::Journal;
 use crate::text::first_characters;
 
 /// The most rows in one reply.
@@ -45,10 +45,22 @@ pub(super) async fn body(journal: &Journal, id: ChainHash) -> Result<Bytes, Prob
     on_blocking_pool(move || request.body()).await.flatten().ok_or_else(Problem::failed)
 }
 
-pub(super) async fn turns(journal: &Journal, id: ChainHash, query: &Query) -> Result<Value, Problem> {
-    let (search, mark, alone) = (query.search(), query.choice::<Mark>("mark")?, query.number::<usize>("row")?);
-    let ((offset, limit), is_sent_only, request) =
-        (query.page(MAX_ROWS)?, query.text("sent").is_some(), last(journal, id)?);
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct TurnsQuery {
+    q: Search,
+    #[serde(deserialize_with = "choice")]
+    mark: Option<Mark>,
+    row: Option<usize>,
+    sent: Option<String>,
+    offset: usize,
+    limit: Option<usize>,
+}
+
+pub(super) async fn turns(journal: &Journal, id: ChainHash, query: TurnsQuery) -> Result<Value, Problem> {
+    let TurnsQuery { q: search, mark, row: alone, sent, offset, limit } = query;
+    let limit = limit.unwrap_or(MAX_ROWS).min(MAX_ROWS);
+    let request = last(journal, id)?;
     let select = move || {
         let (rows, mut marks) = (request.rows()?, BTreeMap::<Mark, Sum>::new());
         for row in &rows {
@@ -60,7 +72,7 @@ pub(super) async fn turns(journal: &Journal, id: ChainHash, query: &Query) -> Re
         let is_wanted = |(place, row): &(usize, Row)| {
             alone.is_none_or(|alone| alone == *place)
                 && mark.is_none_or(|mark| mark == row.mark)
-                && (!is_sent_only || row.sent.is_some())
+                && (sent.is_none() || row.sent.is_some())
                 && search.matches(row.received.iter().chain(&row.sent).map(|side| side.text.as_str()))
         };
         let found: Vec<(usize, Row)> = rows.into_iter().enumerate().filter(is_wanted).collect();

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::commands::Undo;
 use super::conversation::ConversationDetail;
 use crate::compact::{Checkpoint, Command, Cost, Reason};
+use crate::conversations::Listed;
 use crate::exchange::{LargeResult, TokensByPart};
-use crate::proxy::journaling::Listed;
 use crate::telemetry::{RecallKind, Totals};
 
 /// The newest checkpoints that are shown. The one in force always is.
@@ -134,8 +134,8 @@ struct CheckpointView<'a> {
 
 impl<'a> CheckpointView<'a> {
     fn of(checkpoint: &'a Checkpoint, detail: &ConversationDetail, in_force: bool) -> Self {
-        let pinned: Vec<usize> = checkpoint.pinned().collect();
-        let before = checkpoint.parent.map_or(Some(0), |parent| Some(detail.find(parent)?.pinned().count()));
+        let pinned: Vec<usize> = checkpoint.exceptions.pinned.clone();
+        let before = checkpoint.parent.map_or(Some(0), |parent| Some(detail.find(parent)?.exceptions.pinned.len()));
         let reason = match before.filter(|_| checkpoint.reason == Reason::Edited).map(|it| pinned.len().cmp(&it)) {
             Some(Ordering::Greater) => json!("pinned"),
             Some(Ordering::Less) => json!("unpinned"),

@@ -7,7 +7,6 @@ pub mod discovery;
 mod price;
 mod settings;
 mod share;
-mod spending;
 pub mod table;
 mod threshold;
 
@@ -20,7 +19,6 @@ pub use price::input_cost;
 pub(crate) use price::{Price, PriceStep, output_cost};
 pub use settings::{Budget, Settings};
 pub(crate) use share::Share;
-pub(crate) use spending::Spending;
 pub use threshold::{Threshold, Tier, TierError, Tiers};
 
 /// A model's context window, in tokens.

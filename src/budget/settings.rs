@@ -22,6 +22,16 @@ pub struct Settings {
     pub threshold: Option<Threshold>,
     /// The longest that Plimsoll itself delays a request. Default 45 seconds.
     pub max_wait: Option<Duration>,
+    /// The messages after the opening that are never removed. Default none.
+    pub keep_first: Option<usize>,
+    /// Whether to spend less at some cost in what is kept. Default false.
+    pub economy: Option<bool>,
+    /// The proactive line lies here at the latest.
+    pub threshold_tokens: Option<u64>,
+    /// How long the provider keeps a prompt cached.
+    pub cache_lifetime: Option<Duration>,
+    /// Above this size a request costs more for each token. It comes from the model's price.
+    pub price_step: Option<u64>,
 }
 
 impl Settings {
@@ -34,7 +44,26 @@ impl Settings {
             proactive: self.proactive.or(fallback.proactive),
             threshold: self.threshold.as_ref().or(fallback.threshold.as_ref()).cloned(),
             max_wait: self.max_wait.or(fallback.max_wait),
+            keep_first: self.keep_first.or(fallback.keep_first),
+            economy: self.economy.or(fallback.economy),
+            threshold_tokens: self.threshold_tokens.or(fallback.threshold_tokens),
+            cache_lifetime: self.cache_lifetime.or(fallback.cache_lifetime),
+            price_step: self.price_step.or(fallback.price_step),
         }
+    }
+
+    pub fn is_economy(&self) -> bool {
+        self.economy.unwrap_or(false)
+    }
+
+    /// The hard line that economy demands, if it demands one.
+    pub fn below_step(&self) -> Option<u64> {
+        self.price_step.filter(|_| self.is_economy()).map(|step| BELOW_STEP.of(step))
+    }
+
+    /// Whether the user has said where the proactive line lies.
+    pub fn has_set_line(&self) -> bool {
+        self.threshold.is_some() || self.threshold_tokens.is_some()
     }
 
     /// The deadline for all of Plimsoll's own waiting, from a request's arrival.
@@ -47,10 +76,12 @@ impl Settings {
     pub fn budget(&self, window: Window) -> Budget {
         let (reserve, margin) = self.headroom(window).unwrap_or((scaled(RESERVE, window), scaled(MARGIN, window)));
         let hard = hard_line(window, reserve).max(1);
+        let below_step = self.below_step().filter(|line| (margin + 1..hard).contains(line));
+        let lower = [below_step.map(|hard| DEFAULT_CEILING.of(hard)), self.threshold_tokens].into_iter().flatten();
         Budget {
             window,
-            hard,
-            proactive: self.proactive.unwrap_or(true).then(|| self.proactive_line(window, hard)),
+            hard: below_step.unwrap_or(hard),
+            proactive: self.proactive.unwrap_or(true).then(|| lower.fold(self.proactive_line(window, hard), u64::min)),
             reserve,
             keep_recent: self.keep_recent_tokens.unwrap_or(scaled(KEEP_RECENT, window)),
             keep_is_explicit: self.keep_recent_tokens.is_some(),
@@ -136,6 +167,8 @@ const LEDGER: Share = Share::new(1, 10);
 const MAX_LEDGER: u64 = 20_000;
 const MAX_WAIT: Duration = Duration::from_secs(45);
 /// A default proactive line stays within this share of the hard line, so that the summary has a head start.
-pub(super) const DEFAULT_CEILING: Share = Share::percent(85);
+const DEFAULT_CEILING: Share = Share::percent(85);
+/// The hard line stays within this much of a price step, because a count without an anchor can be a tenth short.
+const BELOW_STEP: Share = Share::percent(90);
 /// No default line lies lower than about half of the window, which is therefore at most this much of it.
 const WINDOW_OF_LINE: Share = Share::new(2, 1);

@@ -7,13 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{Method, Request};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use http_body_util::{BodyExt, Limited};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::redirect::Policy;
+use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::runs;
@@ -98,9 +95,8 @@ impl Remote {
         }
         let trusted = certificate.map(tls::certificates).transpose()?;
         let scheme = if trusted.is_some() { "https" } else { "http" };
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls::pinned(trusted.unwrap_or_default())?);
-        let connector = connector.https_or_http().enable_http1().build();
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
+        let http = reqwest::Client::builder().tls_backend_preconfigured(tls::pinned(trusted.unwrap_or_default())?);
+        let http = http.no_proxy().redirect(Policy::none()).timeout(PATIENCE).build()?;
         // The token that is kept here is for a listener on this machine, whose addresses are those that can be bound.
         let is_local = std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
         let kept = self.data_dir()?.filter(|_| is_local).and_then(|folder| token::kept(&folder));
@@ -118,18 +114,18 @@ pub(super) struct Client {
     scheme: &'static str,
     address: SocketAddr,
     token: Option<String>,
-    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    http: reqwest::Client,
 }
 
 impl Client {
     /// `path` is what follows `/api/`.
     pub(super) async fn get(&self, path: &str) -> anyhow::Result<Value> {
-        self.call(Method::GET, path, Bytes::new()).await
+        self.call(self.request(Method::GET, path)).await
     }
 
     /// The same for a reply that is wanted as it is.
     pub(super) async fn get_bytes(&self, path: &str) -> anyhow::Result<Bytes> {
-        self.exchange(Method::GET, path, Bytes::new()).await
+        self.exchange(self.request(Method::GET, path)).await
     }
 
     /// A link that opens the page.
@@ -139,41 +135,37 @@ impl Client {
     }
 
     pub(super) async fn is_ready(&self) -> bool {
-        let Ok(uri) = format!("{}://{}/readyz", self.scheme, self.address).parse() else { return false };
-        matches!(tokio::time::timeout(PATIENCE, self.http.get(uri)).await, Ok(Ok(reply)) if reply.status().is_success())
+        let reply = self.http.get(format!("{}://{}/readyz", self.scheme, self.address)).send().await;
+        reply.is_ok_and(|reply| reply.status().is_success())
     }
 
     pub(super) async fn post(&self, path: &str, fields: &Value) -> anyhow::Result<Value> {
-        let body = fields.to_string();
-        ensure!(body.len() <= MAX_BODY_BYTES, "the text is larger than 1 MiB");
-        self.call(Method::POST, path, body.into()).await
+        ensure!(fields.to_string().len() <= MAX_BODY_BYTES, "the text is larger than 1 MiB");
+        self.call(self.request(Method::POST, path).json(fields)).await
     }
 
-    async fn call(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
-        let reply = serde_json::from_slice(&self.exchange(method, path, body).await?).ok().filter(Value::is_object);
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}://{}/api/{path}", self.scheme, self.address));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    async fn call(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        let reply = serde_json::from_slice(&self.exchange(request).await?).ok().filter(Value::is_object);
         reply.with_context(|| format!("{} does not seem to be Plimsoll's admin listener", self.address))
     }
 
-    async fn exchange(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
-        let Self { scheme, address, .. } = self;
-        let mut request = Request::builder().method(method).uri(format!("{scheme}://{address}/api/{path}"));
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
-        }
-        let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(body))?;
-        let exchange = async {
-            let response = self.http.request(request).await.map_err(|_| {
-                anyhow!(
-                    "nothing answers at {address}; start `plimsoll serve` or `plimsoll run`, or name its address \
-                     with --admin-listen and any certificate with --tls-cert"
-                )
-            })?;
-            let (head, body) = response.into_parts();
-            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-            anyhow::Ok((head.status, body.to_bytes()))
-        };
-        let outcome = tokio::time::timeout(PATIENCE, exchange).await;
-        let (status, body) = outcome.with_context(|| format!("{address} did not answer in time"))??;
+    async fn exchange(&self, request: RequestBuilder) -> anyhow::Result<Bytes> {
+        let address = self.address;
+        let response = request.send().await.map_err(|error| match error.is_timeout() {
+            true => anyhow!("{address} did not answer in time"),
+            false => anyhow!(
+                "nothing answers at {address}; start `plimsoll serve` or `plimsoll run`, or name its address \
+                 with --admin-listen and any certificate with --tls-cert"
+            ),
+        })?;
+        let status = response.status();
+        let body = Limited::new(reqwest::Body::from(response), MAX_REPLY_BYTES).collect().await;
+        let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
         if status.is_success() {
             return Ok(body);
         }

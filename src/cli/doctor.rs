@@ -14,7 +14,7 @@ use super::shared::{DefaultWindow, Settings, data_dir, idle_proxy, open_store};
 use super::terminal::{grouped, inert, inert_json};
 use crate::config::Config;
 use crate::history::ChainHash;
-use crate::proxy::Proxy;
+use crate::server::Proxy;
 use crate::store::{Kind, Slot};
 
 /// Of the models that an upstream lists, the windows of so many are looked up.

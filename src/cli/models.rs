@@ -73,7 +73,7 @@ fn list(config: &Config) -> Vec<Described> {
 fn describe(config: &Config, model: &Model, window: Option<Window>) -> Described {
     let name = format!("{}/{}", model.upstream, model.name);
     let Some(window) = window else { return Described { model: name, values: Vec::new() } };
-    let (settings, entry) = (config.settings(&model.upstream, &model.name), config.entry(&model.upstream, &model.name));
+    let (settings, entry) = (model.settings(config), config.entry(&model.upstream, &model.name));
     let (budget, unscaled) =
         (model.budget(config, window), Settings::default().budget(Window::new(u32::MAX.into(), window.source)));
     let source = |is_set: fn(&Settings) -> bool, scaled: bool| match &entry {
@@ -86,15 +86,16 @@ fn describe(config: &Config, model: &Model, window: Option<Window>) -> Described
     let headroom =
         |is_set| if settings.fits(window) { source(is_set, small) } else { "default, as the set value does not fit" };
     let cap_source = if entry.input_limit.is_some() { "config".into() } else { window.source.to_string() };
-    let spending = model.spending(config);
     let hard_source = match Some(budget.hard) {
-        hard if hard == spending.below_step() => "economy, below the price step",
+        hard if hard == settings.below_step() => "economy, below the price step",
         hard if hard == window.input_cap => "the input cap",
         _ => "window minus reserve",
     };
     let proactive_source = match budget.proactive {
-        line if line == spending.threshold_tokens => "proactive_threshold_tokens",
-        line if line != settings.budget(window).proactive => "economy, below the price step",
+        line if line == settings.threshold_tokens => "proactive_threshold_tokens",
+        line if line != (Settings { economy: None, ..settings.clone() }).budget(window).proactive => {
+            "economy, below the price step"
+        }
         _ => source(|s| s.threshold.is_some(), false),
     };
     let values = [

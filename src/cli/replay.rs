@@ -10,10 +10,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::fields::dollars;
-use super::saved::{missing_note, transcript};
-use super::shared::{ConfigFile, Model, read_input, tokens};
+use super::saved::{missing_note, transcript, warn};
+use super::shared::{ConfigFile, Model, tokens};
 use super::terminal::{grouped, inert, inert_json};
-use crate::budget::Spending;
+use crate::import::{LoadError, Script};
 use crate::sim::{Api, Bill, Count, FullReport, Replay, Style};
 
 #[derive(clap::Args)]
@@ -58,28 +58,32 @@ struct Reports {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let bytes = read_input(&args.file)?;
-    let (mut loaded, particulars) = transcript(&args.file, &bytes)?;
-    let api = args.dialect.unwrap_or(loaded.api);
+    let transcript = transcript(&args.file)?;
+    let Script { mut conversation, api, times, first_usage, warnings } = Script::of(&transcript);
+    warn(&args.file, &warnings);
+    anyhow::ensure!(!conversation.turns.is_empty(), "{}: {}", args.file.display(), LoadError::Empty);
+    let api = args.dialect.unwrap_or(api);
     let from_usage =
-        particulars.first_usage.filter(|_| !args.as_saved).map_or(0, |usage| loaded.conversation.pad_to(usage, api));
-    let name = args.model.or(loaded.model).unwrap_or_else(|| Style::default().model);
+        first_usage.filter(|_| !args.as_saved).map_or(0, |it| conversation.pad_to(it.turn, it.tokens, api));
+    let name = args.model.or(transcript.model).unwrap_or_else(|| Style::default().model);
     let model = Model::find(&config, &name);
     let window = args.window.or(model.window(&config).map(|window| window.usable()));
     let window =
         window.with_context(|| format!("the window of `{}` is not known; give it with --window", inert(&name)))?;
 
-    let turns = loaded.conversation.turns.len();
-    let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { particulars.times };
+    let turns = conversation.turns.len();
+    let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { times };
     let bar = ProgressBar::new(turns as u64 * if args.compare_economy { 2 } else { 1 });
     bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
     let (conversation, price) =
-        (Arc::new(loaded.conversation), config.price(&model.upstream, &model.host(&config), &model.name));
+        (Arc::new(conversation), config.price(&model.upstream, &model.host(&config), &model.name));
     let play = async |economy: Option<bool>| {
         // The simulator is at another host, where the model might have another step.
         let price_step = price.and_then(|price| price.step).map(|step| step.tokens);
         let mut config = config.clone();
-        config.set_spending(&model.upstream, &model.name, Spending { economy, price_step, ..Spending::default() });
+        let settings = &mut config.entry_mut(&model.upstream, &model.name).settings;
+        settings.economy = economy.or(settings.economy);
+        settings.price_step = price_step;
         let replay = Replay {
             conversation: Arc::clone(&conversation),
             api,

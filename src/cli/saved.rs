@@ -11,8 +11,7 @@ use super::terminal::{grouped, inert};
 use crate::compact::{Caches, ParsedRequest};
 use crate::config::Config;
 use crate::dialect::{Dialect, Endpoint};
-use crate::history::Json;
-use crate::sim::{Api, Loaded, Particulars, Style, Turn, Usage, read_transcript, render};
+use crate::import::{self, Transcript};
 
 #[derive(clap::Args)]
 pub(super) struct Saved {
@@ -30,39 +29,35 @@ pub(super) struct Saved {
 impl Saved {
     /// Also returns the tokens by which a transcript's own usage exceeds what it holds.
     pub(super) fn load(&self, config: &Config) -> anyhow::Result<(ParsedRequest, Model, u64)> {
-        let bytes = read_input(&self.file)?;
-        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let transcript = transcript(&self.file)?;
+        let name = self.model.as_deref().or(transcript.model.as_deref());
+        let model = Model::find(config, name.unwrap_or_default());
         let caches = Arc::new(Caches::new(config.all_markers()));
-        let read = |body: Bytes, dialect: Dialect| {
+        let dialect =
+            self.dialect.filter(|_| transcript.format == import::Format::Request).unwrap_or(transcript.dialect);
+        let read = |body: Bytes| {
             let read = caches.reader.read(&Endpoint::usual(dialect, ""), body);
             let mut request = read.map_err(|unread| anyhow!("{}: {unread}", self.file.display()))?;
-            let model = Model::find(config, self.model.as_deref().unwrap_or(&request.model));
             request.model.clone_from(&model.name);
-            anyhow::Ok((ParsedRequest::new(request, b"", "", Arc::clone(&caches)), model))
+            anyhow::Ok(ParsedRequest::new(request, b"", "", Arc::clone(&caches)))
         };
-        if let Some(dialect) = Json::parse(text.as_bytes()).and_then(Dialect::of_body) {
-            let (parsed, model) = read(text.into_owned().into(), self.dialect.unwrap_or(dialect))?;
-            return Ok((parsed, model, 0));
-        }
-        let (Loaded { mut conversation, model, .. }, Particulars { first_usage, .. }) = transcript(&self.file, &bytes)?;
-        // The whole history is the request that would follow its last turn.
-        conversation.turns.push(Turn::default());
-        let style = Style { model: model.unwrap_or_default(), ..Style::default() };
-        let request_of = |turn: usize| read(render(&conversation, Api::Chat, turn, &style), Dialect::Chat);
-        let missing = first_usage.map(|Usage { turn, tokens }| {
-            request_of(turn).map(|(then, _)| tokens.saturating_sub(then.estimate(&then.request.items).total()))
+        let missing = transcript.first_measured().map(|(body, usage)| {
+            read(body).map(|first| usage.saturating_sub(first.estimate(&first.request.items).total()))
         });
-        let (parsed, model) = request_of(usize::MAX)?;
-        Ok((parsed, model, missing.transpose()?.unwrap_or(0)))
+        Ok((read(transcript.request())?, model, missing.transpose()?.unwrap_or(0)))
     }
 }
 
 /// The conversation in a file, with anything that had to be left out of it reported.
-pub(super) fn transcript(file: &Path, bytes: &[u8]) -> anyhow::Result<(Loaded, Particulars)> {
-    let read = read_transcript(bytes).map_err(|error| anyhow!(inert(&error.to_string())));
-    let (loaded, particulars) = read.with_context(|| file.display().to_string())?;
-    loaded.warnings.iter().for_each(|warning| eprintln!("plimsoll: {}: {}", file.display(), inert(warning)));
-    Ok((loaded, particulars))
+pub(super) fn transcript(file: &Path) -> anyhow::Result<Transcript> {
+    let read = import::read(&read_input(file)?).map_err(|error| anyhow!(inert(&error.to_string())));
+    read.with_context(|| file.display().to_string()).inspect(|transcript| warn(file, &transcript.warnings))
+}
+
+pub(super) fn warn(file: &Path, warnings: &[String]) {
+    for warning in warnings {
+        eprintln!("plimsoll: {}: {}", file.display(), inert(warning));
+    }
 }
 
 /// What the output says of tokens that were taken from a transcript's usage.

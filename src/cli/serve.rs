@@ -19,7 +19,7 @@ use crate::admin;
 use crate::blocking::on_blocking_pool;
 use crate::config::Config;
 use crate::net::tls;
-use crate::proxy::{Options, Proxy};
+use crate::server::{Options, Proxy};
 use crate::telemetry::without_blocking;
 use crate::upstream::Routes;
 

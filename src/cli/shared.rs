@@ -9,9 +9,9 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 
-use crate::budget::{Budget, Spending, Window};
+use crate::budget::{Budget, Window};
 use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig, entry_matches};
-use crate::proxy::{Options, Proxy};
+use crate::server::{Options, Proxy};
 use crate::store::{Redis, Sqlite, Store};
 use crate::upstream::Routes;
 
@@ -148,12 +148,12 @@ impl Model {
         config.window(&self.upstream, &self.name, listed)
     }
 
-    pub(super) fn spending(&self, config: &Config) -> Spending {
-        config.spending(&self.upstream, &self.host(config), &self.name)
+    pub(super) fn settings(&self, config: &Config) -> crate::budget::Settings {
+        config.settings_at(&self.upstream, &self.host(config), &self.name)
     }
 
     pub(super) fn budget(&self, config: &Config, window: Window) -> Budget {
-        self.spending(config).budget(&config.settings(&self.upstream, &self.name), window)
+        self.settings(config).budget(window)
     }
 
     pub(super) fn host(&self, config: &Config) -> String {

@@ -22,7 +22,7 @@ pub(super) struct Args {
     /// Print the summary and ledger of this checkpoint [default: the one in force]
     #[arg(long, value_name = "GENERATION", conflicts_with = "json")]
     checkpoint: Option<u32>,
-    /// Print the body that last went upstream, byte for byte
+    /// Print the body that last went upstream, with keys masked
     #[arg(long, conflicts_with_all = ["checkpoint", "turns"])]
     request: bool,
     /// List the turns of that request, and what became of each

@@ -8,7 +8,7 @@ use quick_cache::sync::Cache;
 
 use crate::count::Counter;
 use crate::dialect::Reader;
-use crate::history::{ChainHeads, Item, Markers};
+use crate::history::{Item, Markers};
 use crate::recall::Segments;
 
 /// The memory for rewritten heads, and about how many there are in it.
@@ -23,7 +23,6 @@ pub struct Caches {
     pub counter: Counter,
     /// By a hash of all that a head depends on.
     pub(super) heads: Cache<u128, Arc<Head>, ByLength>,
-    pub(super) chains: ChainHeads,
     pub(crate) segments: Segments,
 }
 
@@ -34,13 +33,7 @@ impl Caches {
 
     pub(crate) fn with(reader: Reader) -> Self {
         let heads = Cache::with_weighter(USUAL_HEADS, HEAD_BYTES, ByLength);
-        Self {
-            reader,
-            counter: Counter::default(),
-            heads,
-            chains: ChainHeads::default(),
-            segments: Segments::default(),
-        }
+        Self { reader, counter: Counter::default(), heads, segments: Segments::default() }
     }
 
     /// Drops all that holds words. Conversations share these entries, so no one conversation's can be picked out.

@@ -10,7 +10,7 @@ const KEPT: Share = Share::new(1, 2);
 
 /// A provider's limit on something other than tokens or bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cap {
+pub enum Cap {
     /// On images, documents and recordings, or on their pages. With the limit, if the error states one.
     Media(Option<u64>),
     Items(Option<u64>),
@@ -18,33 +18,36 @@ pub(crate) enum Cap {
     Part(usize),
 }
 
-impl ParsedRequest {
-    /// The first item to keep of a request that was refused as `sent`. `None` if no shorter history would do.
-    pub(crate) fn cut_for(&self, cap: Cap, checkpoint: Option<&Checkpoint>, sent: &[Item]) -> Option<usize> {
-        let items = &self.request.items;
-        let floor = self.first_kept(checkpoint.map_or(0, |checkpoint| checkpoint.first_kept));
-        let mut later = cuts(items).into_iter().map(|cut| cut.index).filter(|index| *index > floor);
-        let (limit, count): (_, fn(&Item) -> u64) = match cap {
-            Cap::Media(limit) => (limit, |item| item.facts.media.into()),
-            Cap::Items(limit) => (limit, |_| 1),
-            Cap::Part(place) => {
-                let fingerprint = sent.get(place)?.facts.fingerprint;
-                let index = items.iter().rposition(|item| item.facts.fingerprint == fingerprint)?;
-                return later.find(|cut| *cut > index).filter(|_| index >= floor);
-            }
-        };
-        let refused: u64 = sent.iter().map(count).sum();
-        // A limit that the count does not exceed is on something that is not counted, such as pages.
-        let allowed = limit.filter(|limit| *limit < refused).unwrap_or(refused.checked_sub(1)?);
-        let mut left: Vec<u64> = items
-            .iter()
-            .rev()
-            .scan(0, |sum, item| Some(std::mem::replace(sum, *sum + count(item)) + count(item)))
-            .collect();
-        left.reverse();
-        let opening: u64 = items.iter().take(self.request.opening()).map(count).sum();
-        let later: Vec<(usize, u64)> = later.map(|cut| (cut, opening + left.get(cut).copied().unwrap_or(0))).collect();
-        let goal = KEPT.of(allowed).max(later.last()?.1);
-        later.into_iter().find(|(_, left)| *left <= goal.min(allowed)).map(|(cut, _)| cut)
-    }
+/// The first item to keep of a request that was refused as `sent`. `None` if no shorter history would do.
+pub(crate) fn cut_for(
+    parsed: &ParsedRequest,
+    cap: Cap,
+    checkpoint: Option<&Checkpoint>,
+    sent: &[Item],
+) -> Option<usize> {
+    let items = &parsed.request.items;
+    let floor = parsed.first_kept(checkpoint.map_or(0, |checkpoint| checkpoint.first_kept));
+    let mut later = cuts(items).into_iter().map(|cut| cut.index).filter(|index| *index > floor);
+    let (limit, count): (_, fn(&Item) -> u64) = match cap {
+        Cap::Media(limit) => (limit, |item| item.facts.media.into()),
+        Cap::Items(limit) => (limit, |_| 1),
+        Cap::Part(place) => {
+            let fingerprint = sent.get(place)?.facts.fingerprint;
+            let index = items.iter().rposition(|item| item.facts.fingerprint == fingerprint)?;
+            return later.find(|cut| *cut > index).filter(|_| index >= floor);
+        }
+    };
+    let refused: u64 = sent.iter().map(count).sum();
+    // A limit that the count does not exceed is on something that is not counted, such as pages.
+    let allowed = limit.filter(|limit| *limit < refused).unwrap_or(refused.checked_sub(1)?);
+    let mut left: Vec<u64> = items
+        .iter()
+        .rev()
+        .scan(0, |sum, item| Some(std::mem::replace(sum, *sum + count(item)) + count(item)))
+        .collect();
+    left.reverse();
+    let opening: u64 = items.iter().take(parsed.request.opening()).map(count).sum();
+    let later: Vec<(usize, u64)> = later.map(|cut| (cut, opening + left.get(cut).copied().unwrap_or(0))).collect();
+    let goal = KEPT.of(allowed).max(later.last()?.1);
+    later.into_iter().find(|(_, left)| *left <= goal.min(allowed)).map(|(cut, _)| cut)
 }

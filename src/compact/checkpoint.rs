@@ -3,10 +3,10 @@
 //! Their JSON, and the text made from it, are a format: `tests/suite/store/formats.rs` pins them.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::exceptions::{Clip, Exceptions};
 use super::provenance::Provenance;
 use crate::dialect::Reply;
 use crate::history::ChainHash;
@@ -47,8 +47,8 @@ pub struct Checkpoint {
     pub rule_bytes: usize,
     /// Thinking is removed from the replies through this step.
     pub stripped: usize,
-    /// How much stays of single steps: less than all of a kept one, or all of one before the cut.
-    pub clips: Vec<Clip>,
+    #[serde(rename = "clips")]
+    pub exceptions: Exceptions,
     pub omitted: Vec<Omission>,
     pub tokens_before: u64,
     pub tokens_after: u64,
@@ -84,7 +84,7 @@ impl Checkpoint {
             carried_request: None,
             rule_bytes: 0,
             stripped: 0,
-            clips: Vec::new(),
+            exceptions: Exceptions::default(),
             omitted: Vec::new(),
             tokens_removed: 0,
             tokens_before: 0,
@@ -111,23 +111,12 @@ impl Checkpoint {
 
     /// Whether the step lies before the cut, and is not retained.
     pub(crate) fn removes(&self, step: usize) -> bool {
-        step <= self.first_kept && !self.clips.contains(&Clip::retaining(step))
-    }
-
-    /// The steps before the cut that stay as they are, in order.
-    pub(super) fn retained(&self) -> impl Iterator<Item = usize> {
-        let steps = self.clips.iter().filter(|clip| clip.bytes == WHOLE).map(|clip| clip.step);
-        steps.collect::<BTreeSet<usize>>().into_iter()
+        step <= self.first_kept && !self.exceptions.retained.contains(&step)
     }
 
     /// The kept steps that are shortened.
     pub(crate) fn shortened(&self) -> impl Iterator<Item = &Clip> {
-        self.clips.iter().filter(|clip| clip.step > self.first_kept && !clip.is_pin())
-    }
-
-    /// The steps that the user has pinned by a command, oldest pin first.
-    pub(crate) fn pinned(&self) -> impl Iterator<Item = usize> {
-        self.clips.iter().filter(|clip| clip.is_pin()).map(|clip| clip.step)
+        self.exceptions.clips.iter().filter(|clip| clip.step > self.first_kept)
     }
 
     /// The length to which a kept step is shortened.
@@ -198,34 +187,8 @@ impl Reason {
     }
 }
 
-/// Shortens each result of one kept item to about `bytes`, or each text if it is a user message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Clip {
-    pub step: usize,
-    pub bytes: usize,
-}
-
-/// The length that marks a step before the cut as retained.
-const WHOLE: usize = u32::MAX as usize;
-/// The length that marks a step as pinned. It changes nothing itself, and has later compactions retain the step.
-const PINNED: usize = WHOLE - 1;
-
-impl Clip {
-    pub(super) fn retaining(step: usize) -> Self {
-        Self { step, bytes: WHOLE }
-    }
-
-    pub(super) fn pinning(step: usize) -> Self {
-        Self { step, bytes: PINNED }
-    }
-
-    pub(super) fn is_pin(&self) -> bool {
-        self.bytes == PINNED
-    }
-}
-
 /// A tool result that the user took out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Omission {
     pub step: usize,
     /// Which of the item's results, from zero.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::{Checkpoint, PREAMBLE};
 use super::request::ParsedRequest;
 use super::rewrite::{seam_end, shortened};
+use crate::compact::pins;
 use crate::history::{Item, Json, Part, Role};
 use crate::recall::Recalls;
 
@@ -70,7 +71,7 @@ impl Comparison<'_> {
             of: self,
             received: received.items.iter().map(|size| size.total()).collect(),
             sent: sent.items.iter().map(|size| size.total()).collect(),
-            pinned_texts: parsed.pins(0).into_iter().map(|pin| pin.index).collect(),
+            pinned_texts: pins::latest(parsed, 0).into_iter().map(|pin| pin.index).collect(),
             results: 0,
             rows: Vec::new(),
         };
@@ -101,7 +102,7 @@ impl Comparison<'_> {
     }
 
     fn text(&self, item: Json<'_>) -> String {
-        let message = self.parsed.request.spelling.message(item);
+        let message = self.parsed.request.dialect.message(item);
         let parts = message.parts.iter().map(|part| match part {
             Part::Text(text) => text.to_string(),
             Part::Thinking { text, .. } => format!("[thinking] {text}"),
@@ -260,7 +261,7 @@ impl Table<'_> {
         let step = Some(parsed.chain.steps_before(index + 1)).filter(|step| *step > parsed.chain.steps_before(index));
         let text = self.of.text(item.json());
         let at_step = checkpoint.zip(step);
-        let pinned = at_step.is_some_and(|(checkpoint, step)| checkpoint.pinned().any(|it| it == step));
+        let pinned = at_step.is_some_and(|(checkpoint, step)| checkpoint.exceptions.pinned.contains(&step));
         let mark = match &sent {
             None => Mark::Removed,
             Some(_) if at_step.is_some_and(|(it, step)| it.omitted.iter().any(|it| it.step == step)) => Mark::Omitted,

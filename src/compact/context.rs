@@ -15,104 +15,101 @@ const SETTINGS: &str = "cache_control cache_prompt frequency_penalty generationC
     parallel_tool_calls presence_penalty prompt_cache_key reasoning reasoning_effort safetySettings \
     seed service_tier store stream stream_options temperature think thinking tool_choice top_k top_logprobs top_p";
 
-impl ParsedRequest {
-    pub(crate) fn context(&self, steps: usize) -> Context {
-        Context { steps, front: self.front_hash(), among: Some(self.hash_among(steps)), borrowed: None }
-    }
+pub(crate) fn context_of(parsed: &ParsedRequest, steps: usize) -> Context {
+    Context { steps, front: front_hash(parsed), among: Some(hash_among(parsed, steps)), borrowed: None }
+}
 
-    /// The context of a summary with these `words`, which was written at the end of `sent` in a proven history.
-    pub(super) fn proven_context(&self, steps: usize, sent: &[Item], words: Vec<&str>) -> Context {
-        let text = self.context_text(sent);
-        let mut borrowed: Vec<String> = words.into_iter().map(str::to_owned).collect();
-        borrowed.sort();
-        borrowed.dedup();
-        borrowed.retain(|word| has_word(text.as_bytes(), word));
-        Context { borrowed: Some(borrowed), ..self.context(steps) }
-    }
+/// The context of a summary with these `words`, which was written at the end of `sent` in a proven history.
+pub(super) fn proven_context(parsed: &ParsedRequest, steps: usize, sent: &[Item], words: Vec<&str>) -> Context {
+    let text = context_text(parsed, sent);
+    let mut borrowed: Vec<String> = words.into_iter().map(str::to_owned).collect();
+    borrowed.sort();
+    borrowed.dedup();
+    borrowed.retain(|word| has_word(text.as_bytes(), word));
+    Context { borrowed: Some(borrowed), ..context_of(parsed, steps) }
+}
 
-    pub(crate) fn holds_context(&self, context: &Context) -> bool {
-        let is_same = context.front == self.front_hash()
-            && context.among.is_none_or(|among| among == self.hash_among(context.steps));
-        is_same || context.borrowed.as_ref().is_some_and(|words| self.has_words(words))
-    }
+pub(crate) fn holds_context(parsed: &ParsedRequest, context: &Context) -> bool {
+    let is_same = context.front == front_hash(parsed)
+        && context.among.is_none_or(|among| among == hash_among(parsed, context.steps));
+    is_same || context.borrowed.as_ref().is_some_and(|words| has_words(parsed, words))
+}
 
-    /// Whether a continuation's summary of `steps` steps is likely to serve the next requests.
-    pub(super) fn is_worth_continuing(&self, steps: usize, is_proven: bool) -> bool {
-        let (items, end, lineage) = (&self.request.items, self.chain.index_after(steps), self.chain.lineage());
-        // A chat's front end tends to take thinking and reminders off old messages, where an agent keeps them.
-        let is_agents =
-            self.chain.has_unique_id(steps) || items.iter().take(end).any(|it| held::reference(it).is_some());
-        let has_only_steps = || {
-            let is_bare = |item: &Item| item.facts.is_step() && item.facts.beyond_identity() == 0;
-            items.get(end).is_none_or(|next| next.facts.is_step())
-                && items.iter().take(end).skip(self.system_items().count()).all(is_bare)
-        };
-        let keeps_beginning = !lineage.clock_ticks && !self.slides();
-        keeps_beginning && (is_proven || (!lineage.context_varies && (is_agents || has_only_steps())))
-    }
+/// Whether a continuation's summary of `steps` steps is likely to serve the next requests.
+pub(super) fn is_worth_continuing(parsed: &ParsedRequest, steps: usize, is_proven: bool) -> bool {
+    let (items, end, lineage) = (&parsed.request.items, parsed.chain.index_after(steps), parsed.chain.lineage());
+    // A chat's front end tends to take thinking and reminders off old messages, where an agent keeps them.
+    let is_agents = parsed.chain.has_unique_id(steps) || items.iter().take(end).any(|it| held::reference(it).is_some());
+    let has_only_steps = || {
+        let is_bare = |item: &Item| item.facts.is_step() && item.facts.beyond_identity() == 0;
+        items.get(end).is_none_or(|next| next.facts.is_step())
+            && items.iter().take(end).skip(system_items(parsed).count()).all(is_bare)
+    };
+    let keeps_beginning = !lineage.clock_ticks && !parsed.slides();
+    keeps_beginning && (is_proven || (!lineage.context_varies && (is_agents || has_only_steps())))
+}
 
-    /// It is stored, and a change to it costs each conversation that is bound to one a summary.
-    pub(crate) fn front_hash(&self) -> Option<ChainHash> {
-        let mut fields: Vec<&Field> = self.context_fields().collect();
-        fields.sort_by_key(|field| &field.key);
-        let fields = fields.into_iter().flat_map(|field| [field.key.as_bytes(), &field.value]);
-        let parts: Vec<&[u8]> = fields.chain(self.system_items().map(|item| &*item.raw)).collect();
-        (!parts.is_empty()).then(|| ChainHash::of(&parts))
-    }
+/// It is stored, and a change to it costs each conversation that is bound to one a summary.
+pub(crate) fn front_hash(parsed: &ParsedRequest) -> Option<ChainHash> {
+    let mut fields: Vec<&Field> = context_fields(parsed).collect();
+    fields.sort_by_key(|field| &field.key);
+    let fields = fields.into_iter().flat_map(|field| [field.key.as_bytes(), &field.value]);
+    let parts: Vec<&[u8]> = fields.chain(system_items(parsed).map(|item| &*item.raw)).collect();
+    (!parts.is_empty()).then(|| ChainHash::of(&parts))
+}
 
-    /// It covers the notes that follow the last step too, but not the thinking of the reply after them.
-    fn hash_among(&self, steps: usize) -> u64 {
-        let items = &self.request.items;
-        let (covered, later) = items.split_at(self.chain.index_after(steps).min(items.len()));
-        let notes = later.iter().take_while(|item| !item.facts.is_step() && item.role() != Role::Assistant);
-        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        for item in covered.iter().skip(self.system_items().count()).chain(notes) {
-            hasher.update(&item.facts.beyond_identity().to_le_bytes());
-        }
-        hasher.digest()
+/// It covers the notes that follow the last step too, but not the thinking of the reply after them.
+fn hash_among(parsed: &ParsedRequest, steps: usize) -> u64 {
+    let items = &parsed.request.items;
+    let (covered, later) = items.split_at(parsed.chain.index_after(steps).min(items.len()));
+    let notes = later.iter().take_while(|item| !item.facts.is_step() && item.role() != Role::Assistant);
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    for item in covered.iter().skip(system_items(parsed).count()).chain(notes) {
+        hasher.update(&item.facts.beyond_identity().to_le_bytes());
     }
+    hasher.digest()
+}
 
-    /// A word is looked for in the bytes as they came, and then in the decoded context, as it may be escaped.
-    fn has_words(&self, words: &[String]) -> bool {
-        let mut missing = words.iter().filter(|word| {
-            let mut pieces =
-                self.context_fields().map(|it| &it.value).chain(self.request.items.iter().map(|it| &it.raw));
-            !pieces.any(|piece| has_word(piece, word))
-        });
-        let Some(first) = missing.next() else { return true };
-        let text = self.context_text(&self.request.items);
-        std::iter::once(first).chain(missing).all(|word| has_word(text.as_bytes(), word))
-    }
+/// A word is looked for in the bytes as they came, and then in the decoded context, as it may be escaped.
+fn has_words(parsed: &ParsedRequest, words: &[String]) -> bool {
+    let mut missing = words.iter().filter(|word| {
+        let mut pieces =
+            context_fields(parsed).map(|it| &it.value).chain(parsed.request.items.iter().map(|it| &it.raw));
+        !pieces.any(|piece| has_word(piece, word))
+    });
+    let Some(first) = missing.next() else { return true };
+    let text = context_text(parsed, &parsed.request.items);
+    std::iter::once(first).chain(missing).all(|word| has_word(text.as_bytes(), word))
+}
 
-    /// Thinking is left out: it is made from the rest, and agents drop it without taking anything back.
-    fn context_text(&self, items: &[Item]) -> String {
-        let mut texts: Vec<String> = self.context_fields().map(|field| field.json().canonical()).collect();
-        for item in items.iter().filter(|item| item.role() == Role::System || item.facts.rules.1 > 0) {
-            let message = self.request.message(item);
-            for part in &message.parts {
-                let text = match part {
-                    Part::Text(text) => text.clone(),
-                    Part::Output(output) => output.text.clone(),
-                    Part::Setting(json) => json.canonical().into(),
-                    _ => continue,
-                };
-                match message.role {
-                    Role::System => texts.push(text.into_owned()),
-                    _ => texts.extend(self.markers().injected(&text).into_iter().map(str::to_owned)),
-                }
+/// Thinking is left out: it is made from the rest, and agents drop it without taking anything back.
+fn context_text(parsed: &ParsedRequest, items: &[Item]) -> String {
+    let mut texts: Vec<String> = context_fields(parsed).map(|field| field.json().canonical()).collect();
+    for item in items.iter().filter(|item| item.role() == Role::System || item.facts.rules.1 > 0) {
+        let message = parsed.request.message(item);
+        for part in &message.parts {
+            let text = match part {
+                Part::Text(text) => text.clone(),
+                Part::Output(output) => output.text.clone(),
+                Part::Setting(json) => json.canonical().into(),
+                _ => continue,
+            };
+            match message.role {
+                Role::System => texts.push(text.into_owned()),
+                _ => texts.extend(parsed.markers().injected(&text).into_iter().map(str::to_owned)),
             }
         }
-        texts.join("\n")
     }
+    texts.join("\n")
+}
 
-    fn context_fields(&self) -> impl Iterator<Item = &Field> {
-        let is_read = |field: &&Field| field.value != "null" && SETTINGS.split_whitespace().all(|it| it != field.key);
-        self.request.fields().iter().filter(is_read)
-    }
+fn context_fields(parsed: &ParsedRequest) -> impl Iterator<Item = &Field> {
+    let is_read = |field: &&Field| field.value != "null" && SETTINGS.split_whitespace().all(|it| it != field.key);
+    parsed.request.fields().iter().filter(is_read)
+}
 
-    fn system_items(&self) -> impl Iterator<Item = &Item> {
-        self.request.items.iter().take_while(|item| item.role() == Role::System)
-    }
+fn system_items(parsed: &ParsedRequest) -> impl Iterator<Item = &Item> {
+    parsed.request.items.iter().take_while(|item| item.role() == Role::System)
 }
 
 /// Whether `text`, which may be JSON, has the word on its own and not as a part of another.

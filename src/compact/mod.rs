@@ -1,32 +1,34 @@
 //! Compaction: where to cut, what to write in place of the cut, and how to apply that to every later request.
 
 mod caches;
-mod caps;
+pub(crate) mod caps;
 mod checkpoint;
 mod comparison;
-mod context;
+pub(crate) mod context;
+mod exceptions;
 mod ledger;
 mod made_for;
-mod pins;
+pub(crate) mod pins;
 mod plan;
 mod provenance;
-mod recalling;
+pub(crate) mod recalling;
 mod request;
 mod rewrite;
 mod size;
 mod summary;
-mod verify;
+pub(crate) mod verify;
 
 pub use crate::text::one_line;
 pub use caches::Caches;
-pub(crate) use caps::Cap;
-pub use checkpoint::{Checkpoint, Clip, Cost, Draft, Omission, Reason};
+pub use caps::Cap;
+pub use checkpoint::{Checkpoint, Cost, Draft, Omission, Reason};
 pub(crate) use comparison::{Comparison, Mark, Row};
 
+pub use exceptions::{Clip, Exceptions};
 pub use ledger::{Activity, literals};
 pub(crate) use made_for::{Address, StoredCheckpoint};
 pub use plan::{Command, DropCause, OversizedPart, Plan};
-pub(crate) use plan::{Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand};
+pub(crate) use plan::{Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand, successor};
 pub(crate) use provenance::Context;
 pub use provenance::{Provenance, TakenBack};
 pub(crate) use recalling::{MIN_RECALL, RecallOptions, Search};

@@ -14,52 +14,52 @@ pub(super) struct PinnedText {
     pub is_whole: bool,
 }
 
-impl ParsedRequest {
-    /// The last version of each pin from the item at `start` on, oldest first.
-    pub(super) fn pins(&self, start: usize) -> Vec<PinnedText> {
-        let (outdated, mut seen, mut pins) = (self.outdated_pins(), HashSet::new(), Vec::new());
-        for (index, pin) in
-            self.pinned_items().into_iter().rev().filter(|(index, _)| *index >= start && !outdated.contains(index))
-        {
-            let Some((_, message)) = self.messages(index..index + 1, &[]).next() else { continue };
-            let words = self.users_words(&message);
-            let texts = if pin == Pin::Blocks { kept_blocks(&words) } else { vec![&*words] };
-            let new = texts.into_iter().rev().filter(|text| seen.insert((*text).to_owned()));
-            pins.extend(new.map(|text| PinnedText { index, text: text.to_owned(), is_whole: pin != Pin::Blocks }));
-        }
-        pins.reverse();
-        pins
+/// The last version of each pin from the item at `start` on, oldest first.
+pub(super) fn latest(parsed: &ParsedRequest, start: usize) -> Vec<PinnedText> {
+    let (outdated, mut seen, mut pins) = (outdated_pins(parsed), HashSet::new(), Vec::new());
+    for (index, pin) in
+        pinned_items(parsed).into_iter().rev().filter(|(index, _)| *index >= start && !outdated.contains(index))
+    {
+        let Some((_, message)) = parsed.messages(index..index + 1, &[]).next() else { continue };
+        let words = parsed.users_words(&message);
+        let texts = if pin == Pin::Blocks { kept_blocks(&words) } else { vec![&*words] };
+        let new = texts.into_iter().rev().filter(|text| seen.insert((*text).to_owned()));
+        pins.extend(new.map(|text| PinnedText { index, text: text.to_owned(), is_whole: pin != Pin::Blocks }));
     }
+    pins.reverse();
+    pins
+}
 
-    /// The indices of the pinned messages of which there is a later version.
-    pub(super) fn outdated_pins(&self) -> HashSet<usize> {
-        let mut seen = HashSet::new();
-        let is_outdated = |(_, pin): &(usize, Pin)| matches!(pin, Pin::Whole(version) if !seen.insert(*version));
-        self.pinned_items().into_iter().rev().filter(is_outdated).map(|(index, _)| index).collect()
-    }
+/// The indices of the pinned messages of which there is a later version.
+pub(super) fn outdated_pins(parsed: &ParsedRequest) -> HashSet<usize> {
+    let mut seen = HashSet::new();
+    let is_outdated = |(_, pin): &(usize, Pin)| matches!(pin, Pin::Whole(version) if !seen.insert(*version));
+    pinned_items(parsed).into_iter().rev().filter(is_outdated).map(|(index, _)| index).collect()
+}
 
-    /// How many pins `checkpoint` removes and has no room for.
-    pub(crate) fn pins_dropped(&self, checkpoint: &Checkpoint) -> usize {
-        let opening = self.chain.steps_before(self.request.opening());
-        let is_dropped = |pin: &&PinnedText| {
-            let step = self.chain.steps_before(pin.index + 1);
-            checkpoint.removes(step)
-                && checkpoint.carried_request != Some(step)
-                && !checkpoint.ledger.contains(&pin.text)
-        };
-        let steps =
-            checkpoint.pinned().filter(|step| *step > checkpoint.ledger_from.max(opening) && checkpoint.removes(*step));
-        self.pins(self.first_kept(checkpoint.ledger_from)).iter().filter(is_dropped).count() + steps.count()
-    }
+/// How many pins `checkpoint` removes and has no room for.
+pub(crate) fn pins_dropped(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
+    let opening = parsed.chain.steps_before(parsed.request.opening());
+    let is_dropped = |pin: &&PinnedText| {
+        let step = parsed.chain.steps_before(pin.index + 1);
+        checkpoint.removes(step) && checkpoint.carried_request != Some(step) && !checkpoint.ledger.contains(&pin.text)
+    };
+    let steps = checkpoint
+        .exceptions
+        .pinned
+        .iter()
+        .copied()
+        .filter(|step| *step > checkpoint.ledger_from.max(opening) && checkpoint.removes(*step));
+    latest(parsed, parsed.first_kept(checkpoint.ledger_from)).iter().filter(is_dropped).count() + steps.count()
+}
 
-    /// A pin has no effect in tool output.
-    fn pinned_items(&self) -> Vec<(usize, Pin)> {
-        let items = self.request.items.iter().enumerate();
-        let mut pinned: Vec<_> = items.filter_map(|(index, item)| Some((index, item.facts.pin?))).collect();
-        if !pinned.is_empty() {
-            let speakers = Speakers::of(&self.request.items);
-            pinned.retain(|(index, _)| speakers.has_words(*index));
-        }
-        pinned
+/// A pin has no effect in tool output.
+fn pinned_items(parsed: &ParsedRequest) -> Vec<(usize, Pin)> {
+    let items = parsed.request.items.iter().enumerate();
+    let mut pinned: Vec<_> = items.filter_map(|(index, item)| Some((index, item.facts.pin?))).collect();
+    if !pinned.is_empty() {
+        let speakers = Speakers::of(&parsed.request.items);
+        pinned.retain(|(index, _)| speakers.has_words(*index));
     }
+    pinned
 }

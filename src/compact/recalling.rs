@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::request::ParsedRequest;
 use crate::budget::{Budget, Share};
-use crate::history::{Json, Overlooked, Role, Speakers};
+use crate::history::{Json, Overlooked};
 use crate::recall::tool::{self, ToolResult};
 use crate::recall::{
     Basis, Demand, Found, Frame, History, Passage, Place, Query, Recall, Recalls, SourceKind, quote_best, rank,
@@ -54,153 +54,149 @@ impl Basis {
     }
 }
 
-impl ParsedRequest {
-    /// The steps through the last item that is not the assistant's. Recalls are stored under the chain through them.
-    pub(crate) fn last_input(&self) -> usize {
-        let is_input = |item: &crate::history::Item| item.facts.is_step() && item.role() != Role::Assistant;
-        self.request.items.iter().rposition(is_input).map_or(0, |index| self.chain.steps_before(index + 1))
+/// Whether the provider loses little, and refuses nothing, if an automatic recall is dropped.
+pub(crate) fn may_drop(parsed: &ParsedRequest, recall: &Recall, checkpoint: Option<&Checkpoint>) -> bool {
+    let (start, end) = (parsed.chain.index_after(recall.step), parsed.chain.index_after(parsed.last_input()));
+    let followed = parsed.request.items.get(start..end.saturating_sub(1)).unwrap_or_default();
+    let bytes: usize = followed.iter().map(|item| item.raw.len()).sum();
+    matches!(recall.place, Place::Message { is_cached: false, .. })
+        && bytes <= FOLLOWED_BYTES.max(recall.text.len() * FOLLOWED_PER_BYTE)
+        && !has_bound_thinking_after(parsed, start, checkpoint)
+}
+
+/// The kept results of the recall tool that have no answer yet and can be given one, each with its query.
+pub(crate) fn unanswered<'a>(
+    parsed: &'a ParsedRequest,
+    checkpoint: Option<&Checkpoint>,
+    recalls: &Recalls,
+) -> Vec<(ToolResult<'a>, String)> {
+    if !parsed.chain.calls_recall() {
+        return Vec::new();
     }
-
-    /// Whether the history ends with a person's words.
-    pub(crate) fn ends_with_message(&self) -> bool {
-        let index = self.chain.index_after(self.last_input()).saturating_sub(1);
-        self.request.items.get(index).is_some_and(|item| !item.facts.label.is_empty())
-            && Speakers::of(&self.request.items).has_words(index)
+    let is_open = |ToolResult { index, result, .. }: &ToolResult<'_>| {
+        let (step, place) = (parsed.chain.steps_before(index + 1), Place::Result { result: *result });
+        recalls.recalls.iter().all(|recall| (recall.step, recall.place) != (step, place))
+            && !parsed.is_omitted(checkpoint.map_or(&[], |it| &it.omitted), *index, *result)
+            && !has_bound_thinking_after(parsed, *index, checkpoint)
+    };
+    let mut results = tool::results(&parsed.request.items, parsed.first_kept(recalls.basis.removed));
+    results.retain(is_open);
+    if results.is_empty() || tool::declared(&parsed.request).is_none() {
+        return Vec::new();
     }
+    results.into_iter().filter_map(|result| Some((result, result.query(&parsed.request)?))).collect()
+}
 
-    /// Whether the provider loses little, and refuses nothing, if an automatic recall is dropped.
-    pub(crate) fn may_drop(&self, recall: &Recall, checkpoint: Option<&Checkpoint>) -> bool {
-        let (start, end) = (self.chain.index_after(recall.step), self.chain.index_after(self.last_input()));
-        let followed = self.request.items.get(start..end.saturating_sub(1)).unwrap_or_default();
-        let bytes: usize = followed.iter().map(|item| item.raw.len()).sum();
-        matches!(recall.place, Place::Message { is_cached: false, .. })
-            && bytes <= FOLLOWED_BYTES.max(recall.text.len() * FOLLOWED_PER_BYTE)
-            && !self.has_bound_thinking_after(start, checkpoint)
-    }
+/// What replaces a result of the recall tool, in at most about `tokens`.
+pub(crate) fn answer(
+    parsed: &ParsedRequest,
+    search: Search<'_>,
+    (result, query): &(ToolResult<'_>, String),
+    tokens: u64,
+) -> Recall {
+    let found = search.checkpoint.filter(|it| it.hides_anything()).ok_or(tool::NOTHING_REMOVED);
+    let found = found.and_then(|_| passages(parsed, search, &Query::new(query), Demand::Asked, tokens));
+    let Found { text, steps, tokens } = found.unwrap_or_else(|note| Found {
+        text: note.to_owned(),
+        steps: Vec::new(),
+        tokens: parsed.profile.text(note),
+    });
+    let (step, place) = (parsed.chain.steps_before(result.index + 1), Place::Result { result: result.result });
+    Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens }
+}
 
-    /// The kept results of the recall tool that have no answer yet and can be given one, each with its query.
-    pub(crate) fn unanswered(
-        &self,
-        checkpoint: Option<&Checkpoint>,
-        recalls: &Recalls,
-    ) -> Vec<(ToolResult<'_>, String)> {
-        if !self.chain.calls_recall() {
-            return Vec::new();
-        }
-        let is_open = |ToolResult { index, result, .. }: &ToolResult<'_>| {
-            let (step, place) = (self.chain.steps_before(index + 1), Place::Result { result: *result });
-            recalls.recalls.iter().all(|recall| (recall.step, recall.place) != (step, place))
-                && !self.is_omitted(checkpoint.map_or(&[], |it| &it.omitted), *index, *result)
-                && !self.has_bound_thinking_after(*index, checkpoint)
-        };
-        let mut results = tool::results(&self.request.items, self.first_kept(recalls.basis.removed));
-        results.retain(is_open);
-        if results.is_empty() || tool::declared(&self.request).is_none() {
-            return Vec::new();
-        }
-        results.into_iter().filter_map(|result| Some((result, result.query(&self.request)?))).collect()
-    }
+/// What follows the message that ends the history, if anything is worth it.
+pub(crate) fn recall_for_message(parsed: &ParsedRequest, search: Search<'_>, tokens: u64) -> Option<Recall> {
+    let step = parsed.last_input();
+    let (item, later) = parsed.request.items.get(parsed.chain.index_after(step).checked_sub(1)?..)?.split_first()?;
+    let query = Query::of_message(&parsed.users_words(&parsed.request.message(item)))?;
+    let Found { text, steps, tokens } = passages(parsed, search, &query, Demand::Unasked, tokens).ok()?;
+    // A marker on the message's own content precedes the recall. Any of these would follow it.
+    let is_marked = |item: Json<'_>| {
+        let blocks = item.get("content").elements();
+        blocks.into_iter().chain([item]).any(|part| part.get("cache_control").is_object())
+    };
+    let is_cached = parsed.request.has("cache_control")
+        || item.json().get("cache_control").is_object()
+        || later.iter().any(|item| is_marked(item.json()));
+    let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached };
+    Some(Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens })
+}
 
-    /// What replaces a result of the recall tool, in at most about `tokens`.
-    pub(crate) fn answer(&self, search: Search<'_>, (result, query): &(ToolResult<'_>, String), tokens: u64) -> Recall {
-        let found = search.checkpoint.filter(|it| it.hides_anything()).ok_or(tool::NOTHING_REMOVED);
-        let found = found.and_then(|_| self.search(search, &Query::new(query), Demand::Asked, tokens));
-        let Found { text, steps, tokens } = found.unwrap_or_else(|note| Found {
-            text: note.to_owned(),
-            steps: Vec::new(),
-            tokens: self.profile.text(note),
-        });
-        let (step, place) = (self.chain.steps_before(result.index + 1), Place::Result { result: result.result });
-        Recall { step, place, text, overlooked: Some(self.overlooked_in(&steps)), quoted: steps, tokens }
-    }
+/// Builds the index that a recall under `checkpoint` needs, and most of what one under the next will.
+pub(crate) fn build_index(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>) {
+    parsed.caches.segments.index(history(parsed), checkpoint.map_or(0, Checkpoint::last_hidden));
+    parsed.caches.segments.build_ahead(history(parsed));
+}
 
-    /// What follows the message that ends the history, if anything is worth it.
-    pub(crate) fn recall_for_message(&self, search: Search<'_>, tokens: u64) -> Option<Recall> {
-        let step = self.last_input();
-        let (item, later) = self.request.items.get(self.chain.index_after(step).checked_sub(1)?..)?.split_first()?;
-        let query = Query::of_message(&self.users_words(&self.request.message(item)))?;
-        let Found { text, steps, tokens } = self.search(search, &query, Demand::Unasked, tokens).ok()?;
-        // A marker on the message's own content precedes the recall. Any of these would follow it.
-        let is_marked = |item: Json<'_>| {
-            let blocks = item.get("content").elements();
-            blocks.into_iter().chain([item]).any(|part| part.get("cache_control").is_object())
-        };
-        let is_cached = self.request.has("cache_control")
-            || item.json().get("cache_control").is_object()
-            || later.iter().any(|item| is_marked(item.json()));
-        let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached };
-        Some(Recall { step, place, text, overlooked: Some(self.overlooked_in(&steps)), quoted: steps, tokens })
-    }
+/// Whether a recall under `checkpoint` finds its index built.
+pub(crate) fn has_index(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>) -> bool {
+    parsed.caches.segments.has(history(parsed), checkpoint.map_or(0, Checkpoint::last_hidden))
+}
 
-    /// Builds the index that a recall under `checkpoint` needs, and most of what one under the next will.
-    pub(crate) fn build_index(&self, checkpoint: Option<&Checkpoint>) {
-        self.caches.segments.index(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden));
-        self.caches.segments.build_ahead(self.history());
-    }
+/// The error tells the model why there is nothing.
+fn passages(
+    parsed: &ParsedRequest,
+    search: Search<'_>,
+    query: &Query,
+    demand: Demand,
+    tokens: u64,
+) -> Result<Found, &'static str> {
+    let checkpoint = search.checkpoint.ok_or(tool::NOTHING_REMOVED)?;
+    let first = parsed.chain.steps_before(parsed.request.opening()).max(checkpoint.ledger_from) + 1;
+    let may_recall = |passage: &Passage| {
+        let step = passage.step as usize;
+        let result = if let SourceKind::Result(nth) = passage.kind { Some(usize::from(nth)) } else { None };
+        step >= first
+            && (checkpoint.removes(step) || checkpoint.clip_of(step).is_some())
+            && checkpoint.carried_request != Some(step)
+            && !checkpoint.omitted.iter().any(|it| (it.step, Some(it.result)) == (step, result))
+    };
+    let index = parsed.caches.segments.index(history(parsed), checkpoint.last_hidden());
+    let ranked = rank(&index, query, demand, may_recall);
 
-    /// Whether a recall under `checkpoint` finds its index built.
-    pub(crate) fn has_index(&self, checkpoint: Option<&Checkpoint>) -> bool {
-        self.caches.segments.has(self.history(), checkpoint.map_or(0, Checkpoint::last_hidden))
-    }
+    let kept = parsed.request.items.iter().zip(1..).skip(parsed.first_kept(checkpoint.first_kept));
+    let is_whole = |end: usize| {
+        checkpoint.exceptions.clips.is_empty() || checkpoint.clip_of(parsed.chain.steps_before(end)).is_none()
+    };
+    let repeated: HashSet<u64> = kept.filter(|(_, end)| is_whole(*end)).map(|(item, _)| item.facts.content).collect();
+    let is_hidden = |passage: &Passage, text: &str, whole: &dyn Fn() -> String| {
+        let (step, text) = (passage.step as usize, text.trim());
+        let item = parsed.request.items.get(parsed.chain.index_after(step).saturating_sub(1));
+        // A model that asks gets what it asks for, even if it has overlooked it in the checkpoint.
+        let mut shown = search.earlier.iter().map(|recall| &recall.text).chain([&checkpoint.ledger]);
+        !(item.is_some_and(|item| repeated.contains(&item.facts.content))
+            || checkpoint.clip_of(step).is_some_and(|bytes| clip_middle(&whole(), bytes).contains(text))
+            || (demand == Demand::Unasked
+                && shown.any(|shown| memchr::memmem::find(shown.as_bytes(), text.as_bytes()).is_some())))
+    };
+    let frame = if demand == Demand::Asked { Frame::ToolResult } else { Frame::AfterMessage };
+    let quote =
+        |tokens: u64| quote_best(history(parsed), &ranked.passages, frame, tokens.min(ranked.worth), &is_hidden);
+    quote(tokens).ok_or_else(|| match demand == Demand::Asked && quote(MAX_TOKENS).is_some() {
+        true => tool::NO_ROOM,
+        false => tool::NOTHING_FOUND,
+    })
+}
 
-    /// The error tells the model why there is nothing.
-    fn search(&self, search: Search<'_>, query: &Query, demand: Demand, tokens: u64) -> Result<Found, &'static str> {
-        let checkpoint = search.checkpoint.ok_or(tool::NOTHING_REMOVED)?;
-        let first = self.chain.steps_before(self.request.opening()).max(checkpoint.ledger_from) + 1;
-        let may_recall = |passage: &Passage| {
-            let step = passage.step as usize;
-            let result = if let SourceKind::Result(nth) = passage.kind { Some(usize::from(nth)) } else { None };
-            step >= first
-                && (checkpoint.removes(step) || checkpoint.clip_of(step).is_some())
-                && checkpoint.carried_request != Some(step)
-                && !checkpoint.omitted.iter().any(|it| (it.step, Some(it.result)) == (step, result))
-        };
-        let index = self.caches.segments.index(self.history(), checkpoint.last_hidden());
-        let ranked = rank(&index, query, demand, may_recall);
+/// Whether a reply from the item at `index` on has thinking that a change before it would make invalid.
+fn has_bound_thinking_after(parsed: &ParsedRequest, index: usize, checkpoint: Option<&Checkpoint>) -> bool {
+    let stripped = checkpoint.map_or(0, |checkpoint| checkpoint.stripped);
+    let mut later = parsed.request.items.iter().skip(index.max(parsed.chain.index_after(stripped)));
+    later.any(|item| item.facts.has_thinking) && (stripped > 0 || parsed.binds_thinking())
+}
 
-        let kept = self.request.items.iter().zip(1..).skip(self.first_kept(checkpoint.first_kept));
-        let is_whole =
-            |end: usize| checkpoint.clips.is_empty() || checkpoint.clip_of(self.chain.steps_before(end)).is_none();
-        let repeated: HashSet<u64> =
-            kept.filter(|(_, end)| is_whole(*end)).map(|(item, _)| item.facts.content).collect();
-        let is_hidden = |passage: &Passage, text: &str, whole: &dyn Fn() -> String| {
-            let (step, text) = (passage.step as usize, text.trim());
-            let item = self.request.items.get(self.chain.index_after(step).saturating_sub(1));
-            // A model that asks gets what it asks for, even if it has overlooked it in the checkpoint.
-            let mut shown = search.earlier.iter().map(|recall| &recall.text).chain([&checkpoint.ledger]);
-            !(item.is_some_and(|item| repeated.contains(&item.facts.content))
-                || checkpoint.clip_of(step).is_some_and(|bytes| clip_middle(&whole(), bytes).contains(text))
-                || (demand == Demand::Unasked
-                    && shown.any(|shown| memchr::memmem::find(shown.as_bytes(), text.as_bytes()).is_some())))
-        };
-        let frame = if demand == Demand::Asked { Frame::ToolResult } else { Frame::AfterMessage };
-        let quote =
-            |tokens: u64| quote_best(self.history(), &ranked.passages, frame, tokens.min(ranked.worth), &is_hidden);
-        quote(tokens).ok_or_else(|| match demand == Demand::Asked && quote(MAX_TOKENS).is_some() {
-            true => tool::NO_ROOM,
-            false => tool::NOTHING_FOUND,
-        })
-    }
+fn overlooked_in(parsed: &ParsedRequest, steps: &[usize]) -> Overlooked {
+    steps.iter().fold(Overlooked::default(), |all, step| all.and(&parsed.overlooked(*step, *step)))
+}
 
-    /// Whether a reply from the item at `index` on has thinking that a change before it would make invalid.
-    fn has_bound_thinking_after(&self, index: usize, checkpoint: Option<&Checkpoint>) -> bool {
-        let stripped = checkpoint.map_or(0, |checkpoint| checkpoint.stripped);
-        let mut later = self.request.items.iter().skip(index.max(self.chain.index_after(stripped)));
-        later.any(|item| item.facts.has_thinking) && (stripped > 0 || self.binds_thinking())
-    }
-
-    fn overlooked_in(&self, steps: &[usize]) -> Overlooked {
-        steps.iter().fold(Overlooked::default(), |all, step| all.and(&self.overlooked(*step, *step)))
-    }
-
-    fn history(&self) -> History<'_> {
-        History {
-            request: &self.request,
-            chain: &self.chain,
-            markers: self.markers(),
-            profile: &self.profile,
-            secrets: &self.secrets,
-        }
+fn history(parsed: &ParsedRequest) -> History<'_> {
+    History {
+        request: &parsed.request,
+        chain: &parsed.chain,
+        markers: parsed.markers(),
+        profile: &parsed.profile,
+        secrets: &parsed.secrets,
     }
 }
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::caches::Caches;
 use super::checkpoint::{OMITTED, Omission};
-use crate::count::{Estimate, Preview, Profile};
+use crate::count::{Estimate, Profile};
 use crate::dialect::{Dialect, Request};
-use crate::history::{Chain, ChainHash, Item, Json, Markers, Message, Part, Role, Speakers, call_of, without_clock};
+use crate::history::{
+    Chain, ChainHash, Item, Json, Markers, Message, Overlooked, Part, Role, Speakers, call_of, without_clock,
+};
 use crate::recall::tool;
 use crate::secrets::Secrets;
 
@@ -28,9 +30,8 @@ pub struct ParsedRequest {
 impl ParsedRequest {
     /// The seed keeps this history apart from those of other scopes, upstreams and dialects.
     pub fn new(request: Request, scope: &[u8], upstream: &str, caches: Arc<Caches>) -> Self {
-        let seed =
-            ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.spelling.name().as_bytes()]);
-        let chain = caches.chains.chain(seed, &request.items);
+        let seed = ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.dialect.name().as_bytes()]);
+        let chain = Chain::new(seed, &request.items);
         Self {
             profile: Profile::of(request.dialect, &request.model),
             request,
@@ -42,10 +43,6 @@ impl ParsedRequest {
 
     pub fn estimate(&self, items: &[Item]) -> Estimate {
         self.caches.counter.estimate(&self.profile, &self.request, items)
-    }
-
-    pub fn preview(&self, items: &[Item]) -> Option<Preview> {
-        self.caches.counter.preview(&self.profile, &self.request, items)
     }
 
     /// The index of the first item that is kept after `steps` steps are removed.
@@ -151,6 +148,33 @@ impl ParsedRequest {
         Speakers::of(&self.request.items).last_message(end)
     }
 
+    /// What the chain overlooks of the steps from `first` through `last`.
+    pub(crate) fn overlooked(&self, first: usize, last: usize) -> Overlooked {
+        Overlooked::of(&self.chain, &self.request.items, first..=last)
+    }
+
+    /// Whether the client drops its oldest messages again and again.
+    pub(super) fn slides(&self) -> bool {
+        self.chain.reading().gap.is_some_and(|gap| gap.is_moving)
+    }
+
+    pub(super) fn gap(&self) -> Option<(usize, usize)> {
+        self.chain.reading().gap.filter(|gap| !gap.is_housekeeping).map(|gap| (gap.after, gap.end()))
+    }
+
+    /// The steps through the last item that is not the assistant's. Recalls are stored under the chain through them.
+    pub(crate) fn last_input(&self) -> usize {
+        let is_input = |item: &Item| item.facts.is_step() && item.role() != Role::Assistant;
+        self.request.items.iter().rposition(is_input).map_or(0, |index| self.chain.steps_before(index + 1))
+    }
+
+    /// Whether the history ends with a person's words.
+    pub(crate) fn ends_with_message(&self) -> bool {
+        let index = self.chain.index_after(self.last_input()).saturating_sub(1);
+        self.request.items.get(index).is_some_and(|item| !item.facts.label.is_empty())
+            && Speakers::of(&self.request.items).has_words(index)
+    }
+
     pub(super) fn markers(&self) -> &Markers {
         self.caches.reader.markers()
     }
@@ -174,7 +198,7 @@ impl ParsedRequest {
             rest.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u32>().ok())
         });
         match self.request.dialect {
-            Dialect::Anthropic => {
+            Dialect::Anthropic | Dialect::Converse => {
                 version.map_or(!OPEN_MODELS.iter().any(|open| model.contains(open)), |major| major >= 5)
             }
             Dialect::Chat => version.is_some_and(|major| major >= 5),

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::ModelEntry;
 use super::problems::Mistake;
 use super::reader::Table;
 use super::upstream::Names;
 use super::values::{boolean, count, duration, percent, positive};
-use super::{ModelConfig, ModelEntry, MoreSettings};
-use crate::budget::{Settings, Source, Spending, Threshold, Tier, Tiers, Window};
+use crate::budget::{Settings, Source, Threshold, Tier, Tiers, Window};
 
 pub(super) fn settings(table: &mut Table<'_>) -> Settings {
     let tiers = tiers(table);
@@ -18,25 +18,19 @@ pub(super) fn settings(table: &mut Table<'_>) -> Settings {
         proactive: table.get("proactive", boolean),
         threshold: table.get("proactive_threshold_percent", percent).map(Threshold::Percent).or(tiers),
         max_wait: table.get("max_wait", duration),
-    }
-}
-
-pub(super) fn more_settings(table: &mut Table<'_>) -> MoreSettings {
-    let spending = Spending {
+        keep_first: table.get("keep_first", count).map(|messages| usize::try_from(messages).unwrap_or(usize::MAX)),
         economy: table.get("economy", boolean),
         threshold_tokens: table.get("proactive_threshold_tokens", positive),
         cache_lifetime: table.get("cache_lifetime", duration),
         price_step: None,
-    };
-    let keep_first = table.get("keep_first", count).map(|messages| usize::try_from(messages).unwrap_or(usize::MAX));
-    MoreSettings { keep_first, spending }
+    }
 }
 
 pub(super) fn models(
     root: &mut Table<'_>,
     upstreams: &Names,
     global: &Settings,
-) -> BTreeMap<String, BTreeMap<String, ModelConfig>> {
+) -> BTreeMap<String, BTreeMap<String, ModelEntry>> {
     let mut models = BTreeMap::<_, BTreeMap<_, _>>::new();
     root.named_tables("models", |name, table| {
         if let Some(rest) = table.take_dotted_rest() {
@@ -54,7 +48,6 @@ pub(super) fn models(
             settings: settings(table),
         };
         check_budget(table, &entry, global);
-        let entry = ModelConfig { entry, more: more_settings(table) };
         match upstreams.split(name) {
             Ok((upstream, model)) => drop(models.entry(upstream).or_default().insert(model, entry)),
             Err(mistake) => table.report_heading(mistake),

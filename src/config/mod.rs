@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::budget::{Catalog, Price, Settings, Source, Spending, Window, table};
+use crate::budget::{Catalog, Price, Settings, Source, Window, table};
 use crate::compact::RecallOptions;
 use crate::dialect::DEFAULT_MEMO_BYTES;
 use crate::history::{Marker, Markers, PinPattern};
@@ -77,10 +77,8 @@ pub struct Config {
     pub(crate) proxy_token: Option<Token>,
     /// From `--tls-cert` and `--tls-key`, for both listeners.
     pub(crate) tls: Option<Tls>,
-    /// For models that have none of their own.
-    more: MoreSettings,
     /// By upstream, then by model.
-    models: BTreeMap<String, BTreeMap<String, ModelConfig>>,
+    models: BTreeMap<String, BTreeMap<String, ModelEntry>>,
 }
 
 impl Config {
@@ -99,20 +97,20 @@ impl Config {
 
     /// The entry for exactly this upstream and model.
     pub fn model(&self, upstream: &str, model: &str) -> Option<&ModelEntry> {
-        Some(&self.models.get(upstream)?.get(model)?.entry)
+        self.models.get(upstream)?.get(model)
     }
 
     /// The entries that apply to a model: that of its exact name first, then the longest.
-    fn matching(&self, upstream: &str, model: &str) -> Vec<&ModelConfig> {
+    fn matching(&self, upstream: &str, model: &str) -> Vec<&ModelEntry> {
         let all = self.models.get(upstream).into_iter().flatten();
         let mut matching: Vec<_> = all.filter(|(name, _)| entry_matches(name, model)).collect();
         matching.sort_by_key(|(name, _)| std::cmp::Reverse((*name == model, name.len())));
-        matching.into_iter().map(|(_, config)| config).collect()
+        matching.into_iter().map(|(_, entry)| entry).collect()
     }
 
     /// Each key from the first entry of a model that sets it.
     pub(crate) fn entry(&self, upstream: &str, model: &str) -> ModelEntry {
-        let entries = self.matching(upstream, model).into_iter().map(|config| &config.entry);
+        let entries = self.matching(upstream, model).into_iter();
         let merged = entries.fold(ModelEntry::default(), |first, next| ModelEntry {
             context_window: first.context_window.or(next.context_window),
             input_limit: first.input_limit.or(next.input_limit),
@@ -121,34 +119,24 @@ impl Config {
         ModelEntry { context_window: merged.context_window.or(self.default_window), ..merged }
     }
 
-    /// How many messages after the opening are never removed.
-    pub(crate) fn keep_first(&self, upstream: &str, model: &str) -> usize {
-        self.matching(upstream, model)
-            .into_iter()
-            .find_map(|config| config.more.keep_first)
-            .or(self.more.keep_first)
-            .unwrap_or(0)
-    }
-
-    /// A model's settings about money, and under economy its price step at `host`.
-    pub(crate) fn spending(&self, upstream: &str, host: &str, model: &str) -> Spending {
-        let entries = self.matching(upstream, model).into_iter().map(|config| config.more.spending);
-        let spending = entries.chain([self.more.spending]).fold(Spending::default(), Spending::or);
+    /// [`Self::settings`], and under economy the model's price step at `host`.
+    pub(crate) fn settings_at(&self, upstream: &str, host: &str, model: &str) -> Settings {
+        let settings = self.settings(upstream, model);
         let step =
             || self.price(upstream, host, model).and_then(|it| it.step).or_else(|| table::price_step(host, model));
-        spending.or(Spending { price_step: spending.is_economy().then(step).flatten().map(|it| it.tokens), ..spending })
+        let step = settings.is_economy().then(step).flatten();
+        Settings { price_step: settings.price_step.or(step.map(|it| it.tokens)), ..settings }
     }
 
-    /// Sets those of a model's settings about money that `spending` has.
-    pub(crate) fn set_spending(&mut self, upstream: &str, model: &str, spending: Spending) {
-        let more = &mut self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().more;
-        more.spending = spending.or(more.spending);
+    /// A model's own entry, to be changed.
+    pub(crate) fn entry_mut(&mut self, upstream: &str, model: &str) -> &mut ModelEntry {
+        self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default()
     }
 
     /// Every entry, with its upstream and model.
     pub fn models(&self) -> impl Iterator<Item = (&str, &str, &ModelEntry)> {
         self.models.iter().flat_map(|(upstream, models)| {
-            models.iter().map(move |(model, config)| (upstream.as_str(), model.as_str(), &config.entry))
+            models.iter().map(move |(model, entry)| (upstream.as_str(), model.as_str(), entry))
         })
     }
 
@@ -178,8 +166,7 @@ impl Config {
 
     /// Sets a model's `context_window`, and leaves its other settings.
     pub fn set_window(&mut self, upstream: &str, model: &str, tokens: u64) {
-        self.models.entry(upstream.to_owned()).or_default().entry(model.to_owned()).or_default().entry.context_window =
-            Some(tokens);
+        self.entry_mut(upstream, model).context_window = Some(tokens);
     }
 
     /// The settings for a model: each from its entries, else from `[compaction]`.
@@ -220,7 +207,6 @@ impl Default for Config {
             default_window: None,
             proxy_token: None,
             tls: None,
-            more: MoreSettings::default(),
             models: BTreeMap::new(),
         }
     }
@@ -232,20 +218,6 @@ pub(crate) struct Tls(pub Arc<rustls::ServerConfig>);
 /// Whether an entry of this name applies to `model`. A final star matches any ending.
 pub(crate) fn entry_matches(name: &str, model: &str) -> bool {
     name.strip_suffix('*').map_or(name == model, |start| model.starts_with(start))
-}
-
-/// One `[models."upstream/model"]` table.
-#[derive(Clone, Debug, Default)]
-struct ModelConfig {
-    entry: ModelEntry,
-    more: MoreSettings,
-}
-
-/// The keys of `[compaction]` for which the released [`Settings`] has no field.
-#[derive(Clone, Debug, Default)]
-struct MoreSettings {
-    keep_first: Option<usize>,
-    spending: Spending,
 }
 
 /// A model's window and budget settings.

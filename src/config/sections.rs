@@ -17,9 +17,8 @@ use crate::recover::{Class, Classifier, Wording};
 pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let default = Config::default();
     let (upstreams, signing, names) = upstream::read(root);
-    let (enabled, settings, more) = root.section("compaction", |table| {
-        (table.get("enabled", boolean), compaction::settings(table), compaction::more_settings(table))
-    });
+    let (enabled, settings) =
+        root.section("compaction", |table| (table.get("enabled", boolean), compaction::settings(table)));
     let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
     let (store, threads, titles) = root
         .section("store", |table| (store(table, folder), table.get("threads", boolean), table.get("titles", boolean)));
@@ -39,7 +38,6 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         summary_tokens,
         recall: root.section("recall", recall),
         pins: root.array("pins", pin).unwrap_or_default(),
-        more,
         store,
         threads: threads.unwrap_or(default.threads),
         titles: titles.unwrap_or(default.titles),

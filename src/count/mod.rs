@@ -14,10 +14,8 @@ mod tools;
 mod typescript;
 mod usage;
 
-pub use counter::{Counter, Preview};
-pub(crate) use counter::{MAX_TOKENS_PER_BYTE, Uncounted};
+pub use counter::Counter;
 pub use estimate::Estimate;
-pub(crate) use estimate::Tally;
 pub use profile::Profile;
 pub use tokenizer::Encoding;
 pub use usage::{Calibration, Projection, Route, UsageTracker};

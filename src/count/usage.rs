@@ -6,14 +6,12 @@ use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::estimate::{Estimate, Sums, Tally};
+use super::estimate::Estimate;
 use crate::dialect::Reply;
-use crate::history::{Item, Prefixes, Progress, Saved};
+use crate::history::{Item, Role};
 
 const REMEMBERED_ANCHORS: usize = 100_000;
 const REMEMBERED_MODELS: usize = 4_096;
-/// The memory for the keys from which the search for an anchor goes on, which is enough for 10,000 conversations.
-const KEYS_BYTES: u64 = 2 << 20;
 /// The built-in prior weighs as much as this many measured tokens.
 const PRIOR_WEIGHT: f64 = 400.0;
 /// Older measurements fade once the ratio rests on this many tokens.
@@ -51,7 +49,7 @@ const CLEAR_SHARE: f64 = 0.1;
 const SURCHARGE_STEP: f64 = 0.75;
 
 /// Whose usage it is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Route {
     /// A hash of the upstream and the model. They share a ratio.
     pub model: u64,
@@ -133,12 +131,6 @@ struct Anchor {
     is_doubted: bool,
 }
 
-/// Names a route and what the model reads of a history's beginning, without the system prompt.
-#[derive(Clone, Copy)]
-struct PrefixKey(u64);
-
-impl Progress for PrefixKey {}
-
 /// The key of a whole history, and the usage of its longest prefixes that have any.
 struct Search {
     key: u64,
@@ -146,47 +138,41 @@ struct Search {
     doubted: Option<u64>,
 }
 
+/// How a model's tokenizer differs from the estimate.
+#[derive(Clone, Copy, Default)]
+struct Correction {
+    calibration: Option<Calibration>,
+    /// For a model that must not be undercounted, the share of the surcharge that applies.
+    surcharge: Option<f64>,
+}
+
 pub struct UsageTracker {
     anchors: Cache<u64, Anchor>,
-    keys: Saved<PrefixKey>,
-    calibrations: Cache<u64, Calibration>,
-    /// For models that must not be undercounted, the share of the surcharge that applies.
-    surcharges: Cache<u64, f64>,
+    corrections: Cache<u64, Correction>,
 }
 
 impl Default for UsageTracker {
     fn default() -> Self {
-        Self {
-            anchors: Cache::new(REMEMBERED_ANCHORS),
-            keys: Saved::within(KEYS_BYTES),
-            calibrations: Cache::new(REMEMBERED_MODELS),
-            surcharges: Cache::new(REMEMBERED_MODELS),
-        }
+        Self { anchors: Cache::new(REMEMBERED_ANCHORS), corrections: Cache::new(REMEMBERED_MODELS) }
     }
 }
 
 impl UsageTracker {
     /// Counts the request whose history is `items` and whose estimate is `estimate`.
     pub fn project(&self, route: Route, items: &[Item], estimate: &Estimate) -> Projection {
-        self.project_as(route, (items, &Prefixes::of(items)), Tally::of(items, estimate))
+        self.project_as(route, items, items, estimate)
     }
 
     /// The same for a history that is `plain` but for its recalls. Its usage anchors `plain`, by the difference of their
     /// estimates, or else a chat whose recalls come and go would never meet a prefix that was measured.
-    pub(crate) fn project_as(&self, route: Route, plain: (&[Item], &Prefixes), tally: Tally) -> Projection {
-        let Tally { system, tools, items: Sums { size, non_ascii } } = tally;
-        let share = self.surcharges.get(&route.model);
-        let full_surcharge = non_ascii.0 as f64 * SURCHARGE_TWO_BYTES + non_ascii.1 as f64 * SURCHARGE_LONGER;
-        let other_scripts = share.map_or(0, |_| full_surcharge as u64);
-        let parts = Parts { system, tools, items: size.text + size.thinking, media: size.media, other_scripts };
-
-        let seed = route.model ^ route.scope;
-        let nearby = self.keys.find(plain.1, seed).map(|(start, key)| self.search(seed, plain, (start, *key)));
-        let Search { key, believed, doubted } = (nearby.filter(|search| search.believed.is_some()))
-            .unwrap_or_else(|| self.search(seed, plain, (plain.1.prompt, PrefixKey(seed))));
+    pub(crate) fn project_as(&self, route: Route, plain: &[Item], items: &[Item], estimate: &Estimate) -> Projection {
+        let Correction { calibration, surcharge: share } = self.correction(route.model);
+        let other_scripts = share.map_or(0, |_| full_surcharge(items));
+        let parts = Parts { other_scripts, ..Parts::of(items, estimate) };
+        let Search { key, believed, doubted } = self.search(route, plain);
         let Anchor { reported: anchor, parts: then, .. } = believed.unwrap_or_default();
 
-        let ratio = self.calibration(route.model).unwrap_or_default().ratio();
+        let ratio = calibration.unwrap_or_default().ratio();
         let added = |now: u64, then: u64| ((now as f64 - then as f64) * ratio).round() as i64;
         // The ratio describes a tokenizer, so it does not apply to media.
         let new_items = added(parts.items, then.items).saturating_add(parts.media as i64 - then.media as i64);
@@ -197,19 +183,17 @@ impl UsageTracker {
         Projection { tokens, anchor, new_items, system, tools, parts, anchored: then, key, surcharge, doubted }
     }
 
-    /// Looks among the prefixes that are longer than the one of `start` items.
-    fn search(&self, seed: u64, (items, prefixes): (&[Item], &Prefixes), (start, from): (usize, PrefixKey)) -> Search {
-        let (mut key, mut keys) = (from.0, Vec::with_capacity(items.len().saturating_sub(start)));
-        for (item, end) in items.iter().skip(start).zip(start + 1..) {
+    /// The system prompt is no part of a key, because some agents change it in every request.
+    fn search(&self, route: Route, items: &[Item]) -> Search {
+        let mut key = route.model ^ route.scope;
+        let mut keys = Vec::with_capacity(items.len());
+        for item in items.iter().skip_while(|item| item.role() == Role::System) {
             key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
             // What was measured before the provider compacted it says nothing of what is left.
             if item.facts.compacts {
                 keys.clear();
             }
             keys.push(key);
-            if Some(end) == prefixes.saving_place() {
-                self.keys.save(prefixes, seed, PrefixKey(key));
-            }
         }
         let mut doubted = None;
         let believed = keys.iter().rev().filter_map(|key| self.anchors.get(key)).find(|anchor| {
@@ -257,9 +241,9 @@ impl UsageTracker {
     ///
     /// A tokenizer made for English spends up to three times the estimate on such text. One ratio cannot cover both.
     pub(crate) fn count_safely(&self, model: u64, is_multilingual: bool) {
-        self.surcharges
-            .get_or_insert_with(&model, || Ok::<_, ()>(if is_multilingual { MULTILINGUAL } else { 1.0 }))
-            .ok();
+        if self.correction(model).surcharge.is_none() {
+            self.set_surcharge(model, if is_multilingual { MULTILINGUAL } else { 1.0 });
+        }
     }
 
     /// Takes in that new text grew the usage by `grew`, where `expected` and a full surcharge of `other_scripts` were estimated.
@@ -267,19 +251,27 @@ impl UsageTracker {
         let calibration = self.calibration(model).unwrap_or_default();
         if other_scripts >= CLEAR_TOKENS.max(expected * CLEAR_SHARE) {
             let seen = ((grew - expected * calibration.ratio()) / other_scripts).clamp(0.0, *PLAUSIBLE.end());
-            let known = self.surcharges.get(&model).unwrap_or(seen);
-            self.surcharges.insert(model, seen.max(known + (seen - known) * SURCHARGE_STEP));
+            let known = self.correction(model).surcharge.unwrap_or(seen);
+            self.set_surcharge(model, seen.max(known + (seen - known) * SURCHARGE_STEP));
         } else if PLAUSIBLE.contains(&(grew / expected)) {
             self.calibrate(model, calibration.with(grew, expected));
         }
     }
 
     pub fn calibration(&self, model: u64) -> Option<Calibration> {
-        self.calibrations.get(&model)
+        self.correction(model).calibration
     }
 
     pub fn calibrate(&self, model: u64, calibration: Calibration) {
-        self.calibrations.insert(model, calibration);
+        self.corrections.insert(model, Correction { calibration: Some(calibration), ..self.correction(model) });
+    }
+
+    fn set_surcharge(&self, model: u64, share: f64) {
+        self.corrections.insert(model, Correction { surcharge: Some(share), ..self.correction(model) });
+    }
+
+    fn correction(&self, model: u64) -> Correction {
+        self.corrections.get(&model).unwrap_or_default()
     }
 }
 
@@ -295,7 +287,28 @@ struct Parts {
 }
 
 impl Parts {
+    /// The leading system items count as the system prompt, which may change without losing an anchor.
+    fn of(items: &[Item], estimate: &Estimate) -> Self {
+        let prompt = items.iter().take_while(|item| item.role() == Role::System).count();
+        let mut parts = Self { system: estimate.system, tools: estimate.tools, ..Self::default() };
+        for (index, size) in estimate.items.iter().enumerate() {
+            if index < prompt {
+                parts.system += size.total();
+            } else {
+                parts.items += size.text + size.thinking;
+                parts.media += size.media;
+            }
+        }
+        parts
+    }
+
     fn text(self) -> u64 {
         self.system + self.tools + self.items
     }
+}
+
+fn full_surcharge(items: &[Item]) -> u64 {
+    let of =
+        |(two_bytes, longer): (u64, u64)| two_bytes as f64 * SURCHARGE_TWO_BYTES + longer as f64 * SURCHARGE_LONGER;
+    items.iter().map(|item| of(item.facts.non_ascii)).sum::<f64>() as u64
 }

@@ -5,11 +5,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{Dialect, Endpoint, Purpose};
 use crate::history::{Json, quote};
 
 pub(super) const STREAM_TYPE: &str = "vnd.amazon.eventstream";
-const BASE: &str = "/model";
+pub(super) const BASE: &str = "/model";
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Clone, Copy)]
@@ -43,18 +42,8 @@ impl<'a> ModelCall<'a> {
     }
 }
 
-impl Endpoint {
-    pub(crate) fn is_bedrocks(&self) -> bool {
-        self.dialect == Dialect::Anthropic && self.base.ends_with(BASE)
-    }
-}
-
-pub(super) fn endpoint_under(prefix: &str, model: Option<String>) -> Endpoint {
-    Endpoint { dialect: Dialect::Anthropic, purpose: Purpose::Generate, base: format!("{prefix}{BASE}"), model }
-}
-
-pub(super) fn path(endpoint: &Endpoint, model: &str, operation: &str) -> String {
-    format!("{}/{}/{operation}", endpoint.base, utf8_percent_encode(model, IN_SEGMENT))
+pub(super) fn path(base: &str, model: &str, operation: &str) -> String {
+    format!("{base}/{}/{operation}", utf8_percent_encode(model, IN_SEGMENT))
 }
 
 /// An error of Plimsoll's own, in the shape that AWS's clients parse.

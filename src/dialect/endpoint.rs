@@ -1,6 +1,7 @@
 //! What a path says about a request.
 
 use super::Dialect;
+use super::bedrock::{self, ModelCall, Operation};
 
 /// A path that Plimsoll manages.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +36,13 @@ const ENDINGS: [(&str, Dialect, Purpose); 7] = [
 impl Endpoint {
     /// Picks the dialect by the ending of `path`, which has no query.
     pub fn of(path: &str) -> Option<Self> {
+        if let Some(ModelCall { prefix, model, operation }) = ModelCall::at(path) {
+            return match operation {
+                Operation::Converse => Some(Self::of_bedrock(Dialect::Converse, prefix, Some(model))),
+                Operation::Invoke => Some(Self::of_bedrock(Dialect::Anthropic, prefix, Some(model))),
+                Operation::CountTokens => None,
+            };
+        }
         let path = path.trim_end_matches('/');
         let by_ending = ENDINGS.iter().find_map(|&(ending, dialect, purpose)| {
             let base = path.strip_suffix(ending)?;
@@ -42,6 +50,14 @@ impl Endpoint {
             Some(Self { dialect, purpose, base: base.to_owned(), model })
         });
         by_ending.or_else(|| Self::of_google(path))
+    }
+
+    fn of_bedrock(dialect: Dialect, prefix: &str, model: Option<String>) -> Self {
+        Self { dialect, purpose: Purpose::Generate, base: format!("{prefix}{}", bedrock::BASE), model }
+    }
+
+    pub(crate) fn is_bedrocks(&self) -> bool {
+        self.dialect.is_like_anthropic() && self.base.ends_with(bedrock::BASE)
     }
 
     /// Google's paths end in `/models/MODEL:METHOD`.
@@ -63,6 +79,7 @@ impl Endpoint {
     pub fn usual(dialect: Dialect, upstream_path: &str) -> Self {
         let versioned = upstream_path.split('/').any(is_version);
         let version = match dialect {
+            Dialect::Converse => return Self::of_bedrock(dialect, upstream_path, None),
             _ if versioned => "",
             Dialect::Ollama => "",
             Dialect::Gemini => "/v1beta",
@@ -86,6 +103,8 @@ impl Endpoint {
                 None => format!("{base}/chat/completions"),
             },
             Dialect::Responses => format!("{base}/responses"),
+            Dialect::Converse => bedrock::path(base, model, "converse"),
+            Dialect::Anthropic if self.is_bedrocks() => bedrock::path(base, model, "invoke"),
             Dialect::Anthropic if base.ends_with("/publishers/anthropic") => {
                 format!("{base}/models/{model}:rawPredict")
             }

@@ -2,19 +2,19 @@
 //!
 //! An item is still identified as it was read then, so these are read in a second step.
 
-use super::{AnyDialect, Dialect};
+use super::Dialect;
 use crate::history::{Json, Media, MediaKind, Message, Output, Part};
 
 /// An item that has none of these needs no second look.
 const MARKS: [&str; 3] = ["\"audio_url\"", "\"frames\"", "\"input_audio\""];
 
-impl AnyDialect {
+impl Dialect {
     /// What an item says. It is the wire format's reading, with the later kinds of media.
     pub(crate) fn message(self, item: Json<'_>) -> Message<'_> {
         let mut message = self.wire().message(item);
         if self.may_have_later_media(item) {
             match self {
-                Self::Public(Dialect::Responses) => responses(item, &mut message),
+                Self::Responses => responses(item, &mut message),
                 _ => chat(item, &mut message),
             }
         }
@@ -23,8 +23,7 @@ impl AnyDialect {
 
     pub(super) fn may_have_later_media(self, item: Json<'_>) -> bool {
         // Inside a string, the closing quote would be escaped.
-        matches!(self, Self::Public(Dialect::Responses | Dialect::Chat))
-            && MARKS.iter().any(|it| item.raw().contains(it))
+        matches!(self, Self::Responses | Self::Chat) && MARKS.iter().any(|it| item.raw().contains(it))
     }
 }
 

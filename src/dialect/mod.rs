@@ -1,7 +1,6 @@
 //! The wire formats. Each turns its bodies into the neutral view and spells what Plimsoll adds.
 
 mod anthropic;
-mod any;
 pub(crate) mod bedrock;
 mod caching;
 mod chat;
@@ -22,7 +21,7 @@ pub(crate) mod usage;
 
 pub use endpoint::{Endpoint, Purpose};
 pub(crate) use memo::DEFAULT_MEMO_BYTES;
-pub use reader::{Reader, WorkLimit};
+pub use reader::Reader;
 pub(crate) use reply::Timings;
 pub use reply::{Framing, Reply, ReplyReader, Stop};
 pub use request::{Field, Request, Unread};
@@ -38,10 +37,13 @@ pub enum Dialect {
     Anthropic,
     Gemini,
     Ollama,
+    /// Bedrock's own.
+    Converse,
 }
 
 impl Dialect {
-    pub const ALL: [Self; 5] = [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
+    pub const ALL: [Self; 6] =
+        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama, Self::Converse];
 
     /// The name in config files. It also seeds the chain, so it never changes.
     pub fn name(self) -> &'static str {
@@ -51,6 +53,7 @@ impl Dialect {
             Self::Anthropic => "anthropic",
             Self::Gemini => "gemini",
             Self::Ollama => "ollama",
+            Self::Converse => "converse",
         }
     }
 
@@ -76,15 +79,26 @@ impl Dialect {
             |block: Json<'_>| ["tool_use", "tool_result", "thinking", "image"].contains(&&*block.get("type").text());
         let is_chats = |message: &Json<'_>| ["system", "developer", "tool"].contains(&&*message.get("role").text());
         let like_chat = tool.has("function") || messages.iter().any(is_chats);
-        Some(if body.has("system") || tool.has("input_schema") || blocks.any(is_anthropics) {
-            Self::Anthropic
-        } else if body.has("options") || body.has("keep_alive") {
-            Self::Ollama
-        } else if !like_chat && body.text("model").starts_with("claude") {
-            Self::Anthropic
-        } else {
-            Self::Chat
-        })
+        let has_object_arguments = |message: &Json<'_>| {
+            message.get("tool_calls").elements().iter().any(|call| call.get("function").get("arguments").is_object())
+        };
+        Some(
+            if body.has("system")
+                || body.has("anthropic_version")
+                || tool.has("input_schema")
+                || blocks.any(is_anthropics)
+            {
+                Self::Anthropic
+            } else if ["options", "keep_alive", "think"].iter().any(|key| body.has(key))
+                || messages.iter().any(has_object_arguments)
+            {
+                Self::Ollama
+            } else if !like_chat && body.text("model").starts_with("claude") {
+                Self::Anthropic
+            } else {
+                Self::Chat
+            },
+        )
     }
 
     /// Whether self-hosted servers enforce a JSON schema in it.
@@ -99,23 +113,22 @@ impl Dialect {
             Self::Anthropic => &anthropic::Anthropic,
             Self::Gemini => &gemini::Gemini,
             Self::Ollama => &ollama::Ollama,
+            Self::Converse => &converse::Converse,
         }
     }
-}
 
-/// Every dialect that Plimsoll reads. The released [`Dialect`] cannot grow, so later ones are named here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AnyDialect {
-    Public(Dialect),
-    /// Bedrock's own.
-    Converse,
-}
+    /// Whether Anthropic's rules for roles and thinking hold in it.
+    pub(crate) fn is_like_anthropic(self) -> bool {
+        matches!(self, Self::Anthropic | Self::Converse)
+    }
 
-impl AnyDialect {
-    pub fn wire(self) -> &'static dyn WireFormat {
+    /// A user message with `text` after its own content. In Chat, lone texts are joined unless it is to be a block.
+    pub fn appending(self, message: Json<'_>, text: &str, as_block: bool) -> String {
+        let added = self.wire().say(Role::User, text);
+        let both = [message, Json::parse(added.as_bytes()).unwrap_or(Json::NULL)];
         match self {
-            Self::Public(dialect) => dialect.wire(),
-            Self::Converse => &converse::Converse,
+            Self::Chat if as_block => message.object().with(&[("content", &all_blocks(&both, "text"))]),
+            _ => self.wire().merge(&both),
         }
     }
 }

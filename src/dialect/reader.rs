@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::memo::{DEFAULT_MEMO_BYTES, Memo};
 use super::request::{Field, MAX_FIELDS, MAX_ITEMS, Request, Unread};
-use super::{AnyDialect, Dialect, Endpoint, Frame};
+use super::{Dialect, Endpoint, Frame};
 use crate::history::{Item, ItemInfo, Json, Markers};
 
 /// More unknown kinds of item than these are not named.
@@ -22,22 +22,6 @@ const MAX_RUN: usize = 32;
 const REMEMBERED_FIELDS: usize = 4_096;
 /// A field is large from this length, and is looked up by so many of its first bytes.
 const FIELD_PREFIX: usize = 512;
-
-/// How much of a request may be parsed or tokenized. What was seen before is only recognised, and does not count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WorkLimit {
-    Bytes(usize),
-    None,
-}
-
-impl WorkLimit {
-    pub(crate) fn bytes(self) -> usize {
-        match self {
-            Self::Bytes(bytes) => bytes,
-            Self::None => usize::MAX,
-        }
-    }
-}
 
 /// Reads request bodies. An agent sends nearly the same bytes again and again, so the reader guesses that an
 /// item is followed by the run of items that followed it last time, and checks each guess with one fast hash.
@@ -95,17 +79,6 @@ impl Reader {
     }
 
     pub fn read(&self, endpoint: &Endpoint, body: Bytes) -> Result<Request, Unread> {
-        self.read_within(endpoint.dialect.into(), endpoint, body, WorkLimit::None)
-    }
-
-    /// A body that takes more work than `limit` reads as malformed.
-    pub fn read_within(
-        &self,
-        dialect: AnyDialect,
-        endpoint: &Endpoint,
-        body: Bytes,
-        limit: WorkLimit,
-    ) -> Result<Request, Unread> {
         let mut request = Request {
             dialect: endpoint.dialect,
             purpose: endpoint.purpose,
@@ -113,12 +86,11 @@ impl Reader {
             frame: Frame::default(),
             items: Arc::default(),
             body: body.clone(),
-            spelling: dialect,
             fields: Vec::new(),
             envelope: None,
             history: 0..0,
         };
-        let mut scan = Scan { allowance: limit.bytes(), ..self.scan(dialect, &body) };
+        let mut scan = self.scan(endpoint.dialect, &body);
         scan.object(&mut request)?;
         if scan.peek().is_some() {
             return Err(Unread::Malformed);
@@ -129,27 +101,23 @@ impl Reader {
 
     /// Reads items that Plimsoll spelled itself, as a JSON array.
     pub fn items(&self, dialect: Dialect, array: &Bytes) -> Result<Vec<Item>, Unread> {
-        self.items_in(dialect.into(), array)
-    }
-
-    pub(crate) fn items_in(&self, dialect: AnyDialect, array: &Bytes) -> Result<Vec<Item>, Unread> {
         self.scan(dialect, array).history().map(|(items, _)| items)
     }
 
-    fn scan<'a>(&'a self, dialect: AnyDialect, body: &'a Bytes) -> Scan<'a> {
-        Scan { reader: self, dialect, seed: self.seed ^ dialect.number(), body, at: 0, allowance: usize::MAX }
+    fn scan<'a>(&'a self, dialect: Dialect, body: &'a Bytes) -> Scan<'a> {
+        Scan { reader: self, dialect, seed: self.seed ^ dialect as u64, body, at: 0, parsed: 0 }
     }
 }
 
 /// A position in one body.
 struct Scan<'a> {
     reader: &'a Reader,
-    dialect: AnyDialect,
+    dialect: Dialect,
     seed: u64,
     body: &'a Bytes,
     at: usize,
-    /// The bytes that may still be parsed.
-    allowance: usize,
+    /// The values that had to be parsed, because they were not recognised.
+    parsed: usize,
 }
 
 impl<'a> Scan<'a> {
@@ -202,7 +170,8 @@ impl<'a> Scan<'a> {
     fn run(&mut self, items: &mut Vec<Item>, listed: bool) -> Result<Option<usize>, Unread> {
         let first = items.len();
         let place = items.last().map_or(self.seed.into(), |last| last.facts.fingerprint) ^ first as u128;
-        let (guesses, allowance) = (self.reader.memo.run(place), self.allowance);
+        let guesses = self.reader.memo.run(place);
+        let parsed_before = self.parsed;
         let mut end = None;
         while end.is_none() && items.len() < first + first.clamp(1, MAX_RUN) {
             items.push(self.item(guesses.as_ref().and_then(|run| run.items.get(items.len() - first)))?);
@@ -211,7 +180,7 @@ impl<'a> Scan<'a> {
                 self.expect(b',')?;
             }
         }
-        if self.allowance < allowance {
+        if self.parsed > parsed_before {
             self.reader.memo.add_run(place, items.iter().skip(first).map(|item| Arc::clone(&item.facts)).collect());
         }
         Ok(end)
@@ -280,9 +249,8 @@ impl<'a> Scan<'a> {
 
     fn parse(&mut self) -> Result<Json<'a>, Unread> {
         self.peek();
-        let value = Json::first(self.rest().get(..self.allowance).unwrap_or(self.rest())).ok_or(Unread::Malformed)?;
-        // A number that uses up the allowance may go on beyond it.
-        self.allowance = self.allowance.checked_sub(value.raw().len() + 1).ok_or(Unread::Malformed)?;
+        let value = Json::first(self.rest()).ok_or(Unread::Malformed)?;
+        self.parsed += 1;
         self.at += value.raw().len();
         Ok(value)
     }

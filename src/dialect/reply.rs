@@ -7,7 +7,7 @@ use aws_smithy_eventstream::frame::MessageFrameDecoder;
 use sse_core::{SseDecoder, SseEvent};
 
 use super::held::Response;
-use super::{AnyDialect, Dialect, bedrock};
+use super::{Dialect, bedrock};
 use crate::history::{Json, Object, looks_random};
 use crate::text::{Pattern, pattern};
 
@@ -115,7 +115,7 @@ pub enum Framing {
 }
 
 pub struct ReplyReader {
-    dialect: AnyDialect,
+    dialect: Dialect,
     framing: Framing,
     events: Events,
     pending: Vec<u8>,
@@ -134,12 +134,8 @@ enum Events {
 impl ReplyReader {
     /// A reader for a reply of this content type.
     pub fn new(dialect: Dialect, content_type: &str) -> Self {
-        Self::of(dialect.into(), content_type)
-    }
-
-    pub(crate) fn of(dialect: AnyDialect, content_type: &str) -> Self {
         let is_binary = content_type.contains(bedrock::STREAM_TYPE);
-        let framing = match dialect.nearest() {
+        let framing = match dialect {
             // The Codex backend streams without naming a content type.
             Dialect::Responses if content_type.is_empty() => Framing::Events,
             _ if is_binary || content_type.contains("event-stream") => Framing::Events,

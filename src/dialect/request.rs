@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ACKNOWLEDGEMENT, AnyDialect, Dialect, Endpoint, Frame, Purpose, WireFormat};
+use super::{ACKNOWLEDGEMENT, Dialect, Endpoint, Frame, Purpose, WireFormat};
 use crate::history::{Item, Json, Message, Role, quote};
 
 pub(super) const MAX_FIELDS: usize = 1_000;
@@ -38,8 +38,6 @@ pub struct Request {
     pub frame: Frame,
     pub items: Arc<[Item]>,
     pub body: Bytes,
-    /// The dialect that it is spelled in, which `dialect` may only resemble.
-    pub(crate) spelling: AnyDialect,
     pub(super) fields: Vec<Field>,
     /// The key of the object that holds the history, if that is not the body itself.
     pub(super) envelope: Option<&'static str>,
@@ -66,7 +64,7 @@ impl Request {
     /// Completes a request from what its path and fields say.
     pub(super) fn settle(mut self, endpoint: &Endpoint) -> Result<Self, Unread> {
         self.model = endpoint.model.clone().unwrap_or_else(|| self.get("model").text().into_owned());
-        if endpoint.is_bedrocks() && self.spelling != AnyDialect::Converse && !self.has("anthropic_version") {
+        if endpoint.is_bedrocks() && self.dialect != Dialect::Converse && !self.has("anthropic_version") {
             return Err(Unread::NoHistory);
         }
         self.frame = self.wire().frame(&self)?;
@@ -77,7 +75,7 @@ impl Request {
     }
 
     pub fn wire(&self) -> &'static dyn WireFormat {
-        self.spelling.wire()
+        self.dialect.wire()
     }
 
     pub(crate) fn fields(&self) -> &[Field] {
@@ -105,7 +103,7 @@ impl Request {
 
     /// Parses one of the items.
     pub fn message<'a>(&self, item: &'a Item) -> Message<'a> {
-        self.spelling.message(item.json())
+        self.dialect.message(item.json())
     }
 
     /// Whether it goes on with a reply that was paused or refused, and so must be the request that it was then.
@@ -129,6 +127,13 @@ impl Request {
             (Some(key), Some(said)) => said.object().with(&[(key, &quote(NO_REASONING))]),
             _ => plain,
         }
+    }
+
+    /// Whether the reply will be a stream that does not report its usage.
+    pub(crate) fn streams_without_usage(&self) -> bool {
+        self.dialect == Dialect::Chat
+            && self.get("stream").is_true()
+            && !self.get("stream_options").get("include_usage").is_true()
     }
 
     /// A copy that shares no memory with the body, in which only the wanted items have their text.

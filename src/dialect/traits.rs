@@ -1,6 +1,6 @@
 //! Reads what providers' rules say of an item beyond its content.
 
-use super::{AnyDialect, Dialect};
+use super::Dialect;
 use crate::history::{AgentMessage, Json, Message, Object, Part, Role, Traits};
 use crate::text::first_characters;
 
@@ -13,21 +13,21 @@ const JSON_BLOCKS: &str = "document search_result container_upload tool_referenc
     input_video";
 const MAX_KIND_CHARACTERS: usize = 64;
 
-impl AnyDialect {
+impl Dialect {
     /// `message` is what `item` says.
     pub(super) fn traits(self, item: Json<'_>, message: &Message<'_>) -> Traits {
         let mut traits = Traits { unknown: unknown_block(message), ..Traits::default() };
         match (self, message.role) {
-            (Self::Public(Dialect::Anthropic), Role::System) => {
+            (Self::Anthropic, Role::System) => {
                 traits.expires = item.get("clear_at").text() == "next_user_message";
             }
-            (Self::Public(Dialect::Anthropic), Role::Tool) if item.raw().contains("\"running\"") => {
+            (Self::Anthropic, Role::Tool) if item.raw().contains("\"running\"") => {
                 let blocks = item.get("content").elements().into_iter().map(Json::object);
                 blocks
                     .filter(|it| it.text("status") == "running")
                     .for_each(|it| traits.leave_open(&it.text("tool_use_id")));
             }
-            (Self::Public(Dialect::Responses), Role::Assistant) if message.calls().next().is_some() => {
+            (Self::Responses, Role::Assistant) if message.calls().next().is_some() => {
                 let fields = item.object();
                 let kind = fields.text("type");
                 traits.from_agent = (kind == "agent_message").then(|| agent_message(&fields));

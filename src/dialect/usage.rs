@@ -1,16 +1,6 @@
 //! Asking a Chat stream for the usage that its agent has not asked for.
 
-use super::{Dialect, Request};
 use crate::history::{Json, Object};
-
-impl Request {
-    /// Whether the reply will be a stream that does not report its usage.
-    pub(crate) fn streams_without_usage(&self) -> bool {
-        self.dialect == Dialect::Chat
-            && self.get("stream").is_true()
-            && !self.get("stream_options").get("include_usage").is_true()
-    }
-}
 
 /// A streamed Chat request that also asks for its usage.
 pub(crate) fn asking_for_usage(body: &[u8]) -> Option<String> {

@@ -1,13 +1,10 @@
 //! What to send where the provider holds a part of the history. The exchange works on the whole of it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Exchange;
 use crate::dialect::held::PREVIOUS;
 use crate::history::{Item, Json, array, quote};
 
@@ -33,8 +30,8 @@ impl Prefix {
 
 /// The parts of a history that its client only named.
 #[derive(Clone, Default)]
-pub(crate) struct HeldHistory {
-    pub previous: Option<PreviousResponse>,
+pub struct HeldHistory {
+    pub(crate) previous: Option<PreviousResponse>,
     /// By an item's fingerprint, the reference that stood for it.
     pub references: HashMap<u128, String>,
 }
@@ -48,32 +45,31 @@ pub(crate) struct PreviousResponse {
     pub holds: Prefix,
 }
 
-impl Exchange {
-    /// The history as the model is to read it.
-    pub(crate) fn outgoing_items(&self) -> Arc<[Item]> {
-        Arc::clone(&self.outgoing.items)
+impl HeldHistory {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.previous.is_none() && self.references.is_empty()
     }
 
-    /// The body to send for a history that was put together from `held`, or `None` for the client's own.
+    /// Whether the client's own request, which stands for `received`, has the provider read `outgoing`.
+    pub(super) fn is_clients_own(&self, received: &[Item], outgoing: &[Item]) -> bool {
+        let (own, unheld) = match &self.previous {
+            Some(previous) => (received.get(previous.items..), previous.holds.strip(outgoing)),
+            None => (Some(received), Some(outgoing)),
+        };
+        own.zip(unheld).is_some_and(|(own, unheld)| own.iter().map(|it| &it.raw).eq(unheld.iter().map(|it| &it.raw)))
+    }
+
+    /// The request `whole`, whose history is `items`, without what the provider holds of those.
     ///
     /// It names the previous response if what the provider holds for that is still wanted, and is whole if not.
-    pub(crate) fn body_beside(&self, held: &HeldHistory) -> Option<Vec<Bytes>> {
-        let (request, items) = (&self.parsed.request, &*self.outgoing.items);
-        let chained = held.previous.as_ref().and_then(|previous| Some((previous, previous.holds.strip(items)?)));
-        let (sent, own) = match chained {
-            Some((previous, rest)) => (rest, request.items.get(previous.items..)),
-            None => (items, Some(&*request.items).filter(|_| held.previous.is_none())),
-        };
-        let is_own = own.is_some_and(|own| sent.iter().map(|item| &item.raw).eq(own.iter().map(|item| &item.raw)));
-        if is_own && self.output_limit() == request.frame.output_limit {
-            return None;
-        }
-        let spelled =
-            sent.iter().map(|it| held.references.get(&it.facts.fingerprint).map_or(it.json().raw(), String::as_str));
-        let (input, id) = (array(spelled), chained.map(|(previous, _)| quote(&previous.id)));
-        let fields: Vec<(&str, &str)> =
-            [("input", &*input)].into_iter().chain(id.as_deref().map(|id| (PREVIOUS, id))).collect();
-        let whole = self.body().map_or_else(|| request.body.to_vec(), |pieces| pieces.concat());
-        Some(vec![Json::parse(&whole)?.object().with(&fields).into()])
+    pub(super) fn without_held(&self, whole: &[u8], items: &[Item]) -> Option<String> {
+        let chained =
+            self.previous.as_ref().and_then(|previous| Some((quote(&previous.id), previous.holds.strip(items)?)));
+        let unheld = chained.as_ref().map_or(items, |(_, rest)| rest).iter();
+        let input =
+            array(unheld.map(|it| self.references.get(&it.facts.fingerprint).map_or(it.json().raw(), String::as_str)));
+        let mut fields = vec![("input", &*input)];
+        fields.extend(chained.as_ref().map(|(id, _)| (PREVIOUS, id.as_str())));
+        Some(Json::parse(whole)?.object().with(&fields))
     }
 }

@@ -1,11 +1,16 @@
-//! The way from a refusal to another attempt.
+//! What to do about a refusal, given what has been tried for this request.
 
-use super::compaction::PendingCompaction;
-use super::{Action, Decision, Exchange, MAX_ATTEMPTS, Observation};
-use crate::budget::{Settings, Share, Source, Window};
-use crate::compact::{Cap, Checkpoint, OutgoingHistory, Reason, SizeUnit};
+use super::compaction::Compaction;
+use super::decision::Decision;
+use super::recall;
+use super::request::OutgoingRequest;
+use super::sent::Observation;
+use crate::budget::{Share, Source, Window};
+use crate::compact::{Cap, Checkpoint, Reason, SizeUnit, caps};
 use crate::recover::{Class, Diagnosis, Evidence, Fault, Ground, Remedy};
 
+/// Upstream attempts for one request, not counting summaries.
+pub const MAX_ATTEMPTS: u32 = 4;
 /// An output limit below this is of no use to anyone.
 const MIN_OUTPUT: u64 = 16;
 /// The input that is assumed when the output is fitted beside it, to allow for a count that is too low.
@@ -27,274 +32,215 @@ const ASSUMED_WINDOW: Share = Share::new(4, 3);
 /// A history from this much of the first line on may have had a checkpoint.
 const MAY_HAVE_BEEN_COMPACTED: Share = Share::new(1, 2);
 
-/// What has been tried for this request.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Recovery {
-    /// The remedy that waits for the rate limiter.
-    pending: Option<(Remedy, PendingCompaction)>,
-    was_resent: bool,
+    pub was_resent: bool,
     was_rejected: bool,
     ran_short: bool,
-    compactions: u32,
+    pub compactions: u32,
     /// The first of these that a success does not disprove is learned.
-    pub(super) observations: [Option<Observation>; 2],
-    pub(super) output_limit: Option<u64>,
+    pub observations: [Option<Observation>; 2],
     /// The provider checks input and output together against this.
-    pub(super) total_limit: Option<u64>,
+    pub total_limit: Option<u64>,
     /// An output limit to fall back on if the input cannot be compacted.
-    last_resort: Option<u64>,
+    pub last_resort: Option<u64>,
+}
+
+/// What follows from a refusal.
+#[derive(Default)]
+pub(super) struct Verdict {
+    pub decision: Option<Decision>,
+    /// The remedy, and the compaction that it may lead to. `None` if the refusal goes to the agent.
+    pub retry: Option<(Remedy, Compaction)>,
+}
+
+impl Verdict {
+    pub fn new(
+        request: &OutgoingRequest,
+        diagnosis: Option<&Diagnosis>,
+        (remedy, evidence): (Remedy, Ground),
+        compaction: Option<Compaction>,
+    ) -> Self {
+        let decision = Decision::Recovery {
+            attempt: request.attempts,
+            class: diagnosis.map(|diagnosis| diagnosis.class),
+            evidence,
+            remedy,
+            tokens: request.tokens(),
+            stated_limit: diagnosis.and_then(|diagnosis| diagnosis.limit),
+            stated_input: diagnosis.and_then(|diagnosis| diagnosis.input_tokens),
+        };
+        Self { decision: Some(decision), retry: compaction.map(|compaction| (remedy, compaction)) }
+    }
+
+    /// Where no error was about size, or the server has given none. It takes no evidence but an attempt that is left.
+    pub fn unasked(
+        request: &OutgoingRequest,
+        diagnosis: Option<&Diagnosis>,
+        remedy: (Remedy, Ground),
+        reason: Reason,
+    ) -> Self {
+        if request.attempts >= MAX_ATTEMPTS {
+            return Self::default();
+        }
+        Self::new(request, diagnosis, remedy, Some(as_known(request, reason)))
+    }
 }
 
 impl Recovery {
-    /// After a compaction, gives the output all the room that there now is.
-    pub(super) fn fit_output(&mut self, input: u64, asked: Option<u64>) {
-        if let Some((total, asked)) = self.total_limit.zip(asked) {
-            self.output_limit = Some(asked.min(total.saturating_sub(INPUT_WITH_SLACK.of(input))).max(MIN_OUTPUT));
+    pub fn refused(&mut self, request: &mut OutgoingRequest, diagnosis: &Diagnosis) -> Verdict {
+        let replaced_before =
+            |parent: &Checkpoint| parent.reason == Reason::Rejected && parent.step >= request.parsed.chain.last_reply();
+        // A long history's thinking may be bound to a checkpoint that the store has lost, or that was for another model.
+        let is_long =
+            request.budget().is_some_and(|it| request.tokens() >= MAY_HAVE_BEEN_COMPACTED.of(it.first_line()));
+        let may_have_lost_one =
+            diagnosis.fault == Some(Fault::Signature) && (request.conversation.passed_over.is_some() || is_long);
+        let is_suspect =
+            !self.was_rejected && request.checkpoint().map_or(may_have_lost_one, |it| !replaced_before(it));
+        let evidence = self.evidence(request, diagnosis, is_suspect);
+        let (remedy, ground) = match evidence.judge() {
+            (remedy, _) if remedy != Remedy::Relay && request.attempts >= MAX_ATTEMPTS => {
+                (Remedy::Relay, Ground::AttemptsUsedUp)
+            }
+            (remedy, _) if remedy != Remedy::Resend && request.is_resumed => (Remedy::Relay, Ground::NotAboutSize),
+            verdict => verdict,
+        };
+        let compaction = (remedy != Remedy::Relay).then(|| self.compaction(request, &evidence, remedy));
+        if remedy == Remedy::LowerOutput {
+            request.lowered_output_limit = evidence.lower_output();
+        }
+        Verdict::new(request, Some(diagnosis), (remedy, ground), compaction)
+    }
+
+    /// The refusal names a cap. If no shorter history would meet that, it is judged like any other.
+    pub fn capped(&mut self, request: &mut OutgoingRequest, cap: Cap, diagnosis: &Diagnosis) -> Verdict {
+        let cut = caps::cut_for(&request.parsed, cap, request.checkpoint(), request.items());
+        let Some(least_cut) = cut.filter(|_| request.attempts < MAX_ATTEMPTS && !request.is_resumed) else {
+            return self.refused(request, diagnosis);
+        };
+        let diagnosis = Diagnosis { class: Class::TooLarge, ..Diagnosis::overflow(None) };
+        let compaction = Compaction { least_cut, ..Compaction::of(request, Reason::TooLarge) };
+        Verdict::new(request, Some(&diagnosis), (Remedy::Compact, Ground::BodyTooLarge), Some(compaction))
+    }
+
+    /// The last request overflowed too late in its stream to be sent again, so this one is compacted in its place.
+    pub fn overflowed_late(&mut self, request: &OutgoingRequest, diagnosis: &Diagnosis) -> Verdict {
+        let compaction = self.compaction(request, &self.evidence(request, diagnosis, false), Remedy::Compact);
+        Verdict::new(request, Some(diagnosis), (Remedy::Compact, Ground::OverflowedAgain), Some(compaction))
+    }
+
+    pub fn ran_short(&mut self, request: &OutgoingRequest) -> Verdict {
+        if std::mem::replace(&mut self.ran_short, true) || request.is_resumed {
+            return Verdict::default();
+        }
+        Verdict::unasked(request, None, (Remedy::Compact, Ground::LengthStopNearWindow), Reason::LengthStop)
+    }
+
+    /// Gives the output all the room that there is beside an `input` of this size.
+    pub fn fit_output(&mut self, request: &mut OutgoingRequest, input: u64) {
+        if let Some((total, asked)) = self.total_limit.zip(request.parsed.request.frame.output_limit) {
+            request.lowered_output_limit =
+                Some(asked.min(total.saturating_sub(INPUT_WITH_SLACK.of(input))).max(MIN_OUTPUT));
         }
         self.last_resort = None;
     }
 
-    pub(super) fn settles_for_less(&mut self) -> bool {
-        self.last_resort.take().inspect(|limit| self.output_limit = Some(*limit)).is_some()
-    }
-}
-
-impl Exchange {
-    pub(super) fn on_refused(&mut self, diagnosis: &Diagnosis) -> Action {
-        let settings = self.policy.settings.clone();
-        let replaced_before =
-            |parent: &Checkpoint| parent.reason == Reason::Rejected && parent.step >= self.parsed.chain.last_reply();
-        // A long history's thinking may be bound to a checkpoint that the store has lost, or that was for another model.
-        let may_have_lost_one = diagnosis.fault == Some(Fault::Signature)
-            && (self.policy.passed_over.is_some()
-                || self
-                    .budget()
-                    .is_some_and(|budget| self.tokens() >= MAY_HAVE_BEEN_COMPACTED.of(budget.first_line())));
-        let is_suspect =
-            !self.recovery.was_rejected && self.checkpoint().map_or(may_have_lost_one, |c| !replaced_before(c));
-        let evidence = self.evidence(diagnosis, &settings, is_suspect);
-        let (remedy, ground) = match evidence.judge() {
-            (remedy, _) if remedy != Remedy::Relay && self.attempts >= MAX_ATTEMPTS => {
-                (Remedy::Relay, Ground::AttemptsUsedUp)
-            }
-            (remedy, _) if remedy != Remedy::Resend && self.is_resumed => (Remedy::Relay, Ground::NotAboutSize),
-            verdict => verdict,
-        };
-        self.report_recovery(Some(diagnosis), remedy, ground);
-        if remedy == Remedy::Relay {
-            return Action::Relay;
-        }
-        let pending = match diagnosis.class {
-            Class::Overflow => self.compaction_for_overflow(&evidence, remedy),
-            Class::OutputBudget => self.compaction_for_output(&evidence, remedy),
-            Class::TooLarge => {
-                let size = SizeUnit::Bytes.total(&self.parsed, &self.outgoing.items);
-                self.compaction_within(
-                    Reason::TooLarge,
-                    Window::new(FIRST_GUESS.of(size), Source::Guess),
-                    SizeUnit::Bytes,
-                )
-            }
-            Class::Other | Class::RateLimit => {
-                self.recovery.was_rejected = true;
-                self.compaction_as_known(Reason::Rejected)
-            }
-        };
-        self.recovery.pending = Some((remedy, pending));
-        Action::AskToRetry
-    }
-
-    /// The refusal names a cap. If no shorter history would meet that, it is judged like any other.
-    pub(crate) fn on_capped(&mut self, cap: Cap, diagnosis: &Diagnosis) -> Action {
-        let cut = self.parsed.cut_for(cap, self.checkpoint(), &self.outgoing.items);
-        let Some(least_cut) = cut.filter(|_| self.attempts < MAX_ATTEMPTS && !self.is_resumed) else {
-            return self.on_refused(diagnosis);
-        };
-        let diagnosis = Diagnosis { class: Class::TooLarge, ..Diagnosis::overflow(None) };
-        self.report_recovery(Some(&diagnosis), Remedy::Compact, Ground::BodyTooLarge);
-        let mut pending = self.unconditional(Reason::TooLarge);
-        pending.least_cut = least_cut;
-        self.recovery.pending = Some((Remedy::Compact, pending));
-        Action::AskToRetry
-    }
-
-    /// The last request overflowed too late in its stream to be sent again, so this one is compacted in its place.
-    pub(super) fn after_late_overflow(&mut self, diagnosis: &Diagnosis) -> Action {
-        let settings = self.policy.settings.clone();
-        let evidence = self.evidence(diagnosis, &settings, false);
-        self.report_recovery(Some(diagnosis), Remedy::Compact, Ground::OverflowedAgain);
-        let pending = match diagnosis.class {
-            Class::OutputBudget => self.compaction_for_output(&evidence, Remedy::Compact),
-            _ => self.compaction_for_overflow(&evidence, Remedy::Compact),
-        };
-        if self.plan(&pending).is_hopeless() { self.forward(&pending) } else { self.pursue(pending) }
-    }
-
     /// Lowers the output limit at once, where an earlier request has shown that the provider would refuse it.
-    pub(super) fn heed_total_limit(&mut self) {
-        if self.attempts == 0 && self.exceeds_total_limit() {
-            self.recovery.total_limit = self.policy.total_limit;
-            self.recovery.fit_output(self.tokens() + self.room_for_recall(), self.parsed.request.frame.output_limit);
+    pub fn heed_total_limit(&mut self, request: &mut OutgoingRequest) {
+        let limits = request.model.total_limit.zip(request.parsed.request.frame.output_limit);
+        let Some((total, asked)) = limits.filter(|_| request.attempts == 0 && request.recovers()) else { return };
+        let input = request.tokens() + recall::room_for_new(request);
+        if INPUT_WITH_SLACK.of(input).saturating_add(asked) > total {
+            self.total_limit = Some(total);
+            self.fit_output(request, input);
         }
     }
 
-    pub(super) fn exceeds_total_limit(&self) -> bool {
-        let limits = self.policy.total_limit.zip(self.parsed.request.frame.output_limit).filter(|_| self.recovers());
-        limits.is_some_and(|(total, asked)| {
-            INPUT_WITH_SLACK.of(self.tokens() + self.room_for_recall()).saturating_add(asked) > total
-        })
-    }
-
-    fn evidence<'a>(&self, diagnosis: &'a Diagnosis, settings: &'a Settings, rewrite_is_suspect: bool) -> Evidence<'a> {
+    fn evidence<'a>(
+        &self,
+        request: &'a OutgoingRequest,
+        diagnosis: &'a Diagnosis,
+        rewrite_is_suspect: bool,
+    ) -> Evidence<'a> {
         Evidence {
             diagnosis,
-            settings,
-            budget: self.budget(),
-            count: self.tokens(),
-            output_limit: self.output_limit(),
-            largest_accepted: self.policy.largest_accepted,
-            was_resent: self.recovery.was_resent,
+            settings: &request.policy.settings,
+            budget: request.budget(),
+            count: request.tokens(),
+            output_limit: request.output_limit(),
+            largest_accepted: request.model.largest_accepted,
+            was_resent: self.was_resent,
             rewrite_is_suspect,
         }
     }
 
-    pub(super) fn on_ran_short(&mut self) -> Action {
-        if std::mem::replace(&mut self.recovery.ran_short, true) || self.attempts >= MAX_ATTEMPTS || self.is_resumed {
-            return Action::Relay;
-        }
-        self.report_recovery(None, Remedy::Compact, Ground::LengthStopNearWindow);
-        self.recovery.pending = Some((Remedy::Compact, self.compaction_as_known(Reason::LengthStop)));
-        Action::AskToRetry
-    }
-
-    /// The server has cut the request without saying so, and has turned out to have this smaller window.
-    pub(crate) fn on_truncated(&mut self, window: Window) -> Action {
-        self.policy.window = Some(window);
-        if self.attempts >= MAX_ATTEMPTS {
-            return Action::Relay;
-        }
-        self.report_recovery(Some(&Diagnosis::overflow(Some(window.tokens))), Remedy::Compact, Ground::NumbersProveIt);
-        self.recovery.pending = Some((Remedy::Compact, self.compaction_as_known(Reason::Overflow)));
-        Action::AskToRetry
-    }
-
-    /// The server failed while it was still busy with a summary that had just given way to this request.
-    pub(crate) fn on_collision(&mut self) -> Action {
-        if self.attempts >= MAX_ATTEMPTS {
-            return Action::Relay;
-        }
-        self.report_recovery(None, Remedy::Resend, Ground::Uncorroborated);
-        self.recovery.pending = Some((Remedy::Resend, self.compaction_as_known(Reason::Overflow)));
-        Action::AskToRetry
-    }
-
-    pub(super) fn on_may_retry(&mut self, allowed: bool) -> Action {
-        let Some((remedy, pending)) = self.recovery.pending.take().filter(|_| allowed) else {
-            self.report_recovery(None, Remedy::Relay, Ground::RetryRateExceeded);
-            return Action::Relay;
-        };
-        match remedy {
-            Remedy::Relay => Action::Relay,
-            Remedy::Resend | Remedy::LowerOutput => {
-                self.recovery.was_resent |= remedy == Remedy::Resend;
-                self.send_and_work_ahead()
+    fn compaction(&mut self, request: &OutgoingRequest, evidence: &Evidence<'_>, remedy: Remedy) -> Compaction {
+        match evidence.diagnosis.class {
+            Class::Overflow => self.for_overflow(request, evidence, remedy),
+            Class::OutputBudget => self.for_output(request, evidence, remedy),
+            Class::TooLarge => {
+                let size = FIRST_GUESS.of(SizeUnit::Bytes.total(&request.parsed, request.items()));
+                Compaction::within(request, Reason::TooLarge, Window::new(size, Source::Guess), SizeUnit::Bytes)
             }
-            Remedy::StripThinking => self.strip_thinking(pending),
-            Remedy::Compact if self.plan(&pending).is_hopeless() && pending.reason != Reason::Rejected => {
-                self.forward(&pending)
-            }
-            Remedy::Compact => {
-                self.recovery.compactions += 1;
-                self.pursue(pending)
+            Class::Other | Class::RateLimit => {
+                self.was_rejected = true;
+                as_known(request, Reason::Rejected)
             }
         }
     }
 
-    /// Where no thinking is left to strip, a fresh cut is all that remains.
-    fn strip_thinking(&mut self, pending: PendingCompaction) -> Action {
-        let next = self.parsed.successor(self.checkpoint(), Reason::Rejected);
-        let next = next.map(|next| Checkpoint { stripped: self.parsed.chain.last_reply(), ..next });
-        let bytes =
-            |outgoing: &OutgoingHistory| outgoing.items.iter().map(|item| item.facts.fingerprint).collect::<Vec<_>>();
-        match next.filter(|next| bytes(&OutgoingHistory::of(&self.parsed, Some(next))) != bytes(&self.outgoing)) {
-            Some(next) => self.offer(pending, next),
-            None if self.checkpoint().is_some() => self.pursue(pending),
-            None => Action::Relay,
-        }
-    }
-
-    fn compaction_for_overflow(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> PendingCompaction {
-        let (count, input) = (self.tokens(), evidence.input().max(self.tokens()));
-        let known = self.policy.window.map_or(u64::MAX, |window| window.usable());
-        let (stated, guess) = (evidence.credible_limit(), self.guess_window());
-        // A doubtful limit far below the request is put to the test first: a request above it may well succeed.
-        let on_trial =
-            |limit: &u64| evidence.doubts(*limit) && *limit < FAR_BELOW.of(count) && self.recovery.compactions == 0;
-        let pending = match stated.filter(|limit| !on_trial(limit)) {
-            Some(limit) => {
-                // Our count was too low if the provider refuses it under its own limit.
-                let input = input.max(limit);
-                // A stated count far above ours says little about any one item, so the window shrinks instead.
-                let size = input.min(MAX_UNDERCOUNT.of(count));
-                let window = (u128::from(limit.min(known)) * u128::from(size) / u128::from(input)) as u64;
-                self.compaction_within(Reason::Overflow, Window::new(window, Source::Learned), self.unit(size))
-            }
-            None => {
-                self.compaction_within(Reason::Overflow, Window::new(guess.min(known), Source::Guess), self.unit(count))
-            }
-        };
+    fn for_overflow(&mut self, request: &OutgoingRequest, evidence: &Evidence<'_>, remedy: Remedy) -> Compaction {
+        let count = request.tokens();
+        let known = request.model.window.map_or(u64::MAX, |window| window.usable());
+        let (stated, guess) = (evidence.credible_limit(), self.guess_window(request));
         if remedy == Remedy::Compact && stated.is_none_or(|limit| limit < known) {
-            self.recovery.observations =
-                [stated.map(Observation::Limit), (guess < known).then_some(Observation::Guess(guess))];
+            self.observations = [stated.map(Observation::Limit), (guess < known).then_some(Observation::Guess(guess))];
         }
-        pending
+        // A doubtful limit far below the request is put to the test first: a request above it may well succeed.
+        let on_trial = |limit: &u64| evidence.doubts(*limit) && *limit < FAR_BELOW.of(count) && self.compactions == 0;
+        let Some(limit) = stated.filter(|limit| !on_trial(limit)) else {
+            return Compaction::within(
+                request,
+                Reason::Overflow,
+                Window::new(guess.min(known), Source::Guess),
+                request.unit(count),
+            );
+        };
+        // Our count was too low if the provider refuses it under its own limit.
+        let input = evidence.input().max(count).max(limit);
+        // A stated count far above ours says little about any one item, so the window shrinks instead.
+        let size = input.min(MAX_UNDERCOUNT.of(count));
+        let window = (u128::from(limit.min(known)) * u128::from(size) / u128::from(input)) as u64;
+        Compaction::within(request, Reason::Overflow, Window::new(window, Source::Learned), request.unit(size))
     }
 
     /// Somewhere below the refused request, and not below the last accepted one unless that has failed already.
-    fn guess_window(&self) -> u64 {
-        let count = self.tokens();
-        let required = self.plan(&self.compaction_as_known(Reason::Overflow)).required.min(count);
-        let guess = match self.recovery.compactions {
-            0 => FIRST_GUESS.of(count).max(self.projection.anchor.min(HIGHEST_GUESS.of(count))),
+    fn guess_window(&self, request: &OutgoingRequest) -> u64 {
+        let count = request.tokens();
+        let required = as_known(request, Reason::Overflow).plan(request).required.min(count);
+        let guess = match self.compactions {
+            0 => FIRST_GUESS.of(count).max(request.projection.anchor.min(HIGHEST_GUESS.of(count))),
             _ => LATER_GUESS.of(count),
         };
         guess.max(required + MIN_KEPT.of(count - required))
     }
 
-    fn compaction_for_output(&mut self, evidence: &Evidence<'_>, remedy: Remedy) -> PendingCompaction {
-        let known = self.policy.window.map_or(u64::MAX, |window| window.usable());
-        self.recovery.total_limit = evidence.total_limit();
-        self.recovery.observations =
-            [evidence.credible_limit().filter(|limit| *limit < known).map(Observation::Limit), None];
-        if remedy == Remedy::LowerOutput {
-            self.recovery.output_limit = evidence.lower_output();
-        } else {
+    fn for_output(&mut self, request: &OutgoingRequest, evidence: &Evidence<'_>, remedy: Remedy) -> Compaction {
+        let known = request.model.window.map_or(u64::MAX, |window| window.usable());
+        self.total_limit = evidence.total_limit();
+        self.observations = [evidence.credible_limit().filter(|limit| *limit < known).map(Observation::Limit), None];
+        if remedy != Remedy::LowerOutput {
             let useful = MIN_OUTPUT..evidence.output_limit.unwrap_or(u64::MAX);
-            self.recovery.last_resort = evidence.room_for_output().filter(|room| useful.contains(room));
+            self.last_resort = evidence.room_for_output().filter(|room| useful.contains(room));
         }
-        let size = evidence.input().clamp(self.tokens(), MAX_UNDERCOUNT.of(self.tokens()));
+        let size = evidence.input().clamp(request.tokens(), MAX_UNDERCOUNT.of(request.tokens()));
         let window = Window::new(evidence.total_limit().unwrap_or(size).min(known), Source::Learned);
-        self.compaction_within(Reason::OutputBudget, window, self.unit(size))
+        Compaction::within(request, Reason::OutputBudget, window, request.unit(size))
     }
+}
 
-    fn compaction_as_known(&self, reason: Reason) -> PendingCompaction {
-        let window = self.policy.window.unwrap_or(Window::new(ASSUMED_WINDOW.of(self.tokens()), Source::Guess));
-        self.compaction_within(reason, window, self.unit(self.tokens()))
-    }
-
-    fn compaction_within(&self, reason: Reason, window: Window, unit: SizeUnit) -> PendingCompaction {
-        PendingCompaction::new(reason, self.policy.budget(window), unit)
-    }
-
-    fn report_recovery(&mut self, diagnosis: Option<&Diagnosis>, remedy: Remedy, evidence: Ground) {
-        self.decisions.push(Decision::Recovery {
-            attempt: self.attempts,
-            class: diagnosis.map(|diagnosis| diagnosis.class),
-            evidence,
-            remedy,
-            tokens: self.tokens(),
-            stated_limit: diagnosis.and_then(|diagnosis| diagnosis.limit),
-            stated_input: diagnosis.and_then(|diagnosis| diagnosis.input_tokens),
-        });
-    }
+fn as_known(request: &OutgoingRequest, reason: Reason) -> Compaction {
+    let window = request.model.window.unwrap_or(Window::new(ASSUMED_WINDOW.of(request.tokens()), Source::Guess));
+    Compaction::within(request, reason, window, request.unit(request.tokens()))
 }

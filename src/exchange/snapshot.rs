@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::Exchange;
+use super::request::OutgoingRequest;
 use crate::count::Estimate;
 use crate::history::{ChainHash, Link, Role, before_last_reply, call_of};
 
@@ -42,13 +42,6 @@ pub struct Repeated {
     pub sent: u64,
 }
 
-impl Snapshot {
-    pub fn without_words(&self) -> Self {
-        let nameless = self.largest_results.iter().map(|result| LargeResult { call: String::new(), ..result.clone() });
-        Self { title: None, largest_results: nameless.collect(), ..self.clone() }
-    }
-}
-
 /// The tokens of the outgoing request by part.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TokensByPart {
@@ -70,11 +63,11 @@ pub struct LargeResult {
     pub tokens: u64,
 }
 
-impl Exchange {
-    pub fn snapshot(&self) -> Snapshot {
-        let (parsed, items) = (&self.parsed, &self.outgoing.items);
+impl Snapshot {
+    pub fn of(request: &OutgoingRequest) -> Self {
+        let (parsed, items) = (&request.parsed, request.items());
         let estimate = parsed.estimate(items);
-        let scaled = |tokens: u64| (tokens as f64 * self.tokens() as f64 / estimate.total().max(1) as f64) as u64;
+        let scaled = |tokens: u64| (tokens as f64 * request.tokens() as f64 / estimate.total().max(1) as f64) as u64;
         let mut fill = TokensByPart { system: estimate.system, tools: estimate.tools, ..TokensByPart::default() };
         let mut results = Vec::new();
         for (index, (item, size)) in items.iter().zip(&estimate.items).enumerate() {
@@ -93,7 +86,7 @@ impl Exchange {
         // The checkpoint shares its message with the user's own words.
         let seam = items.iter().zip(&estimate.items).take_while(|(item, _)| item.role() != Role::Assistant);
         let seam = seam.filter(|(item, _)| item.role() == Role::User).last();
-        if let Some((checkpoint, (item, size))) = self.checkpoint().filter(|c| c.first_kept > 0).zip(seam) {
+        if let Some((checkpoint, (item, size))) = request.checkpoint().filter(|c| c.first_kept > 0).zip(seam) {
             let bytes =
                 (checkpoint.summary.len() + checkpoint.digest.len() + checkpoint.ledger.len()).min(item.raw.len());
             fill.checkpoint = size.text * bytes as u64 / item.raw.len().max(1) as u64;
@@ -123,34 +116,39 @@ impl Exchange {
         let mut labels = parsed.request.items.iter().map(|item| &*item.facts.label);
         let last_reply = parsed.chain.last_reply();
         let earlier = parsed.chain.replies(&parsed.request.items).filter(|reply| *reply < last_reply);
-        let newest = if self.policy.revises_newest { last_reply } else { parsed.chain.steps() };
+        let newest = if request.conversation.revises_newest { last_reply } else { parsed.chain.steps() };
         // What a conversation began with may be anybody's opening.
         let earlier = earlier.filter(|reply| *reply > parsed.chain.lineage().since);
         let replies = [last_reply].into_iter().chain(earlier.take(NEAR_REPLIES));
-        Snapshot {
+        Self {
             title: Some(parsed.secrets.mask(labels.find(|label| !label.is_empty()).unwrap_or_default()).into_owned()),
             fill: TokensByPart { system, tools, checkpoint, user, assistant, results, media },
             largest_results: largest_results.collect(),
             replies: replies.filter_map(|step| Some((step, parsed.chain.at(step)?))).collect(),
             branch: parsed.chain.at(newest).map(|key| (newest, key)),
             is_off_record: parsed.request.get("store").raw() == "false",
-            checkpoint: self.checkpoint().map(|checkpoint| (checkpoint.key, checkpoint.generation)),
-            room: self.budget().map(|budget| budget.hard.saturating_sub(budget.margin)),
-            repeated: self.repeated(&estimate, scaled),
+            checkpoint: request.checkpoint().map(|checkpoint| (checkpoint.key, checkpoint.generation)),
+            room: request.budget().map(|budget| budget.hard.saturating_sub(budget.margin)),
+            repeated: Self::repeated(request, &estimate, scaled),
         }
     }
 
-    fn repeated(&self, estimate: &Estimate, scaled: impl Fn(u64) -> u64) -> Repeated {
-        let last_reply = self.parsed.chain.last_reply();
+    pub fn without_words(&self) -> Self {
+        let nameless = self.largest_results.iter().map(|result| LargeResult { call: String::new(), ..result.clone() });
+        Self { title: None, largest_results: nameless.collect(), ..self.clone() }
+    }
+
+    fn repeated(request: &OutgoingRequest, estimate: &Estimate, scaled: impl Fn(u64) -> u64) -> Repeated {
+        let last_reply = request.parsed.chain.last_reply();
         if last_reply == 0 {
             return Repeated::default();
         }
-        let new = estimate.items.iter().skip(before_last_reply(&self.outgoing.items));
+        let new = estimate.items.iter().skip(before_last_reply(request.items()));
         let new = scaled(new.map(|size| size.total()).sum());
-        let recalled = self.recalls().recalls.iter().filter(|it| it.step > last_reply).map(|it| it.tokens).sum();
+        let recalled = request.recalls().recalls.iter().filter(|it| it.step > last_reply).map(|it| it.tokens).sum();
         Repeated {
-            received: self.tokens_received().saturating_sub(new.saturating_sub(recalled)),
-            sent: self.tokens().saturating_sub(new),
+            received: request.tokens_received().saturating_sub(new.saturating_sub(recalled)),
+            sent: request.tokens().saturating_sub(new),
         }
     }
 }

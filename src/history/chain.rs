@@ -1,15 +1,11 @@
 //! The hash chain by which a history finds its checkpoint.
 
-use std::ops::Range;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::hash::ChainHash;
 use super::item::ItemInfo;
-use super::stems::Stems;
-use super::{Item, Lineage, Prefixes, Progress, Role, Saved};
-
-/// The memory for the heads of chains. It is enough for 700,000 items.
-const HEAD_BYTES: u64 = 32 << 20;
+use super::{Item, Lineage, Role};
 
 /// A hash for every prefix of a history.
 ///
@@ -83,21 +79,12 @@ impl Chain {
     }
 
     fn read(seed: ChainHash, items: &[Item], reading: Reading) -> Self {
-        let mut stems = Stems::default();
-        stems.extend(items, reading.late_results_repeat);
-        let repeated = stems.repeated();
-        let mut chain = Self::begin(seed, items, reading, &repeated);
-        chain.extend(items, 0..items.len(), &repeated);
-        chain
-    }
-
-    /// The chain of `items` before any of them is hashed.
-    fn begin(seed: ChainHash, items: &[Item], reading: Reading, repeated: &[u64]) -> Self {
+        let repeated = &repeated_stems(items, reading.late_results_repeat);
         // A unique id in the very first reply names the conversation, so a regenerated first item need not.
         let skips_first = matches!(items, [first, reply, result, ..]
             if first.facts.regenerated && reply.role() == Role::Assistant && by_id(&result.facts, repeated).is_some());
-        Self {
-            links: Arc::new(vec![Link { hash: seed, end: 0 }]),
+        let mut chain = Self {
+            links: Arc::default(),
             first_reply: None,
             last_reply: 0,
             last_answered: 0,
@@ -108,15 +95,16 @@ impl Chain {
             reading,
             conversation: None,
             lineage: Lineage::default(),
-        }
+        };
+        chain.link(seed, items, repeated);
+        chain
     }
 
-    /// Hashes the items in `range`, which begins where the chain has got to.
-    fn extend(&mut self, items: &[Item], range: Range<usize>, repeated: &[u64]) {
-        let (reading, mut links) = (self.reading, Vec::with_capacity(self.links.len() + range.len()));
-        links.extend_from_slice(&self.links);
-        let mut hash = links.last().map_or(self.seed(), |link: &Link| link.hash);
-        for (Item { facts, .. }, index) in items.iter().skip(range.start).zip(range) {
+    fn link(&mut self, mut hash: ChainHash, items: &[Item], repeated: &[u64]) {
+        let reading = self.reading;
+        let mut links = Vec::with_capacity(items.len() + 1);
+        links.push(Link { hash, end: 0 });
+        for (index, Item { facts, .. }) in items.iter().enumerate() {
             self.calls_recall |= facts.recalls;
             self.has_running_calls |= !facts.traits().running.is_empty();
             let Some(by_content) = facts.identity.filter(|_| index > 0 || !self.skips_first) else { continue };
@@ -269,57 +257,21 @@ impl Chain {
     }
 }
 
-/// The chain of a history's beginning, from which that of a longer history goes on.
-#[derive(Clone)]
-struct Head {
-    chain: Chain,
-    stems: Stems,
-    /// The stems that the whole history had more than once. Another of them could change any link.
-    repeated: Vec<u64>,
-}
-
-impl Progress for Head {
-    fn bytes(&self) -> usize {
-        size_of_val(self.chain.links.as_slice()) + self.stems.bytes() + size_of_val(self.repeated.as_slice())
-    }
-}
-
-/// Makes chains, and hashes only what a history has added since an earlier request.
-pub(crate) struct ChainHeads(Saved<Head>);
-
-impl Default for ChainHeads {
-    fn default() -> Self {
-        Self(Saved::within(HEAD_BYTES))
-    }
-}
-
-impl ChainHeads {
-    /// The same as [`Chain::new`].
-    pub fn chain(&self, seed: ChainHash, items: &[Item]) -> Chain {
-        let prefixes = Prefixes::of(items);
-        let Some(place) = prefixes.saving_place() else { return Chain::new(seed, items) };
-        let (known, saved) = self.0.find(&prefixes, seed.number()).unzip();
-        let mut stems = saved.as_ref().map(|head| head.stems.clone()).unwrap_or_default();
-        let unknown = items.get(known.unwrap_or(0)..place).filter(|unknown| !unknown.is_empty());
-        unknown.into_iter().for_each(|unknown| stems.extend(unknown, false));
-        let mut all = stems.clone();
-        all.extend(items.get(place..).unwrap_or_default(), false);
-        let repeated = all.repeated();
-
-        let (start, mut chain) = match known.zip(saved).filter(|(_, head)| head.repeated == repeated) {
-            Some((known, head)) => (known, head.chain.clone()),
-            None => (0, Chain::begin(seed, items, Reading::default(), &repeated)),
-        };
-        if start < place {
-            chain.extend(items, start..place, &repeated);
-            self.0.save(&prefixes, seed.number(), Head { chain: chain.clone(), stems, repeated: repeated.clone() });
-        }
-        chain.extend(items, place..items.len(), &repeated);
-        chain
-    }
-}
-
 /// An item's identity with its results counted by id, if those ids are unique.
 fn by_id(facts: &ItemInfo, repeated: &[u64]) -> Option<ChainHash> {
     facts.identity_by_id.filter(|_| !facts.stems.iter().any(|stem| repeated.binary_search(stem).is_ok()))
+}
+
+/// In order, the stems of the call ids that only look unique, because the history has them more than once.
+fn repeated_stems(items: &[Item], late_results_repeat: bool) -> Vec<u64> {
+    let mut stems = Vec::new();
+    // A call that was left running may have any number of results.
+    let mut running = HashSet::new();
+    for Item { facts, .. } in items {
+        let results = facts.stems.iter().zip(&facts.answers);
+        stems.extend(results.filter(|(_, link)| late_results_repeat || !running.contains(&link.call)).map(|it| *it.0));
+        running.extend(facts.traits().running.iter().copied());
+    }
+    stems.sort_unstable();
+    stems.chunk_by(|a, b| a == b).filter_map(|run| run.get(1).copied()).collect()
 }

@@ -53,7 +53,7 @@ pub struct ItemInfo {
     pub content: u64,
     /// It holds the provider's own summary of earlier history.
     pub compacts: bool,
-    /// It holds only text, thinking, calls and results, so its length bounds its tokens.
+    /// It holds only text, thinking, calls and results.
     pub is_plain: bool,
     /// The characters of its text that take two bytes, as Cyrillic ones do, and those that take more.
     pub(crate) non_ascii: (u64, u64),

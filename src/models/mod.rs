@@ -1,6 +1,7 @@
 //! What is known of each model on each upstream: its window, its server, its tokenizer and its speed.
 
 mod calibrations;
+mod lessons;
 mod model;
 mod probes;
 mod servers;
@@ -13,14 +14,15 @@ use std::time::Duration;
 use crate::budget::discovery::Server;
 use crate::budget::{Source, Window};
 use crate::compact::Capabilities;
-use crate::count::UsageTracker;
-use crate::dialect::Reply;
-use crate::exchange::{Observation, SentRequest};
-use crate::history::ChainHash;
+use crate::count::{Route, UsageTracker};
+use crate::dialect::{Dialect, Reply};
+use crate::exchange::{ModelState, Observation, SentRequest};
+use crate::history::{Chain, ChainHash};
 use crate::store::Repository;
 use crate::telemetry::{Event, Labels, Telemetry};
 use crate::upstream::Pace;
 use calibrations::Calibrations;
+pub(crate) use lessons::Lessons;
 pub(crate) use model::Model;
 pub(crate) use probes::DISCOVERY_TIME;
 pub(crate) use servers::Servers;
@@ -29,8 +31,8 @@ use tokio::time::Instant;
 use windows::Windows;
 
 pub(crate) struct Models {
-    pub usage: Arc<UsageTracker>,
-    pub windows: Windows,
+    usage: Arc<UsageTracker>,
+    windows: Windows,
     pub speeds: Speeds,
     pub servers: Servers,
     calibrations: Calibrations,
@@ -41,6 +43,7 @@ pub(crate) struct Models {
 pub(crate) struct Answered {
     pub model: Model,
     pub labels: Labels,
+    pub lessons: Option<Arc<Lessons>>,
     /// The steps of the history.
     pub steps: usize,
     pub sent: SentRequest,
@@ -66,14 +69,29 @@ impl Models {
     pub async fn resolve(
         &self,
         model: &Model,
-        conversation: Option<ChainHash>,
+        lessons: Option<&Lessons>,
         deadline: Instant,
     ) -> (Option<Window>, Server) {
         let (description, ()) = tokio::join!(self.servers.describe(model, deadline), self.calibrations.load(model.key));
         if description.info.server == Server::Ollama {
             self.usage.count_safely(model.key.number(), description.card.is_multilingual);
         }
-        (self.windows.resolve(model, conversation, &description), description.info.server)
+        let guess = lessons.and_then(|lessons| lessons.guess(model.account));
+        (self.windows.resolve(model, guess, &description), description.info.server)
+    }
+
+    /// What an exchange has to know of the model, for a history with this chain.
+    pub fn state(&self, model: &Model, window: Option<Window>, chain: &Chain) -> ModelState {
+        let description = self.servers.last(model.key);
+        ModelState {
+            window,
+            usage: Arc::clone(&self.usage),
+            route: Route { model: model.key.number(), scope: chain.seed().number() },
+            total_limit: self.windows.total_limit(model.account),
+            largest_accepted: self.windows.largest_accepted(model.account),
+            truncates: model.target.endpoint.dialect == Dialect::Ollama || description.info.server == Server::Ollama,
+            takes_turns: description.shares_cache(),
+        }
     }
 
     /// What a summary by this model can be asked for, as far as is known by now.
@@ -127,7 +145,7 @@ impl Models {
         sent.fell_short(reply) && self.servers.last(model.key).info.server == Server::Ollama
     }
 
-    fn learn_from_usage(&self, Answered { model, labels, steps, sent, reply, .. }: &Answered) {
+    fn learn_from_usage(&self, Answered { model, labels, lessons, steps, sent, reply, .. }: &Answered) {
         let measured = sent.record(reply);
         self.calibrations.save(model.key);
         sent.total_limit.into_iter().for_each(|tokens| self.windows.note_total_limit(model.account, tokens));
@@ -136,14 +154,18 @@ impl Models {
         let raised =
             accepted.and_then(|tokens| self.windows.note_accepted(model.account, tokens, sent.tokens(), window));
         let observation = sent.observation(measured);
-        observation.into_iter().for_each(|seen| self.windows.learn(model.account, labels.conversation, seen));
+        match (observation, lessons) {
+            (Some(Observation::Limit(tokens)), _) => self.windows.note_limit(model.account, tokens),
+            (Some(Observation::Guess(tokens)), Some(lessons)) => lessons.note_guess(model.account, tokens),
+            _ => {}
+        }
         let learned = observation.or(raised.map(Observation::Limit)).map(|observation| match observation {
             Observation::Limit(tokens) => Event::WindowLearned { tokens, source: Source::Learned },
             Observation::Guess(tokens) => Event::WindowLearned { tokens, source: Source::Guess },
         });
         learned.into_iter().for_each(|event| self.telemetry.record(labels, event));
-        if let Some(conversation) = labels.conversation.filter(|_| sent.ran_short(reply)) {
-            self.windows.note_ran_short(conversation, *steps);
+        if let Some(lessons) = lessons.as_ref().filter(|_| sent.ran_short(reply)) {
+            lessons.note_ran_short(*steps);
         }
     }
 }

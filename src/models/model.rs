@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::budget::discovery::Server;
-use crate::budget::{Price, Spending, Window};
+use crate::budget::{Price, Settings, Window};
 use crate::dialect::{Dialect, Request};
 use crate::history::{ChainHash, Object, quote};
 use crate::upstream::Target;
@@ -48,10 +48,10 @@ impl Model {
     }
 
     /// On one's own server there is no economy: tokens cost nothing, and the cache does not expire.
-    pub fn spending(&self, server: Server) -> Spending {
+    pub fn settings(&self, server: Server) -> Settings {
         let Target { setup, upstream, .. } = &*self.target;
-        let spending = setup.config.spending(&upstream.name, &upstream.host, &self.name);
-        if server.is_self_hosted() { Spending { economy: None, ..spending } } else { spending }
+        let settings = setup.config.settings_at(&upstream.name, &upstream.host, &self.name);
+        if server.is_self_hosted() { Settings { economy: None, ..settings } } else { settings }
     }
 
     pub(super) fn configured_window(&self) -> Option<Window> {

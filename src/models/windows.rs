@@ -1,8 +1,9 @@
 //! Finds a model's window, and remembers what errors and successes have shown of it.
 
-use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
@@ -10,9 +11,7 @@ use super::model::Model;
 use super::servers::Description;
 use crate::budget::discovery::Server;
 use crate::budget::{Share, Source, Window};
-use crate::exchange::Observation;
 use crate::history::ChainHash;
-use crate::recover::Diagnosis;
 
 const REMEMBERED: usize = 4_096;
 /// Providers change their limits overnight, so nothing learned is believed for longer.
@@ -25,33 +24,30 @@ const RAISED: Share = Share::new(3, 2);
 /// Usage above this much of our own count is inflated, and proves no more than that.
 const MAX_PROOF: Share = Share::new(3, 2);
 
-/// Each limit is by [`Model::account`].
+/// By [`Model::account`].
+pub(crate) struct Windows(Cache<ChainHash, Arc<Mutex<Limits>>>);
+
 #[derive(Default)]
-pub(crate) struct Windows {
-    limits: Expiring<ChainHash>,
-    /// By model and conversation.
-    guesses: Expiring<(ChainHash, ChainHash)>,
+struct Limits {
+    /// The window that an error has stated.
+    stated: Learned<u64>,
     /// In place of a listed window that has proved too small.
-    raised: Expiring<ChainHash>,
-    accepted: Expiring<ChainHash>,
-    /// Conversations whose last reply ran into the window, and their steps at the time.
-    ran_short: Expiring<ChainHash>,
-    /// Conversations whose last reply was an overflow that came too late for a retry.
-    late_overflows: Expiring<ChainHash, Diagnosis>,
-    /// The limits on input and output together.
-    totals: Expiring<ChainHash>,
-    /// Models of which it has been said that their window is unknown.
-    unknown: Expiring<ChainHash>,
+    raised: Learned<u64>,
+    /// The largest request that was accepted.
+    accepted: Learned<u64>,
+    /// The limit on input and output together.
+    total: Learned<u64>,
+}
+
+impl Default for Windows {
+    fn default() -> Self {
+        Self(Cache::new(REMEMBERED))
+    }
 }
 
 impl Windows {
-    /// The window from the first source that knows it.
-    pub(super) fn resolve(
-        &self,
-        model: &Model,
-        conversation: Option<ChainHash>,
-        description: &Description,
-    ) -> Option<Window> {
+    /// The window from the first source that knows it. `guess` is what this conversation has shown.
+    pub(super) fn resolve(&self, model: &Model, guess: Option<u64>, description: &Description) -> Option<Window> {
         let (Model { target, name, account: key, .. }, info) = (model, description.info);
         let (config, upstream) = (&target.setup.config, &target.upstream);
         if let Some(requested) = model.requested_window {
@@ -61,108 +57,81 @@ impl Windows {
             );
         }
         config.window(&upstream.name, name, || {
-            let guess = conversation.and_then(|conversation| self.guesses.get(&(*key, conversation)));
-            let learned = [(self.limits.get(key), Source::Learned), (guess, Source::Guess)];
+            let (stated, raised) = self.with(*key, |limits| (limits.stated.get(), limits.raised.get()));
+            let learned = [(stated, Source::Learned), (guess, Source::Guess)];
             let learned = learned.into_iter().filter_map(|(tokens, source)| Some(Window::new(tokens?, source)));
             (learned.min_by_key(|window| window.tokens))
                 .or(info.window.map(|tokens| Window::new(tokens, Source::Server)))
                 .or_else(|| match info.server {
                     Server::Ollama if model.load.is_some() => Some(Window::new(OLLAMA_DEFAULT, Source::Guess)),
                     server if server.is_self_hosted() => None,
-                    _ => (self.raised.get(key).map(|tokens| Window::new(tokens, Source::Learned)))
+                    _ => (raised.map(|tokens| Window::new(tokens, Source::Learned)))
                         .or_else(|| config.listed_window(&upstream.name, &upstream.host, name)),
                 })
         })
     }
 
-    pub(super) fn learn(&self, model: ChainHash, conversation: Option<ChainHash>, observation: Observation) {
-        match (observation, conversation) {
-            (Observation::Limit(tokens), _) => {
-                self.raised.0.remove(&model);
-                self.limits.set(model, tokens);
-            }
-            (Observation::Guess(tokens), Some(conversation)) => self.guesses.set((model, conversation), tokens),
-            (Observation::Guess(_), None) => {}
-        }
+    pub(super) fn note_limit(&self, account: ChainHash, tokens: u64) {
+        self.with(account, |limits| (limits.stated, limits.raised) = (Learned::now(tokens), Learned::default()));
     }
 
-    /// Whether this is the first time that a model's window turns out to be unknown.
-    pub fn first_unknown(&self, model: ChainHash) -> bool {
-        let first = self.unknown.get(&model).is_none();
-        self.unknown.set(model, 0);
-        first
+    pub(super) fn note_total_limit(&self, account: ChainHash, tokens: u64) {
+        self.with(account, |limits| limits.total = Learned::now(tokens));
     }
 
-    pub fn largest_accepted(&self, model: ChainHash) -> u64 {
-        self.accepted.get(&model).unwrap_or(0)
+    pub(super) fn total_limit(&self, account: ChainHash) -> Option<u64> {
+        self.with(account, |limits| limits.total.get())
+    }
+
+    pub(super) fn largest_accepted(&self, account: ChainHash) -> u64 {
+        self.with(account, |limits| limits.accepted.get().unwrap_or(0))
     }
 
     /// Notes that a request of `tokens`, which we had `counted` so, was accepted under `window`.
     /// Returns a new window if that disproves a listed one.
     pub(super) fn note_accepted(
         &self,
-        model: ChainHash,
+        account: ChainHash,
         tokens: u64,
         counted: u64,
         window: Option<Window>,
     ) -> Option<u64> {
-        if tokens >= self.largest_accepted(model) {
-            self.accepted.set(model, tokens);
-        }
-        let (window, raised) = (window?, self.raised.get(&model));
-        let is_listed = matches!(window.source, Source::Table | Source::Catalog) || raised == Some(window.tokens);
-        let proved = tokens.min(MAX_PROOF.of(counted));
-        let higher = (is_listed && proved > window.usable()).then(|| RAISED.of(proved));
-        // A raised window lasts while it is in use.
-        higher.or(raised).into_iter().for_each(|tokens| self.raised.set(model, tokens));
-        higher
+        self.with(account, |limits| {
+            if Some(tokens) >= limits.accepted.get() {
+                limits.accepted = Learned::now(tokens);
+            }
+            let (window, raised) = (window?, limits.raised.get());
+            let is_listed = matches!(window.source, Source::Table | Source::Catalog) || raised == Some(window.tokens);
+            let proved = tokens.min(MAX_PROOF.of(counted));
+            let higher = (is_listed && proved > window.usable()).then(|| RAISED.of(proved));
+            // A raised window lasts while it is in use.
+            limits.raised = higher.or(raised).map(Learned::now).unwrap_or_default();
+            higher
+        })
     }
 
-    /// Notes that the reply to a history of `steps` steps ran into the window.
-    pub(super) fn note_ran_short(&self, conversation: ChainHash, steps: usize) {
-        self.ran_short.set(conversation, steps as u64);
-    }
-
-    /// Whether a request of `steps` steps is the one after a reply that ran short. Asking clears the mark.
-    pub fn take_ran_short(&self, conversation: ChainHash, steps: usize) -> bool {
-        let due = self.ran_short.get(&conversation).is_some_and(|then| steps as u64 >= then);
-        due && self.ran_short.0.remove(&conversation).is_some()
-    }
-
-    pub fn note_late_overflow(&self, conversation: ChainHash, diagnosis: Diagnosis) {
-        self.late_overflows.set(conversation, diagnosis);
-    }
-
-    /// Asking clears the mark.
-    pub fn take_late_overflow(&self, conversation: ChainHash) -> Option<Diagnosis> {
-        self.late_overflows.get(&conversation).inspect(|_| _ = self.late_overflows.0.remove(&conversation))
-    }
-
-    pub(super) fn note_total_limit(&self, model: ChainHash, tokens: u64) {
-        self.totals.set(model, tokens);
-    }
-
-    pub fn total_limit(&self, model: ChainHash) -> Option<u64> {
-        self.totals.get(&model)
+    fn with<T>(&self, account: ChainHash, work: impl FnOnce(&mut Limits) -> T) -> T {
+        let limits = self.0.get_or_insert_with(&account, || Ok::<_, ()>(Arc::default())).unwrap_or_default();
+        work(&mut limits.lock())
     }
 }
 
-/// Values, as a rule token counts, that are forgotten after an hour.
-struct Expiring<K, V = u64>(Cache<K, (V, Instant)>);
+/// A value that is believed for an hour.
+pub(super) struct Learned<T>(Option<(T, Instant)>);
 
-impl<K: Eq + Hash, V: Clone> Default for Expiring<K, V> {
+impl<T> Default for Learned<T> {
     fn default() -> Self {
-        Self(Cache::new(REMEMBERED))
+        Self(None)
     }
 }
 
-impl<K: Eq + Hash, V: Clone> Expiring<K, V> {
-    fn get(&self, key: &K) -> Option<V> {
-        self.0.get(key).filter(|(_, set)| set.elapsed() < LEARNED_TTL).map(|(value, _)| value)
+impl<T: Clone> Learned<T> {
+    pub fn now(value: T) -> Self {
+        Self(Some((value, Instant::now())))
     }
 
-    fn set(&self, key: K, value: V) {
-        self.0.insert(key, (value, Instant::now()));
+    pub fn get(&self) -> Option<T> {
+        self.0.clone().filter(|(_, learned)| learned.elapsed() < LEARNED_TTL).map(|(value, _)| value)
     }
 }
 
@@ -173,10 +142,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_learned_limit_expires_after_an_hour() {
         let (windows, model) = (Windows::default(), ChainHash::of(&[b"model"]));
-        windows.learn(model, None, Observation::Limit(32_000));
+        windows.note_limit(model, 32_000);
         tokio::time::advance(LEARNED_TTL - Duration::from_secs(1)).await;
-        assert_eq!(windows.limits.get(&model), Some(32_000));
+        assert_eq!(windows.with(model, |limits| limits.stated.get()), Some(32_000));
         tokio::time::advance(Duration::from_secs(2)).await;
-        assert_eq!(windows.limits.get(&model), None);
+        assert_eq!(windows.with(model, |limits| limits.stated.get()), None);
     }
 }

@@ -12,21 +12,17 @@ use http_body_util::combinators::UnsyncBoxBody;
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 
-/// Dropped, which wakes its receiver, once the connection has taken the whole body or has failed.
-pub(crate) type OnSent = tokio::sync::oneshot::Sender<()>;
-
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
-    pieces(vec![bytes.into()], None)
+    pieces(vec![bytes.into()])
 }
 
 /// A body of known length that is sent without being copied together.
-pub(crate) fn pieces(pieces: Vec<Bytes>, on_sent: Option<OnSent>) -> Body {
-    Pieces { left: pieces.into_iter().filter(|piece| !piece.is_empty()).collect(), _on_sent: on_sent }.boxed_unsync()
+pub(crate) fn pieces(pieces: Vec<Bytes>) -> Body {
+    Pieces { left: pieces.into_iter().filter(|piece| !piece.is_empty()).collect() }.boxed_unsync()
 }
 
 struct Pieces {
     left: VecDeque<Bytes>,
-    _on_sent: Option<OnSent>,
 }
 
 impl http_body::Body for Pieces {

@@ -15,5 +15,5 @@ pub(crate) use index::{History, Segments};
 pub(crate) use passages::{Passage, SourceKind};
 pub(crate) use quoting::{Found, Frame, quote_best};
 pub(crate) use ranking::{Demand, rank};
-pub(crate) use record::{Basis, Place, Recall, Recalls};
+pub use record::{Basis, Place, Recall, Recalls};
 pub(crate) use terms::Query;

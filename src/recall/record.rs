@@ -9,7 +9,7 @@ use crate::history::{Chain, ChainHash, Item, Overlooked};
 
 /// All recalls in one request. They apply to every request that continues it, until a later record does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Recalls {
+pub struct Recalls {
     /// The steps of that request.
     pub step: usize,
     pub basis: Basis,
@@ -19,7 +19,7 @@ pub(crate) struct Recalls {
 
 /// What a record depends on of the checkpoint under which it was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Basis {
+pub struct Basis {
     /// The key and the generation.
     pub checkpoint: Option<(ChainHash, u32)>,
     /// The steps that it removes.
@@ -30,7 +30,7 @@ pub(crate) struct Basis {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Recall {
+pub struct Recall {
     /// The item that it is put into.
     pub step: usize,
     #[serde(flatten)]
@@ -46,7 +46,7 @@ pub(crate) struct Recall {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "place", rename_all = "snake_case")]
-pub(crate) enum Place {
+pub enum Place {
     /// It replaces the content of the item's result with this number, from zero.
     Result { result: usize },
     /// It follows the message's own content.

@@ -1,7 +1,7 @@
 //! Identifiers that look like a provider's.
 
 /// A prefix followed by 24 letters and digits.
-pub(super) fn random(rng: &mut fastrand::Rng, prefix: &str) -> String {
+pub(crate) fn random(rng: &mut fastrand::Rng, prefix: &str) -> String {
     prefix.chars().chain((0..24).map(|_| rng.alphanumeric())).collect()
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// Parses JSON, reading a lone surrogate escape as U+FFFD.
-pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     serde_json::from_slice(bytes).or_else(|_| serde_json::from_slice(&without_lone_surrogates(bytes)))
 }
 
@@ -30,7 +30,7 @@ fn without_lone_surrogates(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Accessors that read a missing or mistyped value as empty.
-pub(super) trait Lenient {
+pub(crate) trait Lenient {
     /// The string under `key`.
     fn str(&self, key: &str) -> &str;
     /// The elements of this array.
@@ -65,7 +65,7 @@ impl Lenient for Value {
 }
 
 /// An array's elements, or any other value as the only element.
-pub(super) fn blocks(content: &Value) -> &[Value] {
+pub(crate) fn blocks(content: &Value) -> &[Value] {
     match content {
         Value::Null => &[],
         Value::Array(blocks) => blocks,
@@ -74,7 +74,7 @@ pub(super) fn blocks(content: &Value) -> &[Value] {
 }
 
 /// The text of a string or of a list of blocks.
-pub(super) fn text_of(content: &Value) -> String {
+pub(crate) fn text_of(content: &Value) -> String {
     let texts = blocks(content).iter().filter_map(|block| block.as_str().or(block["text"].as_str()));
     texts.collect::<Vec<_>>().join("\n")
 }

@@ -10,8 +10,8 @@ use super::api::Route;
 use super::cost::{Bill, CACHE_LIFETIME, Cost, Expiries};
 use super::recalls::RecallCounts;
 use super::retention::{Counts, Retention, Scorer, recent_tokens};
-use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Request, Response, Rig, Style, Usage, render};
-use crate::budget::{Price, Spending};
+use super::{Agent, Api, Call, Conversation, Options, Outcome, Provider, Request, Response, Rig, Style, render};
+use crate::budget::Price;
 use crate::config::Config;
 
 /// A window that no conversation fills, with room left for the sums that are made with it.
@@ -91,10 +91,9 @@ impl Replay {
         mut progress: impl FnMut(),
     ) -> anyhow::Result<FullReport> {
         self.config.set_window(&self.upstream, &self.style.model, self.window);
-        let spending = Spending { cache_lifetime: Some(CACHE_LIFETIME), ..Spending::default() };
-        self.config.set_spending(&self.upstream, &self.style.model, spending);
+        self.config.entry_mut(&self.upstream, &self.style.model).settings.cache_lifetime = Some(CACHE_LIFETIME);
         let provider = Provider::with_window(self.window).await?;
-        let rig = Rig::start(provider, self.config, crate::proxy::Options::default()).await?;
+        let rig = Rig::start(provider, self.config, crate::server::Options::default()).await?;
         let gate = rig.provider.summary_gate();
         gate.close();
         let unlimited =
@@ -178,8 +177,8 @@ impl Replay {
 }
 
 impl Conversation {
-    /// Lengthens the system prompt until a request has the size that its usage reports. Returns the tokens added.
-    pub(crate) fn pad_to(&mut self, Usage { turn, tokens }: Usage, api: Api) -> u64 {
+    /// Lengthens the system prompt until the request of `turn` has so many `tokens`. Returns the tokens added.
+    pub(crate) fn pad_to(&mut self, turn: usize, tokens: u64, api: Api) -> u64 {
         let request = Request::read(&Route::plain(api), &render(self, api, turn, &Style::default()));
         let missing = request.map_or(0, |request| tokens.saturating_sub(request.tokens()));
         self.system += &FILLER.repeat(missing as usize);

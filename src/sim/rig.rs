@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::Provider;
 use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, UpstreamConfig};
-use crate::proxy::{Options, Proxy};
+use crate::server::{Options, Proxy};
 use crate::store::Sqlite;
 
 /// How often [`Rig::until`] looks.

@@ -1,6 +1,7 @@
-//! Where checkpoints and all other records live. A [`Store`] keeps opaque records; the [`Repository`] gives them types.
+//! Where checkpoints and all other records live. A [`Store`] keeps opaque records; the [`Repository`] reaches it
+//! without ever failing a request, and `Records` are those of one conversation.
 
-mod recent;
+mod records;
 mod redis;
 mod repository;
 mod sqlite;
@@ -11,9 +12,10 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 
 use crate::history::{Chain, ChainHash};
+pub(crate) use records::{HeldTurn, Records, StoredTurn};
 pub use redis::Redis;
-pub(crate) use repository::{Branch, HeldTurn, StoredTurn, Tag, WindowPlace, Writer};
-pub use repository::{Lease, Repository};
+pub use repository::Repository;
+pub(crate) use repository::{Branch, Lease, Tag, WindowPlace, Writer};
 pub use sqlite::Sqlite;
 
 /// The most records that [`Store::list`] returns.
@@ -97,6 +99,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// That of a kind of which an owner has one record.
+    fn only(owner: ChainHash, kind: Kind) -> Self {
+        Self { owner, kind, step: 0, key: owner, generation: 0 }
+    }
+
     pub fn matches(&self, chain: &Chain) -> bool {
         chain.at(self.step) == Some(self.key)
     }
@@ -110,6 +117,15 @@ impl Slot {
 /// A hash of a record's bytes, by which a copy in memory is known to be current.
 pub fn stamp(body: &[u8]) -> i64 {
     xxhash_rust::xxh3::xxh3_64(body).cast_signed()
+}
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}
+
+/// The time in milliseconds since 1970.
+pub(crate) fn now_ms() -> i64 {
+    epoch_ms(Duration::ZERO)
 }
 
 /// The moment `after` from now, in milliseconds since 1970.

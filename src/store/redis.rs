@@ -13,9 +13,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
+use redis::aio::{ConnectionManager, ConnectionManagerConfig};
+use redis::{Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
+use tokio::sync::OnceCell;
 
 use super::{Kind, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
@@ -31,7 +31,7 @@ const NEWEST_STEPS: usize = 8;
 
 pub struct Redis {
     client: Client,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: OnceCell<ConnectionManager>,
 }
 
 impl Redis {
@@ -46,32 +46,26 @@ impl Redis {
         // The error's detail may quote the URL, and with it the password.
         let client =
             client.map_err(|error| StoreError(format!("the Redis URL cannot be used ({})", error.category())))?;
-        Ok(Self { client, connection: Mutex::new(None) })
+        Ok(Self { client, connection: OnceCell::new() })
     }
 
-    /// Every pipeline may be run twice, so one that meets a connection that has died gets a new one.
+    /// Every pipeline may be run twice, and is if it has met a connection that had died.
     async fn run<T: FromRedisValue + Default>(&self, commands: &Pipeline) -> Result<T> {
         if commands.is_empty() {
             return Ok(T::default());
         }
         let failed = |error: redis::RedisError| StoreError(format!("Redis: {error}"));
-        let open = self.connection.lock().clone();
-        if let Some(mut open) = open {
-            match commands.query_async(&mut open).await {
-                Ok(answer) => return Ok(answer),
-                Err(error) => {
-                    *self.connection.lock() = None;
-                    if error.is_timeout() {
-                        return Err(failed(error));
-                    }
-                }
-            }
+        let connect = || async {
+            let config = ConnectionManagerConfig::new()
+                .set_connection_timeout(Some(PATIENCE))
+                .set_response_timeout(Some(PATIENCE));
+            ConnectionManager::new_lazy_with_config(self.client.clone(), config.set_number_of_retries(0))
+        };
+        let mut connection = self.connection.get_or_try_init(connect).await.map_err(failed)?.clone();
+        match commands.query_async(&mut connection).await {
+            Err(error) if !error.is_timeout() => commands.query_async(&mut connection).await.map_err(failed),
+            answer => answer.map_err(failed),
         }
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
-        let mut fresh = self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
-        *self.connection.lock() = Some(fresh.clone());
-        commands.query_async(&mut fresh).await.map_err(failed)
     }
 
     /// The best record that matches `chain` at one of `steps`, which are in falling order.

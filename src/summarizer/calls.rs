@@ -9,10 +9,11 @@ use http::{HeaderValue, Uri};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::accounts::Accounts;
 use super::choice::Choice;
 use super::gate::{SummaryGate, SummaryTurn};
 use super::jobs::Progress;
-use super::pauses::Pauses;
+use super::origin::Origin;
 use crate::blocking::{self, Work};
 use crate::budget::Price;
 use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryModel, SummaryWriter};
@@ -20,7 +21,7 @@ use crate::models::Models;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
 use crate::store::Repository;
-use crate::telemetry::{Event, Labels, Telemetry};
+use crate::telemetry::{Event, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
 /// The longest that one call may take.
@@ -43,15 +44,18 @@ impl Written {
     }
 }
 
+/// What all jobs share.
+pub(super) struct Services {
+    pub repository: Arc<Repository>,
+    pub models: Arc<Models>,
+    pub telemetry: Arc<Telemetry>,
+    pub gate: SummaryGate,
+    pub accounts: Accounts,
+}
+
 pub(super) struct Caller<'a> {
-    pub repository: &'a Repository,
-    pub models: &'a Models,
-    pub gate: &'a SummaryGate,
-    pub pauses: &'a Pauses,
-    pub telemetry: &'a Telemetry,
-    /// Where the agent's request goes.
-    pub agent: &'a Arc<Target>,
-    pub labels: &'a Labels,
+    pub services: &'a Services,
+    pub origin: &'a Origin,
     pub progress: &'a watch::Sender<Progress>,
     /// The user has asked for this summary, so it gives way only once its own request has stopped waiting.
     pub is_requested: bool,
@@ -59,22 +63,23 @@ pub(super) struct Caller<'a> {
 
 impl Caller<'_> {
     pub async fn write(&self, job: SummaryJob) -> Written {
-        let choice = match Choice::new(self.agent, &job.parsed.request) {
+        let choice = match Choice::new(&self.origin.agent, &job.parsed.request) {
             Ok(choice) => choice,
             Err(error) => return Written::nothing(error),
         };
-        let below_step = choice.model.spending(self.models.servers.last(choice.model.key).info.server).below_step();
+        let below_step =
+            choice.model.settings(self.services.models.servers.last(choice.model.key).info.server).below_step();
         let window = match choice.is_own {
             true => Some(job.budget.window),
-            false => self.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
+            false => self.services.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
         };
         let awaited = async { drop(self.progress.subscribe().wait_for(|progress| progress.awaited).await) };
         let turn = tokio::select! {
-        turn = self.gate.for_summary(&choice.model, &self.models.servers, awaited) => turn,
-        () = self.cancelled() => return Written::nothing(CANCELLED),
+        turn = self.services.gate.for_summary(&choice.model, &self.services.models.servers, awaited) => turn,
+        () = self.origin.cancellation.cancelled() => return Written::nothing(CANCELLED),
         };
         let Ok(turn) = turn else { return Written::nothing("the server was never idle") };
-        let capabilities = self.models.capabilities(choice.model.key, choice.max_wait);
+        let capabilities = self.services.models.capabilities(choice.model.key, choice.max_wait);
         let choice = if capabilities.is_weak() { choice.taking_schema() } else { choice };
         let model = SummaryModel {
             dialect: choice.model.target.endpoint.dialect,
@@ -82,12 +87,12 @@ impl Caller<'_> {
             window: window.map_or(ASSUMED_WINDOW, |window| window.usable()).min(below_step.unwrap_or(u64::MAX)),
             beside_agent: choice.is_beside_agent,
         };
-        let work = Work::over(job.bytes());
-        let has_set_length = self.agent.setup.config.summary_tokens.is_some();
+        let work = Work::counting(job.bytes());
+        let has_set_length = self.origin.agent.setup.config.summary_tokens.is_some();
         let is_local = capabilities.is_self_hosted;
         let writer = SummaryWriter::new(job, model)
             .fitted_to(capabilities, has_set_length)
-            .speaking(choice.model.target.dialect, choice.is_at_same_upstream);
+            .at_same_upstream(choice.is_at_same_upstream);
         self.follow((writer, work), &choice, is_local, turn.as_ref()).await
     }
 
@@ -100,8 +105,7 @@ impl Caller<'_> {
         turn: Option<&SummaryTurn>,
     ) -> Written {
         let own = &choice.model.target;
-        let own_uri =
-            own.upstream.uri(&own.dialect.generate_path(&own.endpoint, &choice.model.name), own.own_query().as_deref());
+        let own_uri = own.upstream.uri(&own.endpoint.generate_path(&choice.model.name), own.own_query().as_deref());
         let (mut outcome, price) = (None, choice.model.price().filter(|_| !is_local));
         loop {
             let step =
@@ -111,12 +115,12 @@ impl Caller<'_> {
             };
             writer = stepped;
             for reason in writer.take_rejections() {
-                self.telemetry.record(self.labels, Event::SummaryRejected { reason });
+                self.services.telemetry.record(&self.origin.labels, Event::SummaryRejected { reason });
             }
             let (target, uri, body) = match (next, &own_uri) {
                 (NextCall::Done(draft), _) => return Written { draft: Ok(*draft), cost: writer.cost(), price },
                 (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost(), price },
-                (NextCall::Continue(body), _) => (self.agent, &self.agent.uri, body),
+                (NextCall::Continue(body), _) => (&self.origin.agent, &self.origin.agent.uri, body),
                 (NextCall::Ask(body), Ok(uri)) => (own, uri, vec![body]),
                 (NextCall::Ask(_), Err(_)) => {
                     return Written {
@@ -126,18 +130,14 @@ impl Caller<'_> {
                 }
             };
             // Another replica may have been told to forget the conversation.
-            if let Some(id) = self.labels.conversation
-                && self.repository.was_forgotten(id, self.labels.arrived_ms).await.unwrap_or(false)
-            {
-                self.progress.send_modify(|progress| progress.cancelled = true);
-            }
-            if self.progress.borrow().cancelled {
+            let was_forgotten = self.origin.records.was_forgotten(self.origin.labels.arrived_ms).await.unwrap_or(false);
+            if was_forgotten || self.origin.cancellation.is_cancelled() {
                 return Written { draft: Err(CANCELLED.into()), cost: writer.cost(), price };
             }
             let mut response = None;
             let rated = async {
                 target.setup.rates.summaries.until_key_ready(&target.rate_key).await;
-                if self.pauses.holds(target) {
+                if self.services.accounts.is_paused(target) {
                     return (
                         CallOutcome::Failed("the summarizer has asked for a pause (Retry-After)".into()),
                         Duration::ZERO,
@@ -149,16 +149,19 @@ impl Caller<'_> {
             };
             let ended = tokio::select! {
                             biased;
-            () = self.cancelled() => Err(CANCELLED),
+            () = self.origin.cancellation.cancelled() => Err(CANCELLED),
             ended = timeout(MAX_CALL, rated) => ended.map_err(|_| "the summarizer did not answer in time"),
                             () = self.preempted(turn) => Err("it gave way to a request"),
                         };
             match ended {
                 Ok((ended, time)) => {
                     if matches!(ended, CallOutcome::Reply(_)) {
-                        self.models.speeds.note_summary(&choice.model, time > choice.max_wait);
+                        self.services.models.speeds.note_summary(&choice.model, time > choice.max_wait);
                     }
-                    response.iter().filter(|it| !it.status().is_success()).for_each(|it| self.pauses.note(target, it));
+                    response
+                        .iter()
+                        .filter(|it| !it.status().is_success())
+                        .for_each(|it| self.services.accounts.note_error(target, it));
                     outcome = Some(ended);
                 }
                 Err(problem) => {
@@ -169,10 +172,6 @@ impl Caller<'_> {
                 }
             }
         }
-    }
-
-    async fn cancelled(&self) {
-        self.progress.subscribe().wait_for(|progress| progress.cancelled).await.ok();
     }
 
     /// Resolves when the summary has to give way.
@@ -203,7 +202,7 @@ async fn call(
     if is_local {
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    let post = || target.post(uri.clone(), headers.clone(), body.clone(), None);
+    let post = || target.post(uri.clone(), headers.clone(), body.clone());
     let posted = match post().await {
         Err(ProxyError::Upstream { .. }) if is_local => post().await,
         posted => posted,

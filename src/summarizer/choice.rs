@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lending::has_own_credentials;
-use crate::dialect::{AnyDialect, Dialect, Endpoint, Request};
+use super::accounts::has_own_credentials;
+use crate::dialect::{Dialect, Endpoint, Request};
 use crate::models::Model;
 use crate::net::ProxyError;
 use crate::upstream::Target;
@@ -35,9 +35,9 @@ impl Choice {
         };
         let upstream = setup.routes.named(upstream).ok_or_else(|| ProxyError::NoRoute(upstream.clone()))?;
         let is_same = upstream.url == agent.upstream.url;
-        let usual = if is_same { agent.dialect } else { upstream.dialect().unwrap_or(Dialect::Chat.into()) };
-        let dialect = config.dialect.as_deref().and_then(AnyDialect::named).unwrap_or(usual);
-        let is_at_same_upstream = is_same && dialect == request.spelling && dialect == agent.dialect;
+        let usual = if is_same { agent.endpoint.dialect } else { upstream.dialect().unwrap_or(Dialect::Chat) };
+        let dialect = config.dialect.as_deref().and_then(Dialect::named).unwrap_or(usual);
+        let is_at_same_upstream = is_same && dialect == request.dialect && dialect == agent.endpoint.dialect;
         let is_beside_agent = is_at_same_upstream && key.is_none();
         let target = match is_beside_agent {
             true => Arc::clone(agent),
@@ -53,8 +53,7 @@ impl Choice {
         if !target.endpoint.dialect.takes_schema() {
             let endpoint = Endpoint { dialect: Dialect::Chat, ..target.endpoint.clone() };
             self.is_at_same_upstream = false;
-            (self.model.target, self.is_beside_agent) =
-                (Arc::new(Target { dialect: Dialect::Chat.into(), endpoint, ..Target::clone(target) }), false);
+            (self.model.target, self.is_beside_agent) = (Arc::new(Target { endpoint, ..Target::clone(target) }), false);
         }
         self
     }

@@ -1,45 +1,37 @@
-//! The summary jobs under way in this process, and the conversations whose last one failed.
+//! The summary jobs under way in this process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
+use super::origin::Origin;
 use crate::budget::Share;
 use crate::compact::{Draft, Reason};
 use crate::exchange::SummaryRequest;
 use crate::history::{Chain, ChainHash};
 use crate::store::Lease;
-use crate::upstream::Setup;
 
 /// Beyond so many jobs, or this much of `max_buffered` in the history that they hold, digests stand in.
 const MAX_JOBS: usize = 256;
 const FOR_JOBS: Share = Share::new(1, 4);
-/// After a failure, the next job waits for this long or for this many more steps. Both double with each failure.
-const BACK_OFF_TIME: Duration = Duration::from_secs(15);
-const BACK_OFF_STEPS: usize = 8;
-const MAX_DOUBLINGS: u32 = 5;
-const REMEMBERED_FAILURES: usize = 4_096;
 
+#[derive(Default)]
 pub(super) struct Jobs {
     running: Mutex<Vec<Arc<Running>>>,
-    /// By conversation.
-    failures: Cache<ChainHash, Failures>,
     waiting: AtomicUsize,
 }
 
 pub(super) struct Running {
     conversation: Option<ChainHash>,
-    /// When the request arrived that began it.
-    arrived_ms: i64,
     key: ChainHash,
     step: usize,
     epoch: u32,
     bytes: u64,
+    cancellation: CancellationToken,
     pub progress: watch::Sender<Progress>,
 }
 
@@ -57,8 +49,6 @@ pub(super) struct Progress {
     pub overdue: bool,
     /// It has given way to a request, and is about to end.
     pub preempted: bool,
-    /// What it reads has been forgotten or taken back, and it is about to end.
-    pub cancelled: bool,
     pub ended: bool,
     pub draft: Option<Draft>,
 }
@@ -77,29 +67,15 @@ pub(super) struct Registration {
     pub running: Arc<Running>,
 }
 
-#[derive(Clone, Copy)]
-struct Failures {
-    count: u32,
-    at: Instant,
-    steps: usize,
-}
-
-impl Default for Jobs {
-    fn default() -> Self {
-        Self { running: Mutex::default(), failures: Cache::new(REMEMBERED_FAILURES), waiting: AtomicUsize::new(0) }
-    }
-}
-
 impl Jobs {
     /// A new job is admitted only if `may_start`, and into what requests leave of `max_buffered`.
     pub fn admit(
         self: &Arc<Self>,
         SummaryRequest { job, reason, .. }: &SummaryRequest,
-        setup: &Setup,
-        arrived_ms: i64,
+        origin: &Origin,
         may_start: bool,
     ) -> Admission {
-        let chain = &job.parsed.chain;
+        let (chain, setup) = (&job.parsed.chain, &origin.agent.setup);
         let mut all = self.running.lock();
         let (overdue, timely): (Vec<_>, Vec<_>) =
             (all.iter().filter(|running| running.serves(chain, job.epoch, job.from)))
@@ -107,7 +83,7 @@ impl Jobs {
         if let Some(running) = timely.last() {
             return Admission::Joined(Arc::clone(running));
         }
-        let backing_off = *reason != Reason::Requested && self.backs_off(chain);
+        let backing_off = *reason != Reason::Requested && origin.back_off.holds(chain.steps());
         // A job behind one that is late could only wait for its lease.
         if !may_start || backing_off || all.len() >= MAX_JOBS || !overdue.is_empty() {
             return Admission::Declined;
@@ -120,7 +96,7 @@ impl Jobs {
         let progress = watch::Sender::default();
         let running = Arc::new(Running {
             conversation: chain.conversation(),
-            arrived_ms,
+            cancellation: origin.cancellation.clone(),
             key: job.key,
             step: job.step,
             epoch: job.epoch,
@@ -141,47 +117,15 @@ impl Jobs {
         self.running.lock().iter().rfind(|running| running.serves(chain, epoch, beyond)).cloned()
     }
 
-    /// Ends a conversation's jobs for the requests that arrived until `time_ms`.
-    pub fn cancel(&self, conversation: ChainHash, time_ms: i64) {
-        for job in
-            self.running.lock().iter().filter(|job| job.conversation == Some(conversation) && job.arrived_ms <= time_ms)
-        {
-            job.progress.send_modify(|progress| progress.cancelled = true);
-        }
-    }
-
     pub fn leases(&self) -> Vec<Lease> {
         self.running.lock().iter().filter_map(|job| job.progress.borrow().lease).collect()
     }
 
     /// Waits for a job to end. False if the deadline came first.
-    pub async fn wait(&self, running: &Running, chain: &Chain, deadline: Instant) -> bool {
+    pub async fn wait(&self, running: &Running, deadline: Instant) -> bool {
         let _waiting = Waiting::among(&self.waiting);
         running.progress.send_modify(|progress| progress.awaited = true);
-        let ended =
-            timeout_at(deadline, running.progress.subscribe().wait_for(|progress| progress.ended)).await.is_ok();
-        if !ended && running.progress.send_if_modified(|progress| !std::mem::replace(&mut progress.overdue, true)) {
-            self.note_failure(chain);
-        }
-        ended
-    }
-
-    pub fn note_failure(&self, chain: &Chain) {
-        let Some(conversation) = chain.conversation() else { return };
-        let count = self.failures.get(&conversation).map_or(1, |failures| failures.count.saturating_add(1));
-        self.failures.insert(conversation, Failures { count, at: Instant::now(), steps: chain.steps() });
-    }
-
-    pub fn note_success(&self, chain: &Chain) {
-        chain.conversation().and_then(|conversation| self.failures.remove(&conversation));
-    }
-
-    fn backs_off(&self, chain: &Chain) -> bool {
-        chain.conversation().and_then(|conversation| self.failures.get(&conversation)).is_some_and(|failures| {
-            let doublings = (failures.count - 1).min(MAX_DOUBLINGS);
-            failures.at.elapsed() < BACK_OFF_TIME * (1 << doublings)
-                && chain.steps().abs_diff(failures.steps) < BACK_OFF_STEPS << doublings
-        })
+        timeout_at(deadline, running.progress.subscribe().wait_for(|progress| progress.ended)).await.is_ok()
     }
 }
 
@@ -193,7 +137,7 @@ impl Running {
             && self.step > beyond
             && chain.at(self.step) == Some(self.key)
             && !progress.preempted
-            && !progress.cancelled
+            && !self.cancellation.is_cancelled()
     }
 }
 

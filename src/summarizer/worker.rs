@@ -5,17 +5,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::calls::{Caller, Written};
-use super::gate::SummaryGate;
+use super::calls::{Caller, Services, Written};
 use super::jobs::Registration;
-use super::pauses::Pauses;
+use super::origin::Origin;
 use crate::blocking::on_blocking_pool;
 use crate::compact::{Draft, Reason, SummaryJob};
 use crate::exchange::{Decision, SummaryRequest};
-use crate::models::Models;
-use crate::store::{Lease, Repository};
-use crate::telemetry::{Event, Labels, Particulars, Telemetry};
-use crate::upstream::Target;
+use crate::store::Lease;
+use crate::telemetry::{Event, Particulars};
 
 const MAX_DURATION: Duration = Duration::from_secs(30 * 60);
 /// How often a job looks whether another process has finished the summary, if a request waits for that and if none does.
@@ -24,13 +21,8 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct Worker {
     pub registration: Registration,
-    pub repository: Arc<Repository>,
-    pub models: Arc<Models>,
-    pub gate: Arc<SummaryGate>,
-    pub pauses: Arc<Pauses>,
-    pub telemetry: Arc<Telemetry>,
-    pub agent: Arc<Target>,
-    pub labels: Labels,
+    pub services: Arc<Services>,
+    pub origin: Origin,
 }
 
 impl Worker {
@@ -46,15 +38,15 @@ impl Worker {
         let SummaryJob { parsed, epoch, from, .. } = &request.job;
         let (parsed, epoch, from) = (Arc::clone(parsed), *epoch, *from);
         loop {
-            let lease = self.repository.claim(&request.job).await;
+            let lease = self.services.repository.leases().claim(&request.job).await;
             self.registration
                 .running
                 .progress
                 .send_modify(|progress| (progress.announced, progress.lease) = (true, lease));
             // A holder stores its draft before it lets go of the lease, so the draft is looked for after the claim.
-            let finished = self.repository.draft(&parsed, epoch, from).await;
+            let finished = self.origin.records.drafts().find(&parsed, epoch, from).await;
             let Some(lease) = lease else {
-                if finished.is_some() || self.registration.running.progress.borrow().cancelled {
+                if finished.is_some() || self.origin.cancellation.is_cancelled() {
                     return finished;
                 }
                 sleep(POLL).await;
@@ -66,56 +58,40 @@ impl Worker {
                 Some(draft) => Some(draft),
                 None => self.write(request, &lease).await,
             };
-            self.repository.release(&lease).await;
+            self.services.repository.leases().release(&lease).await;
             return draft;
         }
     }
 
     async fn write(&self, SummaryRequest { job, reason, load }: SummaryRequest, lease: &Lease) -> Option<Draft> {
-        let Self {
-            registration: Registration { jobs, running },
-            repository,
-            models,
-            gate,
-            pauses,
-            telemetry,
-            agent,
-            labels,
-        } = self;
+        let Self { registration: Registration { running, .. }, services, origin } = self;
+        let (telemetry, labels, leases) = (&services.telemetry, &origin.labels, services.repository.leases());
+        let epoch = job.epoch;
         let (parsed, transcribed, started) = (Arc::clone(&job.parsed), job.to, Instant::now());
         let record = |event| telemetry.record(labels, event);
         record(Event::Decision(Decision::CompactionStarted { reason, load }));
-        let caller = Caller {
-            repository,
-            models,
-            gate,
-            pauses,
-            telemetry,
-            agent,
-            labels,
-            progress: &running.progress,
-            is_requested: reason == Reason::Requested,
-        };
+        let caller =
+            Caller { services, origin, progress: &running.progress, is_requested: reason == Reason::Requested };
         let Written { draft, cost, price } = tokio::select! {
             written = caller.write(job) => written,
-            never = repository.hold(lease) => match never {},
+            never = leases.hold(lease) => match never {},
         };
-        let mut is_wanted = !running.progress.borrow().cancelled;
+        let mut is_wanted = !origin.cancellation.is_cancelled();
         if let Some(draft) = draft.as_ref().ok().filter(|_| is_wanted) {
             let read = (&parsed.chain, draft.summarized.max(transcribed));
-            is_wanted = repository.add_draft(lease, read, draft.clone(), labels.arrived_ms).await;
+            is_wanted = origin.records.drafts().add(epoch, read, draft.clone(), labels.arrived_ms).await;
         }
         let ended = Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 };
         telemetry.record_with(labels, ended, Particulars { price, ..Particulars::default() });
         match draft {
             Ok(draft) => {
-                jobs.note_success(&parsed.chain);
+                origin.back_off.note_success();
                 is_wanted.then_some(draft)
             }
             Err(problem) => {
                 // Giving way is no fault of the summarizer, so the next pause may be used at once.
                 if is_wanted && !running.progress.borrow().preempted {
-                    jobs.note_failure(&parsed.chain);
+                    origin.back_off.note_failure(parsed.chain.steps());
                 }
                 record(Event::Decision(Decision::CompactionFailed { reason, load, problem }));
                 None

@@ -11,12 +11,14 @@ mod recent;
 mod totals;
 mod writer;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
+use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
@@ -40,6 +42,7 @@ const QUEUE: usize = 8_192;
 /// The thread takes events in batches, so that a busy proxy does not wake it for each.
 const PAUSE: Duration = Duration::from_millis(10);
 
+const REMEMBERED_WARNINGS: usize = 4_096;
 /// A reader waits no longer than this for the queue to empty.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -49,6 +52,8 @@ pub struct Telemetry {
     alarm: SyncSender<()>,
     sinks: Arc<Sinks>,
     dropped: AtomicU64,
+    /// Hashes of what is said only once.
+    said: Cache<u64, ()>,
 }
 
 #[derive(Default)]
@@ -98,11 +103,20 @@ impl Telemetry {
         let sinks = Arc::new(Sinks::default());
         let kept = Arc::clone(&sinks);
         std::thread::Builder::new().name("telemetry".into()).spawn(move || kept.keep(&records, &alarms))?;
-        Ok(Self { queue, alarm, sinks, dropped: AtomicU64::new(0) })
+        Ok(Self { queue, alarm, sinks, dropped: AtomicU64::new(0), said: Cache::new(REMEMBERED_WARNINGS) })
     }
 
     pub(crate) fn record(&self, labels: &Labels, event: Event) {
         self.record_with(labels, event, Particulars::default());
+    }
+
+    /// Records the event unless one of its kind has been recorded `about` the same thing.
+    pub(crate) fn record_once(&self, about: impl Hash, labels: &Labels, event: Event) {
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((std::mem::discriminant(&event), about));
+        if self.said.get(&key).is_none() {
+            self.said.insert(key, ());
+            self.record(labels, event);
+        }
     }
 
     pub(crate) fn record_with(&self, labels: &Labels, event: Event, particulars: Particulars) {

@@ -76,7 +76,7 @@ impl RecentEvents {
     }
 
     /// Whether the conversation has been deleted since a request arrived.
-    pub(crate) fn is_forgotten(&self, id: ChainHash, arrived_ms: i64) -> bool {
+    fn is_forgotten(&self, id: ChainHash, arrived_ms: i64) -> bool {
         self.forgotten.get(&id).is_some_and(|time_ms| *time_ms >= arrived_ms)
     }
 

@@ -27,7 +27,7 @@ use super::pools::Pools;
 use super::routes::Upstream;
 use crate::config::Limits;
 use crate::net::tls::{certificates, provider};
-use crate::net::{Body, BoxError, OnSent, ProxyError, headers, pieces};
+use crate::net::{Body, BoxError, ProxyError, headers, pieces};
 
 /// Keeps a connection alive through NAT while a model thinks.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -37,7 +37,7 @@ const MAX_SENDS: usize = 4;
 
 /// A request's body.
 pub(crate) enum Outgoing {
-    Whole(Vec<Bytes>, Option<OnSent>),
+    Whole(Vec<Bytes>),
     /// It goes on as it arrives, and so can be sent only once.
     Streamed(Body),
 }
@@ -99,7 +99,7 @@ impl Client {
         let mut sends = 0;
         loop {
             let (now, again) = match body {
-                Outgoing::Whole(all, on_sent) => (pieces(all.clone(), on_sent), Some(Outgoing::Whole(all, None))),
+                Outgoing::Whole(all) => (pieces(all.clone()), Some(Outgoing::Whole(all))),
                 Outgoing::Streamed(body) => (body, None),
             };
             let (pool, place) = self.pools.take();

@@ -11,7 +11,7 @@ mod target;
 mod usage_filter;
 
 pub(crate) use client::Outgoing;
-pub(crate) use response::{HeldResponse, OnResponse, OnUsage, Pace};
+pub(crate) use response::{HeldResponse, Outcome, Pace};
 pub use routes::{Routes, Upstream};
 pub(crate) use setup::Setup;
 pub(crate) use target::Target;

@@ -7,8 +7,8 @@ use http::uri::{Authority, PathAndQuery};
 use percent_encoding::percent_decode_str;
 
 use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, Signing, UpstreamConfig};
+use crate::dialect::Dialect;
 use crate::dialect::bedrock::ModelCall;
-use crate::dialect::{AnyDialect, Dialect};
 use crate::history::ChainHash;
 use crate::net::ProxyError;
 
@@ -45,12 +45,12 @@ impl Upstream {
     }
 
     /// The dialect that its name or host calls for, if any does.
-    pub(crate) fn dialect(&self) -> Option<AnyDialect> {
+    pub(crate) fn dialect(&self) -> Option<Dialect> {
         match (&*self.name, &*self.host) {
-            ("anthropic", _) | (_, "api.anthropic.com") => Some(Dialect::Anthropic.into()),
-            ("gemini", _) | (_, "generativelanguage.googleapis.com") => Some(Dialect::Gemini.into()),
-            ("openai", _) | (_, "api.openai.com") => Some(Dialect::Chat.into()),
-            _ => self.is_bedrock().then_some(AnyDialect::Converse),
+            ("anthropic", _) | (_, "api.anthropic.com") => Some(Dialect::Anthropic),
+            ("gemini", _) | (_, "generativelanguage.googleapis.com") => Some(Dialect::Gemini),
+            ("openai", _) | (_, "api.openai.com") => Some(Dialect::Chat),
+            _ => self.is_bedrock().then_some(Dialect::Converse),
         }
     }
 

@@ -51,7 +51,7 @@ impl Signer {
         let identity = timeout(FETCH_TIMEOUT, self.credentials()).await??.into();
         let (pieces, bytes) = (body.to_vec(), body.iter().map(Bytes::len).sum());
         let hash =
-            blocking::run(blocking::Work::of(bytes, 0), move || sha256(&pieces)).await.ok_or("hashing failed")?;
+            blocking::run(blocking::Work::parsing(bytes), move || sha256(&pieces)).await.ok_or("hashing failed")?;
         let parameters = SigningParams::builder().identity(&identity).region(&self.settings.region).name(SERVICE);
         let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build()?.into();
         let covered =

@@ -14,9 +14,9 @@ use super::response::HeldResponse;
 use super::routes::Upstream;
 use super::setup::Setup;
 use crate::compact::Cap;
-use crate::dialect::{AnyDialect, Dialect, Endpoint};
+use crate::dialect::{Dialect, Endpoint};
 use crate::history::ChainHash;
-use crate::net::{OnSent, ProxyError, headers};
+use crate::net::{ProxyError, headers};
 use crate::recover::Diagnosis;
 
 /// OpenRouter's list of models, or a page of a history that the provider holds, is the largest answer to a question.
@@ -26,7 +26,6 @@ const MAX_ANSWER: usize = 16 << 20;
 pub(crate) struct Target {
     pub(crate) setup: Arc<Setup>,
     pub(crate) upstream: Arc<Upstream>,
-    pub(crate) dialect: AnyDialect,
     pub(crate) endpoint: Endpoint,
     pub(crate) uri: Uri,
     /// The agent's headers, as the upstream gets them.
@@ -43,27 +42,26 @@ impl Target {
     pub(crate) fn own(
         setup: &Arc<Setup>,
         upstream: &Arc<Upstream>,
-        dialect: AnyDialect,
+        dialect: Dialect,
         key: Option<&str>,
     ) -> Result<Self, ProxyError> {
         let mut headers = HeaderMap::new();
-        if dialect == Dialect::Anthropic.into() {
+        if dialect == Dialect::Anthropic {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         let credential = key.map(|key| match dialect {
-            AnyDialect::Public(Dialect::Anthropic) => ("x-api-key", key.to_owned()),
-            AnyDialect::Public(Dialect::Gemini) => ("x-goog-api-key", key.to_owned()),
+            Dialect::Anthropic => ("x-api-key", key.to_owned()),
+            Dialect::Gemini => ("x-goog-api-key", key.to_owned()),
             _ => ("authorization", format!("Bearer {key}")),
         });
         if let Some((name, Ok(mut value))) = credential.map(|(name, value)| (name, HeaderValue::try_from(value))) {
             value.set_sensitive(true);
             headers.insert(HeaderName::from_static(name), value);
         }
-        let endpoint = dialect.usual_endpoint(&upstream.path);
+        let endpoint = Endpoint::usual(dialect, &upstream.path);
         Ok(Self {
             upstream: Arc::clone(upstream),
             uri: upstream.uri(&endpoint.base, None)?,
-            dialect,
             endpoint,
             headers,
             setup: Arc::clone(setup),
@@ -78,14 +76,14 @@ impl Target {
         mut uri: Uri,
         mut headers: HeaderMap,
         body: Vec<Bytes>,
-        on_sent: Option<OnSent>,
     ) -> Result<HeldResponse, ProxyError> {
         self.setup.sign(&self.upstream, &mut uri, &mut headers, &body).await?;
         let asked = Instant::now();
-        let body = Outgoing::Whole(body, on_sent);
+        let body = Outgoing::Whole(body);
         let response =
             self.setup.client.send(&self.upstream, (Method::POST, uri), headers, body, self.is_managed).await?;
-        Ok(HeldResponse::new(response, Some(self.dialect), self.setup.config.limits.idle_timeout).asked_at(asked))
+        Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout)
+            .asked_at(asked))
     }
 
     /// Asks the upstream something, with the agent's credentials and query. `None` if no whole answer comes.
@@ -113,7 +111,7 @@ impl Target {
             &self.upstream,
             (method, uri),
             headers,
-            Outgoing::Whole(vec![body.to_owned().into()], None),
+            Outgoing::Whole(vec![body.to_owned().into()]),
             self.is_managed,
         );
         let (head, body) = sent.await?.into_parts();

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use plimsoll::budget::{Settings, Source, Window};
+use plimsoll::budget::{Source, Window};
 use plimsoll::compact::{Checkpoint, ParsedRequest, Reason};
 use plimsoll::dialect::{Endpoint, Reader};
-use plimsoll::exchange::{Action, Decision, Event, Exchange, MAX_ATTEMPTS, RequestPolicy};
+use plimsoll::exchange::{
+    Action, ConversationState, Decision, Event, Exchange, MAX_ATTEMPTS, ModelState, OutgoingBody, Policy,
+};
 use plimsoll::recover::{Class, Diagnosis, Fault, Ground};
 
 use crate::kit::{Agent, Api, Value, demanding, script};
@@ -34,17 +36,18 @@ struct Case {
 
 impl Case {
     /// A request that has been sent once, with as many of `turns` as stay below the proactive line.
-    fn new(turns: usize, adjust: impl Fn(&mut RequestPolicy)) -> Self {
+    fn new(turns: usize, adjust: impl Fn(&mut ModelState)) -> Self {
         let mut agent = Agent::new(script(turns), Api::Anthropic, "", demanding());
         agent.style.extra.insert("max_tokens".into(), 60_000.into());
         let (reader, endpoint) = (Reader::default(), Endpoint::of("/v1/messages").unwrap());
         let (caches, mut last) = (Arc::default(), None);
-        let mut policy = RequestPolicy::new(Settings::default(), Some(Window::new(WINDOW, Source::Config)));
-        adjust(&mut policy);
+        let mut model = model();
+        adjust(&mut model);
         while !agent.is_done() {
             let parsed =
                 ParsedRequest::new(reader.read(&endpoint, agent.body()).unwrap(), b"", "", Arc::clone(&caches));
-            let exchange = Exchange::new(Arc::new(parsed), None, policy.clone(), Arc::default());
+            let exchange =
+                Exchange::new(Arc::new(parsed), Policy::default(), model.clone(), ConversationState::default());
             if exchange.has_work() {
                 break;
             }
@@ -53,7 +56,10 @@ impl Case {
         }
         let (exchange, original) = last.unwrap();
         let mut case = Self { exchange, sent: original.clone(), original, may_retry: true };
-        assert!(matches!(case.exchange.step(Event::Start), Action::Send { body: None, then: None }));
+        assert!(matches!(
+            case.exchange.step(Event::Start),
+            Action::Send { body: OutgoingBody { bytes: None, .. }, then: None }
+        ));
         case
     }
 
@@ -70,10 +76,13 @@ impl Case {
                 Action::FindDraft { .. } | Action::Summarize(_) => Event::Draft(None),
                 Action::Store(next) => Event::Stored { checkpoint: stored.insert(Arc::new(next)).clone(), ours: true },
                 Action::Erase(_) => Event::Erased,
+                Action::Recall(_) => Event::Recalled(None),
                 Action::Relay => break Relayed,
                 Action::Send { body, .. } => {
-                    let before =
-                        std::mem::replace(&mut self.sent, body.map_or(self.original.clone(), |body| body.concat()));
+                    let before = std::mem::replace(
+                        &mut self.sent,
+                        body.bytes.map_or(self.original.clone(), |body| body.concat()),
+                    );
                     break match &stored {
                         Some(checkpoint) if self.sent != before => Compacted(checkpoint.reason),
                         _ if self.sent == before => Resent,
@@ -91,6 +100,10 @@ impl Case {
     fn body(&self) -> Value {
         serde_json::from_slice(&self.sent).unwrap()
     }
+}
+
+fn model() -> ModelState {
+    ModelState { window: Some(Window::new(WINDOW, Source::Config)), ..ModelState::default() }
 }
 
 fn refused(class: Class, limit: Option<u64>, input_tokens: Option<u64>) -> Event {
@@ -125,7 +138,7 @@ fn an_overflow_near_the_proactive_line_is_compacted_whatever_it_states() {
 fn a_limit_under_half_the_window_or_under_an_accepted_request_is_retried_unchanged() {
     let stating = |limit| refused(Class::Overflow, Some(limit), Some(limit + 1));
     assert_eq!(Case::usual().after(stating(WINDOW / 2 - 1)), (Resent, Ground::LimitImplausible));
-    let mut case = Case::new(SHORT, |policy| policy.largest_accepted = 40_001);
+    let mut case = Case::new(SHORT, |model| model.largest_accepted = 40_001);
     assert_eq!(case.after(stating(40_000)), (Resent, Ground::LimitImplausible));
 }
 
@@ -152,7 +165,7 @@ fn a_thinking_budget_is_lowered_with_the_output_limit() {
     body["thinking"] = serde_json::json!({"type": "enabled", "budget_tokens": 50_000});
     let request = Reader::default().read(&Endpoint::of("/v1/messages").unwrap(), body.to_string().into()).unwrap();
     let parsed = Arc::new(ParsedRequest::new(request, b"", "", Arc::default()));
-    case.exchange = Exchange::new(parsed, None, RequestPolicy::new(Settings::default(), None), Arc::default());
+    case.exchange = Exchange::new(parsed, Policy::default(), ModelState::default(), ConversationState::default());
     case.exchange.step(Event::Start);
     assert_eq!(case.after(refused(Class::OutputBudget, Some(WINDOW), Some(20_000))).0, Lowered(43_999));
     assert!(case.body()["thinking"]["budget_tokens"].as_u64() < Some(43_999));
@@ -176,10 +189,9 @@ fn a_reply_that_ran_into_the_window_is_compacted_and_retried_once() {
 fn after_such_a_reply_has_been_relayed_the_next_request_is_compacted_first() {
     let request =
         Reader::default().read(&Endpoint::of("/v1/messages").unwrap(), Case::usual().original.into()).unwrap();
-    let mut policy = RequestPolicy::new(Settings::default(), Some(Window::new(WINDOW, Source::Config)));
-    policy.ran_short = true;
+    let parsed = Arc::new(ParsedRequest::new(request, b"", "", Arc::default()));
     let mut exchange =
-        Exchange::new(Arc::new(ParsedRequest::new(request, b"", "", Arc::default())), None, policy, Arc::default());
+        Exchange::new(parsed, Policy::default(), model(), ConversationState { ran_short: true, ..Default::default() });
     assert!(matches!(exchange.step(Event::Start), Action::FindDraft { .. }));
     assert!(
         matches!(exchange.step(Event::Draft(None)), Action::Summarize(summary) if summary.reason == Reason::LengthStop)
@@ -191,7 +203,9 @@ fn a_signature_error_strips_thinking_once() {
     let mut case = Case::new(LONG, |_| {});
     assert!(case.body().to_string().contains("signature"));
     assert_eq!(case.after(invalid(Fault::Signature)), (Compacted(Reason::Rejected), Ground::RewriteRejected));
-    assert!(!case.body().to_string().contains("signature") && case.exchange.checkpoint().unwrap().first_kept == 0);
+    assert!(
+        !case.body().to_string().contains("signature") && case.exchange.request().checkpoint().unwrap().first_kept == 0
+    );
     assert_eq!(case.after(invalid(Fault::Signature)), (Relayed, Ground::NotAboutSize));
 }
 
@@ -199,9 +213,9 @@ fn a_signature_error_strips_thinking_once() {
 fn a_rewrite_that_is_rejected_for_another_fault_is_cut_afresh_once() {
     let mut case = Case::new(LONG, |_| {});
     case.after(overflow());
-    let first = case.exchange.checkpoint().unwrap().clone();
+    let first = case.exchange.request().checkpoint().unwrap().clone();
     assert_eq!(case.after(invalid(Fault::Structure)), (Compacted(Reason::Rejected), Ground::RewriteRejected));
-    let second = case.exchange.checkpoint().unwrap();
+    let second = case.exchange.request().checkpoint().unwrap();
     assert!(second.generation == first.generation + 1 && second.first_kept > first.first_kept);
     assert_eq!(case.after(invalid(Fault::Structure)), (Relayed, Ground::NotAboutSize));
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use plimsoll::config::Config;
-use plimsoll::proxy::Options;
+use plimsoll::server::Options;
 use plimsoll::sim::{Agent, Api, Conversation, Outcome, Provider, Reply, Rig, Style};
 use regex::Regex;
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use regex::Regex;
 
 const PURE: [&str; 10] =
     ["text", "secrets", "history", "dialect", "count", "budget", "recall", "compact", "recover", "exchange"];
-const EDGE: [&str; 12] = [
+const EDGE: [&str; 15] = [
     "config",
     "blocking",
     "net",
@@ -16,9 +16,12 @@ const EDGE: [&str; 12] = [
     "upstream",
     "models",
     "summarizer",
-    "proxy",
+    "conversations",
+    "pipeline",
+    "server",
     "admin",
     "sim",
+    "import",
     "cli",
 ];
 
@@ -137,7 +140,7 @@ fn no_part_takes_the_whole_proxy() {
     let users = modules()
         .into_iter()
         .filter(|(module, text)| named.is_match(text) && !["admin", "sim", "cli"].contains(&&*module[0]));
-    assert_eq!(users.map(|(module, _)| module.join("/")).collect::<Vec<_>>(), ["proxy", "proxy/direct"]);
+    assert_eq!(users.map(|(module, _)| module.join("/")).collect::<Vec<_>>(), ["server", "server/direct"]);
 }
 
 #[test]
@@ -153,4 +156,13 @@ fn the_simulator_shares_no_code_with_what_it_judges() {
     ["sim/provider", "sim/validate", "sim/wire", "sim/retention"]
         .iter()
         .for_each(|module| assert_absent(module, &ours));
+}
+
+/// A type whose methods are spread further has too many jobs.
+#[test]
+fn the_central_types_have_their_methods_in_one_file() {
+    for name in ["Exchange", "OutgoingRequest", "ParsedRequest", "Repository", "Records", "Conversations"] {
+        let files = modules().into_values().filter(|text| text.contains(&format!("\nimpl {name} {{"))).count();
+        assert_eq!(files, 1, "{name}");
+    }
 }

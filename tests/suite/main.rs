@@ -10,6 +10,7 @@ mod decisions;
 mod doctor;
 mod errors;
 mod habits;
+mod import;
 mod kit;
 mod layout;
 mod mcp;

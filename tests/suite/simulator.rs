@@ -43,15 +43,6 @@ async fn fetch(provider: &Provider, method: &str, path: &str, body: impl Into<By
     (head.status.as_u16(), serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap())
 }
 
-fn load_rows(rows: &[Value]) -> Loaded {
-    let loaded = Conversation::load(rows.iter().map(|row| format!("{row}\r\n\r\n")).collect::<String>().as_bytes());
-    let loaded = loaded.unwrap();
-    for api in Api::ALL {
-        check(api, &render(&loaded.conversation, api, usize::MAX, &Style::default()), Rules::default()).unwrap();
-    }
-    loaded
-}
-
 #[test]
 fn chat_refuses_each_invalid_history() {
     let (u, a, s) = (say("user", "u"), say("assistant", "a"), say("system", "s"));
@@ -372,88 +363,6 @@ async fn programmed_calls_reach_the_client_in_every_api() {
         let reply = agent.send().await.unwrap();
         assert!(reply.is_ok() && reply.text().contains("\"bash\"") && reply.text().contains("\"exec\""), "{api}");
     }
-}
-
-#[test]
-fn a_request_body_loads_back_from_every_api() {
-    let original = script(20);
-    for api in Api::ALL {
-        let loaded = Conversation::load(&render(&original, api, 19, &Style::default())).unwrap();
-        assert_eq!((loaded.api, loaded.format), (api, Format::Request));
-        assert_eq!((&loaded.conversation.system, &loaded.conversation.tools), (&original.system, &original.tools));
-        assert_eq!(loaded.conversation.turns[..19], original.turns[..19]);
-    }
-}
-
-#[test]
-fn a_pi_transcript_follows_its_branch_and_repairs_an_interrupted_call() {
-    let row = |id, parent: &str, message| json!({"type": "message", "id": id, "parentId": parent, "message": message});
-    let call = json!([{"type": "toolCall", "id": "call_1|fc_1", "name": "bash", "arguments": {"command": "ls"}}]);
-    let loaded = load_rows(&[
-        json!({"type": "session", "version": 3, "id": "s"}),
-        row("a", "", say("user", "list")),
-        row("b", "a", json!({"role": "assistant", "api": "openai-responses", "model": "m", "content": call})),
-        row("c", "b", say("user", "abandoned")),
-        row("d", "b", say("user", "stop")),
-    ]);
-    assert_eq!((loaded.format, loaded.api, loaded.model.as_deref()), (Format::Pi, Api::Responses, Some("m")));
-    assert_eq!(loaded.conversation.turns.iter().flat_map(|turn| &turn.user).collect::<Vec<_>>(), ["list", "stop"]);
-    assert!(loaded.warnings[0].contains("interrupted"));
-}
-
-#[test]
-fn a_claude_code_transcript_joins_parallel_calls_and_crosses_compactions() {
-    let row = |id, parent: &str, message: Value| {
-        let kind = &message["role"];
-        json!({"type": kind, "uuid": id, "parentUuid": parent, "message": message})
-    };
-    let call =
-        |id| json!({"role": "assistant", "id": "m", "content": [{"type": "tool_use", "id": id, "name": "Read"}]});
-    let result = |id| say("user", json!([{"type": "tool_result", "tool_use_id": id, "content": id}]));
-    let loaded = load_rows(&[
-        json!({"type": "file-history-snapshot"}),
-        row("a", "", say("user", "read")),
-        row("b", "a", call("one")),
-        row("c", "b", call("two")),
-        row("d", "c", result("two")),
-        row("e", "b", result("one")),
-        json!({"type": "system", "uuid": "f", "parentUuid": null, "logicalParentUuid": "e"}),
-        json!({"type": "user", "uuid": "g", "parentUuid": "f", "isCompactSummary": true, "message": say("user", "s")}),
-        row("h", "g", say("assistant", "done")),
-        json!({"type": "user", "uuid": "i", "parentUuid": null, "isSidechain": true, "message": say("user", "side")}),
-    ]);
-    let turns = &loaded.conversation.turns;
-    assert_eq!((loaded.format, turns.len(), loaded.warnings.len()), (Format::ClaudeCode, 2, 0));
-    assert_eq!(turns[0].calls.iter().map(|step| &step.result).collect::<Vec<_>>(), ["one", "two"]);
-}
-
-#[test]
-fn a_codex_rollout_honours_rollbacks() {
-    let item = |payload| json!({"type": "response_item", "payload": payload});
-    let loaded = load_rows(&[
-        json!({"type": "session_meta", "payload": {"base_instructions": {"text": "Be brief."}}}),
-        json!({"type": "turn_context", "payload": {"model": "m"}}),
-        item(say("user", "undone")),
-        json!({"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}),
-        item(say("user", "list")),
-        item(json!({"type": "custom_tool_call", "call_id": "c", "name": "exec", "input": "ls"})),
-        item(json!({"type": "custom_tool_call_output", "call_id": "c", "output": [{"text": "src"}]})),
-    ]);
-    let turn = &loaded.conversation.turns[0];
-    assert_eq!((loaded.format, loaded.conversation.system.as_str()), (Format::Codex, "Be brief."));
-    assert_eq!((turn.user.concat().as_str(), turn.calls[0].result.as_str()), ("list", "src"));
-}
-
-#[test]
-fn damaged_files_name_the_line_and_utf16_loads() {
-    let row = json!({"type": "message", "message": say("user", "héllo")});
-    let error = Conversation::load(format!("{row}\n\nnonsense\n{row}").as_bytes()).unwrap_err();
-    assert!(matches!(error, LoadError::Syntax { line: 3, .. }), "{error}");
-    assert!(Conversation::load(format!("{row}\n{{\"type\":\"mes").as_bytes()).unwrap().warnings[0].contains("line 2"));
-    let utf16: Vec<u8> = format!("\u{feff}{row}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(Conversation::load(&utf16).unwrap().conversation.turns[0].user, ["héllo"]);
-    assert!(matches!(Conversation::load(b"[1]"), Err(LoadError::UnknownFormat)));
-    assert!(matches!(Conversation::load(b" \n"), Err(LoadError::Empty)));
 }
 
 #[tokio::test]

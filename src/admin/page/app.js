@@ -115,7 +115,7 @@ theme.addEventListener('click', () => {
 main.addEventListener('click', async ({ target, detail: clicks }) => {
   const button = target instanceof Element && target.closest('button');
   if (!button || typeof shown?.detail !== 'object') return;
-  if (!button.dataset.action) await request.steer(button.dataset).then(refresh);
+  if (!button.dataset.action) await request.browse(button.dataset).then(refresh);
   else if (clicks < 2) act(button.dataset, shown.detail, refresh);
 });
 

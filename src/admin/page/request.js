@@ -73,7 +73,7 @@ export function search(words) {
  *
  * @param {DOMStringMap} button
  */
-export async function steer({ offset, filter, row }) {
+export async function browse({ offset, filter, row }) {
   if (offset) view.offset = Number(offset);
   if (filter !== undefined) Object.assign(view, { filter, offset: 0 });
   const found = row && (await turns(view.id, { row }).catch(() => undefined));

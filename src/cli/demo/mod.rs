@@ -85,7 +85,7 @@ async fn rig(keep_bodies: bool) -> anyhow::Result<Rig> {
     for upstream in ["openai", "anthropic"] {
         config.set_window(upstream, &Style::default().model, WINDOW);
     }
-    Rig::start(provider, config, crate::proxy::Options::default()).await
+    Rig::start(provider, config, crate::server::Options::default()).await
 }
 
 /// A coding conversation that begins with `task`.

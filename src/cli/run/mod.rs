@@ -34,7 +34,7 @@ use super::terminal::{grouped, inert};
 use super::token::{Access, AdminAccess};
 use crate::admin;
 use crate::config::Config;
-use crate::proxy::{Options, Proxy};
+use crate::server::{Options, Proxy};
 use crate::telemetry::Totals;
 
 /// How long requests may go on after the agent has ended. Only processes that it left behind can have any.

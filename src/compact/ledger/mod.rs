@@ -18,6 +18,7 @@ use super::pins::PinnedText;
 use super::request::ParsedRequest;
 use super::size::SizeUnit;
 use crate::budget::Share;
+use crate::compact::pins;
 use crate::history::Role;
 use crate::recall::tool;
 use crate::text::{TokenBudget, clip_middle, defuse, one_line, section};
@@ -145,7 +146,7 @@ impl<'a> Ledger<'a> {
     /// The removed messages that are neither being worked on nor pinned whole. An older version of a pin is none.
     fn history(&self, cut: usize, Room { pins, retained, .. }: Room<'_>) -> Vec<&UserMessage> {
         let parsed = self.record.parsed;
-        let (open, outdated) = ([parsed.current_request(), parsed.interjection()], parsed.outdated_pins());
+        let (open, outdated) = ([parsed.current_request(), parsed.interjection()], pins::outdated_pins(parsed));
         let is_pinned = |UserMessage { index, .. }: &UserMessage| {
             pins.iter().any(|pin| pin.index == *index && pin.is_whole) || retained.iter().any(|it| it.contains(index))
         };

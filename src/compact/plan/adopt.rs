@@ -3,9 +3,11 @@
 use super::Plan;
 use super::fit::Fitter;
 use super::shares::UNSUMMARIZED;
-use crate::compact::checkpoint::{Checkpoint, Clip, Draft, Reason};
+use crate::compact::checkpoint::{Checkpoint, Draft, Reason};
+use crate::compact::exceptions::Clip;
 use crate::compact::request::ParsedRequest;
 use crate::compact::size::BYTES_PER_TOKEN;
+use crate::compact::verify;
 
 impl Plan<'_> {
     /// Builds the next checkpoint. Without a draft, code stands in for the summarizer.
@@ -60,7 +62,7 @@ impl Plan<'_> {
         let fitter = Fitter::new(self, parent);
         let mut next = fitter.cut_at(self.floor);
         let clips: Vec<Clip> = parent.shortened().filter(|clip| next.clip_of(clip.step).is_none()).copied().collect();
-        next.clips.extend(clips);
+        next.exceptions.clips.extend(clips);
         Some(fitter.measured(next))
     }
 
@@ -82,7 +84,7 @@ impl Plan<'_> {
     }
 
     fn base(&self, draft: Option<&Draft>, reason: Reason) -> Option<Checkpoint> {
-        let mut base = self.parsed.successor(self.parent, reason)?;
+        let mut base = successor(self.parsed, self.parent, reason)?;
         if let Some(draft) = draft {
             (base.summary, base.summarized, base.cost) = (draft.summary.clone(), draft.summarized, draft.cost);
             base.provenance =
@@ -92,7 +94,7 @@ impl Plan<'_> {
         let allowed = self.shares.longest_summary;
         let size = self.unit.text(self.parsed, &base.summary);
         base.summary_bytes = (size > allowed).then(|| (base.summary.len() as u64 * allowed / size) as usize);
-        base.clips.retain(Clip::is_pin);
+        base.exceptions = base.exceptions.pins_only();
         base.rule_bytes = self.rule_bytes();
         Some(base)
     }
@@ -108,18 +110,16 @@ impl Plan<'_> {
     }
 }
 
-impl ParsedRequest {
-    /// The next generation after `parent`, keyed by this history. It changes nothing yet but to strip bound thinking.
-    pub fn successor(&self, parent: Option<&Checkpoint>, reason: Reason) -> Option<Checkpoint> {
-        let step =
-            Some(self.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step))).filter(|step| *step > 0)?;
-        let mut next = Checkpoint::after(parent, self.chain.at(step)?, step, reason);
-        if let Some(parent) = parent {
-            (next.provenance, next.task) = (Some(self.provenance_of(parent).into_owned()), None);
-        }
-        if self.binds_thinking() || next.stripped > 0 {
-            next.stripped = self.chain.last_reply();
-        }
-        Some(next)
+/// The next generation after `parent`, keyed by this history. It changes nothing yet but to strip bound thinking.
+pub(crate) fn successor(parsed: &ParsedRequest, parent: Option<&Checkpoint>, reason: Reason) -> Option<Checkpoint> {
+    let step =
+        Some(parsed.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step))).filter(|step| *step > 0)?;
+    let mut next = Checkpoint::after(parent, parsed.chain.at(step)?, step, reason);
+    if let Some(parent) = parent {
+        (next.provenance, next.task) = (Some(verify::provenance_of(parsed, parent).into_owned()), None);
     }
+    if parsed.binds_thinking() || next.stripped > 0 {
+        next.stripped = parsed.chain.last_reply();
+    }
+    Some(next)
 }

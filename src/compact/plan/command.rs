@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::compact::checkpoint::{Checkpoint, Clip, Omission, Reason};
+use super::adopt::successor;
+use crate::compact::checkpoint::{Checkpoint, Omission, Reason};
 use crate::compact::provenance::Provenance;
 use crate::compact::request::ParsedRequest;
 
@@ -94,7 +95,7 @@ impl Plan<'_> {
     /// `None` if the command has nothing to act on.
     fn edit(&self, command: Command) -> Option<Checkpoint> {
         let reason = command.reason();
-        let mut next = self.parsed.successor(self.parent, reason)?;
+        let mut next = successor(self.parsed, self.parent, reason)?;
         let Checkpoint { key, step, generation, stripped, requested, .. } = next;
         let blank = Checkpoint { generation, stripped, requested, ..Checkpoint::after(None, key, step, reason) };
         match command {
@@ -107,11 +108,9 @@ impl Plan<'_> {
                 next.provenance = blank.provenance;
                 next.summary = self.parsed.secrets.mask(&next.summary).into_owned();
                 (next.summary_bytes, next.carried_request) = (None, None);
-                next.clips.retain(|clip| clip.step > first_kept || clip.is_pin());
-                next.clips.splice(
-                    0..0,
-                    self.retained.before(self.parsed, self.opening, &[], self.parsed.first_kept(first_kept)),
-                );
+                next.exceptions.clips.retain(|clip| clip.step > first_kept);
+                next.exceptions.retained =
+                    self.retained.before(self.parsed, self.opening, &[], self.parsed.first_kept(first_kept));
                 (next.summarized, next.ledger_from, next.rule_bytes) = (first_kept, first_kept, self.rule_bytes());
             }
             Command::Edit { summary } => {
@@ -120,7 +119,7 @@ impl Plan<'_> {
                 next.provenance.iter_mut().for_each(Provenance::drop_summary);
                 next.summarized = next.summarized.max(next.first_kept);
             }
-            Command::Omit { result } => next.omitted.push(self.parsed.find_result(&result)?),
+            Command::Omit { result } => next.omitted.push(find_result(self.parsed, &result)?),
             Command::Undo { to: Some(earlier) } => {
                 next = Checkpoint { key, step, generation, stripped, requested, reason, cost: blank.cost, ..*earlier };
             }
@@ -135,11 +134,12 @@ impl Plan<'_> {
     /// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed.
     fn pin(&self, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
         let parsed = self.parsed;
-        let step = parsed.find_step(name).ok_or(DropCause::NotFound)?;
-        let mut next = parsed.successor(self.parent, Reason::Edited).ok_or(DropCause::NotFound)?;
-        let (index, had) = (parsed.chain.index_of(step).ok_or(DropCause::NotFound)?, next.clips.len());
-        next.clips.retain(|clip| *clip != Clip::pinning(step));
-        if (!is_pinned && next.clips.len() == had) || step <= next.ledger_from {
+        let step = find_step(parsed, name).ok_or(DropCause::NotFound)?;
+        let mut next = successor(parsed, self.parent, Reason::Edited).ok_or(DropCause::NotFound)?;
+        let index = parsed.chain.index_of(step).ok_or(DropCause::NotFound)?;
+        let was_pinned = next.exceptions.pinned.contains(&step);
+        next.exceptions.pinned.retain(|pinned| *pinned != step);
+        if (!is_pinned && !was_pinned) || step <= next.ledger_from {
             return Err(DropCause::NotFound);
         }
         next.step = next.step.max(step);
@@ -149,37 +149,37 @@ impl Plan<'_> {
             next.stripped = self.parent.map_or(0, |parent| parent.stripped);
         }
         if is_pinned {
-            next.clips.push(Clip::pinning(step));
+            next.exceptions.pinned.push(step);
             let plan = Plan::new(parsed, Some(&next), self.budget, self.unit);
             let turn = plan.retained.turns.iter().find(|turn| turn.contains(&index)).cloned();
             let turn = turn.or((index < parsed.request.opening()).then_some(0..0)).ok_or(DropCause::NoRoom)?;
             let steps = parsed.chain.steps_before(turn.start) + 1..=parsed.chain.steps_before(turn.end);
             let retained = plan.retained.before(parsed, self.opening, &[], parsed.first_kept(next.first_kept));
-            next.clips.retain(|clip| clip.is_pin() || !(steps.contains(&clip.step) || retained.contains(clip)));
-            next.clips.extend(retained.into_iter().filter(|_| next.first_kept > 0).collect::<Vec<_>>());
+            next.exceptions.clips.retain(|clip| !steps.contains(&clip.step));
+            if next.first_kept > 0 {
+                next.exceptions.retained.extend(retained);
+            }
         }
         Ok(next)
     }
 }
 
-impl ParsedRequest {
-    /// The step that `@N` names, or that of a result.
-    fn find_step(&self, name: &str) -> Option<usize> {
-        match name.strip_prefix('@').and_then(|number| number.parse().ok()) {
-            Some(step) => Some(step).filter(|step| (1..=self.chain.steps()).contains(step)),
-            None => self.find_result(name).map(|result| result.step),
-        }
+/// The step that `@N` names, or that of a result.
+fn find_step(parsed: &ParsedRequest, name: &str) -> Option<usize> {
+    match name.strip_prefix('@').and_then(|number| number.parse().ok()) {
+        Some(step) => Some(step).filter(|step| (1..=parsed.chain.steps()).contains(step)),
+        None => find_result(parsed, name).map(|result| result.step),
     }
+}
 
-    /// `None` also for a result that must stay as it is.
-    fn find_result(&self, name: &str) -> Option<Omission> {
-        let mut results = (self.request.items.iter().enumerate())
-            .flat_map(|(index, item)| item.facts.answers.iter().enumerate().map(move |(nth, link)| (index, nth, link)));
-        let (index, result, _) = match name.strip_prefix('#').and_then(|number| number.parse::<usize>().ok()) {
-            Some(number) => results.nth(number.checked_sub(1)?),
-            None => results.rfind(|(_, _, link)| link.has_id(name)),
-        }?;
-        self.request.message(self.request.items.get(index)?).outputs().nth(result)?.body?;
-        Some(Omission { step: self.chain.steps_before(index + 1), result })
-    }
+/// `None` also for a result that must stay as it is.
+fn find_result(parsed: &ParsedRequest, name: &str) -> Option<Omission> {
+    let mut results = (parsed.request.items.iter().enumerate())
+        .flat_map(|(index, item)| item.facts.answers.iter().enumerate().map(move |(nth, link)| (index, nth, link)));
+    let (index, result, _) = match name.strip_prefix('#').and_then(|number| number.parse::<usize>().ok()) {
+        Some(number) => results.nth(number.checked_sub(1)?),
+        None => results.rfind(|(_, _, link)| link.has_id(name)),
+    }?;
+    parsed.request.message(parsed.request.items.get(index)?).outputs().nth(result)?.body?;
+    Some(Omission { step: parsed.chain.steps_before(index + 1), result })
 }

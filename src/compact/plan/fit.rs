@@ -2,7 +2,8 @@
 
 use super::Plan;
 use super::shares::{CLIPPED, MIN_DIGEST, SQUEEZING};
-use crate::compact::checkpoint::{Checkpoint, Clip};
+use crate::compact::checkpoint::Checkpoint;
+use crate::compact::exceptions::Clip;
 use crate::compact::ledger::{Ledger, Room, digest};
 use crate::compact::rewrite::OutgoingHistory;
 use crate::history::Role;
@@ -54,17 +55,15 @@ impl<'a> Fitter<'a> {
         let mut next = Checkpoint {
             first_kept,
             carried_request: removed.filter(has_attachments).map(step_of),
-            clips: if first_kept == 0 {
-                Vec::new()
-            } else {
-                plan.retained.before(parsed, plan.opening, &written.attached, cut)
-            },
+            exceptions: base.exceptions.pins_only(),
             ledger: written.text,
             ..base.clone()
         };
-        next.clips.extend(base.pinned().map(Clip::pinning));
+        if first_kept > 0 {
+            next.exceptions.retained = plan.retained.before(parsed, plan.opening, &written.attached, cut);
+        }
         let oversized = plan.oversized.filter(|(index, _)| *index >= cut);
-        next.clips.extend(oversized.map(|(index, bytes)| Clip { step: step_of(index), bytes }));
+        next.exceptions.clips.extend(oversized.map(|(index, bytes)| Clip { step: step_of(index), bytes }));
         next = self.covering(next, first_kept.max(base.summarized).max(squeezed_by.map_or(0, step_of)));
         next.digest = digest::write(parsed, &next, cut, self.digest_room(cut), &|text| plan.unit.text(parsed, text));
         self.with_last_reply(self.measured(next), cut)
@@ -91,11 +90,10 @@ impl<'a> Fitter<'a> {
             }
             let share = (goal - rest) as f64 / checkpoint.tokens_after.saturating_sub(rest).max(1) as f64;
             bytes = ((bytes as f64 * share * UNDERSHOOT) as usize).max(MIN_CLIP);
-            let first_kept = checkpoint.first_kept;
-            checkpoint.clips.retain(|clip| clip.step <= first_kept || clip.is_pin());
+            checkpoint.exceptions.clips.clear();
             for (index, item) in items.iter().filter(|(_, item)| item.raw.len() > bytes) {
                 let step = parsed.chain.steps_before(index + 1);
-                checkpoint.clips.push(Clip { step, bytes });
+                checkpoint.exceptions.clips.push(Clip { step, bytes });
                 // On another branch, a person may have written the message at that step.
                 checkpoint = self.covering(checkpoint, if item.role() == Role::User { step } else { 0 });
             }
@@ -112,7 +110,7 @@ impl<'a> Fitter<'a> {
         let mut bare =
             Checkpoint { summary_bytes: Some(0), digest: String::new(), ledger, rule_bytes: 0, ..checkpoint.clone() };
         let opening = plan.parsed.chain.steps_before(plan.opening);
-        bare.clips.retain(|clip| clip.step <= opening || clip.step > checkpoint.first_kept || clip.is_pin());
+        bare.exceptions.retained.retain(|step| *step <= opening);
         let bare = self.measured(bare);
         let window = plan.budget.window.usable().saturating_sub(plan.budget.margin);
         if checkpoint.tokens_after > window && bare.tokens_after < checkpoint.tokens_after { bare } else { checkpoint }

@@ -18,6 +18,7 @@ use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
 use crate::history::{Cut, Role, Speakers, cuts};
 use crate::recall::Recalls;
+pub(crate) use adopt::successor;
 pub use command::{Command, DropCause};
 pub(crate) use queue::{Fate, WaitingCommand};
 pub use required::OversizedPart;
@@ -110,8 +111,8 @@ impl<'a> Plan<'a> {
         let mut required = Required::of(parsed, opening, unit);
         let oversized = required.clip_request(parsed, parent, &budget, options.clips_request);
         let start = opening.max(parsed.first_kept(parent.map_or(0, |parent| parent.ledger_from)));
-        let pinned: Vec<usize> = parent.into_iter().flat_map(Checkpoint::pinned).collect();
-        let retained = Retained::new(parsed, &cuts, (start, &pinned), unit, &budget, required.total());
+        let pinned = parent.map_or(&[][..], |parent| &parent.exceptions.pinned);
+        let retained = Retained::new(parsed, &cuts, (start, pinned), unit, &budget, required.total());
         cuts.retain(|cut| cut.index > floor && cut.index >= options.least_cut);
 
         let mut sizes = unit.sizes(parsed, items.get(floor..).unwrap_or_default(), !parsed.binds_thinking()).1;

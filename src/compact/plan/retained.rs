@@ -1,12 +1,12 @@
 //! What stays although it lies before the cut: the first messages, running calls, the searches that loaded tools, other
 //! agents' messages, items of unknown kinds, and pins.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use super::shares::{Shares, TOOL_SEARCHES};
 use crate::budget::Budget;
-use crate::compact::checkpoint::Clip;
+use crate::compact::pins;
 use crate::compact::pins::PinnedText;
 use crate::compact::request::ParsedRequest;
 use crate::compact::size::{BYTES_PER_TOKEN, SizeUnit};
@@ -107,7 +107,7 @@ impl Retained {
     }
 
     /// The steps before `cut` that stay as they are: these, those before `opening`, and the items in `attached`.
-    pub fn before(&self, parsed: &ParsedRequest, opening: usize, attached: &[usize], cut: usize) -> Vec<Clip> {
+    pub fn before(&self, parsed: &ParsedRequest, opening: usize, attached: &[usize], cut: usize) -> BTreeSet<usize> {
         let first = parsed.request.opening()..opening;
         let mut indices: HashSet<usize> =
             first.chain(self.turns.iter().flat_map(Range::clone)).chain(attached.iter().copied()).collect();
@@ -119,11 +119,7 @@ impl Retained {
         }
         let is_step =
             |index: &usize| *index < cut && parsed.request.items.get(*index).is_some_and(|it| it.facts.is_step());
-        let mut steps: Vec<usize> =
-            indices.into_iter().filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect();
-        steps.sort_unstable();
-        steps.dedup();
-        steps.into_iter().map(Clip::retaining).collect()
+        indices.into_iter().filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect()
     }
 
     fn add_turns(
@@ -147,7 +143,8 @@ impl Retained {
         let (items, current, mut left) = (&parsed.request.items, parsed.current_request(), room);
         // The request being worked on has its room already.
         let has_room = |index: usize| Some(index) == current || self.turns.iter().any(|turn| turn.contains(&index));
-        let pins: Vec<PinnedText> = parsed.pins(start).into_iter().rev().filter(|pin| !has_room(pin.index)).collect();
+        let pins: Vec<PinnedText> =
+            pins::latest(parsed, start).into_iter().rev().filter(|pin| !has_room(pin.index)).collect();
         for pin in pins {
             let item = items.get(pin.index..=pin.index).unwrap_or_default();
             // An item's size is remembered, where its text would have to be counted again.

@@ -6,7 +6,8 @@ use super::Plan;
 use super::fit::Fitter;
 use super::retained::turn_around;
 use crate::budget::Share;
-use crate::compact::checkpoint::{Checkpoint, Clip};
+use crate::compact::checkpoint::Checkpoint;
+use crate::compact::exceptions::Clip;
 use crate::history::{Item, Role};
 
 /// The newest turns stay whole up to this size, which holds a few calls and what they returned.
@@ -31,10 +32,10 @@ impl Plan<'_> {
         let mut next = checkpoint;
         for (index, item) in old.filter_map(|index| Some((index, items.get(index)?))) {
             let step = parsed.chain.steps_before(index + 1);
-            let is_spared = base.pinned().any(|it| it == step) || spared.iter().any(|turn| turn.contains(&index));
+            let is_spared = base.exceptions.pinned.contains(&step) || spared.iter().any(|turn| turn.contains(&index));
             if is_worth_shrinking(item) && !is_spared && base.clip_of(step).is_none_or(|bytes| bytes > MIN_BYTES) {
-                next.clips.retain(|clip| clip.step != step);
-                next.clips.push(Clip { step, bytes: LINE_BYTES });
+                next.exceptions.clips.retain(|clip| clip.step != step);
+                next.exceptions.clips.push(Clip { step, bytes: LINE_BYTES });
                 next = fitter.covering(next, step);
             }
         }

@@ -3,6 +3,7 @@
 mod recalls;
 mod rules;
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,9 +12,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::caches::Head;
 use super::checkpoint::{Checkpoint, OMITTED};
 use super::request::ParsedRequest;
-use crate::count::{Tally, Uncounted};
-use crate::dialect::{ACKNOWLEDGEMENT, WorkLimit};
-use crate::history::{Item, Json, Output, Prefixes, Role, array, fingerprint, quote};
+use crate::dialect::ACKNOWLEDGEMENT;
+use crate::history::{Item, Json, Output, Role, array, quote};
 use crate::text::clip_middle;
 
 /// The user's part between two retained replies.
@@ -25,25 +25,16 @@ pub struct OutgoingHistory {
     pub items: Arc<[Item]>,
     /// What replaces the items before the index. `None` if the request goes out as it came.
     rewrite: Option<(Arc<Head>, usize)>,
-    pub(crate) prefixes: Prefixes,
 }
 
 impl OutgoingHistory {
-    /// The request under `checkpoint`.
+    /// The request under `checkpoint`. Its head is spelled once, and then remembered.
     pub fn of(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>) -> Self {
-        Self::within(parsed, checkpoint, WorkLimit::None).unwrap_or_else(|| Self::original(parsed))
-    }
-
-    /// A head is spelled once and then remembered. Spelling it is more work than any limit allows.
-    pub(crate) fn within(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>, limit: WorkLimit) -> Option<Self> {
-        let Some(checkpoint) = checkpoint else { return Some(Self::original(parsed)) };
+        let Some(checkpoint) = checkpoint else { return Self::original(parsed) };
         let tail = untouched_from(parsed, checkpoint);
-        let (heads, key) = (&parsed.caches.heads, head_key(parsed, checkpoint, tail));
-        let head = match limit {
-            WorkLimit::Bytes(_) => Some(heads.get(&key)?),
-            WorkLimit::None => heads.get_or_insert_with(&key, || Head::new(parsed, checkpoint, tail)).ok(),
-        };
-        Some(Self::joined(parsed, head, tail))
+        let key = head_key(parsed, checkpoint, tail);
+        let head = parsed.caches.heads.get_or_insert_with(&key, || Head::new(parsed, checkpoint, tail));
+        Self::joined(parsed, head.ok(), tail)
     }
 
     /// The request under a checkpoint that may never be stored.
@@ -53,25 +44,13 @@ impl OutgoingHistory {
     }
 
     fn original(parsed: &ParsedRequest) -> Self {
-        Self::new(Arc::clone(&parsed.request.items), None)
-    }
-
-    fn new(items: Arc<[Item]>, rewrite: Option<(Arc<Head>, usize)>) -> Self {
-        Self { prefixes: Prefixes::of(&items), items, rewrite }
+        Self { items: Arc::clone(&parsed.request.items), rewrite: None }
     }
 
     fn joined(parsed: &ParsedRequest, head: Option<Arc<Head>>, tail: usize) -> Self {
         let Some(head) = head.filter(|head| !head.items.is_empty()) else { return Self::original(parsed) };
         let items = head.items.iter().chain(parsed.request.items.iter().skip(tail)).cloned().collect();
-        Self::new(items, Some((head, tail)))
-    }
-
-    pub(crate) fn tally(&self, parsed: &ParsedRequest) -> Tally {
-        parsed.caches.counter.tally(&parsed.profile, &parsed.request, (&self.items, &self.prefixes))
-    }
-
-    pub(crate) fn ceiling(&self, parsed: &ParsedRequest, limit: WorkLimit) -> Option<(Tally, Uncounted)> {
-        parsed.caches.counter.ceiling(&parsed.profile, &parsed.request, (&self.items, &self.prefixes), limit)
+        Self { items, rewrite: Some((head, tail)) }
     }
 
     /// The body to send, in pieces. `None` if it is the agent's own.
@@ -88,16 +67,11 @@ fn head_key(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> u12
     for text in [&*checkpoint.shown_summary(), &checkpoint.digest, &checkpoint.ledger] {
         hasher.update(text.as_bytes());
     }
-    let clips = checkpoint.clips.iter().flat_map(|clip| [clip.step, clip.bytes]);
-    let clips = clips.chain(checkpoint.omitted.iter().flat_map(|omission| [omission.step, omission.result]));
-    for number in
-        [checkpoint.first_kept, checkpoint.stripped, checkpoint.rule_bytes, checkpoint.carried_request.unwrap_or(0)]
-            .into_iter()
-            .chain(clips)
-    {
-        hasher.update(&number.to_le_bytes());
+    let Checkpoint { first_kept, stripped, rule_bytes, carried_request, exceptions, omitted, .. } = checkpoint;
+    (first_kept, stripped, rule_bytes, carried_request, exceptions, omitted).hash(&mut hasher);
+    for item in parsed.request.items.iter().take(tail) {
+        hasher.update(&item.facts.fingerprint.to_le_bytes());
     }
-    hasher.update(&fingerprint(parsed.request.items.get(..tail).unwrap_or(&parsed.request.items)).to_le_bytes());
     hasher.digest128()
 }
 
@@ -106,7 +80,7 @@ impl Head {
         let (mut spelled, kept) = if checkpoint.first_kept == 0 { (Vec::new(), 0) } else { seam(parsed, checkpoint) };
         respell(parsed, checkpoint, kept..tail, &mut spelled);
         let listed = Bytes::from(array(spelled).into_boxed_str().into_boxed_bytes());
-        let items = parsed.caches.reader.items_in(parsed.request.spelling, &listed)?;
+        let items = parsed.caches.reader.items(parsed.request.dialect, &listed)?;
         Ok(Arc::new(Self { bytes: listed.slice(1..listed.len() - 1), items }))
     }
 }
@@ -198,7 +172,7 @@ fn retained(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<usize>, Vec
     let role = |index: usize| items.get(index).map(Item::role);
     let role_of_step = |step: usize| role(chain.index_after(step).saturating_sub(1));
     let (mut turns, mut messages) = (Vec::new(), Vec::new());
-    for step in checkpoint.retained() {
+    for step in checkpoint.exceptions.retained.iter().copied() {
         let mut run = (step..=checkpoint.first_kept).take_while(|step| !checkpoint.removes(*step));
         let has_reply = run.any(|step| role_of_step(step) != Some(Role::User));
         let own = chain.index_after(step.saturating_sub(1)).max(parsed.request.opening())..chain.index_after(step);
@@ -236,12 +210,7 @@ fn strip_until(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
 /// From this index on, the checkpoint changes nothing.
 fn untouched_from(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
     let seam = if checkpoint.first_kept == 0 { 0 } else { seam_end(parsed, parsed.first_kept(checkpoint.first_kept)) };
-    let edited = checkpoint
-        .clips
-        .iter()
-        .filter(|clip| !clip.is_pin())
-        .map(|clip| clip.step)
-        .chain(checkpoint.omitted.iter().map(|o| o.step));
+    let edited = checkpoint.shortened().map(|clip| clip.step).chain(checkpoint.omitted.iter().map(|it| it.step));
     edited.map(|step| parsed.chain.index_after(step)).chain([seam, strip_until(parsed, checkpoint)]).max().unwrap_or(0)
 }
 
@@ -264,7 +233,7 @@ pub(super) fn shortened(parsed: &ParsedRequest, checkpoint: &Checkpoint, index: 
     };
     let wire = parsed.request.wire();
     let mut edits = Vec::new();
-    for (result, output) in parsed.request.spelling.message(item).outputs().enumerate() {
+    for (result, output) in parsed.request.dialect.message(item).outputs().enumerate() {
         let omitted = parsed.is_omitted(&checkpoint.omitted, index, result);
         if let Some((body, text)) = output.body.zip(if omitted { Some(OMITTED.to_owned()) } else { clipped(output) }) {
             edits.push((body, wire.clipped(body, &text)));

@@ -21,8 +21,8 @@ impl OutgoingHistory {
             let Some(place) = self.place_of(parsed, recall.step, recalls.basis.removed) else { continue };
             let Some(item) = items.get_mut(place) else { continue };
             let spelled = spelled(parsed, item, recall).map(Bytes::from);
-            let read = spelled
-                .and_then(|spelled| parsed.caches.reader.items_in(parsed.request.spelling, &spelled).ok()?.pop());
+            let read =
+                spelled.and_then(|spelled| parsed.caches.reader.items(parsed.request.dialect, &spelled).ok()?.pop());
             if let Some(read) = read {
                 (*item, edited) = (read, edited.max(place + 1));
             }
@@ -32,7 +32,7 @@ impl OutgoingHistory {
         let (head, tail) = items.split_at(length);
         let bytes = head.iter().map(|item| &*item.raw).collect::<Vec<_>>().join(&b',').into();
         let rewrite = Some((Arc::new(Head { bytes, items: head.to_vec() }), parsed.request.items.len() - tail.len()));
-        Self::new(items.into(), rewrite.filter(|_| length > 0))
+        Self { items: items.into(), rewrite: rewrite.filter(|_| length > 0) }
     }
 
     /// Where the user or tool item that is this step has gone. A rewrite drops none of those that it keeps, and merges
@@ -50,7 +50,7 @@ impl OutgoingHistory {
 fn spelled(parsed: &ParsedRequest, item: &Item, recall: &Recall) -> Option<String> {
     let (request, json) = (&parsed.request, item.json());
     match recall.place {
-        Place::Message { as_block, .. } => Some(request.spelling.appending(json, &recall.text, as_block)),
+        Place::Message { as_block, .. } => Some(request.dialect.appending(json, &recall.text, as_block)),
         Place::Result { result } => {
             let message = request.wire().message(json);
             let output = message.outputs().nth(result)?;

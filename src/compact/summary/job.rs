@@ -13,6 +13,7 @@ use crate::compact::provenance::{Provenance, SummaryPart};
 use crate::compact::request::ParsedRequest;
 use crate::compact::rewrite::OutgoingHistory;
 use crate::compact::size::SizeUnit;
+use crate::compact::{context, verify};
 use crate::history::{ChainHash, Item, Role, before_last_reply};
 
 /// Below this many tokens, a summary is not worth a call.
@@ -96,7 +97,9 @@ impl SummaryJob {
         };
         let (mut previous, mut from, mut inherited) = match (draft, plan.parent) {
             (Some(draft), _) => (draft.summary.clone(), draft.summarized, draft.provenance.clone().unwrap_or_default()),
-            (None, Some(parent)) => (parent.summary.clone(), read(parent), parsed.provenance_of(parent).into_owned()),
+            (None, Some(parent)) => {
+                (parent.summary.clone(), read(parent), verify::provenance_of(parsed, parent).into_owned())
+            }
             (None, None) => Default::default(),
         };
         // A last step that is too large to keep will be cut by the request that adopts this.
@@ -217,8 +220,8 @@ impl SummaryJob {
         if let Some(Continuation { items, length, steps, .. }) = continuation {
             let details = words(&summary).into_iter().filter(|word| Detail::of(word).is_some()).collect();
             provenance.context = Some(match self.is_proven(*steps) {
-                true => parsed.proven_context(*steps, items.get(..*length).unwrap_or_default(), details),
-                false => parsed.context(*steps),
+                true => context::proven_context(parsed, *steps, items.get(..*length).unwrap_or_default(), details),
+                false => context::context_of(parsed, *steps),
             });
         }
         if parsed.slides() {
@@ -276,7 +279,7 @@ impl SummaryJob {
             let is_possible = sent.last()?.role() != Role::Assistant
                 && steps >= self.to
                 && room >= self.tokens
-                && self.parsed.is_worth_continuing(steps, self.is_proven(steps));
+                && context::is_worth_continuing(&self.parsed, steps, self.is_proven(steps));
             is_possible.then(|| Continuation { items: Arc::clone(&outgoing.items), length, steps, room })
         })
     }

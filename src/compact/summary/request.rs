@@ -6,7 +6,7 @@ use super::job::{Continuation, SummaryJob};
 use super::prompt::SYSTEM;
 use super::spec::{Capabilities, SummarySpec};
 use crate::budget::Share;
-use crate::dialect::{ACKNOWLEDGEMENT, AnyDialect, Dialect, Request, SummaryCall, Thinking, settings};
+use crate::dialect::{ACKNOWLEDGEMENT, Dialect, Request, SummaryCall, Thinking, settings};
 use crate::history::{Item, Role};
 
 /// The most output that a call asks for, unless a thinking budget needs more.
@@ -32,8 +32,6 @@ pub struct SummaryModel {
 /// The settings of the next call. They change with what refusals and replies have shown.
 pub(super) struct CallBuilder {
     pub model: SummaryModel,
-    /// The dialect of a call that stands alone, which that of `model` may only resemble.
-    pub spelling: AnyDialect,
     pub capabilities: Capabilities,
     /// It goes to the agent's upstream in the agent's dialect, though perhaps with another key.
     pub is_at_same_upstream: bool,
@@ -57,7 +55,6 @@ impl CallBuilder {
             thinking: settings::thinking(&model.model, Some(request).filter(|_| is_same && model.beside_agent)),
             may_respell: model.dialect == Dialect::Chat && !(model.beside_agent && agents_limit.is_some()),
             agents_limit,
-            spelling: model.dialect.into(),
             model,
             capabilities: Capabilities::default(),
             is_at_same_upstream: false,
@@ -101,7 +98,7 @@ impl CallBuilder {
         let SummaryModel { dialect, model, beside_agent, .. } = &self.model;
         let like = beside_agent.then_some(&job.parsed.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
-        let body = self.spelling.wire().ask(&call);
+        let body = dialect.wire().ask(&call);
         let is_at_same_place = *beside_agent || self.is_at_same_upstream;
         let body = is_at_same_place
             .then(|| settings::with_agents_fields(&body, &job.parsed.request))

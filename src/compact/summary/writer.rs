@@ -13,7 +13,7 @@ use super::transcript::Source;
 use crate::budget::Share;
 use crate::compact::checkpoint::{Cost, Draft};
 use crate::count::Profile;
-use crate::dialect::{AnyDialect, Reply, Stop};
+use crate::dialect::{Reply, Stop};
 use crate::text::{TokenBudget, clip_middle, defuse, section};
 
 /// How often a call is tried again in another form.
@@ -117,8 +117,8 @@ impl SummaryWriter {
         self
     }
 
-    pub(crate) fn speaking(mut self, dialect: AnyDialect, is_at_same_upstream: bool) -> Self {
-        (self.builder.spelling, self.builder.is_at_same_upstream) = (dialect, is_at_same_upstream);
+    pub(crate) fn at_same_upstream(mut self, is_at_same_upstream: bool) -> Self {
+        self.builder.is_at_same_upstream = is_at_same_upstream;
         self
     }
 

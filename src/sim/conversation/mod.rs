@@ -1,19 +1,10 @@
 //! A conversation as a script that any API can carry.
 
-mod body;
-mod builder;
-mod exports;
 mod generate;
-mod load;
-mod transcript;
 
 use serde_json::Value;
 
-pub(crate) use builder::{Particulars, Usage};
 pub use generate::Shape;
-pub(crate) use load::read as read_transcript;
-pub use load::{Format, LoadError, Loaded};
-pub(super) use transcript::is_injected;
 
 use super::Input;
 
@@ -64,4 +55,16 @@ pub struct Step {
     pub input: Input,
     /// What the tool returns.
     pub result: String,
+}
+
+/// Whether Codex or Gemini CLI wrote this user message itself.
+pub(crate) fn is_injected(message: &str) -> bool {
+    let starts = [
+        "# AGENTS.md instructions",
+        "<environment_context>",
+        "<user_instructions>",
+        "<turn_aborted>",
+        "<session_context>",
+    ];
+    starts.iter().any(|start| message.starts_with(start))
 }

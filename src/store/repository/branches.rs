@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Repository, encode, only_slot};
+use super::Repository;
+use crate::compact::StoredCheckpoint;
 use crate::history::{Chain, ChainHash, Overlooked, Trace};
-use crate::store::{Kind, Result, Slot};
+use crate::store::{Kind, Result, Slot, encode};
 
 /// Says whose a history is, of all that have one first reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,23 +59,22 @@ impl WindowPlace {
     }
 }
 
-impl Repository {
+/// The records of branches and of windows.
+pub(crate) struct Branches<'a>(pub(super) &'a Repository);
+
+impl Branches<'_> {
     /// The record of the longest beginning of this history, and that beginning's step and key.
-    pub(crate) async fn branch(&self, root: ChainHash, chain: &Chain) -> Result<Option<((usize, ChainHash), Branch)>> {
-        let Some((slot, _)) = self.read(self.store.find(branches_of(root), Kind::Branch, chain)).await? else {
+    pub async fn find(&self, root: ChainHash, chain: &Chain) -> Result<Option<((usize, ChainHash), Branch)>> {
+        let Some((slot, _)) = self.0.read(self.0.store.find(branches_of(root), Kind::Branch, chain)).await? else {
             return Ok(None);
         };
-        Ok(self.load(slot).await.map(|loaded| ((slot.step, slot.key), Arc::unwrap_or_clone(loaded.value))))
+        Ok(self.0.get(slot).await.ok().flatten().map(|branch| ((slot.step, slot.key), branch)))
     }
 
     /// Returns the record that holds the place, and whether that is this one and not an earlier writer's.
-    pub(crate) async fn add_branch(
-        &self,
-        root: ChainHash,
-        place: (usize, ChainHash),
-        branch: Branch,
-    ) -> (Branch, bool) {
-        let first = self.write(self.store.insert(branch.slot(root, place), encode(&branch), self.retention)).await;
+    pub async fn add(&self, root: ChainHash, place: (usize, ChainHash), branch: Branch) -> (Branch, bool) {
+        let first =
+            self.0.write(self.0.store.insert(branch.slot(root, place), encode(&branch), self.0.retention)).await;
         first
             .ok()
             .flatten()
@@ -83,33 +83,43 @@ impl Repository {
     }
 
     /// Stores it in the background, in place of an earlier form.
-    pub(crate) fn renew_branch(&self, root: ChainHash, place: (usize, ChainHash), branch: &Branch) {
+    pub fn renew(&self, root: ChainHash, place: (usize, ChainHash), branch: &Branch) {
         let (store, retention, slot, body) =
-            (Arc::clone(&self.store), self.retention, branch.slot(root, place), encode(branch));
+            (Arc::clone(&self.0.store), self.0.retention, branch.slot(root, place), encode(branch));
         tokio::spawn(async move { store.put(slot, body, retention).await });
     }
 
     /// Whether a summary of this history has been written for `conversation`, which no command has changed.
-    pub(crate) async fn has_draft(&self, conversation: ChainHash, chain: &Chain) -> bool {
-        self.read(self.store.find(conversation, Kind::Draft(0), chain)).await.is_ok_and(|found| found.is_some())
+    pub async fn has_draft(&self, conversation: ChainHash, chain: &Chain) -> bool {
+        self.0.read(self.0.store.find(conversation, Kind::Draft(0), chain)).await.is_ok_and(|found| found.is_some())
     }
 
     /// The step of the best stored checkpoint of `conversation` that matches this history.
-    pub(crate) async fn checkpoint_step(&self, conversation: ChainHash, chain: &Chain) -> Option<usize> {
-        Some(self.read(self.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.step)
+    pub async fn checkpoint_step(&self, conversation: ChainHash, chain: &Chain) -> Option<usize> {
+        Some(self.0.read(self.0.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??.0.step)
+    }
+
+    /// That checkpoint itself.
+    pub async fn checkpoint_of(&self, conversation: ChainHash, chain: &Chain) -> Option<StoredCheckpoint> {
+        let (slot, _) = self.0.read(self.0.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??;
+        self.0.get(slot).await.ok()?
+    }
+
+    pub async fn has_checkpoints(&self, conversation: ChainHash) -> bool {
+        self.0.read(self.0.store.keys(conversation, Kind::Checkpoint)).await.is_ok_and(|keys| !keys.is_empty())
     }
 
     /// By the hash of its last steps.
-    pub(crate) async fn window_place(&self, tail: ChainHash) -> Option<WindowPlace> {
-        Some(Arc::unwrap_or_clone(self.load(only_slot(tail, Kind::Window)).await?.value))
+    pub async fn window_place(&self, tail: ChainHash) -> Option<WindowPlace> {
+        self.0.get(Slot::only(tail, Kind::Window)).await.ok()?
     }
 
-    pub(crate) async fn add_window_place(&self, tail: ChainHash, place: &WindowPlace) {
-        let slot = only_slot(tail, Kind::Window);
-        let first = self.write(self.store.insert(slot, encode(place), self.retention)).await.ok().flatten();
+    pub async fn add_window_place(&self, tail: ChainHash, place: &WindowPlace) {
+        let slot = Slot::only(tail, Kind::Window);
+        let first = self.0.write(self.0.store.insert(slot, encode(place), self.0.retention)).await.ok().flatten();
         if first.and_then(|first| serde_json::from_slice(&first).ok()).is_some_and(|first| !place.agrees_with(&first)) {
             let ambiguous = WindowPlace { trace: None, ..place.clone() };
-            self.write(self.store.put(slot, encode(&ambiguous), self.retention)).await.ok();
+            self.0.put(slot, &ambiguous).await.ok();
         }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 
-use super::{Repository, encode};
+use super::Repository;
 use crate::blocking::on_blocking_pool;
 use crate::history::ChainHash;
-use crate::store::{Kind, Result, Slot};
+use crate::store::{Kind, Result, Slot, now_ms};
 use crate::telemetry::{Entry, Overview, Page, Totals};
 
 /// A page is written again for each event that it gains.
@@ -26,7 +26,7 @@ pub(crate) struct Writer {
 impl Default for Writer {
     fn default() -> Self {
         let key = ChainHash::of(&[&fastrand::u128(..).to_le_bytes()]);
-        Self { key, started: (Repository::now_ms() / 1_000) as usize }
+        Self { key, started: (now_ms() / 1_000) as usize }
     }
 }
 
@@ -36,16 +36,19 @@ impl Writer {
     }
 }
 
-impl Repository {
+/// The stored journal of all processes.
+pub(crate) struct JournalRecords<'a>(pub(super) &'a Repository);
+
+impl JournalRecords<'_> {
     /// Adds a conversation's entries, oldest first. Any that have been added before are passed over.
-    pub(crate) async fn add_entries(&self, writer: Writer, id: ChainHash, entries: &[Entry]) -> Result<()> {
+    pub async fn add_entries(&self, writer: Writer, id: ChainHash, entries: &[Entry]) -> Result<()> {
         let slot = writer.slot(id, Kind::Overview, 0);
-        let mut overview: Overview = self.own_record(slot).await?.unwrap_or_default();
+        let mut overview: Overview = self.0.get(slot).await?.unwrap_or_default();
         let mut new = entries.split_at(entries.partition_point(|it| it.event.sequence <= overview.sequence)).1;
         while !new.is_empty() {
             let (number, room) = (overview.events / PAGE_EVENTS, PAGE_EVENTS - overview.events % PAGE_EVENTS);
             let place = writer.slot(id, Kind::Page, number);
-            let begun = if room < PAGE_EVENTS { self.own_record::<Page>(place).await? } else { None };
+            let begun = if room < PAGE_EVENTS { self.0.get::<Page>(place).await? } else { None };
             let mut page = begun.filter(|page| page.number == number).unwrap_or(Page { number, ..Page::default() });
             let fitting;
             (fitting, new) = new.split_at(new.len().min(room as usize));
@@ -53,54 +56,50 @@ impl Repository {
                 page.add(entry);
                 overview.add(entry);
             }
-            self.write(self.store.put(place, encode(&page), self.retention)).await?;
+            self.0.put(place, &page).await?;
         }
-        self.write(self.store.put(slot, encode(&overview), self.retention)).await
+        self.0.put(slot, &overview).await
     }
 
     /// Erases what this process has stored of a conversation.
-    pub(crate) async fn erase_entries(&self, writer: Writer, id: ChainHash) -> Result<()> {
+    pub async fn erase_entries(&self, writer: Writer, id: ChainHash) -> Result<()> {
         for page in 0..PAGES {
-            self.write(self.store.delete(writer.slot(id, Kind::Page, page))).await?;
+            self.0.write(self.0.store.delete(writer.slot(id, Kind::Page, page))).await?;
         }
-        self.erase(writer.slot(id, Kind::Overview, 0)).await
+        self.0.erase(writer.slot(id, Kind::Overview, 0)).await
     }
 
-    pub(crate) async fn set_totals(&self, writer: Writer, totals: &Totals) -> Result<()> {
-        self.write(self.store.put(writer.slot(processes(), Kind::Totals, 0), encode(totals), self.retention)).await
+    pub async fn set_totals(&self, writer: Writer, totals: &Totals) -> Result<()> {
+        self.0.put(writer.slot(processes(), Kind::Totals, 0), totals).await
     }
 
     /// What all other processes have added up.
-    pub(crate) async fn totals_beside(&self, writer: Writer) -> Result<Totals> {
-        let mut records = self.patiently(self.store.list(processes(), Kind::Totals)).await?;
+    pub async fn totals_beside(&self, writer: Writer) -> Result<Totals> {
+        let mut records = self.0.patiently(self.0.store.list(processes(), Kind::Totals)).await?;
         records.retain(|(slot, _)| slot.key != writer.key);
         let mut sum = Totals::default();
         decoded(&records).for_each(|(_, totals)| sum.add(&totals));
         Ok(sum)
     }
 
-    pub(crate) async fn overviews(&self) -> Result<HashMap<ChainHash, Overview>> {
-        let records = self.patiently(self.store.overviews()).await?;
+    pub async fn overviews(&self) -> Result<HashMap<ChainHash, Overview>> {
+        let records = self.0.patiently(self.0.store.overviews()).await?;
         Ok(on_blocking_pool(move || merged(&records)).await.unwrap_or_default())
     }
 
     /// A conversation's overview, and all its pages as one.
-    pub(crate) async fn journal(&self, id: ChainHash) -> Result<Option<(Overview, Page)>> {
-        let overviews = self.patiently(self.store.list(id, Kind::Overview)).await?;
-        let pages = self.patiently(self.store.list(id, Kind::Page)).await?;
+    pub async fn conversation(&self, id: ChainHash) -> Result<Option<(Overview, Page)>> {
+        let overviews = self.0.patiently(self.0.store.list(id, Kind::Overview)).await?;
+        let pages = self.0.patiently(self.0.store.list(id, Kind::Page)).await?;
         let read =
             move || Some((merged(&overviews).remove(&id)?, Page::merged(decoded(&pages).map(|it| it.1).collect())));
         Ok(on_blocking_pool(read).await.flatten())
     }
 
-    /// When any process last served the conversation.
-    pub(crate) async fn last_seen_ms(&self, id: ChainHash) -> Option<u64> {
-        let overviews = self.read(self.store.list(id, Kind::Overview)).await.ok()?;
-        Some(merged(&overviews).get(&id)?.last_seen_ms)
-    }
-
-    async fn own_record<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>> {
-        Ok(self.read(self.store.get(slot)).await?.and_then(|body| serde_json::from_slice(&body).ok()))
+    /// When another process than `writer` last served the conversation.
+    pub async fn last_seen_beside(&self, writer: Writer, id: ChainHash) -> Option<i64> {
+        let overviews: Vec<(Slot, Overview)> = self.0.list(id, Kind::Overview).await.ok()?;
+        overviews.iter().filter(|(slot, _)| slot.key != writer.key).map(|(_, it)| it.last_seen_ms as i64).max()
     }
 }
 

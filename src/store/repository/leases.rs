@@ -11,13 +11,15 @@ const LEASE: Duration = Duration::from_secs(6);
 
 /// The right to write one summary.
 #[derive(Clone, Copy)]
-pub struct Lease {
-    pub(super) slot: Slot,
-    pub(super) epoch: u32,
+pub(crate) struct Lease {
+    slot: Slot,
     token: [u8; 16],
 }
 
-impl Repository {
+/// The leases of all processes.
+pub(crate) struct Leases<'a>(pub(super) &'a Repository);
+
+impl Leases<'_> {
     /// Claims the right to run `job`, unless another process is at work on this history.
     /// Without a store to ask, every claim is granted.
     pub async fn claim(&self, job: &SummaryJob) -> Option<Lease> {
@@ -30,17 +32,17 @@ impl Repository {
             generation: 0,
         };
         let is_rival = |other: &Slot| other.step > job.from && other.matches(chain);
-        let first = self.read(self.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
+        let first = self.0.read(self.0.store.find(slot.owner, slot.kind, chain)).await.ok().flatten();
         if first.is_some_and(|(other, _)| is_rival(&other)) {
             return None;
         }
-        let lease = Lease { slot, epoch: job.epoch, token: fastrand::u128(..).to_le_bytes() };
-        let holder = self.write(self.store.insert(slot, lease.token.into(), LEASE)).await;
+        let lease = Lease { slot, token: fastrand::u128(..).to_le_bytes() };
+        let holder = self.0.write(self.0.store.insert(slot, lease.token.into(), LEASE)).await;
         if holder.is_ok_and(|first| first.is_some_and(|token| token != lease.token)) {
             return None;
         }
         // Of two claims made at the same moment for one history, the shorter stands.
-        let all = self.read(self.store.list(slot.owner, slot.kind)).await.unwrap_or_default();
+        let all = self.0.read(self.0.store.list(slot.owner, slot.kind)).await.unwrap_or_default();
         if all.iter().any(|(other, _)| is_rival(other) && other.step < slot.step) {
             self.release(&lease).await;
             return None;
@@ -54,11 +56,12 @@ impl Repository {
             tokio::time::sleep(LEASE / RENEWALS).await;
             let renew = async {
                 let ours = self
+                    .0
                     .store
                     .insert(lease.slot, lease.token.into(), LEASE)
                     .await?
                     .is_none_or(|token| token == lease.token);
-                if ours { self.store.touch(lease.slot, LEASE).await } else { Ok(()) }
+                if ours { self.0.store.touch(lease.slot, LEASE).await } else { Ok(()) }
             };
             tokio::time::timeout(CALL_TIMEOUT, renew).await.ok();
         }
@@ -67,11 +70,12 @@ impl Repository {
     /// Lets go of a lease, unless it has passed to another process.
     pub async fn release(&self, lease: &Lease) {
         if self
-            .read(self.store.get(lease.slot))
+            .0
+            .read(self.0.store.get(lease.slot))
             .await
             .is_ok_and(|holder| holder.is_some_and(|token| token == lease.token))
         {
-            self.write(self.store.delete(lease.slot)).await.ok();
+            self.0.write(self.0.store.delete(lease.slot)).await.ok();
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Tags lead from a user, a name or another conversation to conversations. They hold only hashes.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{RENEWAL, Repository, only_slot};
+use super::Repository;
 use crate::history::ChainHash;
 use crate::store::{Kind, Result, Slot};
 
@@ -40,48 +40,46 @@ impl Tag<'_> {
     }
 
     fn slot(self, conversation: ChainHash) -> Slot {
-        Slot { key: conversation, ..only_slot(self.owner(Some(conversation)), Kind::Tag) }
+        Slot { key: conversation, ..Slot::only(self.owner(Some(conversation)), Kind::Tag) }
     }
 }
 
-impl Repository {
-    /// It is written again now and then, for as long as it is called.
-    pub(crate) async fn tag(&self, conversation: ChainHash, tag: Tag<'_>) {
-        let slot = tag.slot(conversation);
-        if self.tagged.get(&slot).is_none_or(|written| written.elapsed() >= RENEWAL)
-            && self.write(self.store.put(slot, Vec::new(), self.retention + GRACE)).await.is_ok()
-        {
-            self.tagged.insert(slot, Instant::now());
-        }
+/// The tags of all conversations.
+pub(crate) struct Tags<'a>(pub(super) &'a Repository);
+
+impl Tags<'_> {
+    /// False if the store has not taken it.
+    pub async fn add(&self, conversation: ChainHash, tag: Tag<'_>) -> bool {
+        self.0.write(self.0.store.put(tag.slot(conversation), Vec::new(), self.0.retention + GRACE)).await.is_ok()
     }
 
-    pub(crate) async fn link(&self, one: ChainHash, other: ChainHash) {
+    pub async fn link(&self, one: ChainHash, other: ChainHash) {
         if one != other {
-            tokio::join!(self.tag(one, Tag::Link(other)), self.tag(other, Tag::Link(one)));
+            tokio::join!(self.add(one, Tag::Link(other)), self.add(other, Tag::Link(one)));
         }
     }
 
     /// `None` if the store cannot say.
-    pub(crate) async fn has_tag(&self, conversation: ChainHash, tag: Tag<'_>) -> Option<bool> {
-        Some(self.read(self.store.get(tag.slot(conversation))).await.ok()?.is_some())
+    pub async fn has(&self, conversation: ChainHash, tag: Tag<'_>) -> Option<bool> {
+        Some(self.0.read(self.0.store.get(tag.slot(conversation))).await.ok()?.is_some())
     }
 
     /// Whether strangers may share a conversation. When in doubt, they do.
-    pub(crate) async fn is_shared(&self, conversation: ChainHash) -> bool {
-        self.has_tag(conversation, Tag::Shared).await.unwrap_or(true)
+    pub async fn is_shared(&self, conversation: ChainHash) -> bool {
+        self.has(conversation, Tag::Shared).await.unwrap_or(true)
     }
 
     /// Also those of which nothing is stored any more.
-    pub(crate) async fn with_tag(&self, tag: Tag<'_>) -> Result<Vec<ChainHash>> {
-        self.patiently(self.store.keys(tag.owner(None), Kind::Tag)).await
+    pub async fn holders(&self, tag: Tag<'_>) -> Result<Vec<ChainHash>> {
+        self.0.patiently(self.0.store.keys(tag.owner(None), Kind::Tag)).await
     }
 
     /// These conversations first, and then all that are edits of them, or that they are edits of.
-    pub(crate) async fn with_linked(&self, mut all: Vec<ChainHash>) -> Result<Vec<ChainHash>> {
+    pub async fn with_linked(&self, mut all: Vec<ChainHash>) -> Result<Vec<ChainHash>> {
         let (mut seen, most): (HashSet<ChainHash>, _) = (all.iter().copied().collect(), all.len() + MAX_LINKED);
         let mut next = 0;
         while let Some(id) = all.get(next).copied().filter(|_| all.len() < most) {
-            all.extend(self.with_tag(Tag::Link(id)).await?.into_iter().filter(|linked| seen.insert(*linked)));
+            all.extend(self.holders(Tag::Link(id)).await?.into_iter().filter(|linked| seen.insert(*linked)));
             next += 1;
         }
         Ok(all)

@@ -1,14 +1,12 @@
-//! The database file: creating it, checking its format, telling when it has changed, and setting a damaged one aside.
+//! The database file: creating it, checking its format, and setting a damaged one aside.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 
 use crate::store::{Result, StoreError};
 
@@ -17,8 +15,6 @@ const FILE: &str = "plimsoll.db";
 const FORMAT: u32 = 1;
 /// How long to wait for another process's lock.
 const BUSY: Duration = Duration::from_millis(500);
-/// A file system whose times are multiples of so many nanoseconds cannot tell two revisions apart.
-const COARSE_TIME: i64 = 1_000_000;
 
 const SCHEMA: &str = "
     PRAGMA auto_vacuum = INCREMENTAL;
@@ -47,15 +43,6 @@ pub(super) struct Database {
     writer: Mutex<Option<(Connection, Option<FileId>)>>,
     /// The file that was opened last. It is held while the file is created.
     opened: Mutex<Option<FileId>>,
-    announcements: AtomicU64,
-}
-
-/// It differs once the file has been replaced, or any process has called [`Database::announce`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Revision {
-    file: FileId,
-    modified: SystemTime,
-    announcements: u64,
 }
 
 /// The device and the inode.
@@ -77,22 +64,8 @@ impl From<rusqlite::Error> for Failure {
 
 impl Database {
     pub(super) fn new(folder: &Path) -> Self {
-        let (reader, scanner, writer, opened, announcements) = Default::default();
-        Self { folder: folder.to_owned(), reader, scanner, writer, opened, announcements }
-    }
-
-    /// One `stat`, and no lock. For an open file on a local disk, which SQLite's log needs anyway, that reads nothing.
-    pub(super) fn revision(&self) -> Option<Revision> {
-        let file = fs::metadata(self.path("")).ok().filter(|file| file.mtime_nsec() % COARSE_TIME != 0)?;
-        let announcements = self.announcements.load(Ordering::Acquire);
-        Some(Revision { file: (file.dev(), file.ino()), modified: file.modified().ok()?, announcements })
-    }
-
-    /// Follows a write that every process must see at once. It sets the file's time, which a write to the log does not.
-    pub(super) fn announce(&self) {
-        self.announcements.fetch_add(1, Ordering::Release);
-        let now = Timespec::try_from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).unwrap_or_default();
-        utimensat(CWD, self.path(""), &Timestamps { last_access: now, last_modification: now }, AtFlags::empty()).ok();
+        let (reader, scanner, writer, opened) = Default::default();
+        Self { folder: folder.to_owned(), reader, scanner, writer, opened }
     }
 
     pub(super) fn run<T>(&self, access: Access, work: impl Fn(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {

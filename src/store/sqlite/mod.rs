@@ -1,7 +1,6 @@
 //! The default store: one SQLite file, which several processes may share.
 
 mod file;
-mod outlines;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +13,6 @@ use tokio::sync::Semaphore;
 use super::{Kind, Lookup, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
 use file::{Access, Database};
-use outlines::{DEPTH, OUTLINED, Outline, Outlined, Outlines};
 
 const AT_SLOT: &str = "owner = ?1 AND kind = ?2 AND step = ?3 AND key = ?4 AND generation = ?5";
 /// A file is rebuilt in memory, and while no request can write. Up to this size, that takes about a second.
@@ -24,42 +22,13 @@ pub struct Sqlite {
     database: Arc<Database>,
     /// For each kind of access. Calls wait for their connection here, and not on a thread each.
     turns: [Arc<Semaphore>; 3],
-    outlines: Outlines,
 }
 
 impl Sqlite {
     /// The store in `folder`. It is opened on first use, and again after any failure to open it.
     pub fn new(folder: &Path) -> Self {
         let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(1)));
-        Self { database: Arc::new(Database::new(folder)), turns, outlines: Outlines::default() }
-    }
-
-    /// `None` for a kind that outlines leave out, and while the file has no revision.
-    async fn outline(&self, owner: ChainHash, kind: Kind) -> Result<Option<Arc<Outline>>> {
-        let Some(revision) = OUTLINED.contains(&kind).then(|| self.database.revision()).flatten() else {
-            return Ok(None);
-        };
-        if let Some(known) = self.outlines.get(owner, revision) {
-            return Ok(Some(known));
-        }
-        let read = Arc::new(self.run(Access::Read, move |db| outline(db, owner)).await?);
-        self.outlines.keep(owner, revision, Arc::clone(&read));
-        Ok(Some(read))
-    }
-
-    /// Changes records of `kind`, or of any kind.
-    async fn change<T: Send + 'static>(
-        &self,
-        kind: Option<Kind>,
-        work: impl Fn(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let database = kind.is_none_or(|kind| OUTLINED.contains(&kind)).then(|| Arc::clone(&self.database));
-        self.run(Access::Write, move |db| {
-            let outcome = work(db);
-            database.iter().for_each(|database| database.announce());
-            outcome
-        })
-        .await
+        Self { database: Arc::new(Database::new(folder)), turns }
     }
 
     async fn run<T: Send + 'static>(
@@ -77,18 +46,11 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn find(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>> {
-        if let Some(found) = self.outline(owner, kind).await?.and_then(|outline| outline.find(kind, chain, now())) {
-            return Ok(found);
-        }
         let chain = chain.clone();
         self.run(Access::Read, move |db| find(db, owner, kind, &chain)).await
     }
 
     async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
-        let outline = self.outline(owner, Kind::Checkpoint).await?.filter(|outline| !outline.has(Kind::Command));
-        if let Some(found) = outline.and_then(|outline| outline.find(Kind::Checkpoint, chain, now())) {
-            return Ok((found, Vec::new()));
-        }
         let chain = chain.clone();
         self.run(Access::Read, move |db| {
             let transaction = db.transaction()?;
@@ -102,7 +64,7 @@ impl Store for Sqlite {
     }
 
     async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
-        self.change(Some(slot.kind), move |db| {
+        self.run(Access::Write, move |db| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if let Some(first) = get(&transaction, slot)? {
                 return Ok(Some(first));
@@ -114,7 +76,7 @@ impl Store for Sqlite {
     }
 
     async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()> {
-        self.change(Some(slot.kind), move |db| put(db, slot, &body, lifetime)).await
+        self.run(Access::Write, move |db| put(db, slot, &body, lifetime)).await
     }
 
     async fn touch(&self, slot: Slot, lifetime: Duration) -> Result<()> {
@@ -127,16 +89,11 @@ impl Store for Sqlite {
     }
 
     async fn delete(&self, slot: Slot) -> Result<()> {
-        self.change(Some(slot.kind), move |db| {
-            execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot))
-        })
-        .await
+        self.run(Access::Write, move |db| execute(db, &format!("DELETE FROM records WHERE {AT_SLOT}"), address(slot)))
+            .await
     }
 
     async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
-        if self.outline(owner, kind).await?.is_some_and(|outline| !outline.has(kind)) {
-            return Ok(Vec::new());
-        }
         self.run(Access::Read, move |db| list(db, owner, kind)).await
     }
 
@@ -183,7 +140,7 @@ impl Store for Sqlite {
 
     async fn delete_all(&self, owner: ChainHash, kept: &[Kind]) -> Result<()> {
         let sql = format!("DELETE FROM records WHERE owner = ?1 AND kind NOT IN ({})", listed(kept));
-        self.change(None, move |db| execute(db, &sql, [owner.to_string()])).await
+        self.run(Access::Write, move |db| execute(db, &sql, [owner.to_string()])).await
     }
 
     async fn scrub(&self) -> Result<()> {
@@ -191,7 +148,7 @@ impl Store for Sqlite {
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
-        self.change(None, move |db| {
+        self.run(Access::Write, move |db| {
             execute(db, "DELETE FROM records WHERE expires <= ?1", [now()])?;
             let evict = format!(
                 "DELETE FROM records WHERE kind NOT IN ({}) AND rowid IN (SELECT rowid FROM
@@ -237,24 +194,6 @@ fn find(db: &Connection, owner: ChainHash, kind: Kind, chain: &Chain) -> rusqlit
         }
     }
     Ok(None)
-}
-
-fn outline(db: &mut Connection, owner: ChainHash) -> rusqlite::Result<Outline> {
-    let (transaction, mut records) = (db.transaction()?, Vec::new());
-    let mut query = transaction.prepare_cached(
-        "SELECT step, key, generation, stamp, expires FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
-         ORDER BY step DESC, key DESC, generation DESC",
-    )?;
-    for kind in OUTLINED {
-        let rows = query.query_map(params![owner.to_string(), kind.to_string(), now()], |row| {
-            let (stamp, expires_ms) = (row.get(3)?, row.get(4)?);
-            Ok(slot(row, owner, kind)?.map(|slot| Outlined { slot, stamp, expires_ms }))
-        })?;
-        for record in rows.filter_map(|row| row.transpose()).take(DEPTH) {
-            records.push(record?);
-        }
-    }
-    Ok(Outline(records))
 }
 
 fn list(db: &Connection, owner: ChainHash, kind: Kind) -> rusqlite::Result<Vec<(Slot, Vec<u8>)>> {

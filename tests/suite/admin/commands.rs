@@ -2,7 +2,7 @@
 
 use crate::admin::desk::{Desk, WINDOW, fetch, script, submit};
 use crate::kit::Chat;
-use plimsoll::proxy::Options;
+use plimsoll::server::Options;
 use plimsoll::sim::{Agent, Api, Fault, Gate, Summary};
 use serde_json::{Value, json};
 

@@ -12,7 +12,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use plimsoll::admin;
 use plimsoll::config::Config;
-use plimsoll::proxy::{Options, Proxy};
+use plimsoll::server::{Options, Proxy};
 use plimsoll::sim::{Agent, Api, Call, Conversation, Outcome, Provider, Response, Rig, Shape, Style};
 use plimsoll::store::Sqlite;
 use serde_json::Value;

@@ -15,7 +15,7 @@ use std::net::Ipv4Addr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use desk::{Desk, admin_of, fetch, script};
-use plimsoll::proxy::Options;
+use plimsoll::server::Options;
 use plimsoll::sim::{Agent, Api, Fault, Style};
 use serde_json::json;
 

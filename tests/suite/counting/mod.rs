@@ -136,20 +136,3 @@ fn a_schema_of_any_depth_is_counted() {
         assert!(estimate(Dialect::Chat, model, &body).tools > 2_000, "{model}");
     }
 }
-
-#[test]
-fn a_request_with_nothing_new_is_not_tokenized_again() {
-    let messages: Vec<Value> = (0..400).map(|turn| user(&format!("{turn}{}", words(200)))).collect();
-    let large = json!({"name": "a", "description": words(20_000)});
-    let body = json!({"system": words(20_000), "tools": [large], "output_format": large, "messages": messages});
-    let (request, counter) = (read(&Reader::default(), Dialect::Anthropic, &body).unwrap(), Counter::default());
-    Profile::of(Dialect::Anthropic, "claude-opus-4-5").text("Loads the tokenizer.");
-    let time = || {
-        let start = std::time::Instant::now();
-        counter.estimate(&Profile::of(Dialect::Anthropic, "claude-opus-4-5"), &request, &request.items);
-        start.elapsed()
-    };
-    let (first, again) = (time(), (0..50).map(|_| time()).min().unwrap());
-    println!("first {first:?}, again {again:?}");
-    assert!(again * 100 < first);
-}

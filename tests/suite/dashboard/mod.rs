@@ -59,8 +59,8 @@ async fn the_page_omits_compacts_replaces_and_forgets_behind_a_token() {
     let admin = admin_of(&desk.rig.proxy, Ipv4Addr::UNSPECIFIED, Some("sesame")).await;
     browser.open(&format!("http://anyone:sesame@{admin}/")).await;
     browser.sees("#title", "Mend the invoices.").await;
-    let admin = admin_of(&desk.rig.proxy, Ipv4Addr::LOCALHOST, Some("from the link")).await;
-    browser.open(&format!("http://{admin}/?token=from+the+link")).await;
+    let admin = admin_of(&desk.rig.proxy, Ipv4Addr::LOCALHOST, Some("from+the+link")).await;
+    browser.open(&format!("http://{admin}/?token=from%2Bthe%2Blink")).await;
 
     browser.click("[data-action=omit]").await;
     browser.sees("#waiting", "omit").await;

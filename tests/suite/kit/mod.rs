@@ -54,7 +54,12 @@ pub fn cases(usual: u64) -> u64 {
 }
 
 pub fn real_conversation() -> Option<Conversation> {
-    Some(Conversation::load(&std::fs::read(corpus("conversations/refactor.json")?).unwrap()).unwrap().conversation)
+    Some(
+        plimsoll::import::Script::of(
+            &plimsoll::import::read(&std::fs::read(corpus("conversations/refactor.json")?).unwrap()).unwrap(),
+        )
+        .conversation,
+    )
 }
 
 pub fn script(turns: usize) -> Conversation {

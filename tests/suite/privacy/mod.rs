@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use plimsoll::proxy::Proxy;
+use plimsoll::server::Proxy;
 use plimsoll::store::Sqlite;
 use tokio::net::TcpListener;
 

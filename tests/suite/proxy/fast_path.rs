@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use plimsoll::budget::{Settings, Source, Window};
+use plimsoll::budget::{Source, Window};
 use plimsoll::compact::{Caches, Checkpoint, OutgoingHistory, ParsedRequest, Plan, Reason, SizeUnit};
-use plimsoll::count::{Route, UsageTracker};
-use plimsoll::dialect::{Endpoint, Reply, Request, WorkLimit};
-use plimsoll::exchange::{Exchange, RequestPolicy};
-use plimsoll::history::{Chain, Item, ItemInfo};
+use plimsoll::dialect::{Endpoint, Request};
+use plimsoll::exchange::{ConversationState, Exchange, ModelState, Policy, Snapshot};
 
 use crate::kit::*;
 
@@ -44,8 +42,9 @@ fn disturb(rng: &mut Rng, api: Api, body: Bytes) -> Bytes {
     json.to_string().into()
 }
 
-fn policy(window: u64) -> RequestPolicy {
-    RequestPolicy::new(Settings::default(), Some(Window::new(window, Source::Config)))
+fn exchange(parsed: &Arc<ParsedRequest>, checkpoint: Option<Arc<Checkpoint>>, window: u64) -> Exchange {
+    let model = ModelState { window: Some(Window::new(window, Source::Config)), ..ModelState::default() };
+    Exchange::new(Arc::clone(parsed), Policy::default(), model, ConversationState { checkpoint, ..Default::default() })
 }
 
 /// All that later decisions rest on.
@@ -53,13 +52,13 @@ fn outcome(parsed: &ParsedRequest, exchange: &Exchange, checkpoint: Option<&Chec
     let items: Vec<Bytes> = parsed.request.items.iter().map(|item| item.raw.clone()).collect();
     let chain: Vec<_> = (0..=parsed.chain.steps()).map(|n| (parsed.chain.at(n), parsed.chain.index_after(n))).collect();
     let sent = OutgoingHistory::of(parsed, checkpoint).body(parsed).map(|pieces| pieces.concat());
-    (items, chain, sent, exchange.tokens(), exchange.has_work(), json!(exchange.snapshot()))
+    (items, chain, sent, exchange.request().tokens(), exchange.has_work(), json!(Snapshot::of(exchange.request())))
 }
 
 #[test]
-fn the_fast_path_and_a_cold_read_always_agree() {
-    let (warm, meter) = (Arc::<Caches>::default(), Arc::<UsageTracker>::default());
-    let (mut recognised, mut counted_late, mut refused) = (0, 0, 0);
+fn a_warm_and_a_cold_read_always_agree() {
+    let warm = Arc::<Caches>::default();
+    let (mut under_checkpoint, mut refused) = (0, 0);
     for seed in 0..cases(100) {
         let mut rng = Rng::with_seed(seed);
         let (api, model) = (Api::ALL[seed as usize % 5], MODELS[seed as usize % 6]);
@@ -68,17 +67,12 @@ fn the_fast_path_and_a_cold_read_always_agree() {
         // Few scripts, so that the same items come back in other dialects, for other models and in other places.
         let script = Conversation::generate(seed % 7, &Shape { turns: 20, result_bytes: 1..=1_500, max_calls: 2 });
         let mut agent = Agent::new(script, api, "", Style { model: model.into(), ..demanding() });
-        let (policy, mut checkpoint) = (policy(rng.u64(3_000..30_000)), None::<Arc<Checkpoint>>);
+        let (window, mut checkpoint) = (rng.u64(3_000..30_000), None::<Arc<Checkpoint>>);
         while !agent.is_done() {
             let body = disturb(&mut rng, api, agent.body());
             agent.skip(1);
             let cold = Arc::<Caches>::default();
-            let familiar = warm
-                .reader
-                .read_within(endpoint.dialect.into(), &endpoint, body.clone(), WorkLimit::Bytes(rng.usize(..6_000)))
-                .ok();
-            recognised += usize::from(familiar.is_some());
-            let read = familiar.map_or_else(|| warm.reader.read(&endpoint, body.clone()), Ok);
+            let read = warm.reader.read(&endpoint, body.clone());
             let (fast, slow) = match (read, cold.reader.read(&endpoint, body)) {
                 (Ok(fast), Ok(slow)) => (parsed(fast, Arc::clone(&warm)), parsed(slow, cold)),
                 (fast, slow) => {
@@ -88,80 +82,21 @@ fn the_fast_path_and_a_cold_read_always_agree() {
                 }
             };
             let found = checkpoint.clone().filter(|found| slow.chain.at(found.step) == Some(found.key));
-            let thorough =
-                |parsed| Exchange::new(Arc::clone(parsed), found.clone(), policy.clone(), Arc::clone(&meter));
-            let expected = thorough(&slow);
-            let quick = Exchange::prepare(&fast, found.as_ref(), &policy, &meter, WorkLimit::Bytes(rng.usize(..6_000)));
-            let mut quick = quick.unwrap_or_else(|| thorough(&fast));
-            assert!(quick.tokens() >= expected.tokens() && quick.has_work() == expected.has_work(), "seed {seed}");
-            counted_late += usize::from(quick.uncounted() > 0);
-            quick.count();
+            let [quick, expected] = [&fast, &slow].map(|parsed| exchange(parsed, found.clone(), window));
+            under_checkpoint += usize::from(found.is_some());
             assert!(
                 outcome(&fast, &quick, found.as_deref()) == outcome(&slow, &expected, found.as_deref()),
                 "seed {seed}"
             );
 
             if expected.has_work() {
-                let plan = Plan::new(&slow, found.as_deref(), expected.budget().unwrap(), SizeUnit::Tokens(1.0));
+                let plan =
+                    Plan::new(&slow, found.as_deref(), expected.request().budget().unwrap(), SizeUnit::Tokens(1.0));
                 checkpoint = plan.adopt(None, Reason::Hard).map(Arc::new).or(checkpoint);
             }
         }
     }
-    assert!(recognised > 500 && counted_late > 300 && refused > 100, "{recognised} {counted_late} {refused}");
-}
-
-/// The sums, the chain and the anchors of a long history go on from an earlier request's, whatever has happened to it.
-#[test]
-fn what_runs_on_from_earlier_requests_is_what_a_pass_over_all_items_gives() {
-    let (caches, route, mut anchored) = (Arc::<Caches>::default(), Route { model: 0, scope: 0 }, 0);
-    for seed in 0..cases(30) {
-        let mut rng = Rng::with_seed(seed);
-        let (api, model) = (Api::ALL[seed as usize % 5], MODELS[seed as usize % 6]);
-        let endpoint = Endpoint::of(&api.path(model, false)).unwrap();
-        let script = Conversation::generate(seed % 4, &Shape { turns: 70, result_bytes: 1..=200, max_calls: 3 });
-        let mut agent = Agent::new(script, api, "", Style { model: model.into(), ..demanding() });
-        // The second is given items that no request shares, so it has nothing to go on from.
-        let [running, whole] = [(); 2].map(|()| Arc::<UsageTracker>::default());
-        while !agent.is_done() {
-            let body = disturb(&mut rng, api, agent.body());
-            agent.skip(if rng.u8(..20) == 0 { 12 } else { 1 });
-            let (cold, Ok(request)) = (Caches::default(), caches.reader.read(&endpoint, body.clone())) else {
-                continue;
-            };
-            let parsed = Arc::new(ParsedRequest::new(request, b"", "", Arc::clone(&caches)));
-            let request = cold.reader.read(&endpoint, body).unwrap();
-            let chain = Chain::new(parsed.chain.at(0).unwrap(), &request.items);
-            assert_eq!(format!("{:?}", parsed.chain), format!("{chain:?}"), "seed {seed}");
-
-            let exchange = Exchange::new(Arc::clone(&parsed), None, policy(1_000_000), Arc::clone(&running));
-            let estimate = cold.counter.estimate(&parsed.profile, &request, &request.items);
-            let expected = whole.project(route, &request.items, &estimate);
-            assert_eq!(exchange.tokens(), expected.tokens, "seed {seed}");
-            anchored += usize::from(expected.anchor > 0);
-            if rng.u8(..8) < seed as u8 % 8 {
-                let reply = Reply { input_tokens: Some(estimate.total() + rng.u64(..99)), ..Reply::default() };
-                assert_eq!(exchange.sent_request().record(&reply), whole.record(route, &expected, &reply, None));
-            }
-        }
-    }
-    assert!(anchored > 400, "{anchored}");
-}
-
-#[test]
-fn a_history_whose_items_have_been_forgotten_is_not_taken_for_counted() {
-    let body = render(&script(100), Api::Chat, 99, &Style::default());
-    let (caches, usage, endpoint) =
-        (Arc::<Caches>::default(), Arc::default(), Endpoint::of("/chat/completions").unwrap());
-    let parsed = |request| Arc::new(ParsedRequest::new(request, b"", "", Arc::clone(&caches)));
-    let request = caches.reader.read(&endpoint, body.clone()).unwrap();
-    Exchange::new(parsed(request.clone()), None, policy(9_000_000), Arc::clone(&usage));
-
-    let (mut again, markers) = (request.clone(), caches.reader.markers());
-    let read_anew =
-        |item: &Item| ItemInfo::new(&request.message(item), markers, item.raw.len(), item.facts.fingerprint);
-    again.items = request.items.iter().map(|item| Item { facts: Arc::new(read_anew(item)), ..item.clone() }).collect();
-    let exchange = Exchange::prepare(&parsed(again), None, &policy(9_000_000), &usage, WorkLimit::Bytes(0)).unwrap();
-    assert_eq!(exchange.uncounted(), request.items.iter().map(|item| item.raw.len()).sum::<usize>());
+    assert!(under_checkpoint > 50 && refused > 100, "{under_checkpoint} {refused}");
 }
 
 #[tokio::test]
@@ -170,29 +105,9 @@ async fn a_large_history_is_counted_on_several_cores_as_on_one() {
     let request = Caches::default().reader.read(&Endpoint::of("/chat/completions").unwrap(), body.clone()).unwrap();
     let parsed = ParsedRequest::new(request, b"", "", Arc::default());
     assert!(body.len() > 500_000, "{}", body.len());
-    // It is counted before it goes out, and after.
     for tokens in [400_000, 9_000_000] {
         let rig = rig(sized(9_000_000), &window(tokens)).await;
         let reply = agent(&rig, Api::Chat, 1).send_body(body.clone()).await.unwrap();
         assert_eq!(number(&reply, "tokens"), parsed.estimate(&parsed.request.items).total());
     }
-}
-
-#[tokio::test]
-async fn a_count_that_follows_the_request_is_the_same_as_one_that_precedes_it() {
-    let mut counts = Vec::new();
-    // Near a line, a request is counted before it goes out. Observing keeps it from being changed.
-    for tokens in [2_000, 2_000_000] {
-        let provider = Provider::with_window(2_000_000).await.unwrap();
-        let config = plimsoll::config::Config::parse(&window(tokens)).unwrap();
-        let rig = Rig::start(provider, config, plimsoll::proxy::Options { observe: true }).await.unwrap();
-        let mut agent = Agent::new(script(30), Api::Anthropic, rig.url(), demanding());
-        agent.conversation_mut().turns[10].text = prose(1, 30_000);
-        let mut seen = Vec::new();
-        while !agent.is_done() {
-            seen.push(number(&turn(&mut agent).await, "tokens"));
-        }
-        counts.push(seen);
-    }
-    assert_eq!(counts[0], counts[1]);
 }

@@ -1,0 +1,56 @@
+//! A request that Plimsoll manages, and why one is not.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use tokio::time::Instant;
+
+use super::held::Sources;
+use super::incoming::IncomingRequest;
+use crate::compact::{ParsedRequest, StoredCheckpoint};
+use crate::conversations::Conversation;
+use crate::models::{Lessons, Model};
+use crate::net::ProxyError;
+use crate::store::Slot;
+use crate::summarizer::Origin;
+use crate::telemetry::Labels;
+
+pub(super) struct ManagedRequest {
+    pub incoming: IncomingRequest,
+    pub parsed: Arc<ParsedRequest>,
+    /// `None` for a history without a reply.
+    pub conversation: Option<Arc<Conversation>>,
+    pub model: Model,
+    pub labels: Labels,
+    /// The end of all of Plimsoll's own waiting.
+    pub deadline: Instant,
+    /// The checkpoint in force.
+    pub checkpoint: Option<Arc<StoredCheckpoint>>,
+    /// The stored commands that this request carries out.
+    pub commands: Vec<Slot>,
+    /// The parts of its history that the provider holds.
+    pub sources: Sources,
+    /// The client sends its whole history itself.
+    pub is_resent: bool,
+    /// Known only under economy.
+    pub cache_lifetime: Option<Duration>,
+}
+
+impl ManagedRequest {
+    pub fn lessons(&self) -> Option<Arc<Lessons>> {
+        Some(Arc::clone(&self.conversation.as_ref()?.memory().lessons))
+    }
+
+    /// For a summary that it wants.
+    pub fn origin(&self) -> Option<Origin> {
+        Some(self.conversation.as_ref()?.origin(&self.incoming.target, &self.labels))
+    }
+}
+
+pub(crate) enum Unmanaged {
+    /// The request should pass through as it is, for this reason.
+    Unread(String),
+    /// It has failed. The headers say what Plimsoll had done by then.
+    Failed(ProxyError, HeaderMap),
+}

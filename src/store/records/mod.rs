@@ -1,0 +1,149 @@
+//! One conversation's records, with this process's copies of them. What is deleted stays deleted, while requests and
+//! summaries of it are in flight on any replica.
+//!
+//! The time of a deletion, its **tombstone**, is stored before and after it. Whoever writes for a request that arrived
+//! until then looks for that time before and after the write, and erases what it wrote. Where the tombstone cannot be
+//! read, nothing is left in the store.
+
+mod checkpoints;
+mod commands;
+mod copies;
+mod drafts;
+mod recalls;
+mod turns;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Kind, Repository, Result, Slot, now_ms};
+use crate::compact::{Draft, StoredCheckpoint, WaitingCommand};
+use crate::history::{Chain, ChainHash};
+use crate::recall::Recalls;
+use checkpoints::Checkpoints;
+use commands::Commands;
+use copies::Copies;
+use drafts::Drafts;
+use recalls::RecallRecords;
+pub(crate) use turns::{HeldTurn, StoredTurn};
+use turns::{TurnCopies, Turns};
+
+pub(crate) struct Records {
+    repository: Arc<Repository>,
+    owner: ChainHash,
+    checkpoints: Copies<StoredCheckpoint>,
+    drafts: Copies<Draft>,
+    recalls: Copies<Recalls>,
+    turns: TurnCopies,
+    /// The commands that have been carried out last.
+    done: Mutex<Vec<Slot>>,
+    /// When it was last deleted, as far as this process knows.
+    forgotten_ms: Mutex<Option<i64>>,
+}
+
+impl Records {
+    pub fn new(repository: Arc<Repository>, owner: ChainHash) -> Self {
+        let (checkpoints, drafts, recalls, turns, done, forgotten_ms) = Default::default();
+        Self { repository, owner, checkpoints, drafts, recalls, turns, done, forgotten_ms }
+    }
+
+    pub fn checkpoints(&self) -> Checkpoints<'_> {
+        Checkpoints(self)
+    }
+
+    pub fn commands(&self) -> Commands<'_> {
+        Commands(self)
+    }
+
+    pub fn drafts(&self) -> Drafts<'_> {
+        Drafts(self)
+    }
+
+    pub fn recalls(self: &Arc<Self>) -> RecallRecords<'_> {
+        RecallRecords(self)
+    }
+
+    pub fn turns(&self) -> Turns<'_> {
+        Turns(self)
+    }
+
+    /// The checkpoint that applies to this history, and the commands that wait for any branch, oldest first.
+    pub async fn look_up(&self, chain: &Chain) -> (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>) {
+        let repository = &self.repository;
+        let (stored, commands) =
+            match repository.read(repository.store.checkpoint_and_commands(self.owner, chain)).await {
+                Ok((stored, commands)) => (Ok(stored), commands),
+                Err(error) => (Err(error), Vec::new()),
+            };
+        let commands = commands.iter().filter_map(|(slot, body)| Some((*slot, repository.decode(*slot, body)?)));
+        let waiting = self.commands().not_done(commands.collect());
+        (self.checkpoints.reconcile(self, Kind::Checkpoint, chain, stored).await, waiting)
+    }
+
+    /// Deletes all but those of the `kept` kinds. Their bytes stay in the store's files until it is scrubbed.
+    pub async fn delete(&self, kept: &[Kind]) -> Result<()> {
+        let repository = &self.repository;
+        let announce = || {
+            let now = now_ms();
+            self.note_deletion(now);
+            repository.announce_deletion(self.owner, now)
+        };
+        announce().await?;
+        repository.patiently(repository.store.delete_all(self.owner, &[kept, &[Kind::Forgotten]].concat())).await?;
+        announce().await
+    }
+
+    /// Takes in that the conversation was deleted at this time. If that is news, the copies go.
+    pub fn note_deletion(&self, time_ms: i64) {
+        let mut known = self.forgotten_ms.lock();
+        if *known < Some(time_ms) {
+            *known = Some(time_ms);
+            self.drop_copies();
+        }
+    }
+
+    /// Whether the user has had the conversation deleted since `since_ms`, perhaps through another process.
+    pub async fn was_forgotten(&self, since_ms: i64) -> Result<bool> {
+        if !self.is_known_forgotten(since_ms) {
+            self.read_tombstone().await?;
+        }
+        Ok(self.is_known_forgotten(since_ms))
+    }
+
+    /// The same as far as this process knows, which takes no call to the store.
+    pub fn is_known_forgotten(&self, since_ms: i64) -> bool {
+        *self.forgotten_ms.lock() >= Some(since_ms)
+    }
+
+    pub async fn read_tombstone(&self) -> Result<()> {
+        let repository = &self.repository;
+        if let Some(body) = repository.read(repository.store.get(Slot::only(self.owner, Kind::Forgotten))).await? {
+            self.note_deletion(serde_json::from_slice(&body).unwrap_or_else(|_| now_ms()));
+        }
+        Ok(())
+    }
+
+    /// About the memory that the copies take.
+    pub fn bytes(&self) -> usize {
+        self.checkpoints.bytes() + self.drafts.bytes() + self.recalls.bytes() + self.turns.bytes()
+    }
+
+    pub fn drop_copies(&self) {
+        self.checkpoints.retain(|_| false);
+        self.drafts.retain(|_| false);
+        self.recalls.retain(|_| false);
+        self.turns.clear();
+    }
+
+    /// Follows a write for a request that arrived at `since_ms`. True if the conversation has been deleted since.
+    async fn erase_if_forgotten(&self, slot: Slot, since_ms: i64) -> bool {
+        let is_forgotten = self.was_forgotten(since_ms).await;
+        if matches!(is_forgotten, Ok(true)) {
+            self.drop_copies();
+        }
+        if !matches!(is_forgotten, Ok(false)) {
+            self.repository.erase(slot).await.ok();
+        }
+        is_forgotten.unwrap_or(false)
+    }
+}

@@ -74,6 +74,11 @@ impl Settings {
     /// The budget for a window. It always leaves room for input: where an explicit reserve or margin would leave
     /// none, the scaled defaults take their place.
     pub fn budget(&self, window: Window) -> Budget {
+        self.budget_beside(window, 0)
+    }
+
+    /// The same for a request whose system prompt and tools have this size. A default line is a share of what they leave.
+    pub fn budget_beside(&self, window: Window, prompt: u64) -> Budget {
         let (reserve, margin) = self.headroom(window).unwrap_or((scaled(RESERVE, window), scaled(MARGIN, window)));
         let hard = hard_line(window, reserve).max(1);
         let below_step = self.below_step().filter(|line| (margin + 1..hard).contains(line));
@@ -81,7 +86,10 @@ impl Settings {
         Budget {
             window,
             hard: below_step.unwrap_or(hard),
-            proactive: self.proactive.unwrap_or(true).then(|| lower.fold(self.proactive_line(window, hard), u64::min)),
+            proactive: self
+                .proactive
+                .unwrap_or(true)
+                .then(|| lower.fold(self.proactive_line(window, hard, prompt), u64::min)),
             reserve,
             keep_recent: self.keep_recent_tokens.unwrap_or(scaled(KEEP_RECENT, window)),
             keep_is_explicit: self.keep_recent_tokens.is_some(),
@@ -102,13 +110,14 @@ impl Settings {
         (margin < hard_line(window, reserve)).then_some((reserve, margin))
     }
 
-    fn proactive_line(&self, window: Window, hard: u64) -> u64 {
-        let share = |tokens: u64, percent: f64| tokens as f64 * percent / 100.0;
-        let (percent, ceiling) = match &self.threshold {
-            Some(threshold) => (threshold.percent(window.tokens), hard),
-            None => (default_percent(window), DEFAULT_CEILING.of(hard)),
+    fn proactive_line(&self, window: Window, hard: u64, prompt: u64) -> u64 {
+        let share = |tokens: u64, percent: f64| (tokens as f64 * percent / 100.0).ceil() as u64;
+        let line = match &self.threshold {
+            Some(threshold) => share(window.tokens, threshold.percent(window.tokens)).min(hard),
+            None => (prompt + share(window.tokens.saturating_sub(prompt), default_percent(window)))
+                .min(DEFAULT_CEILING.of(hard)),
         };
-        (share(window.tokens, percent).ceil() as u64).min(ceiling).max(1)
+        line.max(1)
     }
 }
 

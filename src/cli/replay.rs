@@ -119,9 +119,16 @@ fn table(Reports { first, economy }: &Reports) -> String {
     let lines: String =
         rows(first).iter().zip(beside).map(|((name, value), beside)| line(name, value, &beside)).collect();
     let note = if first.from_usage > 0 { format!("\n{}", missing_note(first.from_usage)) } else { String::new() };
+    let room = first.roomy_window.map(|window| {
+        format!(
+            "\nThe system prompt and tools leave little room, so compactions are many. A window of {} would do.",
+            grouped(window.next_multiple_of(1_000))
+        )
+    });
     heading
         + &lines
         + &note
+        + &room.unwrap_or_default()
         + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
 }
 
@@ -168,6 +175,12 @@ fn rows(full: &FullReport) -> Vec<(&'static str, String)> {
             recent.map_or("all".into(), |(least, median)| format!("{least} at the least, {median} as the median")),
         ),
         ("User messages kept", kept(counts.user_messages)),
+        ("Words in results kept", kept(counts.words_in_results)),
+        ("Todos and plan kept", kept(counts.state)),
+        (
+            "Misattributed text",
+            format!("{} bytes", grouped((counts.attributed_bytes.total - counts.attributed_bytes.kept) as u64)),
+        ),
         ("Changed files named", kept(counts.changed_files)),
         ("Needed literals kept", kept(counts.needed_literals)),
         ("Edits of unseen text", format!("{} of {}", counts.edits.total - counts.edits.kept, counts.edits.total)),

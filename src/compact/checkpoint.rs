@@ -45,6 +45,8 @@ pub struct Checkpoint {
     pub carried_request: Option<usize>,
     /// The budget for rules carried over the cut. It is in bytes, so that calibration cannot change a replay.
     pub rule_bytes: usize,
+    #[serde(default, skip_serializing_if = "Wording::is_first")]
+    pub wording: Wording,
     /// Thinking is removed from the replies through this step.
     pub stripped: usize,
     #[serde(rename = "clips")]
@@ -83,6 +85,7 @@ impl Checkpoint {
             first_kept: 0,
             carried_request: None,
             rule_bytes: 0,
+            wording: Wording::Second,
             stripped: 0,
             exceptions: Exceptions::default(),
             omitted: Vec::new(),
@@ -142,7 +145,7 @@ impl Checkpoint {
         let parts = [
             section("summary", "", &defuse(&self.shown_summary())),
             section("steps", "Steps that no summary covers, oldest first:", &self.digest),
-            section("rules", "Still in force, oldest first:", rules),
+            section("rules", self.wording.rules_heading(), rules),
             self.ledger.clone(),
         ];
         format!("<plimsoll-checkpoint>\n{PREAMBLE}\n{}</plimsoll-checkpoint>", parts.concat())
@@ -151,6 +154,32 @@ impl Checkpoint {
 
 pub(super) const PREAMBLE: &str =
     "Earlier turns were removed to fit the context window. This is the record of them. Carry on from where it ends.";
+
+/// How the rules are chosen and headed. They are taken from each request anew, so a stored checkpoint has to say that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wording {
+    /// Every injected block is a rule that is still in force.
+    #[default]
+    First,
+    /// Notices and modes that have ended are left out, and what tool output holds comes last.
+    Second,
+}
+
+impl Wording {
+    fn is_first(&self) -> bool {
+        *self == Self::First
+    }
+
+    fn rules_heading(self) -> &'static str {
+        match self {
+            Self::First => "Still in force, oldest first:",
+            Self::Second => {
+                "What the agent program added to the removed turns, oldest first. Later turns may have ended it:"
+            }
+        }
+    }
+}
 
 /// Why a checkpoint was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -94,9 +94,9 @@ fn context_text(parsed: &ParsedRequest, items: &[Item]) -> String {
                 Part::Setting(json) => json.canonical().into(),
                 _ => continue,
             };
-            match message.role {
-                Role::System => texts.push(text.into_owned()),
-                _ => texts.extend(parsed.markers().injected(&text).into_iter().map(str::to_owned)),
+            match message.role == Role::System || item.facts.floats {
+                true => texts.push(text.into_owned()),
+                false => texts.extend(parsed.markers().injected(&text).into_iter().map(str::to_owned)),
             }
         }
     }

@@ -13,6 +13,7 @@ mod plan;
 mod provenance;
 pub(crate) mod recalling;
 mod request;
+pub(crate) mod restoring;
 mod rewrite;
 mod size;
 mod summary;
@@ -21,7 +22,7 @@ pub(crate) mod verify;
 pub use crate::text::one_line;
 pub use caches::Caches;
 pub use caps::Cap;
-pub use checkpoint::{Checkpoint, Cost, Draft, Omission, Reason};
+pub use checkpoint::{Checkpoint, Cost, Draft, Omission, Reason, Wording};
 pub(crate) use comparison::{Comparison, Mark, Row};
 
 pub use exceptions::{Clip, Exceptions};

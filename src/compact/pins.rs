@@ -21,7 +21,7 @@ pub(super) fn latest(parsed: &ParsedRequest, start: usize) -> Vec<PinnedText> {
         pinned_items(parsed).into_iter().rev().filter(|(index, _)| *index >= start && !outdated.contains(index))
     {
         let Some((_, message)) = parsed.messages(index..index + 1, &[]).next() else { continue };
-        let words = parsed.users_words(&message);
+        let words = parsed.words(index, &message).persons;
         let texts = if pin == Pin::Blocks { kept_blocks(&words) } else { vec![&*words] };
         let new = texts.into_iter().rev().filter(|text| seen.insert((*text).to_owned()));
         pins.extend(new.map(|text| PinnedText { index, text: text.to_owned(), is_whole: pin != Pin::Blocks }));

@@ -109,7 +109,8 @@ pub(crate) fn answer(
 pub(crate) fn recall_for_message(parsed: &ParsedRequest, search: Search<'_>, tokens: u64) -> Option<Recall> {
     let step = parsed.last_input();
     let (item, later) = parsed.request.items.get(parsed.chain.index_after(step).checked_sub(1)?..)?.split_first()?;
-    let query = Query::of_message(&parsed.users_words(&parsed.request.message(item)))?;
+    let query =
+        Query::of_message(&parsed.words(parsed.chain.index_after(step) - 1, &parsed.request.message(item)).persons)?;
     let Found { text, steps, tokens } = passages(parsed, search, &query, Demand::Unasked, tokens).ok()?;
     // A marker on the message's own content precedes the recall. Any of these would follow it.
     let is_marked = |item: Json<'_>| {
@@ -180,7 +181,7 @@ fn passages(
 }
 
 /// Whether a reply from the item at `index` on has thinking that a change before it would make invalid.
-fn has_bound_thinking_after(parsed: &ParsedRequest, index: usize, checkpoint: Option<&Checkpoint>) -> bool {
+pub(super) fn has_bound_thinking_after(parsed: &ParsedRequest, index: usize, checkpoint: Option<&Checkpoint>) -> bool {
     let stripped = checkpoint.map_or(0, |checkpoint| checkpoint.stripped);
     let mut later = parsed.request.items.iter().skip(index.max(parsed.chain.index_after(stripped)));
     later.any(|item| item.facts.has_thinking) && (stripped > 0 || parsed.binds_thinking())

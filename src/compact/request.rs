@@ -9,7 +9,8 @@ use super::checkpoint::{OMITTED, Omission};
 use crate::count::{Estimate, Profile};
 use crate::dialect::{Dialect, Request};
 use crate::history::{
-    Chain, ChainHash, Item, Json, Markers, Message, Overlooked, Part, Role, Speakers, call_of, without_clock,
+    Authored, Chain, ChainHash, Item, Json, Markers, Message, Note, Overlooked, Part, Role, Speakers, call_of,
+    without_clock,
 };
 use crate::recall::tool;
 use crate::secrets::Secrets;
@@ -25,6 +26,12 @@ pub struct ParsedRequest {
     pub caches: Arc<Caches>,
     /// What must not get into any text that is made from it.
     pub secrets: Secrets,
+}
+
+/// A message in the user's role, by its authors.
+pub(super) struct Words {
+    pub persons: String,
+    pub programs: Vec<(Note, String)>,
 }
 
 impl ParsedRequest {
@@ -133,16 +140,6 @@ impl ParsedRequest {
         (Some(newest) > self.current_request()).then_some(newest)
     }
 
-    /// The index of the newest user message that did not come in the middle of a run of tool calls.
-    pub(super) fn task(&self) -> Option<usize> {
-        let (items, speakers) = (&self.request.items, Speakers::of(&self.request.items));
-        let follows_an_answer = |index: &usize| {
-            let mut before = items.iter().take(*index).rev().map(Item::role);
-            before.find(|role| matches!(role, Role::Assistant | Role::Tool)) != Some(Role::Tool)
-        };
-        std::iter::successors(self.current_request(), |index| speakers.last_message(*index)).find(follows_an_answer)
-    }
-
     /// The index of a person's last message before `end`.
     pub(super) fn span_start(&self, end: usize) -> Option<usize> {
         Speakers::of(&self.request.items).last_message(end)
@@ -179,13 +176,22 @@ impl ParsedRequest {
         self.caches.reader.markers()
     }
 
-    /// What the user wrote in a message, without the blocks that the agent put around it.
-    pub fn users_words(&self, message: &Message<'_>) -> String {
-        if !matches!(message.role, Role::User | Role::Tool) {
-            return String::new();
-        }
-        let own: Vec<_> = message.texts().map(|text| self.markers().own(text)).filter(|own| !own.is_empty()).collect();
-        own.join("\n")
+    /// What the message of the item at `index` says in the user's role, without injected blocks.
+    pub(super) fn words(&self, index: usize, message: &Message<'_>) -> Words {
+        let texts = message.texts().filter(|_| matches!(message.role, Role::User | Role::Tool));
+        let own: Vec<_> = texts.map(|text| self.markers().own(text)).collect();
+        let speakers = Speakers::of(&self.request.items);
+        let authored = Authored::of_all(own.iter().map(|own| &**own), !own.is_empty() && speakers.is_announced(index));
+        let persons: Vec<&str> = authored.iter().map(|it| &*it.persons).filter(|words| !words.is_empty()).collect();
+        let programs = authored.iter().flat_map(|it| &it.programs).map(|(note, text)| (*note, (*text).to_owned()));
+        Words { persons: persons.join("\n"), programs: programs.collect() }
+    }
+
+    /// The text of a message that is a call's output. Only whole texts of the agent program are left out, since the
+    /// output may quote anything.
+    pub(super) fn output_in(&self, message: &Message<'_>) -> String {
+        let own = message.texts().map(|text| self.markers().own(text));
+        own.filter(|own| !Authored::of(own, false).persons.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
     /// Whether signed thinking stops being valid when anything before it changes.

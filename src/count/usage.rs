@@ -88,6 +88,11 @@ impl Projection {
         self.parts.text() + self.parts.media
     }
 
+    /// The system prompt and the tools, before calibration.
+    pub(crate) fn prompt(&self) -> u64 {
+        self.parts.system + self.parts.tools
+    }
+
     /// Whether the server read clearly less than was sent.
     pub(crate) fn is_far_above(&self, reported: u64) -> bool {
         let estimated = self.least().abs_diff(self.anchor) as f64;

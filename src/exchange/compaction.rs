@@ -15,13 +15,15 @@ const ASSUMED_WINDOW: u64 = 128_000;
 const ASSUMED_HEADROOM: Share = Share::new(2, 1);
 /// A request that fits the window is held for a compaction only if that frees this much of the hard line.
 const WORTH_WAITING: Share = Share::new(1, 16);
-/// A summary is bought ahead only if it frees this much of the window, or of a line that has been set or lowered.
-/// A large system prompt would else buy one a turn.
+/// A summary is bought ahead only if it frees this much of what the system prompt leaves of the window, or of a line
+/// that has been set or lowered.
 const WORTH_SUMMARIZING: Share = Share::new(1, 5);
 /// A checkpoint that nobody needs yet must leave at most this much of the request, to be worth a broken cache.
 const WORTH_ADOPTING: Share = Share::percent(90);
 /// One that is needed must leave at most this much, or cut further.
 const PROGRESS: Share = Share::percent(98);
+/// A request that sets no output limit is taken to want this much of the reserve, where nothing else would make it fit.
+const UNASKED_OUTPUT: Share = Share::new(1, 4);
 /// Instructions pile up while summaries fail. This is as much as one command can bring.
 const MAX_INSTRUCTION_BYTES: usize = 1 << 20;
 
@@ -40,7 +42,7 @@ pub(super) struct Compaction {
 
 impl Compaction {
     pub fn within(request: &OutgoingRequest, reason: Reason, window: Window, unit: SizeUnit) -> Self {
-        Self { reason, budget: request.policy.budget(window), unit, least_cut: 0, draft: None, awaited: 0 }
+        Self { reason, budget: request.budget_within(window), unit, least_cut: 0, draft: None, awaited: 0 }
     }
 
     /// Within the model's window. One that does not depend on a line needs no known window.
@@ -78,11 +80,32 @@ impl Compaction {
             recalls: request.recalls().clone(),
             least_cut: self.least_cut,
             is_economy: settings.is_economy() && (self.reason == Reason::Hard || !self.blocks()),
+            accepted: self.accepted(request),
             revises_newest: request.conversation.revises_newest,
             clips_request: request.model.truncates || (request.attempts > 0 && self.reason == Reason::Overflow),
         };
         let plan = Plan::with_options(&request.parsed, parent, self.budget, self.unit, options);
         if self.blocks() && self.reason != Reason::Hard { plan.insisting() } else { plan }
+    }
+
+    /// The largest request that the provider takes with the output that this one asks for. After a refusal, nothing above
+    /// the hard line is trusted.
+    fn accepted(&self, request: &OutgoingRequest) -> u64 {
+        let Budget { window, margin, reserve, .. } = self.budget;
+        let output = request.output_limit().unwrap_or(UNASKED_OUTPUT.of(reserve));
+        let is_trusted =
+            request.attempts == 0 && matches!(self.reason, Reason::Hard | Reason::Proactive | Reason::Repair);
+        if is_trusted { window.tokens.saturating_sub(output).min(window.usable()).saturating_sub(margin) } else { 0 }
+    }
+
+    /// Whether a digest is to stand in, because the lines gave no summary time and the digest stands for little.
+    pub fn spares_wait(&self, request: &OutgoingRequest, plan: &Plan<'_>) -> bool {
+        let summarized =
+            self.draft.as_ref().map(|draft| draft.summarized).or(request.checkpoint().map(|it| it.summarized));
+        self.reason == Reason::Hard
+            && self.budget.proactive.is_some()
+            && !plan.has_head_start()
+            && plan.is_served_through(summarized.unwrap_or(0))
     }
 
     /// Whether a request above the hard line gains anything by it.
@@ -96,7 +119,7 @@ impl Compaction {
     pub fn frees_enough(&self, request: &OutgoingRequest, plan: &Plan<'_>) -> bool {
         let (budget, freed) = (&self.budget, request.tokens().saturating_sub(plan.expected(request.tokens())));
         let is_lowered = request.policy.settings.has_set_line() || budget.working_window() < budget.window.usable();
-        let whole = if is_lowered { budget.first_line() } else { budget.window.usable() };
+        let whole = if is_lowered { budget.first_line() } else { budget.window.usable().saturating_sub(plan.prompt) };
         lines::is_at_first_line(request, budget) && freed >= WORTH_SUMMARIZING.of(whole)
     }
 
@@ -139,11 +162,18 @@ impl Compaction {
     /// The summary to start once the request is accepted, if one is worth it.
     pub fn background_summary(&self, request: &OutgoingRequest) -> Option<SummaryRequest> {
         let plan = self.plan(request);
-        let worthwhile = lines::may_work_ahead(request, &self.budget)
+        let is_due = self.frees_enough(request, &plan) || lines::is_last_pause(request, &self.budget);
+        // Without a head start it waits for the next compaction anyway, so one is enough until then.
+        let cut = request.checkpoint().map_or(0, |parent| parent.first_kept);
+        let is_wanted = match plan.has_head_start() {
+            true => is_due || request.awaits_summary(),
+            false => is_due && self.draft.as_ref().is_none_or(|draft| draft.summarized <= cut),
+        };
+        // A continuation would read the stub's words in place of the answer.
+        let worthwhile = is_wanted
+            && lines::may_work_ahead(request, &self.budget)
             && !plan.is_hopeless()
-            // A continuation would read the stub's words in place of the answer.
-            && !recall::awaits_answer(request)
-            && (self.frees_enough(request, &plan) || request.awaits_summary() || lines::is_last_pause(request, &self.budget));
+            && !recall::awaits_answer(request);
         worthwhile.then(|| self.summary(request, &plan)).flatten()
     }
 
@@ -162,7 +192,7 @@ impl Compaction {
     }
 
     pub fn over_budget(&self, request: &OutgoingRequest) -> Decision {
-        let Plan { blame, required, .. } = self.plan(request);
+        let (blame, required) = self.plan(request).blame;
         Decision::OverBudget { blame, required, tokens: request.tokens(), hard: self.budget.hard }
     }
 }

@@ -43,8 +43,8 @@ impl Default for Policy {
 
 impl Policy {
     /// A digest needs no head start, so without summaries there is a proactive line only where the user has set one.
-    pub(super) fn budget(&self, window: Window) -> Budget {
-        let budget = self.settings.budget(window);
+    pub(super) fn budget(&self, window: Window, prompt: u64) -> Budget {
+        let budget = self.settings.budget_beside(window, prompt);
         Budget { proactive: budget.proactive.filter(|_| self.summarizes || self.settings.has_set_line()), ..budget }
     }
 }

@@ -261,6 +261,7 @@ impl Exchange {
         if compaction.blocks()
             && !is_served
             && !wait_failed
+            && !compaction.spares_wait(request, &plan)
             && compaction.awaited < MAX_SUMMARIES
             && let Some(summary) = compaction.summary(request, &plan)
         {
@@ -268,7 +269,12 @@ impl Exchange {
             self.pending = Some(compaction);
             return Action::Summarize(summary);
         }
-        let is_ready = if request.policy.summarizes { is_served } else { compaction.frees_enough(request, &plan) };
+        // Where there is little room, all of it is used before the prompt cache is broken.
+        let is_ready = if request.policy.summarizes {
+            is_served && (plan.has_head_start() || lines::is_cache_cold(request))
+        } else {
+            compaction.frees_enough(request, &plan)
+        };
         let adopted =
             (compaction.blocks() || is_ready).then(|| plan.adopt(compaction.draft.as_ref(), compaction.reason));
         let adopted = adopted.flatten().map(|next| economy::economical(request, &plan, next));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::request::OutgoingRequest;
 use crate::budget::Share;
-use crate::compact::{Search, recalling};
+use crate::compact::{Search, recalling, restoring};
 use crate::dialect::Purpose;
 use crate::recall::{Basis, Recalls, tool};
 
@@ -13,6 +13,8 @@ use crate::recall::{Basis, Recalls, tool};
 const LEAST_ANSWER: Share = Share::new(1, 2);
 /// Where a recall counts higher than was estimated, the next try aims this much lower than the proportion says.
 const UNDERSHOOT: Share = Share::percent(90);
+/// A file that is put back takes at most this much of the room under the hard line.
+const FOR_RESTORED: Share = Share::percent(80);
 const MAX_TRIES: usize = 3;
 /// A recall may exceed its size by this much, since that is only an estimate.
 const TOLERANCE: Share = Share::percent(110);
@@ -34,9 +36,17 @@ impl RecallSearch {
     /// All recalls of the request, the earlier ones too.
     pub fn run(self) -> Recalls {
         let Self(mut request) = self;
-        let (before, earlier) = (request.tokens(), request.recalls().clone());
         let hard = request.budget().map(|budget| budget.hard.saturating_sub(budget.margin));
-        let room = request.recalling.ceiling.or(hard).map_or(u64::MAX, |ceiling| ceiling.saturating_sub(before));
+        let ceiling = request.recalling.ceiling.or(hard).unwrap_or(u64::MAX);
+        for dangling in restoring::dangling(&request.parsed, request.checkpoint(), request.recalls()) {
+            let room =
+                request.unit(request.tokens()).unscale(FOR_RESTORED.of(ceiling.saturating_sub(request.tokens())));
+            let mut recalls = request.recalls().clone();
+            recalls.recalls.extend(restoring::restored(&request.parsed, &dangling, room).map(Arc::new));
+            request.set_recalls(recalls);
+        }
+        let (before, earlier) = (request.tokens(), request.recalls().clone());
+        let room = ceiling.saturating_sub(before);
         let calls = recalling::unanswered(&request.parsed, request.checkpoint(), &earlier).len();
         let wanted = calls as u64 + u64::from(wants_automatic(&request));
         let most = room.min(TOLERANCE.of(size(&request).saturating_mul(wanted)));
@@ -58,9 +68,12 @@ pub(crate) fn uses_index(request: &OutgoingRequest) -> bool {
     is_allowed(request) && (request.policy.recall.auto || tool::declared(&request.parsed.request).is_some())
 }
 
-/// Whether a call of the tool has no answer yet.
+/// Whether a call of the tool has no answer yet, or a result points at one that is removed.
 pub(super) fn awaits_answer(request: &OutgoingRequest) -> bool {
-    is_allowed(request) && !recalling::unanswered(&request.parsed, request.checkpoint(), request.recalls()).is_empty()
+    let (parsed, checkpoint, recalls) = (&request.parsed, request.checkpoint(), request.recalls());
+    is_allowed(request)
+        && !(recalling::unanswered(parsed, checkpoint, recalls).is_empty()
+            && restoring::dangling(parsed, checkpoint, recalls).is_empty())
 }
 
 /// The room to leave for those answers.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::inputs::{ConversationState, ModelState, Policy};
-use crate::budget::Budget;
+use crate::budget::{Budget, Window};
 use crate::compact::{Checkpoint, OutgoingHistory, ParsedRequest, SizeUnit, recalling};
 use crate::count::Projection;
 use crate::dialect::Purpose;
@@ -148,7 +148,11 @@ impl OutgoingRequest {
     }
 
     pub fn budget(&self) -> Option<Budget> {
-        self.model.window.map(|window| self.policy.budget(window))
+        self.model.window.map(|window| self.budget_within(window))
+    }
+
+    pub(super) fn budget_within(&self, window: Window) -> Budget {
+        self.policy.budget(window, self.projection.prompt())
     }
 
     pub fn attempts(&self) -> u32 {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::authors::Authored;
 use super::clock::without_clock;
 use super::content::Content;
 use super::markers::takes_its_message_along;
@@ -14,8 +15,11 @@ use super::pins::Pin;
 use super::text_calls::{CallPlace, OutputLabel};
 use super::traits::{AgentMessage, Traits};
 use super::{ChainHash, Json, Markers, Message, Part, Role, call_id};
+use crate::text::{Pattern, pattern};
 
 const LABEL_CHARACTERS: usize = 120;
+/// A longer result is no mere notice.
+const NOTICE_BYTES: usize = 600;
 /// How the recall tool's name ends. Agents put their server's name before it.
 pub(crate) const RECALL_TOOL: &str = "recall_history";
 
@@ -34,6 +38,19 @@ impl Item {
     /// A copy that does not keep its body in memory.
     pub(crate) fn detached(&self) -> Self {
         Self { raw: Bytes::copy_from_slice(&self.raw), facts: Arc::clone(&self.facts) }
+    }
+
+    /// The same item as a note that floats: no step, and all of it a rule.
+    pub(crate) fn floating(&self, message: &Message<'_>, markers: &Markers) -> Self {
+        let facts = ItemInfo {
+            identity: None,
+            identity_without_clock: None,
+            label: Box::default(),
+            rules: (self.facts.content, self.facts.length),
+            floats: true,
+            ..ItemInfo::new(message, markers, self.facts.length, self.facts.fingerprint)
+        };
+        Self { raw: self.raw.clone(), facts: Arc::new(facts) }
     }
 
     pub fn role(&self) -> Role {
@@ -68,8 +85,18 @@ pub struct ItemInfo {
     pub rules: (u64, usize),
     /// The agent may regenerate all of it, the user's own words too.
     pub(super) regenerated: bool,
+    /// It is a note that the client moves along with the end of the history.
+    pub(crate) floats: bool,
     /// The first of the user's own words, if the item has any.
     pub label: Box<str>,
+    /// It is in the user's role, and all that it says is the agent program's.
+    pub(super) is_programs: bool,
+    /// Some of what it says is.
+    pub(crate) has_programs: bool,
+    /// It ends with a slash command, so the next message may be what the program puts for that.
+    pub(super) announces_skill: bool,
+    /// One of its results only says that a file is as it was when it was last read.
+    pub(crate) points_back: bool,
     /// For a reply, where it has a call that is written as text.
     pub(super) text_call: CallPlace,
     /// For a user message, how much it begins like a tool's output.
@@ -140,7 +167,10 @@ impl ItemInfo {
             Role::User | Role::Tool => message.texts().map(|text| markers.own(text)).collect(),
             Role::System | Role::Assistant => Vec::new(),
         };
-        let label = own.iter().find(|own| !own.is_empty()).map(|own| first_words(&[own])).unwrap_or_default();
+        let authored = Authored::of_all(own.iter().map(|own| &**own), false);
+        let label =
+            authored.iter().find(|it| !it.persons.is_empty()).map(|it| first_words(&[&it.persons])).unwrap_or_default();
+        let is_only_text = message.parts.iter().all(|part| matches!(part, Part::Text(_)));
         Self {
             role: message.role,
             length,
@@ -158,6 +188,11 @@ impl ItemInfo {
             stems,
             rules: rules(message, markers),
             regenerated: message.role == Role::User && message.texts().next().is_some_and(takes_its_message_along),
+            floats: false,
+            is_programs: is_only_text && label.is_empty() && !authored.is_empty(),
+            has_programs: authored.iter().any(|it| !it.programs.is_empty()),
+            announces_skill: authored.last().is_some_and(|it| it.announces_skill),
+            points_back: message.outputs().any(|output| is_unchanged_notice(&output.text)),
             text_call: CallPlace::of(message),
             output_label: OutputLabel::of(&label),
             label,
@@ -234,6 +269,14 @@ fn rules(message: &Message<'_>, markers: &Markers) -> (u64, usize) {
         }
     };
     rules.iter().fold((0, 0), |(hash, bytes), rule| (hash ^ xxh3_64(rule.as_bytes()), bytes + rule.len()))
+}
+
+/// Whether a result only points to an earlier read of its file.
+pub(crate) fn is_unchanged_notice(result: &str) -> bool {
+    static NOTICE: Pattern = pattern!(
+        r"(?i)\A\W*(?:system-reminder>\s*|wasted call\W+)?(?:the )?file (?:is |was )?(?:unchanged|has not changed|not modified) since"
+    );
+    result.len() <= NOTICE_BYTES && NOTICE.matches(result)
 }
 
 fn loads_tools(part: &Part<'_>) -> bool {

@@ -1,5 +1,6 @@
 //! A conversation as no provider in particular spells it: items, their identity, and where they may be cut.
 
+mod authors;
 mod call_id;
 mod chain;
 mod clock;
@@ -18,6 +19,7 @@ mod speakers;
 mod text_calls;
 mod traits;
 
+pub(crate) use authors::{Authored, Note};
 pub(crate) use call_id::looks_random;
 pub use chain::Chain;
 pub(crate) use chain::Reading;
@@ -25,8 +27,8 @@ pub(crate) use clock::without_clock;
 pub use cut::{Cut, cuts};
 pub(crate) use cut::{before_last_reply, call_of};
 pub use hash::ChainHash;
-pub(crate) use item::RECALL_TOOL;
 pub use item::{Item, ItemInfo, Link, Size};
+pub(crate) use item::{RECALL_TOOL, is_unchanged_notice};
 pub use json::{Json, Object, array, quote};
 pub(crate) use lineage::Lineage;
 pub use markers::{Marker, Markers};

@@ -1,4 +1,4 @@
-//! Which user messages a person wrote, and which are the output of a call that was written as text.
+//! Which user messages a person wrote, and which are the agent program's or the output of a call that was written as text.
 //!
 //! One message seldom tells: in a chat, a command is advice, and a person answers it. The habits of a whole history do.
 
@@ -33,7 +33,7 @@ impl<'a> Speakers<'a> {
         for (index, item) in items.iter().enumerate().filter(|(_, item)| item.facts.is_step()) {
             match (item.role(), replies.last()) {
                 (Role::Assistant, _) => replies.push(item.facts.text_call),
-                (Role::User, Some(call)) => messages.push((index, item, *call)),
+                (Role::User, Some(call)) if !item.facts.is_programs => messages.push((index, item, *call)),
                 _ => {}
             }
         }
@@ -52,17 +52,27 @@ impl<'a> Speakers<'a> {
             && self.outputs.get_or_init(|| Self::outputs(self.items)).binary_search(&index).is_ok()
     }
 
+    /// Whether the message before the item ends with a slash command, for which its first text stands.
+    pub fn is_announced(&self, index: usize) -> bool {
+        self.items.iter().take(index).rfind(|item| item.facts.is_step()).is_some_and(|item| item.facts.announces_skill)
+    }
+
     /// Whether the item holds a person's own words, alone or beside tool results.
     pub fn has_words(&self, index: usize) -> bool {
-        self.items.get(index).is_some_and(|item| !item.facts.label.is_empty()) && !self.is_output(index)
+        self.items.get(index).is_some_and(|item| !item.facts.label.is_empty())
+            && !self.is_output(index)
+            && !self.is_announced(index)
+    }
+
+    /// Whether the item is a message that a person has sent, with or without words.
+    pub fn is_message(&self, index: usize) -> bool {
+        let is_users = |item: &Item| item.role() == Role::User && item.facts.is_step() && !item.facts.is_programs;
+        self.items.get(index).is_some_and(is_users) && !self.is_output(index) && !self.is_announced(index)
     }
 
     /// The index of a person's last message before `end`.
     pub fn last_message(&self, end: usize) -> Option<usize> {
-        let mut earlier = self.items.iter().enumerate().take(end);
-        let found =
-            earlier.rfind(|(index, item)| item.role() == Role::User && item.facts.is_step() && !self.is_output(*index));
-        found.map(|(index, _)| index)
+        (0..end).rfind(|index| self.is_message(*index))
     }
 }
 

@@ -9,6 +9,9 @@ use super::transcript::{Format, Transcript};
 use crate::dialect::Dialect;
 use crate::sim::json::{Lenient, blocks};
 
+/// How the agent program's texts begin, where their row is not marked as such.
+const PROGRAMS: [&str; 5] = ["<task-notification", "<local-command-", "<command-", "<bash-", "[Request interrupted"];
+
 pub(super) fn is_its_row(row: &Value) -> bool {
     row.get("parentUuid").is_some()
 }
@@ -42,6 +45,10 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
     {
         if row["type"] == "user" {
             let said: Vec<Value> = content(row).filter(|block| block["type"] != "tool_result").collect();
+            let is_programs = |text: &&str| row["isMeta"] == true || PROGRAMS.iter().any(|it| text.starts_with(it));
+            transcript
+                .programs_texts
+                .extend(said.iter().map(|it| it.str("text")).filter(is_programs).map(str::to_owned));
             if !said.is_empty() {
                 transcript.push(json!({"role": "user", "content": said}), time_of(row));
             }

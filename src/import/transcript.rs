@@ -1,5 +1,6 @@
 //! A saved conversation, whichever program has saved it.
 
+use std::collections::HashSet;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -23,6 +24,8 @@ pub struct Transcript {
     /// What a request has beside its history, as far as the file tells.
     pub(super) fields: Value,
     pub(super) entries: Vec<Entry>,
+    /// The texts in the user's role that the file marks as the agent program's.
+    pub(super) programs_texts: HashSet<String>,
 }
 
 /// One item of the history.
@@ -55,6 +58,7 @@ impl Transcript {
             warnings: Vec::new(),
             fields: json!({}),
             entries: Vec::new(),
+            programs_texts: HashSet::new(),
         }
     }
 

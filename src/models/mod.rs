@@ -136,9 +136,16 @@ impl Models {
     pub fn report_truncation(&self, model: &Model, labels: &Labels, sent: &SentRequest, reply: &Reply, window: u64) {
         let (sent, reported) = (sent.tokens(), reply.input_tokens.unwrap_or(0));
         self.telemetry.record(labels, Event::Truncated { sent, reported, window });
-        if model.configured_window().is_none() {
-            self.telemetry.record(labels, Event::WindowLearned { tokens: window, source: Source::Server });
-        }
+        self.report_window(model, labels, window);
+    }
+
+    /// Says once that the server runs the model at this size.
+    pub fn report_window(&self, model: &Model, labels: &Labels, tokens: u64) {
+        self.telemetry.record_once(
+            (model.key, tokens),
+            labels,
+            Event::WindowLearned { tokens, source: Source::Server },
+        );
     }
 
     fn may_be_truncated(&self, model: &Model, sent: &SentRequest, reply: &Reply) -> bool {

@@ -54,7 +54,7 @@ impl Model {
         if server.is_self_hosted() { Settings { economy: None, ..settings } } else { settings }
     }
 
-    pub(super) fn configured_window(&self) -> Option<Window> {
+    pub fn configured_window(&self) -> Option<Window> {
         self.target.setup.config.entry(&self.target.upstream.name, &self.name).window()
     }
 

@@ -47,6 +47,8 @@ impl Default for Windows {
 
 impl Windows {
     /// The window from the first source that knows it. `guess` is what this conversation has shown.
+    ///
+    /// A configured window gives way only to a smaller one at which the user's own server says that it runs the model.
     pub(super) fn resolve(&self, model: &Model, guess: Option<u64>, description: &Description) -> Option<Window> {
         let (Model { target, name, account: key, .. }, info) = (model, description.info);
         let (config, upstream) = (&target.setup.config, &target.upstream);
@@ -55,6 +57,12 @@ impl Windows {
             return Some(
                 trained.map_or(Window::new(requested, Source::Request), |tokens| Window::new(tokens, Source::Server)),
             );
+        }
+        let running = info.window.filter(|_| info.server.is_self_hosted());
+        if let Some(tokens) =
+            running.filter(|tokens| model.configured_window().is_some_and(|set| *tokens < set.usable()))
+        {
+            return Some(Window::new(tokens, Source::Server));
         }
         config.window(&upstream.name, name, || {
             let (stated, raised) = self.with(*key, |limits| (limits.stated.get(), limits.raised.get()));

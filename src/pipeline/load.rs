@@ -9,7 +9,7 @@ use super::managed::{ManagedRequest, Unmanaged};
 use super::services::Services;
 use super::{commands, held, pauses};
 use crate::blocking::{self, Work};
-use crate::budget::{Budget, Settings};
+use crate::budget::{Budget, Settings, Source, Window};
 use crate::compact::{Checkpoint, Command, ParsedRequest, StoredCheckpoint, SummaryOptions, WaitingCommand, verify};
 use crate::config::Mode;
 use crate::conversations::{Conversation, Identified, UNSTABLE};
@@ -65,7 +65,7 @@ pub(super) async fn load(
     let lessons = request.lessons();
     let resolved = services.models.resolve(&request.model, lessons.as_deref(), request.deadline);
     let ((window, server), found) = tokio::join!(resolved, look_up(services, &request, parted_from, edit_of));
-    report_surprises(services, &request, window.is_some());
+    report_surprises(services, &request, window);
 
     let settings = request.model.settings(server);
     let mut state = match conversation.filter(|_| !services.observes) {
@@ -132,7 +132,7 @@ async fn inherited(
 }
 
 /// Says what the user may want to put into the config.
-fn report_surprises(services: &Services, request: &ManagedRequest, knows_window: bool) {
+fn report_surprises(services: &Services, request: &ManagedRequest, window: Option<Window>) {
     let ManagedRequest { parsed, model, labels, .. } = request;
     for entry in services.entries.unmatched(&model.target.setup.config, &labels.upstream, &model.name) {
         services.telemetry.record(labels, Event::EntryUnmatched { entry });
@@ -140,8 +140,12 @@ fn report_surprises(services: &Services, request: &ManagedRequest, knows_window:
     for kind in parsed.caches.reader.new_unknown_kinds() {
         services.telemetry.record(labels, Event::UnknownItem { kind });
     }
-    if !knows_window {
-        services.telemetry.record_once(model.key, labels, Event::WindowUnknown);
+    match window {
+        None => services.telemetry.record_once(model.key, labels, Event::WindowUnknown),
+        Some(Window { tokens, source: Source::Server, .. }) if model.configured_window().is_some() => {
+            services.models.report_window(model, labels, tokens);
+        }
+        Some(_) => {}
     }
 }
 

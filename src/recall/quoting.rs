@@ -110,7 +110,13 @@ fn speaker(history: History<'_>, speakers: &Speakers<'_>, index: usize, kind: So
     match kind {
         SourceKind::Words if item.is_some_and(|item| item.role() == Role::Assistant) => "assistant".to_owned(),
         SourceKind::Words if speakers.is_output(index) => "tool output".to_owned(),
-        SourceKind::Words => "user".to_owned(),
+        SourceKind::Words if speakers.is_announced(index) || item.is_some_and(|item| item.facts.has_programs) => {
+            if speakers.has_words(index) { "user or agent program" } else { "agent program" }.to_owned()
+        }
+        SourceKind::Words => {
+            let name = item.map(|item| item.json().get("name").text()).unwrap_or_default();
+            format!("user {}", short(&name)).trim_end().to_owned()
+        }
         SourceKind::Call(nth) => {
             let name = item.and_then(|item| item.facts.calls.get(usize::from(nth))?.label.split(' ').next());
             format!("assistant calls {}", short(name.unwrap_or_default()))

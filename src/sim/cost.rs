@@ -1,4 +1,7 @@
 //! What a replay's calls cost, in uncached input tokens. The prices are Anthropic's.
+//!
+//! A simulated summary has about 600 tokens. Each further 1,000 would cost 5,000 as output, 1,250 at each cache write and
+//! 100 in every other request. Reading files again is not priced.
 
 use std::time::{Duration, SystemTime};
 

@@ -17,6 +17,8 @@ use crate::config::Config;
 /// A window that no conversation fills, with room left for the sums that are made with it.
 const UNLIMITED_WINDOW: u64 = u64::MAX / 2;
 
+/// In a window of so many times the first request, summaries have a head start.
+const ROOMY: u64 = 3;
 /// One token, to every tokenizer.
 const FILLER: &str = " rule";
 
@@ -70,6 +72,8 @@ pub(crate) struct FullReport {
     pub recalls: RecallCounts,
     /// The tokens that were added for a system prompt and tools which the transcript lacks.
     pub from_usage: u64,
+    /// Where the system prompt and tools take over a third of the window, one of which they would not.
+    pub roomy_window: Option<u64>,
     /// `None` where the model's price is not known.
     pub bill: Option<Bill>,
     pub bill_without: Option<Bill>,
@@ -134,8 +138,8 @@ impl Replay {
             }
             let sent = rig.provider.calls().into_iter().rfind(|call| !call.summary);
             let (sent, whole) = sent.zip(unlimited.last_call()).context("nothing was sent")?;
-            scorer.score(turn, &sent, &whole);
             let action = response.header("x-plimsoll-action").unwrap_or_default();
+            scorer.score(turn, (&sent, &whole), action == "compact");
             recalls.add(turn, &sent, action == "compact");
             if action == "compact" {
                 recent.extend(recent_tokens(&body, &sent));
@@ -169,6 +173,7 @@ impl Replay {
             cache_expiries,
             recalls,
             from_usage: 0,
+            roomy_window: calls_without.first().map(|first| first.input_tokens * ROOMY).filter(|it| *it > self.window),
             bill: price.map(|price| Bill::of(&calls, price)),
             bill_without: price.map(|price| Bill::of(&calls_without, price)),
             recent_tokens: recent,

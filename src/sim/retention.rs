@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::tokens::count_content;
-use super::truth::{self, ChangedFiles, TurnFacts, words};
+use super::truth::{self, AgentState, ChangedFiles, TurnFacts, words};
 use super::{Call, Conversation, Turn};
 
 /// Each share is `None` where there was nothing to keep.
@@ -39,6 +39,11 @@ pub(crate) struct Counts {
     pub needed_literals: Count,
     /// Of the edits whose old text is in the whole history, those whose old text is in the request that they answer.
     pub edits: Count,
+    /// Over all compactions: the user's notes on refusals and answers to questions, and the open todos and the approved plan.
+    pub words_in_results: Count,
+    pub state: Count,
+    /// Over all compactions, of the bytes that are quoted as the user's, those that are not the agent program's.
+    pub attributed_bytes: Count,
 }
 
 impl Count {
@@ -91,6 +96,7 @@ pub(super) struct Scorer<'a> {
     history: String,
     history_words: HashSet<String>,
     changed: ChangedFiles,
+    state: AgentState,
     pub counts: Counts,
 }
 
@@ -102,6 +108,7 @@ impl<'a> Scorer<'a> {
             history: String::new(),
             history_words: HashSet::new(),
             changed: ChangedFiles::default(),
+            state: AgentState::default(),
             counts: Counts::default(),
         };
         scorer.remember(&conversation.system);
@@ -109,7 +116,7 @@ impl<'a> Scorer<'a> {
     }
 
     /// Scores the request of turn `index` as the provider got it. `whole` is the same request without Plimsoll.
-    pub(super) fn score(&mut self, index: usize, sent: &Call, whole: &Call) {
+    pub(super) fn score(&mut self, index: usize, (sent, whole): (&Call, &Call), is_compaction: bool) {
         let Some(turn) = self.turns.get(index) else { return };
         turn.user.iter().for_each(|message| self.remember(message));
         let text = truth::strings(&sent.json());
@@ -120,9 +127,13 @@ impl<'a> Scorer<'a> {
             self.counts.changed_files.keep_worst(self.changed.named_in(&text));
             self.score_literals(index, &text);
         }
+        if is_compaction {
+            self.score_compaction(index, &text);
+        }
         self.changed.add(&self.facts[index].changed);
         self.remember(&turn.text);
         for step in &turn.calls {
+            self.state.add(step);
             self.remember(&truth::strings(&step.input.arguments()));
             self.remember(&truth::strings(&step.result.as_str().into()));
         }
@@ -131,6 +142,25 @@ impl<'a> Scorer<'a> {
     /// Whether a person typed something before the request of turn `index`.
     pub(super) fn is_typed(&self, index: usize) -> bool {
         self.facts.get(index).is_some_and(|facts| !facts.typed.is_empty())
+    }
+
+    fn score_compaction(&mut self, index: usize, sent: &str) {
+        let spaced = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let all = spaced(sent);
+        self.state.words_in_results.iter().for_each(|it| self.counts.words_in_results.add(all.contains(&spaced(it))));
+        self.state.texts().for_each(|text| self.counts.state.add(all.contains(&spaced(text))));
+        let so_far = &self.facts[..=index];
+        for (said, _) in sent.split("<said>").skip(1).filter_map(|rest| rest.split_once("</said>")) {
+            let start = said.lines().next().unwrap_or_default();
+            let is_in = |texts: &[String]| texts.iter().any(|text| text.contains(start));
+            // A slash command is typed, although the agent program spells it.
+            let is_programs = so_far.iter().any(|facts| is_in(&facts.programs))
+                && !(start.starts_with('/')
+                    || so_far.iter().any(|it| is_in(&it.typed))
+                    || is_in(&self.state.words_in_results));
+            self.counts.attributed_bytes.total += said.len();
+            self.counts.attributed_bytes.kept += if is_programs { 0 } else { said.len() };
+        }
     }
 
     fn score_edits(&mut self, index: usize, sent: &str) {

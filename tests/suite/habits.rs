@@ -357,7 +357,7 @@ async fn project_context_in_a_gemini_result_is_carried_as_tool_output() {
         _ => output(step),
     };
     session.work_until_compacted(|steps| Gemini { result, ..Gemini::FRESH }.request(steps)).await;
-    assert!(session.carries("tool-output", "Never delete."));
+    assert!(session.carries("rules", "found in tool output") && session.carries("rules", "Never delete."));
 }
 
 /// The rules are in the system prompt, and `attached` follows the task.
@@ -405,7 +405,7 @@ async fn a_rule_inside_a_tool_result_stays_marked_as_tool_output() {
         request
     };
     session.work_until_compacted(with_rule).await;
-    assert!(session.carries("tool-output", "In logs/, never delete."));
+    assert!(session.carries("rules", "found in tool output") && session.carries("rules", "In logs/, never delete."));
     assert_eq!(session.sent().matches("never delete").count(), 1);
 }
 

@@ -3,12 +3,19 @@
 use std::collections::HashSet;
 
 use super::activity::{failure, strings};
-use super::record::CallRecord;
-use crate::history::quote;
+use super::outcome::{Outcome, Refusal};
+use super::record::{CallRecord, Record};
+use super::state;
+use crate::history::{Note, quote};
 use crate::recall::tool;
 use crate::text::{Pattern, TokenBudget, clip_middle, one_line, pattern};
 
 const COMMAND_CHARACTERS: usize = 160;
+/// A refusal that may not be the user's is quoted up to this length.
+const REFUSAL_CHARACTERS: usize = 1_200;
+const NOTE_CHARACTERS: usize = 240;
+/// Older searches through files are not listed.
+const RECENT_SEARCHES: usize = 6;
 /// Ids are looked for in so many bytes of a result.
 const SEARCHED_BYTES: usize = 16 << 10;
 
@@ -24,15 +31,20 @@ const FULL: Detail = Detail { arguments: 200, output: 160, ids: 8 };
 /// For when there is no room for all calls in full. Ids stand for the result, where it has any.
 const BRIEF: Detail = Detail { arguments: 60, output: 48, ids: 3 };
 
-/// The calls that neither run a command nor work on a file, oldest first.
-pub(super) struct Calls<'a>(Vec<(&'a CallRecord<'a>, Option<String>)>);
+/// The calls of which no other part of the ledger tells, oldest first.
+pub(super) struct Calls<'a>(Vec<(&'a CallRecord<'a>, Option<String>)>, &'a Record<'a>);
 
 impl<'a> Calls<'a> {
-    pub fn new(calls: &'a [CallRecord<'a>]) -> Self {
-        let is_listed = |record: &&CallRecord<'_>| {
-            record.activity.commands.is_empty() && !works_on_a_file(record) && !tool::is_named_in(&record.call.name)
+    pub fn new(record: &'a Record<'a>, cut: usize) -> Self {
+        let is_listed = |call: &&CallRecord<'_>| {
+            let is_told = works_on_a_file(call) || state::tells_of(call) || matches!(call.outcome, Outcome::Refused(_));
+            call.activity.commands.is_empty() && !is_told && !tool::is_named_in(&call.call.name)
         };
-        Self(calls.iter().filter(is_listed).map(|record| (record, None)).collect())
+        let calls = record.calls_before(cut);
+        let searches = calls.iter().rev().filter(|call| call.searches_files());
+        let outdated = searches.map(|call| call.index).nth(RECENT_SEARCHES);
+        let is_of_use = |call: &&CallRecord<'_>| !call.searches_files() || Some(call.index) > outdated;
+        Self(calls.iter().filter(is_listed).filter(is_of_use).map(|call| (call, None)).collect(), record)
     }
 
     /// Takes brief lines within `limit`: for those that changed something, or for all. The newest go first.
@@ -40,7 +52,7 @@ impl<'a> Calls<'a> {
         let kept_back = budget.left.saturating_sub(limit);
         let waiting = self.0.iter_mut().rev().filter(|(it, taken)| taken.is_none() && (with_lookups || !is_lookup(it)));
         for (record, taken) in waiting {
-            *taken = budget.take(budget.left - kept_back, [line(record, BRIEF)]).pop();
+            *taken = budget.take(budget.left - kept_back, [line(self.1, record, BRIEF)]).pop();
             if taken.is_none() {
                 break;
             }
@@ -50,35 +62,73 @@ impl<'a> Calls<'a> {
     /// The lines, of which the newest grow to full length within `limit`.
     pub fn finish(mut self, budget: &mut TokenBudget<'_>, mut limit: u64) -> String {
         for (record, taken) in self.0.iter_mut().rev().filter_map(|(record, taken)| Some((record, taken.as_mut()?))) {
-            let full = line(record, FULL);
+            let full = line(self.1, record, FULL);
             let more = (budget.price)(&full).saturating_sub((budget.price)(taken));
             let Some(left) = limit.min(budget.left).checked_sub(more) else { break };
             (*taken, limit, budget.left) = (full, left, budget.left - more);
         }
         let left_out = self.0.iter().filter(|(_, taken)| taken.is_none()).count();
-        let note = (1..self.0.len()).contains(&left_out).then(|| format!("({left_out} more are left out)"));
-        self.0.into_iter().filter_map(|(_, taken)| taken).chain(note).collect::<Vec<_>>().join("\n")
+        let note = (1..self.0.len())
+            .contains(&left_out)
+            .then(|| format!("({left_out} more calls are left out, most of them older)"));
+        note.into_iter().chain(self.0.into_iter().filter_map(|(_, taken)| taken)).collect::<Vec<_>>().join("\n")
     }
 }
 
-/// Each command with its outcome, newest first.
-pub(super) fn commands(calls: &[CallRecord<'_>]) -> impl Iterator<Item = String> {
-    calls.iter().rev().filter(|record| !record.activity.commands.is_empty()).map(|record| {
-        let lines =
-            record.activity.commands.iter().map(|command| format!("$ {}", one_line(command, COMMAND_CHARACTERS)));
-        let outcome = match failure(&record.output, record.failed) {
+/// Each command that was run before `cut` with its outcome, newest first.
+pub(super) fn commands(record: &Record<'_>, cut: usize) -> impl Iterator<Item = String> {
+    let was_run =
+        |call: &&CallRecord<'_>| !call.activity.commands.is_empty() && !matches!(call.outcome, Outcome::Refused(_));
+    record.calls_before(cut).iter().rev().filter(was_run).map(|call| {
+        let number = record.number(call.index);
+        let lines = call
+            .activity
+            .commands
+            .iter()
+            .map(|command| format!("[#{number}] $ {}", one_line(command, COMMAND_CHARACTERS)));
+        let outcome = match failure(&call.output, call.outcome == Outcome::Failed) {
             Some(cause) => format!("\n  failed, tool output: {}", quote(&one_line(cause, COMMAND_CHARACTERS))),
-            None if record.output.is_empty() => String::new(),
-            None => format!("\n  tool output: {}", start(&record.output, BRIEF.output)),
+            None if call.output.is_empty() => String::new(),
+            None => format!("\n  tool output: {}", start(&call.output, BRIEF.output)),
         };
         lines.collect::<Vec<_>>().join("\n") + &outcome
     })
 }
 
+/// The results before `cut` that read as a refusal but could be anybody's text, newest first.
+pub(super) fn doubtful_refusals(record: &Record<'_>, cut: usize) -> impl Iterator<Item = String> {
+    let is_doubtful =
+        |call: &&CallRecord<'_>| matches!(call.outcome, Outcome::Refused(Refusal { is_users: false, .. }));
+    record.calls_before(cut).iter().rev().filter(is_doubtful).map(|call| {
+        format!(
+            "[#{}] {} -> tool output: {}",
+            record.number(call.index),
+            call.brief(),
+            start(&call.output, REFUSAL_CHARACTERS)
+        )
+    })
+}
+
+/// The start of what the agent program has reported before `cut`, newest first.
+pub(super) fn reports(record: &Record<'_>, cut: usize) -> impl Iterator<Item = String> {
+    static MARKUP: Pattern = pattern!(r"<(?:task-id|tool-use-id|output-file)>[^<]*|</?[a-z_-]+>");
+    let reports = record
+        .notes
+        .iter()
+        .rev()
+        .filter(move |(index, note, _)| *index < cut && matches!(note, Note::Report | Note::Interruption));
+    let texts = reports.map(|(index, _, text)| (record.number(*index), MARKUP.replace(text, " ")));
+    texts
+        .filter(|(_, text)| !text.trim().is_empty())
+        .map(|(number, text)| format!("[#{number}] {}", start(&text, NOTE_CHARACTERS)))
+}
+
 /// The lists of files stand for such a call.
 fn works_on_a_file(record: &CallRecord<'_>) -> bool {
     static FILE_TOOL: Pattern = pattern!(r"(?i)read|view|open|write|edit|patch|replace|(?:create|delete)_?file|^exec$");
-    FILE_TOOL.matches(&record.call.name) && !(record.activity.changed.is_empty() && record.activity.read.is_empty())
+    record.outcome == Outcome::Succeeded
+        && FILE_TOOL.matches(&record.call.name)
+        && !(record.activity.changed.is_empty() && record.activity.read.is_empty())
 }
 
 /// Whether calling it again would bring back what it returned.
@@ -89,19 +139,29 @@ fn is_lookup(record: &CallRecord<'_>) -> bool {
     VERB.matches(&record.call.name)
 }
 
-fn line(record: &CallRecord<'_>, detail: Detail) -> String {
-    let CallRecord { call, output, failed, .. } = record;
+fn line(
+    record: &Record<'_>,
+    CallRecord { index, call, output, outcome, .. }: &CallRecord<'_>,
+    detail: Detail,
+) -> String {
     let arguments = if call.arguments.len() <= detail.arguments {
         call.arguments.to_string()
     } else {
-        strings(&call.arguments).join(", ")
+        // The short ones, such as a name or a pattern, say most.
+        let mut values = strings(&call.arguments);
+        values.sort_by_key(String::len);
+        values.join(", ")
     };
-    let called = one_line(&format!("{} {arguments}", call.name), call.name.len() + 1 + detail.arguments);
+    let called = format!(
+        "[#{}] {}",
+        record.number(*index),
+        one_line(&format!("{} {arguments}", call.name), call.name.len() + 1 + detail.arguments)
+    );
     let (start, mut seen) = (start(output, detail.output), HashSet::new());
     let searched = clip_middle(output, SEARCHED_BYTES);
     let new = ids(&searched).filter(|id| !call.arguments.contains(id) && seen.insert(*id));
     let mut ids: Vec<&str> = new.take(detail.ids).collect();
-    let outcome = if *failed { "failed, tool output" } else { "tool output" };
+    let outcome = if *outcome == Outcome::Failed { "failed, tool output" } else { "tool output" };
     if !ids.is_empty() && output.len() > detail.output && detail.output == BRIEF.output {
         return format!("{called} -> {outcome} has {}", ids.join(" "));
     }
@@ -113,7 +173,7 @@ fn line(record: &CallRecord<'_>, detail: Detail) -> String {
 /// The start of a result as a quotation, without the tags that an agent puts around output.
 fn start(output: &str, characters: usize) -> String {
     static WRAPPER: Pattern = pattern!(r"^(?:\s*(?:<returncode>0</returncode>|<output>))+|</output>\s*$");
-    format!("\"{}\"", one_line(&WRAPPER.replace(output, ""), characters).replace('"', "'"))
+    format!("\"{}\"", one_line(&WRAPPER.replace(output, ""), characters))
 }
 
 /// What a result calls an id or a code, and then what is spelled like one.

@@ -1,8 +1,9 @@
 //! One line for each step, written by code where there is no summary.
 
+use super::record::speaker;
 use crate::compact::checkpoint::Checkpoint;
-use crate::compact::request::ParsedRequest;
-use crate::history::{Message, Role, Speakers, quote};
+use crate::compact::request::{ParsedRequest, Words};
+use crate::history::{Message, Part, Role, Speakers, quote};
 use crate::text::one_line;
 
 const WORDS: usize = 160;
@@ -22,8 +23,12 @@ pub(in crate::compact) fn write(
     let mut spent = 0;
     for (index, message) in parsed.messages(range.clone(), &base.omitted).rev() {
         let step = parsed.chain.steps_before(index + 1);
-        let is_removed = base.removes(step) && !base.is_told_in_part(step);
-        let Some(line) = line(parsed, &message, speakers.is_output(index)).filter(|_| is_removed) else { continue };
+        let is_removed =
+            base.removes(step) && parsed.chain.index_of(step) == Some(index) && !base.is_told_in_part(step);
+        let Some(line) = line(parsed, index, &message, speakers.is_output(index)).filter(|_| is_removed) else {
+            continue;
+        };
+        let line = format!("[#{step}] {line}");
         spent += price(&line) + 1;
         if spent > budget {
             let earlier = parsed.chain.steps_before(index + 1) - parsed.chain.steps_before(range.start);
@@ -36,23 +41,32 @@ pub(in crate::compact) fn write(
     lines.join("\n")
 }
 
-fn line(parsed: &ParsedRequest, message: &Message<'_>, is_output: bool) -> Option<String> {
+fn line(parsed: &ParsedRequest, index: usize, message: &Message<'_>, is_output: bool) -> Option<String> {
     if is_output {
-        return Some(format!("- tool output: {}", quote(&one_line(&parsed.users_words(message), RESULT))));
+        return Some(format!("tool output: {}", quote(&one_line(&parsed.output_in(message), RESULT))));
     }
     let mut pieces = Vec::new();
     for output in message.outputs() {
         let outcome = if output.failed { "failed" } else { "output" };
         pieces.push(format!("tool {outcome}: {}", quote(&one_line(&parsed.markers().own(&output.text), RESULT))));
     }
-    let (speaker, words) = match message.role {
+    let Words { persons, programs } = parsed.words(index, message);
+    pieces.extend(programs.first().map(|(_, text)| format!("agent program: {}", quote(&one_line(text, RESULT)))));
+    let (role, mut words) = match message.role {
         Role::Assistant => ("assistant", message.texts().collect::<Vec<_>>().join(" ")),
-        _ => ("user", parsed.users_words(message)),
+        _ => ("user", persons),
     };
-    if !words.trim().is_empty() {
-        pieces.push(format!("{speaker}: {}", one_line(&words, WORDS)));
+    words = one_line(&words, WORDS);
+    words.extend(
+        message
+            .parts
+            .iter()
+            .filter_map(|part| if let Part::Media(media) = part { Some(media.kind.placeholder()) } else { None }),
+    );
+    if !words.is_empty() {
+        pieces.push(format!("{}: {words}", format!("{role} {}", speaker(message)).trim_end()));
     }
     let calls = message.calls().map(|call| one_line(&format!("called {} {}", call.name, call.arguments), ARGUMENTS));
     pieces.extend(calls);
-    (!pieces.is_empty()).then(|| format!("- {}", pieces.join("; ")))
+    (!pieces.is_empty()).then(|| pieces.join("; "))
 }

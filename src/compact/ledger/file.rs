@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::activity::FileAccess;
 use super::record::CallRecord;
-use crate::compact::checkpoint::OMITTED;
+use crate::history::is_unchanged_notice;
 use crate::text::{Pattern, defuse, last_bytes, one_line, pattern, section};
 
 /// A part of a file is repeated by another that lacks no more of its lines than a tool's note takes.
@@ -28,7 +28,6 @@ pub(super) struct File<'a> {
     /// The new text of the last edit.
     last_edit: String,
     has_edits_applied: bool,
-    is_changed_after_cut: bool,
 }
 
 struct Part {
@@ -49,6 +48,9 @@ impl<'a> File<'a> {
 
     /// Takes in a call that succeeded. One that is kept leaves the content as it stood at the cut.
     pub fn take_in(&mut self, call: &CallRecord<'_>, changes: bool, is_removed: bool) {
+        if !changes && is_unchanged_notice(&call.output) {
+            return;
+        }
         let access = FileAccess::of(&call.call, &call.activity);
         match &access {
             FileAccess::ReadAll | FileAccess::Write(_) => (self.parts, self.has_edits_applied) = (Vec::new(), false),
@@ -56,27 +58,27 @@ impl<'a> File<'a> {
             _ => {}
         }
         if !is_removed {
-            self.is_changed_after_cut |= changes;
             return;
         }
         match access {
-            FileAccess::ReadAll | FileAccess::ReadPart if call.output != OMITTED => {
-                self.add(without_numbers(&call.output))
-            }
+            FileAccess::ReadAll | FileAccess::ReadPart => self.add(without_numbers(&call.output)),
             FileAccess::Write(content) => self.add(content),
             FileAccess::Edit(edits) => edits.into_iter().for_each(|(old, new)| self.edit(&old, new)),
             FileAccess::Patch(patch) => {
                 self.make_stale("the patch below");
                 self.add(patch);
             }
-            _ if changes => {
-                self.make_stale(&one_line(
-                    call.activity.commands.last().map_or(&call.call.name, |it| it),
-                    CHANGE_CHARACTERS,
-                ));
-            }
+            _ if changes => self.doubt(call.activity.commands.last().map_or(&call.call.name, |it| it), false),
             _ => {}
         }
+    }
+
+    /// Takes in a call that may have changed it. One that `reverts` changes is named in place of any before it.
+    pub fn doubt(&mut self, call: &str, reverts: bool) {
+        if reverts {
+            self.parts.iter_mut().for_each(|part| part.stale_by = None);
+        }
+        self.make_stale(&format!("`{}`", one_line(call, CHANGE_CHARACTERS)));
     }
 
     /// All that is known of it.
@@ -121,19 +123,17 @@ impl<'a> File<'a> {
                 text.lines().enumerate().map(|(at, line)| is_wanted(number, at).then_some(line)).collect();
             lines.dedup_by(|one, other| one.is_none() && other.is_none());
             let text = lines.iter().map(|line| line.unwrap_or("[...]")).collect::<Vec<_>>().join("\n");
-            let warning =
-                stale_by.as_ref().map(|by| format!("[May be stale: the file was changed afterwards by {by}]\n"));
+            let warning = stale_by
+                .as_ref()
+                .map(|by| format!("[May be stale: {by} came afterwards, and may have changed the file]\n"));
             lines.iter().any(Option::is_some).then(|| warning.unwrap_or_default() + &text)
         };
         let text =
             self.parts.iter().enumerate().filter_map(part).collect::<Vec<_>>().join("\n[Another part of the file]\n");
         let applied = if self.has_edits_applied { ", with the later edits applied" } else { "" };
-        let stale = if self.is_changed_after_cut { " It is stale where the turns below change it." } else { "" };
-        section(
-            "file",
-            &format!("{}, from tool calls and tool output{applied}.{stale}", defuse(self.path)),
-            &defuse(&text),
-        )
+        let heading =
+            format!("{}, as far as the removed turns show it{applied}. Later turns may change it.", defuse(self.path));
+        section("file", &heading, &defuse(&text))
     }
 
     fn add(&mut self, text: String) {
@@ -155,7 +155,7 @@ impl<'a> File<'a> {
             holders.for_each(|part| part.text = part.text.replace(old, &new));
             self.has_edits_applied = true;
         } else {
-            self.make_stale("an edit, whose new text is below");
+            self.make_stale("an edit whose new text is below");
             self.add(new);
         }
     }

@@ -25,7 +25,16 @@ const MIN_PLAIN_WORD: usize = 6;
 pub fn literals(text: &str) -> Vec<&str> {
     static WORD: Pattern = pattern!(r"[A-Za-z0-9_@~./-]{5,}");
     let mut found = Vec::new();
-    for word in WORD.all(text).into_iter().map(|word| word.trim_end_matches(['.', '-', '/'])) {
+    // A search with context puts each line's number after its file's name.
+    static LINE: Pattern = pattern!(r"(\.[a-z]\w{0,5})-\d+\b");
+    let without_line = |word| {
+        LINE.starts(word)
+            .first()
+            .zip(LINE.all(word).first())
+            .and_then(|(at, kind)| str::get(word, ..at + kind.len()))
+            .unwrap_or(word)
+    };
+    for word in WORD.all(text).into_iter().map(without_line).map(|word| word.trim_end_matches(['.', '-', '/'])) {
         if is_path(word) || is_code(word) {
             found.push(word);
         } else {

@@ -1,10 +1,10 @@
-//! The user's messages, word for word, each with as much of the talk around it as it needs to be understood.
+//! What people wrote, word for word, each message with as much of the talk around it as it needs to be understood.
 
 use std::collections::{HashMap, HashSet};
 
-use super::record::{Record, UserMessage};
+use super::record::{Occasion, Record, UserMessage};
 use crate::budget::Share;
-use crate::text::{TokenBudget, clip_middle, first_characters, last_bytes, one_line};
+use crate::text::{Pattern, TokenBudget, clip_middle, defuse, first_characters, last_bytes, one_line, pattern};
 
 /// After a question, a message of up to so many characters is an answer that means little alone.
 const SHORT_REPLY: usize = 80;
@@ -17,11 +17,12 @@ const AFTER_QUESTION: usize = 300;
 const REPLY_END: usize = 120;
 const ANSWER_CHARACTERS: usize = 80;
 
-/// The most of the budget for the task to go before shorter messages.
-const TASK: Share = Share::new(1, 2);
-/// For an excerpt of the newest message that did not fit. With fewer tokens left, it would say nothing.
-const EXCERPT: Share = Share::new(1, 2);
-const MIN_EXCERPT: u64 = 120;
+/// The most of the budget for a request that is still open to go before shorter messages.
+const OPEN_REQUEST: Share = Share::new(1, 2);
+/// Where not all fit whole, a message is first given so many bytes. Each later round gives it twice as many.
+const FIRST_BYTES: usize = 400;
+/// About what the lines that mark gaps cost, for each message that is shown.
+const GAP_TOKENS: u64 = 4;
 /// A message is labelled if so many of its first characters are those of more than this share of all messages.
 const BEGINNING: usize = 5;
 const MOST: Share = Share::new(1, 2);
@@ -29,101 +30,172 @@ const MOST: Share = Share::new(1, 2);
 const LABEL_PENALTY: usize = 12;
 
 /// Oldest first.
-pub(super) struct Said<'a>(Vec<Entry<'a>>);
+pub(super) struct Said<'a> {
+    record: &'a Record<'a>,
+    entries: Vec<Entry<'a>>,
+}
 
 struct Entry<'a> {
-    index: usize,
-    words: &'a str,
-    /// The line before the message, if it needs one.
-    question: String,
+    message: &'a UserMessage,
+    /// What stands before its words: the question that it answers, if it needs one, and its label.
+    before: String,
     /// The line after it, and whether there was room for that.
     answer: (String, bool),
-    /// The message's own line, if there was room for it.
-    line: Option<String>,
+    /// Its own lines as far as there was room for them, and their price. `None` if it is left out.
+    shown: Option<(String, u64)>,
+    is_whole: bool,
 }
 
 impl<'a> Said<'a> {
     /// `messages` lie before `cut`. Of equal ones the last is kept. Those in `paid_for` are shown as that has them.
     pub fn new(
-        record: &'a Record<'_>,
+        record: &'a Record<'a>,
         messages: Vec<&'a UserMessage>,
         cut: usize,
         paid_for: &HashMap<usize, String>,
     ) -> Self {
-        let mut seen = HashSet::new();
-        let mut entries = Vec::new();
-        for UserMessage { index, words, .. } in messages.into_iter().rev().filter(|it| !it.words.is_empty()) {
-            let question = question(record, *index, words);
-            if seen.insert((words, question.starts_with(ASKED).then(|| question.clone()))) {
-                let line = paid_for.get(index).map(|words| tagged(words));
+        let (mut seen, mut entries) = (HashSet::new(), Vec::new());
+        for message in messages.into_iter().rev() {
+            let question = asked(record, message);
+            let is_repeat = message.attachments.is_empty()
+                && !seen.insert((
+                    &message.name,
+                    &message.words,
+                    &message.occasion,
+                    question.starts_with(ASKED).then(|| question.clone()),
+                ));
+            if !is_repeat {
+                let before = question + &label(record, message);
+                let paid = paid_for.get(&message.index).filter(|_| message.occasion.is_none());
+                let shown = paid.map(|words| (line(&before, words), 0));
                 entries.push(Entry {
-                    index: *index,
-                    words,
-                    question,
-                    answer: (answer(record, *index, cut), false),
-                    line,
+                    message,
+                    before,
+                    answer: (answer(record, message, cut), false),
+                    is_whole: shown.is_some(),
+                    shown,
                 });
             }
         }
         entries.reverse();
-        Self(entries)
+        Self { record, entries }
     }
 
-    /// Takes the messages that fit into `limit`. Short ones go before long ones, so that tool output which has not been
-    /// recognised as such crowds out nothing.
-    pub fn take(&mut self, budget: &mut TokenBudget<'_>, limit: u64, task: Option<usize>) {
+    /// Takes what fits into `limit`. Small talk is left out first, and then long messages are shortened, so that a message
+    /// is dropped only where not even its ends have room. The `open` requests go before all others.
+    pub fn take(&mut self, budget: &mut TokenBudget<'_>, limit: u64, open: &[usize]) {
         let mut beginnings: HashMap<&str, u64> = HashMap::new();
-        self.0.iter().for_each(|entry| *beginnings.entry(first_characters(entry.words, BEGINNING).0).or_default() += 1);
-        let most = MOST.of(self.0.len() as u64);
+        for entry in &self.entries {
+            *beginnings.entry(first_characters(&entry.message.words, BEGINNING).0).or_default() += 1;
+        }
+        let most = MOST.of(self.entries.len() as u64);
         // A beginning that most messages share is likely an agent's label for tool output.
         let is_labelled = |words: &str| beginnings.get(first_characters(words, BEGINNING).0) > Some(&most);
-        let mut waiting: Vec<&mut Entry<'_>> = self.0.iter_mut().rev().filter(|entry| entry.line.is_none()).collect();
-        waiting.sort_by_cached_key(|entry| {
-            let goes_first = Some(entry.index) == task && (budget.price)(entry.words) <= TASK.of(limit);
-            (
-                !goes_first,
-                entry.question.len() + entry.words.len() * if is_labelled(entry.words) { LABEL_PENALTY } else { 1 },
-            )
+        let mut waiting: Vec<&mut Entry<'_>> = self.entries.iter_mut().rev().filter(|entry| !entry.is_whole).collect();
+        waiting.sort_by_cached_key(|Entry { message, before, .. }| {
+            before.len() + message.words.len() * if is_labelled(&message.words) { LABEL_PENALTY } else { 1 }
         });
         let kept_back = budget.left.saturating_sub(limit);
-        for entry in waiting {
-            entry.line = budget.take(budget.left - kept_back, [entry.question.clone() + &tagged(entry.words)]).pop();
+        for entry in waiting.iter_mut().filter(|entry| open.contains(&entry.message.index)) {
+            entry.grow(usize::MAX, budget, kept_back.max(budget.left.saturating_sub(OPEN_REQUEST.of(limit))));
         }
+        let (small_talk, mut waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|entry| entry.is_small_talk());
+        let mut bytes = FIRST_BYTES;
+        while !waiting.is_empty() {
+            // Only the first round may leave a message out. After it, as many as possible become whole.
+            waiting.retain_mut(|entry| !entry.is_whole && entry.grow(bytes, budget, kept_back));
+            bytes = bytes.saturating_mul(2);
+        }
+        small_talk.into_iter().for_each(|entry| _ = entry.grow(usize::MAX, budget, kept_back));
     }
 
     /// Adds how the messages were answered, within `limit`. A short order is the most easily taken for an open one.
-    pub fn take_answers(&mut self, budget: &mut TokenBudget<'_>, limit: u64) {
-        let is_shown = |entry: &&mut Entry<'_>| entry.line.is_some() && !entry.answer.0.is_empty();
-        let mut shown: Vec<&mut Entry<'_>> = self.0.iter_mut().rev().filter(is_shown).collect();
-        shown.sort_by_key(|entry| entry.words.len());
-        let kept_back = budget.left.saturating_sub(limit);
+    pub fn take_answers(&mut self, budget: &mut TokenBudget<'_>, mut limit: u64) {
+        let is_shown = |entry: &&mut Entry<'_>| entry.shown.is_some() && !entry.answer.0.is_empty();
+        let mut shown: Vec<&mut Entry<'_>> = self.entries.iter_mut().rev().filter(is_shown).collect();
+        shown.sort_by_key(|entry| entry.message.words.len());
         for Entry { answer: (line, is_taken), .. } in shown {
-            *is_taken = !budget.take(budget.left - kept_back, [&line]).is_empty();
+            let before = budget.left;
+            *is_taken = !budget.take(limit, [&*line]).is_empty();
+            limit -= before - budget.left;
         }
     }
 
-    /// The lines. The newest message that did not fit gets half of what is left.
-    pub fn finish(mut self, budget: &mut TokenBudget<'_>) -> String {
-        if let Some(entry) =
-            self.0.iter_mut().rfind(|entry| entry.line.is_none()).filter(|_| budget.left >= MIN_EXCERPT)
-        {
-            let bytes = entry.words.len() as u64 * EXCERPT.of(budget.left) / (budget.price)(entry.words).max(1);
-            entry.line = budget.take_one(entry.question.clone() + &tagged(&clip_middle(entry.words, bytes as usize)));
+    /// The lines, with a mark wherever messages are left out.
+    pub fn finish(self) -> String {
+        let mut lines = Vec::new();
+        for run in self.entries.chunk_by(|one, next| one.shown.is_none() && next.shown.is_none()) {
+            let number = |entry: &Entry<'_>| self.record.number(entry.message.index);
+            match run {
+                [Entry { shown: Some((line, _)), answer: (answer, is_taken), .. }] => {
+                    lines.extend([line.clone()].into_iter().chain(is_taken.then(|| answer.clone())));
+                }
+                [only] => lines.push(format!("(#{} is left out)", number(only))),
+                [first, .., last] => lines.push(format!(
+                    "({} messages from #{} to #{} are left out)",
+                    run.len(),
+                    number(first),
+                    number(last)
+                )),
+                [] => {}
+            }
         }
-        let left_out = self.0.iter().filter(|entry| entry.line.is_none()).count();
-        let note = (left_out > 0).then(|| format!("({left_out} longer messages are left out)"));
-        let lines = self
-            .0
-            .into_iter()
-            .flat_map(|Entry { line, answer: (answer, is_taken), .. }| [line, is_taken.then_some(answer)]);
-        lines.flatten().chain(note).collect::<Vec<_>>().join("\n")
+        if self.entries.iter().all(|entry| entry.shown.is_none()) { String::new() } else { lines.join("\n") }
+    }
+}
+
+impl Entry<'_> {
+    /// Shows up to about so many `bytes` of it, if that leaves `kept_back` of the budget. False if it does not.
+    fn grow(&mut self, bytes: usize, budget: &mut TokenBudget<'_>, kept_back: u64) -> bool {
+        let words = &self.message.words;
+        // Shortening a message by less than its note takes would gain nothing.
+        let is_whole = words.len() <= bytes.saturating_add(FIRST_BYTES / 4);
+        let longer = line(&self.before, &clip_middle(words, if is_whole { usize::MAX } else { bytes }));
+        let price = (budget.price)(&longer) + GAP_TOKENS;
+        let had = self.shown.as_ref().map_or(0, |(_, price)| *price);
+        let Some(left) = (budget.left + had).checked_sub(price).filter(|left| *left >= kept_back) else { return false };
+        (budget.left, self.shown, self.is_whole) = (left, Some((longer, price)), is_whole);
+        true
+    }
+
+    fn is_small_talk(&self) -> bool {
+        static SMALL_TALK: Pattern = pattern!(
+            r"(?i)\A\W*(?:(?:ok(?:ay)?|thanks?|you|thx|great|nice|cool|good|perfect|awesome|wow|lol|(?:ha)+|hi|hello|hey|bye|this|that|it|is|looks|sounds|so|very|much|got|i|see|plan|idea)\b\W*)*\z"
+        );
+        let UserMessage { words, attachments, occasion, .. } = self.message;
+        occasion.is_none() && attachments.is_empty() && !self.before.starts_with(ASKED) && SMALL_TALK.matches(words)
+    }
+}
+
+/// The message's number and its speaker, and what it came with.
+pub(super) fn label(record: &Record<'_>, message: &UserMessage) -> String {
+    let speaker = if message.name.is_empty() { "user".to_owned() } else { format!("user {}", message.name) };
+    let beside = match &message.occasion {
+        Some(Occasion::Refusal(call)) => format!(" refused the call {}", defuse(call)),
+        _ if message.attachments.is_empty() => String::new(),
+        _ => format!(" sent {}, which is removed", message.attachments),
+    };
+    format!("[#{} {speaker}]{beside}", record.number(message.index))
+}
+
+pub(super) fn line(before: &str, words: &str) -> String {
+    if words.is_empty() { before.to_owned() } else { format!("{before} <said>{words}</said>") }
+}
+
+/// A line with what a message replies to, if it needs one.
+pub(super) fn asked(record: &Record<'_>, message: &UserMessage) -> String {
+    match &message.occasion {
+        Some(Occasion::Question(question)) if !question.is_empty() => format!("{ASKED}{}\n", defuse(question)),
+        Some(Occasion::Refusal(_)) => String::new(),
+        _ if message.words.is_empty() => String::new(),
+        _ => question(record, message.index, &message.words),
     }
 }
 
 const ASKED: &str = "Assistant asked: ";
 
 /// A line with what the message at `index` replies to, if it is too short to stand alone.
-pub(super) fn question(record: &Record<'_>, index: usize, words: &str) -> String {
+fn question(record: &Record<'_>, index: usize, words: &str) -> String {
     // A character of Chinese says about as much as three letters.
     let length: usize = words.chars().map(|c| if c.len_utf8() > 2 { 3 } else { 1 }).sum();
     let is_last_said = |at: usize| record.messages_before(index).last().is_none_or(|earlier| earlier.index < at);
@@ -147,13 +219,12 @@ fn ending(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("...{}", last_bytes(text, bytes)) }
 }
 
-/// A line with the start of the assistant's last words on the message at `index`, if those are removed too.
-fn answer(record: &Record<'_>, index: usize, cut: usize) -> String {
-    let next = record.messages.get(record.messages_before(index + 1).len()).map_or(usize::MAX, |next| next.index);
-    let reply = record.reply_before(next).filter(|(at, _)| (index..cut).contains(at));
+/// A line with the start of the reply that ended the assistant's turn after this message, if that is removed too.
+fn answer(record: &Record<'_>, message: &UserMessage, cut: usize) -> String {
+    let later = record.messages.iter().skip(record.messages_before(message.index + 1).len());
+    let end = later.map(|next| next.index).next().unwrap_or(usize::MAX);
+    let reply = record
+        .final_reply_before(end)
+        .filter(|(at, _)| (message.index..cut).contains(at) && message.occasion.is_none());
     reply.map(|(_, reply)| format!("Assistant answered: {}", one_line(reply, ANSWER_CHARACTERS))).unwrap_or_default()
-}
-
-fn tagged(words: &str) -> String {
-    format!("<said>{words}</said>")
 }

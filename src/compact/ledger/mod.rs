@@ -1,38 +1,45 @@
 //! The part of a checkpoint that code writes. It is made from the original items every time, so it does not decay.
+//!
+//! It reports what was said and done, and by whom. It concludes only what the history proves.
 
 mod activity;
 mod calls;
 pub(super) mod digest;
 mod file;
+mod files;
 mod literals;
 mod messages;
+mod outcome;
 mod pasted;
 mod record;
 mod shell;
+mod state;
+mod tools;
 mod working_set;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 
-use super::pins::PinnedText;
+use super::pins::{self, PinnedText};
 use super::request::ParsedRequest;
 use super::size::SizeUnit;
 use crate::budget::Share;
-use crate::compact::pins;
 use crate::history::Role;
 use crate::recall::tool;
-use crate::text::{TokenBudget, clip_middle, defuse, one_line, section};
+use crate::text::{Pattern, TokenBudget, clip_middle, one_line, pattern, section};
 pub use activity::Activity;
 use calls::Calls;
 use literals::Mentions;
 pub use literals::literals;
-use messages::{Said, question};
+use messages::{Said, asked, label, line};
 use pasted::Pasted;
-use record::{CallRecord, Record, UserMessage};
+pub(super) use record::speaker;
+use record::{Record, UserMessage};
 
-// The budget is spent in this order. Each share is of what the ones before it have left.
-/// The most for the tags and headings.
+// The room for the lists is spent in this order. Each share is of what the ones before it have left.
+/// The most for the tags and headings, which cost about so many tokens.
 const FRAMING_SHARE: Share = Share::new(1, 4);
+const FRAMING: u64 = 150;
 /// For changed files, and then for other calls that changed something. Both get a second turn after the user's messages.
 const CHANGED_FILES: Share = Share::new(1, 2);
 const ACTIONS: Share = Share::new(1, 3);
@@ -42,49 +49,40 @@ const ANSWERS: Share = Share::new(1, 4);
 /// For a brief line for each other call, and then for making those lines longer.
 const CALLS: Share = Share::new(2, 3);
 const CALL_DETAIL: Share = Share::new(1, 3);
-const READ_FILES: Share = Share::new(1, 4);
-const COMMANDS: Share = Share::new(1, 5);
-
-/// About what the tags and headings of all sections cost.
-const FRAMING: u64 = 150;
-/// More commands than this would only dilute the newest.
-const RECENT_COMMANDS: usize = 60;
+/// For each of files that were read, commands, and what the agent program has reported.
+const OTHER_LIST: Share = Share::new(1, 4);
+/// So many tokens of identifiers held 95% of those that were needed again.
+const IDENTIFIERS: u64 = 800;
+/// More lines than these would only dilute the newest.
+const RECENT_COMMANDS: usize = 40;
+const RECENT_REPORTS: usize = 8;
 /// A pinned block up to this length is also left in its message, which then reads as it was written.
 const REPEATED_PIN_BYTES: usize = 400;
+
+/// A size for each part of a ledger.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Parts {
+    /// The mode, the todo list, the plan and skills.
+    pub state: u64,
+    /// The user's messages, and the lists of files and calls.
+    pub lists: u64,
+    /// What the user pasted or attached.
+    pub pasted: u64,
+    /// The content of the files that are being edited, and of others.
+    pub edited: u64,
+    pub read: u64,
+}
 
 /// What one ledger may hold.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Room<'a> {
-    /// For the user's messages and the lists.
-    pub ledger: u64,
-    pub spare: Spare,
+    pub parts: Parts,
     /// They come on top, as the request being worked on does.
     pub pins: &'a [PinnedText],
     /// The items that stay as they are, and so need no telling.
     pub retained: &'a [Range<usize>],
     /// That request's length, if it is too large for the window.
     pub request_bytes: Option<usize>,
-}
-
-/// The room for the large parts. Each size is for all of them together, as far as it is that kind's turn.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Spare {
-    /// For what the user pasted or attached.
-    pub pasted: u64,
-    /// For the files that are being edited. The last of it is `lent` by the list of identifiers.
-    pub edited: u64,
-    pub lent: u64,
-    /// What nothing else would use, and other files may fill.
-    pub leftover: u64,
-}
-
-#[derive(Default)]
-struct LargeParts {
-    pasted: Pasted,
-    working_set: String,
-    size: u64,
-    /// The part of that size which the identifiers make room for.
-    borrowed: u64,
 }
 
 pub(super) struct Ledger<'a> {
@@ -97,6 +95,8 @@ pub(super) struct Ledger<'a> {
 pub(super) struct Written {
     pub text: String,
     pub attached: Vec<usize>,
+    /// What each part has taken. For the lists, that is only what says who wanted what and what has changed.
+    pub taken: Parts,
 }
 
 impl<'a> Ledger<'a> {
@@ -106,11 +106,6 @@ impl<'a> Ledger<'a> {
         Self { mentions: Mentions::of(&record, opening), record, unit }
     }
 
-    /// How much of `room.spare` a cut at `cut` would use.
-    pub fn spare_wanted(&self, cut: usize, room: Room<'_>) -> u64 {
-        self.large_parts(&self.history(cut, room), cut, Spare { leftover: 0, ..room.spare }).size
-    }
-
     /// The indices of the calls that have read a file which the agent is still at work on.
     pub fn reads_in_use(&self) -> Vec<usize> {
         working_set::reads_in_use(&self.record)
@@ -118,116 +113,165 @@ impl<'a> Ledger<'a> {
 
     /// The ledger of the items before `cut`.
     pub fn write(&self, cut: usize, room: Room<'_>) -> Written {
-        let parsed = self.record.parsed;
-        let price = |text: &str| self.unit.text(parsed, text);
-        let history = self.history(cut, room);
-        let LargeParts { mut pasted, working_set, borrowed, .. } = self.large_parts(&history, cut, room.spare);
-        let pins: Vec<&PinnedText> =
-            room.pins.iter().filter(|pin| (self.record.start..cut).contains(&pin.index)).collect();
-        for message in &history {
-            let long = pins.iter().filter(|pin| pin.index == message.index && pin.text.len() > REPEATED_PIN_BYTES);
-            let mut rest = None;
-            long.for_each(|pin| {
-                rest = Some(rest.as_ref().unwrap_or(&message.words).replace(&pin.text, "(pinned above)"))
-            });
-            pasted.texts.extend(rest.filter(|rest| rest.len() <= REPEATED_PIN_BYTES).map(|rest| (message.index, rest)));
-        }
+        let (record, parts) = (&self.record, room.parts);
+        let price = |text: &str| self.unit.text(record.parsed, text);
+        let budget = |left: u64| TokenBudget { left, price: &price };
+        let (mut for_state, mut for_pasted, mut for_files) =
+            (budget(parts.state), budget(parts.pasted), budget(parts.edited + parts.read));
+        let state = state::write(record, cut, &mut for_state);
+        let mut history = self.history(cut, room);
+        let Pasted { mut texts, attached } = Pasted::of(record, &history, self.unit, &mut for_pasted);
+        history.retain(|message| !attached.contains(&message.index));
+        let working_set = working_set::write(record, cut, &mut for_files, parts.read);
+        let pins: Vec<&PinnedText> = room.pins.iter().filter(|pin| (record.start..cut).contains(&pin.index)).collect();
+        texts.extend(without_long_pins(&history, &pins));
         let pinned: Vec<String> = pins.iter().map(|pin| format!("<said>{}</said>", pin.text)).collect();
-        let mut budget = TokenBudget { left: room.ledger - FRAMING.min(FRAMING_SHARE.of(room.ledger)), price: &price };
-        let mut text = section("pinned", "Pinned by the user, and still in force:", &pinned.join("\n"))
-            + &self.lists(Said::new(&self.record, history, cut, &pasted.texts), cut, &mut budget);
-        let unlisted = self.mentions.best(cut, &[&text, &working_set]);
-        text += &section("identifiers", "", &budget.take(budget.left.saturating_sub(borrowed), unlisted).join(" "));
-        text += &working_set;
-        text.extend((room.ledger > 0).then(|| recall_hint(parsed)).flatten());
-        Written { text: text + &self.open_request(cut, room.request_bytes), attached: pasted.attached }
+
+        let mut for_lists = budget(parts.lists - FRAMING.min(FRAMING_SHARE.of(parts.lists)));
+        let (lists, left_after_essentials) = self.lists(Said::new(record, history, cut, &texts), cut, &mut for_lists);
+        let unlisted = self.mentions.best(cut, &[&lists, &state, &working_set]);
+        let identifiers = for_lists.take(IDENTIFIERS, unlisted).join(" ");
+        let text = [
+            section("pinned", "Pinned by the user, and still in force:", &pinned.join("\n")),
+            lists,
+            section("identifiers", "Other names from the removed turns, for their exact spelling:", &identifiers),
+            working_set,
+            state,
+            (parts.lists > 0).then(|| recall_hint(record.parsed)).flatten().unwrap_or_default(),
+            self.latest_request(cut, room.request_bytes),
+        ];
+        let taken = Parts {
+            state: parts.state - for_state.left,
+            lists: parts.lists - left_after_essentials,
+            pasted: parts.pasted - for_pasted.left,
+            edited: parts.edited + parts.read - for_files.left,
+            read: 0,
+        };
+        Written { text: text.concat(), attached, taken }
     }
 
-    /// The removed messages that are neither being worked on nor pinned whole. An older version of a pin is none.
+    /// The removed messages that are neither the latest nor pinned whole. An older version of a pin is none.
     fn history(&self, cut: usize, Room { pins, retained, .. }: Room<'_>) -> Vec<&UserMessage> {
-        let parsed = self.record.parsed;
-        let (open, outdated) = ([parsed.current_request(), parsed.interjection()], pins::outdated_pins(parsed));
-        let is_pinned = |UserMessage { index, .. }: &UserMessage| {
+        let outdated = pins::outdated_pins(self.record.parsed);
+        let is_pinned = |index: &usize| {
             pins.iter().any(|pin| pin.index == *index && pin.is_whole) || retained.iter().any(|it| it.contains(index))
         };
-        let is_history =
-            |it: &&UserMessage| !open.contains(&Some(it.index)) && !outdated.contains(&it.index) && !is_pinned(it);
+        let is_latest = self.is_latest();
+        let is_history = |it: &&UserMessage| !is_latest(it) && !outdated.contains(&it.index) && !is_pinned(&it.index);
         self.record.messages_before(cut).iter().filter(is_history).collect()
     }
 
-    fn large_parts(&self, history: &[&UserMessage], cut: usize, spare: Spare) -> LargeParts {
-        let price = |text: &str| self.unit.text(self.record.parsed, text);
-        let mut budget = TokenBudget { left: spare.pasted, price: &price };
-        let pasted = Pasted::of(&self.record, history, self.unit, &mut budget);
-        let taken = spare.pasted - budget.left;
-        let room = spare.edited.saturating_sub(taken);
-        budget.left = room;
-        let working_set = working_set::write(&self.record, cut, &mut budget, spare.leftover.saturating_sub(taken));
-        let borrowed = spare.lent.min(room).saturating_sub(budget.left);
-        LargeParts { pasted, working_set, size: taken + room - budget.left, borrowed }
+    /// Tells the user's newest message, and any words that they have added beside results since.
+    fn is_latest(&self) -> impl Fn(&UserMessage) -> bool {
+        let latest = [self.record.parsed.current_request(), self.record.parsed.interjection()];
+        move |message| message.occasion.is_none() && latest.contains(&Some(message.index))
     }
 
-    fn lists(&self, mut said: Said<'_>, cut: usize, budget: &mut TokenBudget<'_>) -> String {
-        let (records, task) = (self.record.calls_before(cut), self.record.parsed.task());
-        let (changed, mut calls) = (paths(records, |it| &it.changed), Calls::new(records));
+    /// Also returns what was left of the budget before the lists that could be done without.
+    fn lists(&self, mut said: Said<'_>, cut: usize, budget: &mut TokenBudget<'_>) -> (String, u64) {
+        let record = &self.record;
+        let (changed, mut calls) = (files::changed(record, cut), Calls::new(record, cut));
         let mut named = budget.take(CHANGED_FILES.of(budget.left), &changed);
         calls.take(budget, ACTIONS.of(budget.left), false);
-        let all_messages = budget.left;
-        said.take(budget, MESSAGES.of(all_messages), task);
+        let mut refusals = budget.take(OTHER_LIST.of(budget.left), calls::doubtful_refusals(record, cut));
+        let open = self.open_requests();
+        said.take(budget, MESSAGES.of(budget.left), &open);
         let unnamed: Vec<&String> = changed.iter().filter(|path| !named.contains(path)).collect();
         named.extend(budget.take(budget.left, unnamed));
         said.take_answers(budget, ANSWERS.of(budget.left));
-        said.take(budget, budget.left, task);
-        let said = said.finish(budget);
+        said.take(budget, budget.left, &open);
+        let left_after_essentials = budget.left;
+
         calls.take(budget, CALLS.of(budget.left), false);
+        let mut reports = budget.take(OTHER_LIST.of(budget.left), calls::reports(record, cut).take(RECENT_REPORTS));
         calls.take(budget, CALLS.of(budget.left), true);
         let calls = calls.finish(budget, CALL_DETAIL.of(budget.left));
-        let read = paths(records, |it| &it.read).into_iter().filter(|path| !changed.contains(path));
-        let read = budget.take(READ_FILES.of(budget.left), read);
-        let mut commands = budget.take(COMMANDS.of(budget.left), calls::commands(records).take(RECENT_COMMANDS));
-        commands.reverse();
-        let heading = "What the user wrote earlier, word for word, oldest first. Each was already answered.";
-        [
-            section("user-messages", heading, &said),
+        let read = budget.take(OTHER_LIST.of(budget.left), files::only_read(record, cut));
+        let mut commands = budget.take(OTHER_LIST.of(budget.left), calls::commands(record, cut).take(RECENT_COMMANDS));
+        [&mut refusals, &mut reports, &mut commands].into_iter().for_each(|lines| lines.reverse());
+        let lists = [
+            section(
+                "user-messages",
+                "What the user wrote, word for word and oldest first, with each message's number:",
+                &said.finish(),
+            ),
+            section(
+                "refusals",
+                "Results that read as refusals. Nothing proves that the user wrote them:",
+                &refusals.join("\n"),
+            ),
+            section(
+                "reports",
+                "The start of the agent program's latest reports. The user wrote none of them:",
+                &reports.join("\n"),
+            ),
             section("files-changed", "", &named.into_iter().map(String::as_str).collect::<Vec<_>>().join("\n")),
             section("files-read", "", &read.join("\n")),
             section("calls", "", &calls),
-            section("commands", "", &commands.join("\n")),
-        ]
-        .concat()
+            section("commands", "Some of the latest commands:", &commands.join("\n")),
+        ];
+        (lists.concat(), left_after_essentials)
     }
 
-    /// The request that is being worked on, if it is removed, and the question that the first kept message replies to.
-    fn open_request(&self, cut: usize, bytes: Option<usize>) -> String {
+    /// The indices of the messages that have come since the assistant last ended its turn.
+    fn open_requests(&self) -> Vec<usize> {
+        let record = &self.record;
+        let mut open = Vec::new();
+        for message in record.messages.iter().rev().filter(|message| message.occasion.is_none()) {
+            open.push(message.index);
+            if record.final_reply_before(message.index).is_some() {
+                break;
+            }
+        }
+        open
+    }
+
+    /// The user's latest message, if it is removed, and the question that the first kept message replies to.
+    fn latest_request(&self, cut: usize, bytes: Option<usize>) -> String {
         let (record, parsed) = (&self.record, self.record.parsed);
-        let open = [parsed.current_request(), parsed.interjection()];
-        let removed = record.messages_before(cut).iter().filter(|message| open.contains(&Some(message.index)));
-        let texts = removed.map(|UserMessage { index, words, has_attachments }| match has_attachments {
-            true => "(It follows this record.)".to_owned(),
-            false => question(record, *index, words) + &clip_middle(words, bytes.unwrap_or(usize::MAX)),
+        let is_latest = self.is_latest();
+        let removed = record.messages_before(cut).iter().filter(|message| is_latest(message));
+        let texts = removed.map(|message| match message.attachments.is_empty() {
+            true => line(
+                &(asked(record, message) + &label(record, message)),
+                &clip_middle(&message.words, bytes.unwrap_or(usize::MAX)),
+            ),
+            false => "(It follows this record.)".to_owned(),
         });
         let is_task = |index: &usize| (record.start..cut).contains(index) && parsed.agents_words(*index).is_some();
         let task = parsed
             .current_request()
             .filter(is_task)
             .map(|_| "(It is another agent's, and follows this record.)".to_owned());
-        let texts = task.into_iter().chain(texts);
+        let texts: Vec<String> = task.into_iter().chain(texts).collect();
         let first_step = parsed.chain.index_after(parsed.chain.steps_before(cut) + 1);
         let next = record.messages.get(record.messages_before(cut).len()).filter(|next| next.index + 1 == first_step);
-        let asked = next.map(|next| question(record, next.index, &next.words)).unwrap_or_default();
-        section(
-            "current-request",
-            "The user's latest message, still being worked on:",
-            &texts.collect::<Vec<_>>().join("\n\n"),
-        ) + &section("before-next-message", "", asked.trim_end())
+        let question = next.map(|next| asked(record, next)).unwrap_or_default();
+        section("current-request", "The user's last message in the removed turns:", &texts.join("\n"))
+            + &section("before-next-message", "", question.trim_end())
     }
 }
 
-/// Whether a ledger may want more room than its own share, as far as can be told without parsing.
-pub(super) fn may_want_spare(parsed: &ParsedRequest, opening: usize) -> bool {
+/// By index, the messages that are short once their long pins are taken out, which stand above them.
+fn without_long_pins(messages: &[&UserMessage], pins: &[&PinnedText]) -> HashMap<usize, String> {
+    let shortened = |message: &&UserMessage| {
+        let long = pins.iter().filter(|pin| pin.index == message.index && pin.text.len() > REPEATED_PIN_BYTES);
+        let rest = long.fold(None, |rest: Option<String>, pin| {
+            Some(rest.as_ref().unwrap_or(&message.words).replace(&pin.text, "(pinned above)"))
+        });
+        Some((message.index, rest.filter(|rest| rest.len() <= REPEATED_PIN_BYTES)?))
+    };
+    messages.iter().filter_map(shortened).collect()
+}
+
+/// Whether a ledger may want more room than that of its lists, as far as can be told without parsing.
+pub(super) fn may_be_large(parsed: &ParsedRequest, opening: usize) -> bool {
+    static KEEPS_STATE: Pattern = pattern!(r"(?i)^\S*(?:plan|todo|skill)");
     let items = &parsed.request.items;
     let mut calls = items.iter().filter(|item| item.role() == Role::Assistant).flat_map(|item| &item.facts.calls);
-    calls.any(|call| activity::edits_files(&call.label)) || pasted::may_have_any(items, opening)
+    calls.any(|call| activity::edits_files(&call.label) || KEEPS_STATE.matches(&call.label))
+        || items.iter().any(|item| item.facts.has_programs)
+        || pasted::may_have_any(items, opening)
 }
 
 fn recall_hint(parsed: &ParsedRequest) -> Option<String> {
@@ -237,11 +281,4 @@ fn recall_hint(parsed: &ParsedRequest) -> Option<String> {
         "",
         &format!("To read anything from the removed turns again, call {name} with a few words from it."),
     ))
-}
-
-/// Each path once, by its last use, newest first.
-fn paths(calls: &[CallRecord<'_>], of: fn(&Activity) -> &Vec<String>) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let newest_first = calls.iter().rev().flat_map(|call| of(&call.activity).iter().rev());
-    newest_first.filter(|path| seen.insert(*path)).map(|path| defuse(path).into_owned()).collect()
 }

@@ -30,11 +30,11 @@ impl Pasted {
         let (parsed, mut pasted) = (record.parsed, Self::default());
         let (items, least) = (&parsed.request.items, least_pasted(&parsed.request.items));
         let mut too_long = None;
-        for UserMessage { index, words, has_attachments } in messages.iter().rev() {
+        for UserMessage { index, words, attachments, .. } in messages.iter().rev().filter(|it| it.occasion.is_none()) {
             // An agent's screenshots follow its tools' results.
             let follows_a_tool =
                 items.iter().take(*index).rfind(|it| it.facts.is_step()).is_some_and(|it| it.role() == Role::Tool);
-            let item = items.get(*index..=*index).filter(|_| *has_attachments && !follows_a_tool);
+            let item = items.get(*index..=*index).filter(|_| !attachments.is_empty() && !follows_a_tool);
             let size = item.map(|item| unit.sizes(parsed, item, true).1.iter().sum::<u64>());
             if let Some(size) = size.filter(|size| *size <= budget.left && pasted.attached.len() < MAX_ATTACHMENTS) {
                 budget.left -= size;
@@ -69,8 +69,5 @@ fn least_pasted(items: &[Item]) -> usize {
 
 fn messages(items: &[Item]) -> Vec<(usize, &Item)> {
     let speakers = Speakers::of(items);
-    let is_users = |(index, item): &(usize, &Item)| {
-        item.role() == Role::User && item.facts.is_step() && !speakers.is_output(*index)
-    };
-    items.iter().enumerate().filter(is_users).collect()
+    items.iter().enumerate().filter(|(index, _)| speakers.is_message(*index)).collect()
 }

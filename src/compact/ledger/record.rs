@@ -1,13 +1,20 @@
-//! A history as the ledger needs it: what the user said, and each call with its result. It is read once for all the
+//! A history as the ledger needs it: who said what, and each call with what came of it. It is read once for all the
 //! cuts that a compaction tries.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
 use super::activity::Activity;
-use crate::compact::checkpoint::Checkpoint;
-use crate::compact::request::ParsedRequest;
-use crate::history::{Call, Part, Role, Speakers, text_calls};
+use super::outcome::{Outcome, Refusal, answers, answers_in_account};
+use super::tools::Tool;
+use crate::compact::checkpoint::{Checkpoint, OMITTED};
+use crate::compact::request::{ParsedRequest, Words};
+use crate::history::{Call, Message, Note, Part, Role, Speakers, quote, text_calls};
+use crate::text::{Pattern, one_line, pattern};
+
+const NAME_CHARACTERS: usize = 64;
+const CALL_CHARACTERS: usize = 160;
+const QUESTION_CHARACTERS: usize = 400;
 
 /// Each list is oldest first. What the user has replaced with a text of their own is in none of them.
 pub(in crate::compact) struct Record<'a> {
@@ -15,25 +22,42 @@ pub(in crate::compact) struct Record<'a> {
     /// The first item that a cut removes.
     pub(super) start: usize,
     pub(super) messages: Vec<UserMessage>,
+    /// What the agent program has said in the user's role, each with its item's index.
+    pub(super) notes: Vec<(usize, Note, String)>,
     /// The assistant's texts, each with its item's index.
     pub(super) replies: Vec<(usize, String)>,
     pub(super) calls: Vec<CallRecord<'a>>,
 }
 
 /// A person's own words.
+#[derive(Default)]
 pub(super) struct UserMessage {
     pub index: usize,
+    /// The speaker's, if the message states one.
+    pub name: String,
     pub words: String,
-    pub has_attachments: bool,
+    /// A placeholder for each.
+    pub attachments: String,
+    /// `None` unless the words stand inside a result.
+    pub occasion: Option<Occasion>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Occasion {
+    /// They answer this question, which may be empty.
+    Question(String),
+    /// They refuse this call.
+    Refusal(String),
 }
 
 pub(super) struct CallRecord<'a> {
     pub index: usize,
     pub call: Call<'a>,
+    pub tool: Tool,
     pub activity: Activity,
     /// The result, without injected blocks. Empty if there is none yet.
     pub output: String,
-    pub failed: bool,
+    pub outcome: Outcome,
 }
 
 impl<'a> Record<'a> {
@@ -41,45 +65,48 @@ impl<'a> Record<'a> {
     pub(in crate::compact) fn of(parsed: &'a ParsedRequest, base: &'a Checkpoint, opening: usize) -> Self {
         let (items, start) = (&parsed.request.items, opening.max(parsed.first_kept(base.ledger_from)));
         let speakers = Speakers::of(items);
-        let mut record = Self { parsed, start, messages: Vec::new(), replies: Vec::new(), calls: Vec::new() };
+        let (messages, notes, replies, calls) = Default::default();
+        let mut record = Self { parsed, start, messages, notes, replies, calls };
         // Calls without ids are answered in their order.
         let mut unanswered: HashMap<Cow<'a, str>, VecDeque<usize>> = HashMap::new();
         for (index, message) in parsed.messages(start..items.len(), &base.omitted) {
-            if items.get(index).is_some_and(|item| item.facts.traits().from_agent.is_some()) {
+            if items.get(index).is_some_and(|item| item.facts.traits().from_agent.is_some() || !item.facts.is_step()) {
                 continue;
             }
-            let words = parsed.users_words(&message);
+            for output in message.outputs() {
+                let place = unanswered.get_mut(&output.id).and_then(VecDeque::pop_front);
+                // A call that was left running gets further results.
+                if let Some(place) = place.or_else(|| record.calls.iter().rposition(|it| it.call.id == output.id)) {
+                    let own = Some(parsed.markers().own(&output.text)).filter(|own| !own.is_empty());
+                    record.add_result(
+                        index,
+                        place,
+                        own.map_or_else(|| output.text.trim().into(), Into::into),
+                        output.failed,
+                    );
+                }
+            }
             if speakers.is_output(index) {
-                record.add_text_calls(words);
+                record.add_text_calls(index, &parsed.output_in(&message));
             } else if message.role == Role::Assistant {
                 let text = message.texts().collect::<Vec<_>>().join("\n");
                 record.replies.extend((!text.trim().is_empty()).then(|| (index, text.trim().to_owned())));
             } else {
-                let is_attachment = |part: &Part<'_>| matches!(part, Part::Media(_) | Part::Other(_));
-                let has_attachments = message.role == Role::User && message.parts.iter().any(is_attachment);
-                if has_attachments || !words.is_empty() {
-                    record.messages.push(UserMessage { index, words, has_attachments });
-                }
+                record.add_message(index, &message);
             }
             for part in message.parts {
-                match part {
-                    Part::Call(call) => {
-                        unanswered.entry(call.id.clone()).or_default().push_back(record.calls.len());
-                        record.calls.push(CallRecord::new(index, call));
-                    }
-                    Part::Output(output) => {
-                        let place = unanswered.get_mut(&output.id).and_then(VecDeque::pop_front);
-                        // A call that was left running gets further results.
-                        let place = place.or_else(|| record.calls.iter().rposition(|it| it.call.id == output.id));
-                        if let Some(call) = place.and_then(|place| record.calls.get_mut(place)) {
-                            (call.output, call.failed) = (parsed.markers().own(&output.text).into(), output.failed);
-                        }
-                    }
-                    _ => {}
+                if let Part::Call(call) = part {
+                    unanswered.entry(call.id.clone()).or_default().push_back(record.calls.len());
+                    record.calls.push(CallRecord::new(index, call));
                 }
             }
         }
         record
+    }
+
+    /// How the checkpoint names the item at `index`, and recall does too.
+    pub(super) fn number(&self, index: usize) -> usize {
+        self.parsed.chain.steps_before(index + 1)
     }
 
     pub(super) fn calls_before(&self, cut: usize) -> &[CallRecord<'a>] {
@@ -95,20 +122,119 @@ impl<'a> Record<'a> {
         self.replies.get(self.replies.partition_point(|(index, _)| *index < end).checked_sub(1)?)
     }
 
-    /// Only the output that follows shows that the last reply's commands were run. It goes to the last of them.
-    fn add_text_calls(&mut self, output: String) {
-        let Some((index, reply)) = self.replies.last() else { return };
-        if self.calls.last().is_none_or(|last| last.index < *index) {
-            self.calls.extend(text_calls(reply).into_iter().map(|call| CallRecord::new(*index, call)));
+    /// The same if the assistant ended its turn with that: it made no call from there on.
+    pub(super) fn final_reply_before(&self, end: usize) -> Option<&(usize, String)> {
+        let last_call = self.calls_before(end).last().filter(|call| call.tool != Tool::Reply);
+        self.reply_before(end).filter(|(index, _)| last_call.is_none_or(|call| call.index < *index))
+    }
+
+    fn add_message(&mut self, index: usize, message: &Message<'_>) {
+        let Words { persons: words, programs } = self.parsed.words(index, message);
+        self.notes.extend(programs.into_iter().map(|(note, text)| (index, note, text)));
+        let placeholder = |part: &Part<'_>| match part {
+            Part::Media(media) => Some(media.kind.placeholder()),
+            Part::Other(_) => Some("[attachment]"),
+            _ => None,
+        };
+        let attachments: String =
+            message.parts.iter().filter(|_| message.role == Role::User).filter_map(placeholder).collect();
+        if !attachments.is_empty() || !words.is_empty() {
+            self.messages.push(UserMessage { index, name: speaker(message), words, attachments, occasion: None });
         }
-        if let Some(last) = self.calls.last_mut().filter(|last| last.index == *index) {
-            last.output += &output;
+    }
+
+    /// Takes in the result of the call at `place`, and what the user says in it.
+    fn add_result(&mut self, index: usize, place: usize, output: String, failed: bool) {
+        let Some(record) = self.calls.get_mut(place) else { return };
+        if output != OMITTED {
+            record.outcome = Outcome::of(record.tool, &record.activity, &output, failed);
+        }
+        let asked = |(question, answer): (String, String)| {
+            (Occasion::Question(one_line(&question, QUESTION_CHARACTERS)), answer)
+        };
+        let said = match &record.outcome {
+            Outcome::Refused(Refusal { note, is_users: true }) => {
+                let (answered, note) =
+                    answers_in_account(note).map_or((Vec::new(), note.clone()), |it| (it, String::new()));
+                answered.into_iter().map(asked).chain([(Occasion::Refusal(record.brief()), note)]).collect()
+            }
+            Outcome::Succeeded if record.tool == Tool::Question => {
+                answers(&record.call, &output).into_iter().map(asked).collect()
+            }
+            Outcome::Succeeded if record.tool == Tool::Reply => {
+                static SAID: Pattern =
+                    pattern!(r"(?s)<(?:feedback|user_message)>\s*(.*?)\s*</(?:feedback|user_message)>");
+                SAID.all(&output)
+                    .into_iter()
+                    .map(|words| (Occasion::Question(String::new()), words.to_owned()))
+                    .collect()
+            }
+            _ => Vec::new(),
+        };
+        record.output = output;
+        let message =
+            |(occasion, words)| UserMessage { index, words, occasion: Some(occasion), ..UserMessage::default() };
+        self.messages.extend(said.into_iter().map(message));
+    }
+
+    /// Only the output that follows shows that the last reply's commands were run. It goes to the last of them.
+    fn add_text_calls(&mut self, index: usize, output: &str) {
+        static LABEL: Pattern = pattern!(r"\A\[[^\n]*\] Result:\s*");
+        static NAME: Pattern = pattern!(r"\A\[(\w+)");
+        static QUESTION: Pattern = pattern!(r"(?s)<question>(.*?)</question>");
+        let Some((at, reply)) = self.replies.last() else { return };
+        let at = *at;
+        if self.calls.last().is_none_or(|last| last.index < at) {
+            self.calls.extend(text_calls(reply).into_iter().map(|call| CallRecord::new(at, call)));
+            // An element that hands the turn to the user counts as a call only here, where the answer comes as its result.
+            let name = NAME.all(output).pop().filter(|name| reply.contains(&format!("</{name}>")));
+            let arguments = format!(r#"{{"question":{}}}"#, quote(QUESTION.all(reply).pop().unwrap_or_default()));
+            let asking =
+                name.map(|name| Call { id: "".into(), name: name.to_owned().into(), arguments: arguments.into() });
+            let asking = asking.map(|call| CallRecord::new(at, call));
+            self.calls.extend(asking.filter(|call| matches!(call.tool, Tool::Question | Tool::Reply)));
+        }
+        if let Some(earlier) = self.calls.last().filter(|last| last.index == at).map(|last| last.output.clone()) {
+            self.add_result(index, self.calls.len() - 1, earlier + &LABEL.replace(output, ""), false);
+            // Commands in one reply are run together.
+            let outcome = self.calls.last().map_or(Outcome::Unknown, |last| last.outcome.clone());
+            let others = self.calls.iter_mut().rev().skip(1).take_while(|call| call.index == at);
+            others.filter(|call| !call.activity.commands.is_empty()).for_each(|call| call.outcome = outcome.clone());
         }
     }
 }
 
 impl<'a> CallRecord<'a> {
     fn new(index: usize, call: Call<'a>) -> Self {
-        Self { index, activity: Activity::of(&call), call, output: String::new(), failed: false }
+        Self {
+            index,
+            tool: Tool::of(&call),
+            activity: Activity::of(&call),
+            call,
+            output: String::new(),
+            outcome: Outcome::Unknown,
+        }
     }
+
+    /// Whether it only looked through files for a pattern, which the agent can do again at any time.
+    pub fn searches_files(&self) -> bool {
+        static SEARCH: Pattern = pattern!(r"(?i)grep|glob|^(?:ls|find|list)$|(?:search|list|find)_?(?:file|dir|code)");
+        SEARCH.matches(&self.call.name)
+    }
+
+    /// The tool, and what it was to work on.
+    pub fn brief(&self) -> String {
+        let Activity { changed, read, commands } = &self.activity;
+        let object = [commands, changed, read]
+            .into_iter()
+            .find(|it| !it.is_empty() && self.tool == Tool::Other)
+            .map(|it| it.join(", "));
+        let arguments = if self.tool == Tool::Other || self.tool == Tool::Foreign { &self.call.arguments } else { "" };
+        one_line(&format!("{} {}", self.call.name, object.as_deref().unwrap_or(arguments)), CALL_CHARACTERS)
+    }
+}
+
+/// The name that a message states, made fit to stand in a label.
+pub(in crate::compact) fn speaker(message: &Message<'_>) -> String {
+    one_line(&message.name, NAME_CHARACTERS).replace(['[', ']', '<', '>'], "")
 }

@@ -2,10 +2,57 @@
 
 use crate::text::{Pattern, pattern};
 
-pub(super) fn files(script: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
-    static TOKEN: Pattern = pattern!(r#"(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\s;|&<>()"'])+|>&\d|>>?|<<?<?|[;|&()\n]"#);
+static TOKEN: Pattern = pattern!(r#"(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\s;|&<>()"'])+|>&\d|>>?|<<?<?|[;|&()\n]"#);
+
+/// What a script may do to files that it does not plainly name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Effect {
+    None,
+    /// It runs a program that is not known to leave source files alone.
+    MayChange,
+    /// It takes changes back, or puts another version of the files in their place.
+    Reverts,
+}
+
+pub(super) fn effect(script: &str) -> Effect {
+    static REVERTS: Pattern = pattern!(
+        r"^(?:(?:git|hg|jj|svn)(?: -C \S+| -\S+)* (?:(?:checkout|switch)(?: [^-]| -[^bBc]|$)|restore|stash(?: [^ls]| sa|$)|reset .*--(?:hard|merge|keep)|revert|clean|undo))"
+    );
+    static HARMLESS: Pattern = pattern!(
+        r"(?x)^(?:(?:cd|pwd|ls|cat|head|tail|nl|less|bat|wc|grep|rg|ag|tree|echo|printf|sort|uniq|cut|tr|diff|cmp|stat|file|du|df|which|date|sleep
+            |true|test|\[|jq|awk|mkdir|touch|tee|sed|export|for|done|fi|if|else|pytest|tsc|mypy|ps|curl|gh)(?:\ |$)
+            | (?:find|fd)\ [^;]*$ | (?:rm|mv|cp)\ (?:-[^rR\ ]+\ )*[^-*][^*]*$
+            | git(?:\ -C\ \S+|\ -\S+)*\ (?:status|diff|log|show|add|commit|push|fetch|branch|tag|blame|grep|ls-\w+|rev-\w+|remote|config|cat-file|stash\ (?:list|show)|checkout\ -b|switch\ -c)
+            | (?:cargo|go|npm|pnpm|yarn|bun|make|mise|dotnet|mvn|gradle)\ (?:run\ )?(?:test|check|build|vet|doc|list)\b | python3?\ -m\ pytest)"
+    );
+    static WRITES_ANYWAY: Pattern =
+        pattern!(r" -(?:delete|exec|-fix|-write)\b|^gh (?:pr checkout|repo sync)|^sed .*-i.*\*");
     let script = without_documents(script);
-    for command in TOKEN.all(&script).split(|token| matches!(*token, ";" | "|" | "&" | "(" | ")" | "\n")) {
+    let tokens = TOKEN.all(&script);
+    let effect = |words: &[&str]| {
+        let words: Vec<&str> = words
+            .iter()
+            .copied()
+            .skip_while(|it| it.contains('=') || matches!(*it, "sudo" | "then" | "do" | "$"))
+            .collect();
+        match words.join(" ") {
+            command if REVERTS.matches(&command) => Effect::Reverts,
+            command if words.is_empty() || (HARMLESS.matches(&command) && !WRITES_ANYWAY.matches(&command)) => {
+                Effect::None
+            }
+            _ => Effect::MayChange,
+        }
+    };
+    tokens.split(|token| ends_command(token)).map(effect).max().unwrap_or(Effect::None)
+}
+
+fn ends_command(token: &str) -> bool {
+    matches!(token, ";" | "|" | "&" | "(" | ")" | "\n")
+}
+
+pub(super) fn files(script: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
+    let script = without_documents(script);
+    for command in TOKEN.all(&script).split(|token| ends_command(token)) {
         let mut words = Vec::new();
         let mut tokens = command.iter().copied();
         while let Some(token) = tokens.next() {
@@ -67,6 +114,24 @@ mod tests {
         let (mut changed, mut read) = (Vec::new(), Vec::new());
         super::files(script, &mut changed, &mut read);
         (changed.join(" "), read.join(" "))
+    }
+
+    #[test]
+    fn only_commands_that_are_known_to_be_harmless_leave_the_files_beyond_doubt() {
+        use super::{Effect, effect};
+        for script in ["git checkout -- a.c", "cd x && git stash", "git -C x reset -q --hard HEAD~1", "git restore ."] {
+            assert_eq!(effect(script), Effect::Reverts, "{script}");
+        }
+        for script in
+            ["cargo fmt", "./fix.sh", "git pull", "find . -name '*.c' -delete", "rm -rf src", "npm run lint --fix"]
+        {
+            assert_eq!(effect(script), Effect::MayChange, "{script}");
+        }
+        for script in
+            ["git checkout -b new", "git stash list", "CI=1 go test ./... 2>&1 | tail", "grep -r 'git stash' ."]
+        {
+            assert_eq!(effect(script), Effect::None, "{script}");
+        }
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Which files an agent is working on, and how much of each stays.
 
-use super::activity::failure;
 use super::file::File;
-use super::record::{CallRecord, Record};
+use super::outcome::Outcome;
+use super::record::Record;
+use super::shell::{self, Effect};
 use crate::budget::Share;
-use crate::text::{Pattern, TokenBudget, pattern};
+use crate::text::TokenBudget;
 
 /// A use of a file counts half as much when it is this many calls ago.
 const HALF_LIFE: f64 = 20.0;
@@ -97,10 +98,25 @@ fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
             let Some(used) = files.get_mut(place) else { continue };
             let changes = changed.contains(path);
             used.score += if changes { 1.0 } else { WEIGHT_OF_READ } / (1.0 + age as f64 / HALF_LIFE);
-            used.changed = if changes { Some(age) } else { used.changed };
-            if !has_failed(call) {
-                used.file.take_in(call, changes, call.index < cut);
+            used.changed =
+                if changes && !matches!(call.outcome, Outcome::Refused(_)) { Some(age) } else { used.changed };
+            match call.outcome {
+                Outcome::Succeeded => used.file.take_in(call, changes, call.index < cut),
+                // A command that fails may have changed its file all the same.
+                Outcome::Failed if call.activity.commands.is_empty() => {}
+                Outcome::Failed | Outcome::Unknown if changes && call.index < cut => {
+                    used.file.doubt(&call.brief(), false)
+                }
+                _ => {}
             }
+        }
+        let was_run = call.index < cut && !matches!(call.outcome, Outcome::Refused(_));
+        for command in call.activity.commands.iter().filter(|_| was_run) {
+            let effect = shell::effect(command);
+            let others = files.iter_mut().filter(|used| {
+                effect != Effect::None && !changed.iter().any(|path| is_same_file(used.file.path, path))
+            });
+            others.for_each(|used| used.file.doubt(command, effect == Effect::Reverts));
         }
     }
     files
@@ -113,15 +129,4 @@ fn is_same_file(one: &str, other: &str) -> bool {
     };
     let (one, other) = (one.trim_start_matches("./"), other.trim_start_matches("./"));
     one == other || ends(one, other) || ends(other, one)
-}
-
-/// File tools often report a failure only in words. A command that fails may still have changed its file.
-fn has_failed(call: &CallRecord<'_>) -> bool {
-    static REFUSAL: Pattern = pattern!(
-        r"(?i)^\W*(?:tool_use_)?(?:error\b[:>]|could not|cannot |failed|enoent|no (?:such|match|replacement|changes)|found \d+ (?:occurrences|matches))"
-    );
-    match call.activity.commands.is_empty() {
-        true => call.failed || REFUSAL.matches(&call.output),
-        false => call.activity.changed.is_empty() && failure(&call.output, call.failed).is_some(),
-    }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::adopt::successor;
-use crate::compact::checkpoint::{Checkpoint, Omission, Reason};
+use crate::compact::checkpoint::{Checkpoint, Omission, Reason, Wording};
 use crate::compact::provenance::Provenance;
 use crate::compact::request::ParsedRequest;
 
@@ -103,7 +103,14 @@ impl Plan<'_> {
             Command::Replace { summary } => {
                 let cuts = crate::history::cuts(&self.parsed.request.items);
                 let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
-                next = Checkpoint { summary, first_kept, digest: String::new(), ledger: String::new(), ..next };
+                next = Checkpoint {
+                    summary,
+                    first_kept,
+                    digest: String::new(),
+                    ledger: String::new(),
+                    wording: Wording::Second,
+                    ..next
+                };
                 // The text is the user's own, so it depends on nothing that the request holds.
                 next.provenance = blank.provenance;
                 next.summary = self.parsed.secrets.mask(&next.summary).into_owned();

@@ -2,9 +2,9 @@
 
 use super::Plan;
 use super::shares::{CLIPPED, MIN_DIGEST, SQUEEZING};
-use crate::compact::checkpoint::Checkpoint;
+use crate::compact::checkpoint::{Checkpoint, Wording};
 use crate::compact::exceptions::Clip;
-use crate::compact::ledger::{Ledger, Room, digest};
+use crate::compact::ledger::{Ledger, Parts, Room, digest};
 use crate::compact::rewrite::OutgoingHistory;
 use crate::history::Role;
 use crate::recall::Basis;
@@ -32,12 +32,17 @@ impl<'a> Fitter<'a> {
         Self { plan, base, ledger: Ledger::new(plan.parsed, base, plan.opening, plan.unit), summary }
     }
 
-    /// The plan's cut, moved on as far as what is spare needs the room.
+    /// The plan's cut, moved on as far as the ledger's large parts need the room.
     pub fn cut(&self) -> usize {
         let (plan, usual) = (self.plan, self.plan.cut());
-        let told = self.summary + self.digest_room(usual);
-        let wanted = self.ledger.spare_wanted(usual, Room { spare: plan.spare(told, 0), ..self.room(usual) });
-        if wanted == 0 { usual } else { plan.cut_keeping(plan.shares.leftover(told, wanted)) }
+        // Whatever the cut, the ledger will want about what it wants if the most is removed.
+        let wanted = self.wanted(plan.deepest_cut());
+        plan.cut_keeping(plan.shares.allot(self.summary + self.digest_room(usual), wanted, None).1)
+    }
+
+    /// What each part of the ledger takes if it has all the room that it could get.
+    fn wanted(&self, cut: usize) -> Parts {
+        self.ledger.write(cut, self.room_with(self.plan.shares.most())).taken
     }
 
     pub fn cut_at(&self, cut: usize) -> Checkpoint {
@@ -57,6 +62,7 @@ impl<'a> Fitter<'a> {
             carried_request: removed.filter(has_attachments).map(step_of),
             exceptions: base.exceptions.pins_only(),
             ledger: written.text,
+            wording: Wording::Second,
             ..base.clone()
         };
         if first_kept > 0 {
@@ -105,8 +111,10 @@ impl<'a> Fitter<'a> {
     /// Gives up everything but the request that is being worked on.
     pub fn bare(&self, checkpoint: Checkpoint) -> Checkpoint {
         let (plan, cut) = (self.plan, self.plan.parsed.first_kept(checkpoint.first_kept));
-        let ledger =
-            self.ledger.write(cut, Room { request_bytes: self.room(cut).request_bytes, ..Room::default() }).text;
+        let ledger = self
+            .ledger
+            .write(cut, Room { request_bytes: plan.oversized.map(|(_, bytes)| bytes), ..Room::default() })
+            .text;
         let mut bare =
             Checkpoint { summary_bytes: Some(0), digest: String::new(), ledger, rule_bytes: 0, ..checkpoint.clone() };
         let opening = plan.parsed.chain.steps_before(plan.opening);
@@ -117,16 +125,20 @@ impl<'a> Fitter<'a> {
     }
 
     fn room(&self, cut: usize) -> Room<'a> {
-        let (plan, shares) = (self.plan, &self.plan.shares);
+        let plan = self.plan;
         let keeps_current = plan.parsed.current_request().is_some_and(|index| index >= cut);
         let recent = plan.tail(cut).saturating_sub(if keeps_current { plan.current } else { 0 });
-        let told = self.summary + self.digest_room(cut);
+        self.room_with(plan.shares.allot(self.summary + self.digest_room(cut), self.wanted(cut), Some(recent)).0)
+    }
+
+    fn room_with(&self, parts: Parts) -> Room<'a> {
+        let Plan { retained, oversized, least_cut, .. } = self.plan;
         Room {
-            ledger: shares.ledger,
-            spare: plan.spare(told, recent),
-            pins: &plan.retained.pins,
-            retained: &plan.retained.turns,
-            request_bytes: plan.oversized.map(|(_, bytes)| bytes),
+            // Attachments would count toward the cap that the cut has to meet.
+            parts: Parts { pasted: if *least_cut > 0 { 0 } else { parts.pasted }, ..parts },
+            pins: &retained.pins,
+            retained: &retained.turns,
+            request_bytes: oversized.map(|(_, bytes)| bytes),
         }
     }
 

@@ -12,7 +12,7 @@ mod shrink;
 use std::collections::HashMap;
 
 use super::checkpoint::Checkpoint;
-use super::ledger::{self, Spare};
+use super::ledger;
 use super::request::ParsedRequest;
 use super::size::{BYTES_PER_TOKEN, SizeUnit};
 use crate::budget::{Budget, Share};
@@ -34,6 +34,8 @@ const FOR_WHOLE_SPAN: Share = Share::new(1, 2);
 /// For forecasts: a summary takes about this much of its room, and a checkpoint at most this much of what it removes.
 const USUAL_FILL: Share = Share::new(1, 2);
 
+/// A result of this much of the window that is fetched again after its removal was needed beside the later ones.
+const LARGE_RESULT: Share = Share::new(1, 8);
 /// About what the preamble, the headings and the shortest summary take.
 pub(crate) const MIN_REMOVABLE: u64 = 200;
 
@@ -54,6 +56,8 @@ pub(crate) struct PlanOptions {
     pub least_cut: usize,
     /// Old results will be shrunk, and the newest turns are to stay whole beside them.
     pub is_economy: bool,
+    /// The provider takes a request of this size with the output that it asks for, although it is above the hard line.
+    pub accepted: u64,
 }
 
 /// The sizes for compacting one request. None of them includes the safety margin.
@@ -79,7 +83,10 @@ pub struct Plan<'a> {
     latest_cut: Option<usize>,
     /// The size of the parts that stay whatever happens.
     pub required: u64,
-    pub blame: OversizedPart,
+    /// The part of that which is the system prompt and the tools.
+    pub(crate) prompt: u64,
+    /// The largest of the parts that stay, and the size of them all with any results that do.
+    pub blame: (OversizedPart, u64),
     /// The size of the newest user message, if it is not in the opening.
     current: u64,
     /// If that message is too large for the window, its index and about the length to which it is clipped.
@@ -132,7 +139,7 @@ impl<'a> Plan<'a> {
         let distinct: HashMap<u64, usize> = items.iter().skip(opening).map(|item| item.facts.rules).collect();
         let rules = unit.scale(distinct.values().sum::<usize>() as u64 / BYTES_PER_TOKEN);
         let total = required.total() + retained.size();
-        let shares = Shares::new(&budget, total, rules, options.summary_tokens.is_some());
+        let shares = Shares::new(&budget, (required.prompt, total), rules, options.summary_tokens.is_some());
         let plan = Self {
             parsed,
             parent,
@@ -149,14 +156,15 @@ impl<'a> Plan<'a> {
             cuts,
             latest_cut: None,
             required: total,
-            blame: required.blame(),
+            prompt: required.prompt,
+            blame: (required.blame(), total),
             current: required.current,
             oversized,
             ceiling: total + shares.room,
             shares,
             keep: budget.keep_recent.min(shares.recent),
         };
-        let plan = plan.keeping_last_reply();
+        let plan = plan.keeping_last_reply().keeping_last_results(options.accepted);
         if options.is_economy { plan.keeping_newest_whole() } else { plan }
     }
 
@@ -180,6 +188,11 @@ impl<'a> Plan<'a> {
         let had = now.saturating_sub(self.tail(self.floor) + self.required - self.current);
         let Shares { summary, ledger, carried, .. } = self.shares;
         self.required + (USUAL_FILL.of(summary) + ledger + carried).min(had + USUAL_FILL.of(removed)) + kept
+    }
+
+    /// Whether a summary that is begun at the first line has time to be written.
+    pub(crate) fn has_head_start(&self) -> bool {
+        shares::has_head_start(&self.budget, self.prompt)
     }
 
     /// Whether there is so little to remove that the checkpoint would take more room than it frees.
@@ -213,26 +226,20 @@ impl<'a> Plan<'a> {
         self.cut_keeping(self.shares.recent)
     }
 
-    /// The furthest that the cut may move on to make room for what is spare.
+    /// The furthest that the cut may move on to make room for the ledger's large parts.
     pub(super) fn deepest_cut(&self) -> usize {
-        if ledger::may_want_spare(self.parsed, self.opening) { self.cut_keeping(0) } else { self.cut() }
+        if ledger::may_be_large(self.parsed, self.opening) { self.cut_keeping(0) } else { self.cut() }
     }
 
     /// The first item to keep if the recent turns are to take about `recent`, and no less than they must have.
     fn cut_keeping(&self, recent: u64) -> usize {
         let recent = recent.max(self.shares.least_recent).min(self.shares.recent);
         let usual = self.cut_by_size(self.shares.recent);
-        // Nothing that is spare is worth the last reply.
+        // No part of the ledger is worth the last reply.
         let holds_last_reply = |cut: &usize| self.last_reply().is_none_or(|reply| *cut <= reply);
         let deeper = self.cut_by_size(recent);
         let cut = self.cuts.iter().map(|cut| cut.index).rfind(|cut| *cut <= deeper && holds_last_reply(cut));
         cut.unwrap_or(usual).max(usual).min(self.latest_cut.unwrap_or(usize::MAX)).max(self.least_cut)
-    }
-
-    /// The most for what is spare, beside a summary of this size and recent turns of that.
-    fn spare(&self, summary: u64, recent: u64) -> Spare {
-        let spare = self.shares.spare(summary, recent);
-        if self.least_cut > 0 { Spare { pasted: 0, ..spare } } else { spare }
     }
 
     /// The steps that a cut at `index` removes, or zero if it removes nothing.
@@ -295,6 +302,43 @@ impl<'a> Plan<'a> {
             .or(Some(alone).filter(|cut| self.shares.holds_last_reply(size(*cut))));
         let shares = cut.map_or(self.shares, |cut| self.shares.keeping(size(cut)));
         Self { latest_cut: cut, shares, ..self }
+    }
+
+    /// Keeps the last step's results whole if the provider takes a request of the size `accepted` with them.
+    ///
+    /// An agent that has fetched a large result again needs it beside the later ones, so then as many as fit stay.
+    fn keeping_last_results(self, accepted: u64) -> Self {
+        let items = &self.parsed.request.items;
+        let last = self.cuts.last().map_or(self.floor, |cut| cut.index);
+        let results = self.results(last);
+        let is_fetched_again = |index: &usize| {
+            let content = items.get(*index).map(|item| item.facts.content);
+            self.tail(*index) - self.tail(index + 1) >= LARGE_RESULT.of(self.budget.working_window())
+                && items.iter().take(self.floor).any(|removed| Some(removed.facts.content) == content)
+        };
+        let first = if self.least_cut == 0 && results.iter().any(is_fetched_again) { self.floor } else { last };
+        if results.is_empty() || self.oversized.is_some() || (first == last && self.tail(last) <= self.shares.recent) {
+            return self;
+        }
+        let widened = |cut: usize| {
+            let keeps_current = self.parsed.current_request().is_some_and(|index| index >= cut);
+            let size = self.tail(cut).saturating_sub(if keeps_current { self.current } else { 0 });
+            Some((cut, self.shares.widened(size, accepted.saturating_sub(self.required))?))
+        };
+        let cuts = std::iter::once(self.floor).chain(self.cuts.iter().map(|cut| cut.index));
+        match cuts.filter(|cut| *cut >= first).find_map(widened) {
+            Some((cut, shares)) => Self {
+                latest_cut: Some(cut).filter(|_| first < last),
+                ceiling: self.required + shares.room,
+                blame: match shares.room > self.shares.room && self.tail(cut) > self.required {
+                    true => (OversizedPart::NewestResults, self.required + self.tail(cut)),
+                    false => (self.blame.0, self.required + self.tail(cut)),
+                },
+                shares,
+                ..self
+            },
+            None => self,
+        }
     }
 }
 

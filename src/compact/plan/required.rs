@@ -16,10 +16,13 @@ pub enum OversizedPart {
     SystemPromptAndTools,
     Opening,
     NewestUserMessage,
+    /// They could be clipped, but the provider takes them whole.
+    NewestResults,
 }
 
 pub(super) struct Required {
-    prompt: u64,
+    /// The system prompt and the tools.
+    pub prompt: u64,
     opening: u64,
     /// The newest user message, if it is not in the opening, and what the user has added since.
     pub current: u64,
@@ -39,7 +42,7 @@ impl Required {
             prompt: frame + opening_sizes.iter().take(prompt_items).sum::<u64>(),
             opening: opening_sizes.iter().skip(prompt_items).sum(),
             current: current.map_or(0, |index| sizes(index, index + 1).1.iter().sum())
-                + added.map_or(0, |(_, message)| unit.text(parsed, &parsed.users_words(&message))),
+                + added.map_or(0, |(index, message)| unit.text(parsed, &parsed.words(index, &message).persons)),
             preamble: unit.scale(PREAMBLE_TOKENS.of(PREAMBLE.len() as u64)),
         }
     }
@@ -80,7 +83,7 @@ impl Required {
         {
             return None;
         }
-        let bytes = parsed.users_words(&parsed.request.message(item)).len() as u64 * size / self.current;
+        let bytes = parsed.output_in(&parsed.request.message(item)).len() as u64 * size / self.current;
         self.current = size;
         Some((index, bytes as usize))
     }

@@ -1,32 +1,36 @@
-//! How a compaction shares out the window. The shares stand together here so that one can see that they add up.
+//! How a compaction shares out the window.
 //!
 //! ```text
-//! window  = required + room + margin + reserve
-//! room    = landing + space for the turns before the next compaction
-//! landing = summary (20%) + ledger (30%) + carried rules + recent turns (the rest, and at least 20%)
+//! window = required + room + margin + reserve
+//! room   = landing + space for the turns before the next compaction
 //! ```
 //!
-//! Pins and tool searches are part of what is required. Pasted text and the working set are **spare**: they take from
-//! the recent turns. Pasted text then stretches the landing, and the working set takes from the ledger's identifiers.
+//! The opening, the newest message, pins and tool searches are required. The summary and the carried rules come next,
+//! and [`Shares::allot`] fills the rest of the landing in one order.
 
 use crate::budget::{Budget, Share};
-use crate::compact::ledger::Spare;
+use crate::compact::ledger::Parts;
 
 /// A compacted request lands this far up to the first line, so that it can grow for a while.
 const LANDING: Share = Share::percent(70);
-/// It also leaves this much of the window under the hard line, as the next summary's head start.
+/// It also leaves this much of what the system prompt leaves of the window under the hard line, as the next summary's head start.
 const HEAD_START: Share = Share::percent(30);
 /// But it never lands below this much of the room, or of a line that is set far below that.
 const MIN_LANDING: Share = Share::percent(40);
 
-/// For pasted text, the landing stretches this far up to the first line, if that leaves this much of the window.
+/// For the agent's state and for pasted text, the landing stretches this far up to the first line, if that leaves this much of the window.
 const STRETCHED: Share = Share::percent(85);
 const STRETCHED_HEAD_START: Share = Share::percent(20);
-/// Where more turns are kept than was planned, what is spare still leaves this much of the room free.
+/// Where more turns are kept than was planned, the ledger's large parts still leave this much of the room free.
 const FREE_OF_ROOM: Share = Share::percent(12);
-/// The most of the ledger that the working set takes, and a size beyond which reading files again costs less.
-const FOR_WORKING_SET: Share = Share::new(1, 2);
+/// However little the first line leaves, it stretches to this much of the room.
+const MIN_STRETCHED: Share = Share::percent(70);
+/// Beyond this size of the working set, reading files again costs less.
 const MAX_WORKING_SET: u64 = 32_000;
+/// Of the lists' room, this much stays for calls and identifiers whatever the working set wants.
+const LEAST_FOR_CALLS: Share = Share::new(1, 4);
+/// From a window of this size, nothing takes from the recent turns.
+const ROOMY_WINDOW: u64 = 128_000;
 /// Pins and tool searches leave this much of the hard line, which is more than [`CRAMPED`].
 const BESIDE_RETAINED: Share = Share::new(1, 5);
 /// The most of their room for the searches.
@@ -68,6 +72,17 @@ pub(super) const SQUEEZING: Share = Share::new(1, 2);
 /// What is clipped takes this much of the room that the rest leaves, so that the next turns fit too.
 pub(super) const CLIPPED: Share = Share::new(3, 5);
 
+/// A summary has time to be written ahead only if the system prompt leaves this much of the window under the hard line.
+const ROOM_FOR_HEAD_START: Share = Share::percent(40);
+/// About what the headings and the shortest summary take.
+const MIN_CHECKPOINT: u64 = 200;
+
+/// Whether the lines leave a summary time to be written before it is needed, beside a system prompt of this size.
+pub(super) fn has_head_start(budget: &Budget, prompt: u64) -> bool {
+    let room = budget.hard.saturating_sub(budget.margin);
+    room.saturating_sub(prompt) >= ROOM_FOR_HEAD_START.of(budget.working_window()).min(room / 2)
+}
+
 /// Sizes, without the safety margin.
 #[derive(Clone, Copy)]
 pub(super) struct Shares {
@@ -81,15 +96,15 @@ pub(super) struct Shares {
     pub carried: u64,
     /// The most for recent turns.
     pub recent: u64,
-    /// What they may shrink to, for what is spare.
+    /// What they may shrink to, for the ledger's large parts.
     pub least_recent: u64,
     landing: u64,
     stretched: u64,
 }
 
 impl Shares {
-    /// `required` stays whatever happens, and `rules` would be carried if there were room for all of them.
-    pub fn new(budget: &Budget, required: u64, rules: u64, has_set_summary: bool) -> Self {
+    /// `required` stays whatever happens, and holds the `prompt`. The `rules` would be carried if there were room for all of them.
+    pub fn new(budget: &Budget, (prompt, required): (u64, u64), rules: u64, has_set_summary: bool) -> Self {
         let window = budget.working_window();
         let above_required = |line: u64| line.saturating_sub(budget.margin).saturating_sub(required);
         let is_cramped = above_required(budget.hard) < CRAMPED.of(budget.hard);
@@ -97,10 +112,11 @@ impl Shares {
             RELIEF_OF_REST.of(above_required(budget.window.usable())).min(RELIEF_OF_LINE.of(budget.hard.max(required)));
         let room = above_required(budget.hard).max(if is_cramped { relief } else { 0 });
 
+        let beside_prompt = window.saturating_sub(prompt);
         let to_first_line = above_required(budget.first_line());
         let is_lowered = window < budget.window.usable();
         let least = MIN_LANDING.of(if is_lowered { room.min(budget.first_line()) } else { room });
-        let landing = LANDING.of(to_first_line).min(room.saturating_sub(HEAD_START.of(window))).max(least);
+        let landing = LANDING.of(to_first_line).min(room.saturating_sub(HEAD_START.of(beside_prompt))).max(least);
         let summary = budget.summary.min(if has_set_summary { SET_SUMMARY } else { SUMMARY }.of(landing));
         let ledger = budget.ledger.min(LEDGER.of(landing));
         let most_rules = RULES_OF_WINDOW.of(window).min(RULES_OF_ROOM.of(room));
@@ -109,9 +125,11 @@ impl Shares {
         let recent = (landing.max(asked_for) - summary - ledger).saturating_sub(carried).max(MIN_RECENT.of(landing));
         let longest_summary = summary.max(LONGEST_SUMMARY.of(room));
         let least_recent =
-            if budget.keep_is_explicit { recent } else { MIN_RECENT.of(landing) }.min(budget.keep_recent);
+            if budget.keep_is_explicit || window >= ROOMY_WINDOW { recent } else { MIN_RECENT.of(landing) }
+                .min(budget.keep_recent);
+        let stretched = STRETCHED.of(to_first_line).min(room.saturating_sub(STRETCHED_HEAD_START.of(beside_prompt)));
         let stretched =
-            STRETCHED.of(to_first_line).min(room.saturating_sub(STRETCHED_HEAD_START.of(window))).max(landing);
+            stretched.max(landing).max(if has_head_start(budget, prompt) { 0 } else { MIN_STRETCHED.of(room) });
         Self {
             room,
             summary,
@@ -131,23 +149,49 @@ impl Shares {
         budget.hard.saturating_sub(budget.margin + required + BESIDE_RETAINED.of(budget.hard))
     }
 
-    /// The most for what is spare, beside a summary of this size and recent turns of that.
-    pub fn spare(&self, summary: u64, recent: u64) -> Spare {
-        let fixed = summary + self.ledger + self.carried;
-        let most = (self.room - FREE_OF_ROOM.of(self.room)).saturating_sub(fixed + recent);
-        let beside_least_recent = |landing: u64| landing.saturating_sub(fixed + self.least_recent).min(most);
-        let lent = FOR_WORKING_SET.of(self.ledger);
-        Spare {
-            pasted: beside_least_recent(self.stretched),
-            edited: beside_least_recent(self.landing + lent).min(MAX_WORKING_SET),
-            lent,
-            leftover: self.leftover(summary, recent).min(self.ledger),
-        }
+    /// The most that each part of a ledger could get.
+    pub fn most(&self) -> Parts {
+        let large = self.stretched.saturating_sub(self.least_recent);
+        Parts { state: large, lists: self.ledger, pasted: large, edited: large.min(MAX_WORKING_SET), read: 0 }
     }
 
-    /// What the landing has left beside a summary of this size and `more`. A short summary leaves its room empty.
-    pub fn leftover(&self, summary: u64, more: u64) -> u64 {
-        self.landing.saturating_sub(summary.max(self.summary) + self.ledger + self.carried + more)
+    /// The room for each part of a ledger and for the recent turns, beside a summary of size `told`. `kept` is the size
+    /// of the recent turns, once that is settled.
+    ///
+    /// Each step gives one part up to so much, as long as the whole stays under a line.
+    pub fn allot(&self, told: u64, wanted: Parts, kept: Option<u64>) -> (Parts, u64) {
+        let mut given = Parts::default();
+        let mut recent = kept.unwrap_or(self.least_recent);
+        let mut used = told + self.carried + recent;
+        // The lists have their share even where more turns are kept than was planned.
+        let (least, most) = (used + self.ledger, self.room - FREE_OF_ROOM.of(self.room));
+        let mut fill = |part: &mut u64, up_to: u64, line: u64| {
+            let more = up_to.saturating_sub(*part).min(line.min(most).max(least).saturating_sub(used));
+            *part += more;
+            used += more;
+        };
+        fill(&mut given.lists, self.ledger.min(wanted.lists + LEAST_FOR_CALLS.of(self.ledger)), 0);
+        fill(&mut given.state, wanted.state, self.stretched);
+        fill(&mut given.pasted, wanted.pasted, self.stretched);
+        let landing = self.stretched.min(self.landing + given.state);
+        fill(&mut given.edited, wanted.edited, landing);
+        // A short summary leaves its room empty.
+        let landing = landing.saturating_sub(self.summary.saturating_sub(told));
+        fill(&mut recent, kept.unwrap_or(self.recent), landing);
+        fill(&mut given.lists, self.ledger, landing);
+        fill(&mut given.read, self.ledger, landing);
+        (given, recent)
+    }
+
+    /// The shares where recent turns of `size` must stay, and the provider accepts up to `accepted` beside what is
+    /// required. `None` if that is not enough for them.
+    pub fn widened(self, size: u64, accepted: u64) -> Option<Self> {
+        // The state gets as much as the lists.
+        let needed = size + self.carried + self.summary + 2 * self.ledger;
+        let room = accepted.min(needed).max(self.room);
+        (size + self.carried + MIN_CHECKPOINT <= room).then(|| {
+            if needed - self.ledger <= room { Self { room, ..self } } else { Self { room, ..self }.keeping(size) }
+        })
     }
 
     pub fn holds_last_exchange(&self, size: u64) -> bool {

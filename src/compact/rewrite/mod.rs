@@ -1,5 +1,6 @@
 //! Applies a checkpoint to a request. The same checkpoint and the same items always give the same bytes.
 
+mod notices;
 mod recalls;
 mod rules;
 
@@ -67,8 +68,8 @@ fn head_key(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> u12
     for text in [&*checkpoint.shown_summary(), &checkpoint.digest, &checkpoint.ledger] {
         hasher.update(text.as_bytes());
     }
-    let Checkpoint { first_kept, stripped, rule_bytes, carried_request, exceptions, omitted, .. } = checkpoint;
-    (first_kept, stripped, rule_bytes, carried_request, exceptions, omitted).hash(&mut hasher);
+    let Checkpoint { first_kept, stripped, rule_bytes, wording, carried_request, exceptions, omitted, .. } = checkpoint;
+    (first_kept, stripped, rule_bytes, wording, carried_request, exceptions, omitted).hash(&mut hasher);
     for item in parsed.request.items.iter().take(tail) {
         hasher.update(&item.facts.fingerprint.to_le_bytes());
     }

@@ -1,11 +1,12 @@
 //! What in the removed range still changes the model's behaviour, and so is carried over the cut.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use super::notices;
 use crate::budget::Share;
-use crate::compact::checkpoint::Checkpoint;
+use crate::compact::checkpoint::{Checkpoint, Wording};
 use crate::compact::request::ParsedRequest;
-use crate::history::{Item, Message, Part, Role};
+use crate::history::{Item, Message, Output, Part, Role, call_of};
 use crate::text::{clip_middle, defuse, section};
 
 /// The files in which agents keep a project's rules.
@@ -14,6 +15,11 @@ const RULE_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"];
 const MIN_EXCERPT: usize = 512;
 /// The most of the budget for such an excerpt. Stored checkpoints are spelled with it, so it never changes.
 const RULE_FILE: Share = Share::new(3, 4);
+/// The most of the budget for what may be no rule at all. Of texts that begin with so many equal letters, all but so many
+/// of the newest are such.
+const DOUBTFUL: Share = Share::new(1, 4);
+const BEGINNING: usize = 40;
+const MAX_ALIKE: usize = 3;
 /// About what a rule's line break or message costs, in bytes.
 const FRAMING: usize = 16;
 
@@ -28,12 +34,17 @@ pub(super) struct Carried<'a> {
     pub(super) compaction: Option<&'a Item>,
 }
 
+#[derive(Default)]
 struct Rule<'a> {
     /// Equal for repeats.
     text: String,
     item: Option<&'a Item>,
     /// Leaving it out would make later items invalid, so the budget does not apply.
     essential: bool,
+    /// It was found in a result, where a file may have imitated it.
+    is_from_output: bool,
+    /// What stands before its text.
+    label: String,
 }
 
 /// What is carried over the checkpoint's cut.
@@ -41,33 +52,50 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     let (cut, bytes) = (parsed.first_kept(checkpoint.first_kept), checkpoint.rule_bytes);
     let items = &parsed.request.items;
     let opening = parsed.request.opening();
-    let mut rules = Vec::new();
+    let (mut rules, wording) = (Vec::new(), checkpoint.wording);
     let removed = items.iter().enumerate().take(cut).skip(opening);
-    for (index, item) in removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0) {
+    let may_approve = |item: &Item| wording == Wording::Second && item.role() == Role::Tool;
+    for (index, item) in
+        removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0 || may_approve(item))
+    {
         let Some((_, message)) = parsed.unmasked_messages(index..index + 1, &checkpoint.omitted).next() else {
             continue;
         };
+        let earlier = rules.len();
         match message.role {
             Role::System if !item.facts.compacts && !item.facts.traits().expires && !message.parts.is_empty() => {
                 rules.push(system_rule(item, &message))
             }
-            Role::User | Role::Tool => rules.extend(injected(parsed, &message)),
+            Role::User | Role::Tool if wording == Wording::First => rules.extend(injected(parsed, &message)),
+            Role::User | Role::Tool => rules.extend(lasting(parsed, index, &message)),
             _ => {}
+        }
+        if wording == Wording::Second {
+            let approves = |(nth, output): (usize, &Output<'_>)| {
+                call_of(items, index, nth).is_some_and(|call| notices::approves_plan(&call.label, &output.text))
+            };
+            let mut new = rules.split_off(earlier);
+            new.retain(|rule| rule.essential || !notices::is_passing(&rule.text));
+            if message.outputs().enumerate().any(approves) || new.iter().any(Rule::sets_mode) {
+                rules.retain(|rule| rule.essential || !notices::sets_mode(&rule.text));
+            }
+            rules.extend(new);
         }
     }
     let newest_compaction = items.iter().enumerate().take(cut).rfind(|(_, item)| item.facts.compacts);
     let compaction = newest_compaction.filter(|(index, _)| *index >= opening).map(|(_, item)| item);
 
-    let (system, blocks): (Vec<_>, Vec<_>) = within(rules, bytes).into_iter().partition(|rule| rule.item.is_some());
+    let (system, blocks): (Vec<_>, Vec<_>) =
+        within(rules, bytes, wording).into_iter().partition(|rule| rule.item.is_some());
     Carried {
         items: system.into_iter().filter_map(|rule| rule.item).collect(),
-        blocks: blocks.into_iter().map(|rule| rule.text).collect::<Vec<_>>().join("\n"),
+        blocks: blocks.into_iter().map(|rule| rule.label + &rule.text).collect::<Vec<_>>().join("\n"),
         compaction,
     }
 }
 
 fn system_rule<'a>(item: &'a Item, message: &Message<'_>) -> Rule<'a> {
-    let mut rule = Rule { text: String::new(), item: Some(item), essential: false };
+    let mut rule = Rule { item: Some(item), ..Rule::default() };
     for part in &message.parts {
         match part {
             Part::Text(text) => rule.text.push_str(text),
@@ -84,7 +112,44 @@ fn injected<'a>(parsed: &ParsedRequest, message: &Message<'_>) -> Vec<Rule<'a>> 
     let in_output = message.outputs().flat_map(|output| markers.injected(&output.text));
     let marked = in_output.map(|block| section("tool-output", "Found in tool output:", &defuse(block)));
     let beside = message.texts().flat_map(|text| markers.injected(text)).map(|block| defuse(block).into_owned());
-    marked.chain(beside).map(|text| Rule { text, item: None, essential: false }).collect()
+    marked.chain(beside).map(|text| Rule { text, ..Rule::default() }).collect()
+}
+
+/// The blocks of the item at `index` that an agent can have added. It adds to a result only at the end.
+fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>) -> Vec<Rule<'a>> {
+    let (markers, number) = (parsed.markers(), parsed.chain.steps_before(index + 1));
+    let mut rules = Vec::new();
+    for (nth, output) in message.outputs().enumerate() {
+        let is_foreign =
+            call_of(&parsed.request.items, index, nth).is_some_and(|call| notices::returns_foreign_text(&call.label));
+        let mut rest = Some(output.text.trim_end()).filter(|_| !is_foreign);
+        let trailing = markers.injected(&output.text).into_iter().rev().take_while(|block| {
+            rest = rest.and_then(|rest| rest.strip_suffix(block.trim_end())).map(str::trim_end);
+            rest.is_some()
+        });
+        let label = format!("[#{number}, found in tool output, which a file could imitate]\n");
+        let found = trailing.map(|block| Rule {
+            text: defuse(block).into(),
+            is_from_output: true,
+            label: label.clone(),
+            ..Rule::default()
+        });
+        rules.extend(found.collect::<Vec<_>>().into_iter().rev());
+    }
+    let floats = parsed.request.items.get(index).is_some_and(|item| item.facts.floats);
+    let beside = message.texts().flat_map(|text| if floats { vec![text] } else { markers.injected(text) });
+    rules.extend(beside.map(|block| Rule {
+        text: defuse(block).into(),
+        label: format!("[#{number}]\n"),
+        ..Rule::default()
+    }));
+    rules
+}
+
+impl Rule<'_> {
+    fn sets_mode(&self) -> bool {
+        !self.is_from_output && notices::sets_mode(&self.text)
+    }
 }
 
 /// The order in which the budget is spent. Within each rank, the newest rule comes first.
@@ -95,12 +160,23 @@ enum Rank {
     Usual,
     /// A status line that differs from a newer one only in a number.
     Echo,
+    /// One that was found in a result and names a rule file, as those of a subfolder do.
+    FoundRuleFile,
+    /// Any other from a result, and one of many that begin alike, as notices do.
+    Doubtful,
 }
 
 /// The last of each repeat, until the budget is spent, back in their order.
-fn within(rules: Vec<Rule<'_>>, mut bytes: usize) -> Vec<Rule<'_>> {
+fn within(rules: Vec<Rule<'_>>, mut bytes: usize, wording: Wording) -> Vec<Rule<'_>> {
     let (mut texts, mut shapes, mut files) = (HashSet::new(), HashSet::new(), HashSet::new());
-    let mut rank = |text: &str| {
+    let mut beginnings = HashMap::<String, usize>::new();
+    let mut rank = |Rule { text, is_from_output, .. }: &Rule<'_>| {
+        let names_rule_file = RULE_FILES.iter().any(|file| text.contains(file));
+        let alike = beginnings.entry(text.chars().filter(|c| c.is_alphabetic()).take(BEGINNING).collect()).or_default();
+        *alike += 1;
+        if *is_from_output || (wording == Wording::Second && *alike > MAX_ALIKE && !names_rule_file) {
+            return if names_rule_file { Rank::FoundRuleFile } else { Rank::Doubtful };
+        }
         let is_echo = !shapes.insert(text.replace(|c: char| c.is_ascii_digit(), ""));
         match RULE_FILES.into_iter().filter(|file| text.contains(file) && files.insert(*file)).count() {
             0 if is_echo => Rank::Echo,
@@ -109,16 +185,21 @@ fn within(rules: Vec<Rule<'_>>, mut bytes: usize) -> Vec<Rule<'_>> {
         }
     };
     let mut ranked: Vec<(Rank, usize, Rule<'_>)> = (rules.into_iter().enumerate().rev())
-        .filter(|(_, rule)| texts.insert(rule.text.clone()))
-        .map(|(place, rule)| (rank(&rule.text), place, rule))
+        .filter(|(_, rule)| texts.insert((rule.text.clone(), rule.is_from_output)))
+        .map(|(place, rule)| (rank(&rule), place, rule))
         .collect();
     ranked.sort_by(|a, b| a.0.cmp(&b.0));
+    let for_doubtful = DOUBTFUL.of(bytes as u64) as usize;
     ranked.retain_mut(|(rank, _, rule)| {
-        let is_too_long = rule.text.len() + FRAMING > bytes && bytes >= MIN_EXCERPT;
-        if *rank == Rank::RuleFile && rule.item.is_none() && is_too_long {
+        if *rank == Rank::Doubtful {
+            bytes = bytes.min(for_doubtful);
+        }
+        let framing = rule.label.len() + FRAMING;
+        let is_too_long = rule.text.len() + framing > bytes && bytes >= MIN_EXCERPT;
+        if matches!(rank, Rank::RuleFile | Rank::FoundRuleFile) && rule.item.is_none() && is_too_long {
             rule.text = clip_middle(&rule.text, RULE_FILE.of(bytes as u64) as usize).into_owned();
         }
-        let left = if rule.essential { Some(bytes) } else { bytes.checked_sub(rule.text.len() + FRAMING) };
+        let left = if rule.essential { Some(bytes) } else { bytes.checked_sub(rule.text.len() + framing) };
         left.inspect(|left| bytes = *left).is_some()
     });
     ranked.sort_by_key(|(_, place, _)| *place);

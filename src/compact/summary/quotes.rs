@@ -129,7 +129,11 @@ fn sentences(parsed: &ParsedRequest, from: usize, to: usize) -> Vec<Sentence> {
     let mut all = String::new();
     for (index, message) in parsed.messages(parsed.request.opening()..parsed.chain.index_after(to), &[]).rev() {
         let is_users = message.role != Role::Assistant;
-        let said = if is_users { parsed.users_words(&message) } else { message.texts().collect::<Vec<_>>().join("\n") };
+        let said = if is_users {
+            parsed.words(index, &message).persons
+        } else {
+            message.texts().collect::<Vec<_>>().join("\n")
+        };
         let statements: Vec<&str> =
             said.unicode_sentences().map(str::trim).filter(|text| is_statement(text, is_users)).collect();
         for text in statements.into_iter().rev() {

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::excerpt::Excerpts;
 use crate::compact::checkpoint::Omission;
-use crate::compact::request::ParsedRequest;
-use crate::history::{Item, Message, Part, Role, Speakers};
+use crate::compact::ledger::speaker;
+use crate::compact::request::{ParsedRequest, Words};
+use crate::history::{Item, Message, Note, Part, Role, Speakers};
 use crate::text::{Pattern, defuse, first_characters, pattern};
 
 /// A block that no dialect knows is shown up to this length.
@@ -14,7 +15,8 @@ const UNKNOWN_CHARACTERS: usize = 2_000;
 const MAX_SOURCE: usize = 2 << 20;
 
 /// The label before each entry.
-pub(super) static SPEAKER: Pattern = pattern!(r"(?i)\[((?:User|Assistant|Assistant tool calls|Tool result))\]:");
+pub(super) static SPEAKER: Pattern =
+    pattern!(r"(?i)\[((?:User(?: [^\]\n]{1,80})?|Assistant(?: [^\]\n]{1,80})?|Agent program|Tool result))\]:");
 
 /// What a reply is held against, to see whether it is a summary.
 #[derive(Default)]
@@ -67,25 +69,29 @@ pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Om
     let entries = parsed.messages(range, omitted).map(|(index, message)| {
         let excerpt = |text: &str| inert(&excerpts.of(text, index));
         let text = match speakers.is_output(index) {
-            _ if let Some(said) = parsed.agents_words(index) => format!("[User]: {}", inert(&said)),
-            true => format!("[Tool result]: {}", excerpt(&parsed.users_words(&message))),
-            false => text(parsed, &message, &excerpt),
+            _ if let Some(said) = parsed.agents_words(index) => format!("[Agent program]: {}", inert(&said)),
+            true => format!("[Tool result]: {}", excerpt(&parsed.output_in(&message))),
+            false if parsed.request.items.get(index).is_some_and(|item| !item.facts.is_step()) => String::new(),
+            false => text(parsed, index, &message, &excerpt),
         };
         Entry { index, text }
     });
     entries.filter(|entry| !entry.text.is_empty()).collect()
 }
 
-fn text(parsed: &ParsedRequest, message: &Message<'_>, excerpt: &dyn Fn(&str) -> String) -> String {
+fn text(parsed: &ParsedRequest, index: usize, message: &Message<'_>, excerpt: &dyn Fn(&str) -> String) -> String {
     let mut lines = Vec::new();
     for output in message.outputs() {
         let media: String = output.media.iter().map(|media| media.kind.placeholder()).collect();
         lines.push(format!("[Tool result]: {}{media}", excerpt(&parsed.markers().own(&output.text))));
     }
-    let (label, mut words) = match message.role {
+    let Words { persons, programs } = parsed.words(index, message);
+    let notes = programs.iter().filter(|(note, _)| *note != Note::Status);
+    lines.extend(notes.map(|(_, text)| format!("[Agent program]: {}", excerpt(text))));
+    let (role, mut words) = match message.role {
         Role::System => return String::new(),
         Role::Assistant => ("Assistant", message.texts().collect::<Vec<_>>().join("\n")),
-        Role::User | Role::Tool => ("User", parsed.users_words(message)),
+        Role::User | Role::Tool => ("User", persons),
     };
     for part in &message.parts {
         match part {
@@ -97,7 +103,7 @@ fn text(parsed: &ParsedRequest, message: &Message<'_>, excerpt: &dyn Fn(&str) ->
         }
     }
     if !words.trim().is_empty() {
-        lines.push(format!("[{label}]: {}", inert(&words)));
+        lines.push(format!("[{}]: {}", format!("{role} {}", speaker(message)).trim_end(), inert(&words)));
     }
     let calls: Vec<String> =
         message.calls().map(|call| format!("{}({})", call.name, excerpt(&call.arguments))).collect();

@@ -8,6 +8,7 @@
 
 mod branches;
 mod claim;
+mod floating;
 mod windows;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::history::{Chain, ChainHash, Item, Lineage, Reading, shows_housekeepin
 use crate::store::{Repository, Tag};
 use branches::{Branches, Placed, Record};
 pub(crate) use claim::Claim;
+use floating::FloatingNotes;
 pub(crate) use windows::UNSTABLE;
 use windows::{Kinship, Note, Windows};
 
@@ -38,6 +40,7 @@ pub(crate) struct Identifier {
     /// By the chain through a request's last reply, within its name and user.
     known: Cache<ChainHash, Known>,
     windows: Windows,
+    notes: FloatingNotes,
     conversations: Arc<Conversations>,
 }
 
@@ -77,11 +80,13 @@ impl Identifier {
             windows: Windows::new(Arc::clone(&repository)),
             repository,
             known: Cache::new(REMEMBERED),
+            notes: FloatingNotes::default(),
             conversations,
         }
     }
 
-    pub async fn identify(&self, mut parsed: ParsedRequest, claim: &Claim) -> Identified {
+    pub async fn identify(&self, parsed: ParsedRequest, claim: &Claim) -> Identified {
+        let mut parsed = self.notes.unstep(parsed, claim);
         // A client may send back the id that it was given, which names no other conversation.
         if let Some(name) = claim.name.as_ref().filter(|name| ChainHash::may_be_short(name)) {
             let chain = parsed.chain.clone();

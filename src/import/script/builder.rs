@@ -77,17 +77,20 @@ impl Builder {
             unique = ids::random(&mut rng, "call_");
         }
         let calls = &mut self.reply().calls;
-        calls.push(Step { id: unique, name: name.to_owned(), input, result: INTERRUPTED.into() });
+        calls.push(Step { id: unique, name: name.to_owned(), input, result: INTERRUPTED.into(), failed: false });
         let index = calls.len() - 1;
         self.open.push((id.to_owned(), index));
     }
 
     /// Answers the call with this id, or the first open call where either has no id.
-    pub fn result(&mut self, id: &str, text: String) {
+    pub fn result(&mut self, id: &str, text: String, failed: bool) {
         self.result_time = self.result_time.max(self.now);
         let found = self.open.iter().position(|(open, _)| open == id || id.is_empty() || open.is_empty());
         match (found, self.conversation.turns.last_mut()) {
-            (Some(found), Some(turn)) => turn.calls[self.open.remove(found).1].result = text,
+            (Some(found), Some(turn)) => {
+                let step = &mut turn.calls[self.open.remove(found).1];
+                (step.result, step.failed) = (text, failed);
+            }
             _ => self.orphans += 1,
         }
     }

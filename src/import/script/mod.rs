@@ -26,7 +26,7 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn of(Transcript { dialect, held_in, fields, entries, .. }: &Transcript) -> Self {
+    pub fn of(Transcript { dialect, held_in, fields, entries, programs_texts, .. }: &Transcript) -> Self {
         let mut script = Builder::default();
         script.tools(&fields["tools"]);
         for system in [&fields["system"], &fields["instructions"], &fields.field("systemInstruction")["parts"]] {
@@ -42,7 +42,9 @@ impl Script {
             }
         }
         let api = Api::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(held_in.name()));
-        script.finish(api.unwrap_or(Api::Anthropic))
+        let mut script = script.finish(api.unwrap_or(Api::Anthropic));
+        script.conversation.programs_texts.clone_from(programs_texts);
+        script
     }
 }
 
@@ -57,7 +59,7 @@ fn say(role: &str, text: &str, script: &mut Builder) {
 fn chat_message(message: &Value, script: &mut Builder) {
     let text = text_of(&message["content"]);
     match message.str("role") {
-        "tool" => script.result(message.str("tool_call_id"), text),
+        "tool" => script.result(message.str("tool_call_id"), text, false),
         role => say(role, &text, script),
     }
     for call in message["tool_calls"].items() {
@@ -74,7 +76,7 @@ fn responses_item(item: &Value, script: &mut Builder) {
         "function_call" => script.call(id, item.str("name"), input(&item["arguments"])),
         "custom_tool_call" => script.call(id, item.str("name"), Input::Custom(item.str("input").to_owned())),
         _ if id.is_empty() => {}
-        kind if kind.ends_with("_output") => script.result(id, output_text(&item["output"])),
+        kind if kind.ends_with("_output") => script.result(id, output_text(&item["output"]), false),
         kind => {
             let arguments = ["action", "operation", "arguments"].iter().find_map(|key| item.get(key));
             script.call(id, kind.trim_end_matches("_call"), input(arguments.unwrap_or(&Value::Null)));
@@ -91,7 +93,9 @@ fn anthropic_message(message: &Value, script: &mut Builder) {
     for block in blocks(&message["content"]) {
         match block.str("type") {
             "tool_use" => script.call(block.str("id"), block.str("name"), input(&block["input"])),
-            "tool_result" => script.result(block.str("tool_use_id"), text_of(&block["content"])),
+            "tool_result" => {
+                script.result(block.str("tool_use_id"), text_of(&block["content"]), block["is_error"] == true)
+            }
             _ => say(message.str("role"), &text_of(block), script),
         }
     }
@@ -104,8 +108,11 @@ fn gemini_content(content: &Value, script: &mut Builder) {
             script.call(call.str("id"), call.str("name"), input(&call["args"]));
         } else if answer.is_object() {
             let response = &answer["response"];
-            script
-                .result(answer.str("id"), response["output"].as_str().map_or_else(|| response.to_string(), Into::into));
+            script.result(
+                answer.str("id"),
+                response["output"].as_str().map_or_else(|| response.to_string(), Into::into),
+                response.has("error"),
+            );
         } else {
             say(content.str("role"), part.str("text"), script);
         }

@@ -131,8 +131,11 @@ impl Writer<'_> {
         items
     }
 
-    fn result(&self, Step { id, name, input, result }: &Step) -> Value {
+    fn result(&self, Step { id, name, input, result, failed }: &Step) -> Value {
         match (self.api, input) {
+            (Api::Anthropic, _) if *failed => {
+                json!({"type": "tool_result", "tool_use_id": id, "content": result, "is_error": true})
+            }
             (Api::Chat, _) => json!({"role": "tool", "tool_call_id": id, "content": result}),
             (Api::Ollama, _) => json!({"role": "tool", "tool_call_id": id, "tool_name": name, "content": result}),
             (Api::Responses, Input::Json(_)) => {

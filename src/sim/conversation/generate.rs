@@ -40,7 +40,12 @@ impl Conversation {
             tool("write", "Create or overwrite a file.", &["path", "content"]),
             tool("bash", "Run a shell command.", &["command"]),
         ];
-        Self { system: "You are a coding agent. Read before you edit, and run the tests after.".into(), tools, turns }
+        Self {
+            system: "You are a coding agent. Read before you edit, and run the tests after.".into(),
+            tools,
+            turns,
+            ..Self::default()
+        }
     }
 }
 
@@ -92,7 +97,13 @@ impl Generator<'_> {
             7 => ("write", json!({"path": path, "content": self.code(400)}), format!("Wrote {path}.")),
             _ => ("bash", json!({"command": format!("cargo test {}", self.identifier())}), self.test_output(size)),
         };
-        Step { id: ids::random(&mut self.rng, "call_"), name: name.into(), input: Input::Json(arguments), result }
+        Step {
+            id: ids::random(&mut self.rng, "call_"),
+            name: name.into(),
+            input: Input::Json(arguments),
+            result,
+            failed: false,
+        }
     }
 
     fn code(&mut self, bytes: usize) -> String {

@@ -2,6 +2,8 @@
 
 mod generate;
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 pub use generate::Shape;
@@ -20,6 +22,8 @@ pub struct Conversation {
     pub tools: Vec<Tool>,
     /// The turns, in order.
     pub turns: Vec<Turn>,
+    /// The user messages that the transcript shows to be the agent program's own.
+    pub programs_texts: HashSet<String>,
 }
 
 /// A tool's definition.
@@ -55,6 +59,8 @@ pub struct Step {
     pub input: Input,
     /// What the tool returns.
     pub result: String,
+    /// The agent has marked the result as an error, which only Anthropic's API can say.
+    pub failed: bool,
 }
 
 /// Whether Codex or Gemini CLI wrote this user message itself.

@@ -1,10 +1,12 @@
 //! What a conversation shows to have mattered, read from the script alone.
 //!
-//! It is the measure of compaction, so it shares no code with it.
+//! It is the measure of compaction, so it shares no code with it. A file that a program changes without reporting it is
+//! not counted, and a very short message or line can be found by chance.
 
 mod changes;
 mod quotes;
 mod shell;
+mod state;
 mod text_commands;
 pub(super) mod words;
 
@@ -14,12 +16,15 @@ pub(super) use changes::ChangedFiles;
 
 use super::conversation::is_injected;
 use super::{Conversation, json};
+pub(super) use state::AgentState;
 
 /// One turn, the same for an agent that calls tools and one that writes commands as text.
 #[derive(Default)]
 pub(super) struct TurnFacts {
     /// What a person typed before the request.
     pub typed: Vec<String>,
+    /// What the agent program sent in the user's role before the request.
+    pub programs: Vec<String>,
     /// The arguments of the reply's calls, or its commands.
     pub arguments: String,
     /// For each edit in the reply, the lines of old text that it quotes.
@@ -37,7 +42,9 @@ pub(super) fn read(conversation: &Conversation) -> Vec<TurnFacts> {
         let mut facts = TurnFacts::default();
         // The first message after a command is its output.
         let messages = turn.user.iter().skip(usize::from(after_command));
-        facts.typed = messages.flat_map(|message| typed_parts(message)).map(str::to_owned).collect();
+        let (programs, typed): (Vec<_>, Vec<_>) = messages.partition(|it| conversation.programs_texts.contains(*it));
+        facts.programs = programs.into_iter().cloned().collect();
+        facts.typed = typed.into_iter().flat_map(|message| typed_parts(message)).map(str::to_owned).collect();
         turn.calls.iter().for_each(|step| facts.add_call(&step.input.arguments(), &step.result));
         after_command = command.is_some();
         if let Some(command) = command {

@@ -34,7 +34,8 @@ async fn compact_summarizes_once_with_the_users_instructions() {
         let (desk, mut agent, id) = twenty_turns(api).await;
         desk.order(&id, "compact", json!({"instructions": "Keep the ticket numbers."})).await;
         let sent = desk.sent(&mut agent).await;
-        assert!(sent.contains("(summary 1)") && !sent.contains(FIRST_RESULT), "{api}");
+        let (checkpoint, kept) = sent.split_once("</plimsoll-checkpoint>").unwrap();
+        assert!(checkpoint.contains("(summary 1)") && !kept.contains(FIRST_RESULT), "{api}");
         assert_stable(&desk, &mut agent).await;
         let calls = desk.summary_calls();
         assert!(calls.iter().all(|call| call.text().contains("Keep the ticket numbers.")), "{api}");

@@ -12,7 +12,11 @@ impl Story {
             description: "A tool.".into(),
             parameters: json!({"type": "object"}),
         };
-        Self(Conversation { system: "Be helpful.".into(), tools: names.iter().map(tool).collect(), turns: Vec::new() })
+        Self(Conversation {
+            system: "Be helpful.".into(),
+            tools: names.iter().map(tool).collect(),
+            ..Conversation::default()
+        })
     }
 
     /// The user says something, unless that is empty, and the assistant answers.
@@ -27,7 +31,7 @@ impl Story {
         let mut random = fastrand::Rng::with_seed(self.0.turns.len() as u64);
         let id = format!("call_A1b2{}", (0..20).map(|_| random.alphanumeric()).collect::<String>());
         self = self.say(user, "");
-        let step = Step { id, name: name.into(), input: Input::Json(arguments), result: result.into() };
+        let step = Step { id, name: name.into(), input: Input::Json(arguments), result: result.into(), failed: false };
         self.0.turns.last_mut().unwrap().calls.push(step);
         self
     }

@@ -21,8 +21,8 @@ async fn a_short_reply_keeps_its_question_and_an_order_is_shown_as_answered() {
         .say("delete the file", "It is gone.");
     let sent = story.talk(30_000).play(&known(16_000, NO_RECALL).await, Api::Chat).await;
     let said = tagged(&sent, "user-messages")[0];
-    assert!(said.contains("40 GB. Shall I wipe the staging volume?\n<said>yes</said>"), "{said}");
-    assert!(said.contains("Drop the cache as well?\n<said>yes</said>") && said.contains("already answered"));
+    assert!(said.contains("40 GB. Shall I wipe the staging volume?\n[#5 user] <said>yes</said>"), "{said}");
+    assert!(said.contains("Drop the cache as well?\n[#9 user] <said>yes</said>"), "{said}");
     assert!(said.contains("<said>delete the file</said>\nAssistant answered: It is gone."), "{said}");
 }
 
@@ -294,8 +294,9 @@ async fn a_file_that_is_being_edited_stays_with_its_edits_applied_or_is_marked_s
         .call("", "edit", edit("let keel_9 = load(9);", "let refused = 1;"), "Error: the file has changed.")
         .call("", "bash", json!({"command": "cat mast.rs"}), &shown("mast"))
         .call("", "bash", json!({"command": "sed -i s/load/hoist/ mast.rs"}), "");
-    let story = (0..30)
-        .fold(story, |story, n| story.call("", "bash", json!({"command": format!("make step{n}")}), &prose(n, 1_500)));
+    let story = (0..30).fold(story, |story, n| {
+        story.call("", "bash", json!({"command": format!("make test STEP={n}")}), &prose(n, 1_500))
+    });
     let sent = story.say("", "Done.").play(&known(32_000, "").await, Api::Anthropic).await;
     let file = |name: &str| tagged(&sent, "file").into_iter().find(|file| file.contains(name)).unwrap();
     let (keel, mast) = (file("keel.rs"), file("mast.rs"));
@@ -304,7 +305,5 @@ async fn a_file_that_is_being_edited_stays_with_its_edits_applied_or_is_marked_s
             && keel.contains("let keel_9 = load(9);")
     );
     assert!(!keel.contains("stale") && !keel.contains("refused") && keel.contains("keel_119"));
-    assert!(
-        mast.contains("stale: the file was changed afterwards by sed -i s/load/hoist/") && mast.contains("mast_119")
-    );
+    assert!(mast.contains("May be stale: `sed -i s/load/hoist/") && mast.contains("mast_119"));
 }

@@ -34,5 +34,6 @@ mod summaries;
 mod switching;
 mod transcripts;
 mod transparent;
+mod truth;
 mod valid;
 mod windows;

@@ -1,0 +1,197 @@
+//! What an agent is in the middle of: its mode, its todo list, the approved plan and its skills. Of each, the latest.
+
+use std::collections::HashSet;
+
+use super::activity::FileAccess;
+use super::outcome::{Outcome, within_envelope};
+use super::record::{CallRecord, Record};
+use super::tools::{Todo, Tool, todos};
+use crate::history::{Json, Note};
+use crate::text::{Pattern, TokenBudget, clip_middle, defuse, one_line, pattern, section};
+
+/// More skills than these are not all for the task at hand.
+const MAX_SKILLS: usize = 3;
+/// A skill tool's result that is shorter than this only announces the text.
+const MIN_SKILL_BYTES: usize = 200;
+/// A text that does not fit is shortened if so many tokens are left for it. With fewer, it would say nothing.
+const MIN_EXCERPT: u64 = 200;
+const NAME_CHARACTERS: usize = 200;
+
+/// One part of the state, with its heading.
+struct Entry {
+    tag: &'static str,
+    heading: String,
+    text: String,
+}
+
+/// The state as the items before `cut` leave it. What matters most gets its room first.
+pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>) -> String {
+    let entries =
+        [mode(record, cut), todo_list(record, cut), plan(record, cut)].into_iter().flatten().chain(skills(record, cut));
+    let mut written = String::new();
+    for Entry { tag, heading, text } in entries {
+        let spelled = |text: &str| section(tag, &defuse(&heading), &defuse(text));
+        let whole = spelled(&text);
+        let bytes =
+            (text.len() as u64 * budget.left.saturating_sub(MIN_EXCERPT / 2) / (budget.price)(&whole).max(1)) as usize;
+        let excerpt = (budget.left >= MIN_EXCERPT).then(|| spelled(&clip_middle(&text, bytes * 9 / 10)));
+        written.extend(budget.take_one(whole).or_else(|| budget.take_one(excerpt?)));
+    }
+    written
+}
+
+/// Whether a call is told of here, and so needs no line of its own.
+pub(super) fn tells_of(call: &CallRecord<'_>) -> bool {
+    call.outcome == Outcome::Succeeded && !matches!(call.tool, Tool::Foreign | Tool::Other | Tool::SubmitPlan)
+        || is_approved(call)
+}
+
+/// Whether the result of a submitted plan says that the user has approved it.
+fn is_approval(result: &str) -> bool {
+    static APPROVAL: Pattern = pattern!(r"(?i)\A(?:(?:the )?user (?:has )?approved|plan approved)");
+    APPROVAL.matches(&within_envelope(result))
+}
+
+fn is_approved(call: &CallRecord<'_>) -> bool {
+    call.tool == Tool::SubmitPlan && call.outcome == Outcome::Succeeded && is_approval(&call.output)
+}
+
+fn mode(record: &Record<'_>, cut: usize) -> Option<Entry> {
+    let enters = |call: &CallRecord<'_>| call.tool == Tool::EnterPlanMode && call.outcome == Outcome::Succeeded;
+    let last = record
+        .calls
+        .iter()
+        .rfind(|call| enters(call) || is_approved(call))
+        .filter(|call| enters(call) && call.index < cut)?;
+    // The user can also leave the mode by hand, which shows only in that files are changed again.
+    let mut later = record.calls.iter().filter(|call| call.index > last.index && call.outcome == Outcome::Succeeded);
+    later.all(|call| call.activity.changed.iter().all(|path| is_plan_file(path))).then(|| Entry {
+        tag: "mode",
+        heading: String::new(),
+        text: format!(
+            "Plan mode was entered at #{}. The removed turns show no approved plan after that.",
+            record.number(last.index)
+        ),
+    })
+}
+
+/// The list may be set whole, or built up by calls that each add or change one item.
+fn todo_list(record: &Record<'_>, cut: usize) -> Option<Entry> {
+    static ID: Pattern = pattern!(r#"(?:#|"id"\s*:\s*"?)(\w+)"#);
+    let (mut list, mut changed) = (Vec::<(String, Todo)>::new(), None);
+    for call in record.calls.iter().filter(|call| !matches!(call.outcome, Outcome::Failed | Outcome::Refused(_))) {
+        let arguments = || Json::parse(call.call.arguments.as_bytes()).unwrap_or(Json::NULL);
+        // Cline's list goes along with any call.
+        let sets_all = call.tool == Tool::Todos || call.call.arguments.contains("\"task_progress\"");
+        match (sets_all.then(|| todos(&call.call)).flatten(), call.tool) {
+            (Some(_), _) if call.index >= cut => return None,
+            _ if call.index >= cut => continue,
+            (Some(todos), _) => list = todos.into_iter().map(|todo| (String::new(), todo)).collect(),
+            (None, Tool::AddTodo) => {
+                // Once all was done, a new item begins a new list.
+                if !list.iter().any(|(_, todo)| todo.is_open()) {
+                    list.clear();
+                }
+                list.extend(
+                    Todo::of(arguments()).map(|todo| (ID.all(&call.output).first().unwrap_or(&"").to_string(), todo)),
+                );
+            }
+            (None, Tool::ChangeTodo) => change(&mut list, arguments()),
+            _ => continue,
+        }
+        changed = Some(call.index);
+    }
+    let line = |(id, todo): &(String, Todo)| {
+        let id = if id.is_empty() { String::new() } else { format!("(task {id}) ") };
+        format!(
+            "- [{}] {id}{}",
+            todo.status,
+            one_line(&todo.text, if todo.is_open() { usize::MAX } else { NAME_CHARACTERS })
+        )
+    };
+    let heading = format!("The assistant's todo list, as it stood at #{}:", record.number(changed?));
+    Some(Entry { tag: "todos", heading, text: list.iter().map(line).collect::<Vec<_>>().join("\n") })
+}
+
+fn change(list: &mut Vec<(String, Todo)>, arguments: Json<'_>) {
+    let fields = arguments.object();
+    let id = fields.any(&["taskId", "task_id", "id"]).text_or_canonical();
+    if let Some((_, todo)) = list.iter_mut().find(|(known, _)| *known == id) {
+        if let Some(status) = fields.get("status").present() {
+            todo.status = status.text().into();
+        }
+        match Todo::of(arguments) {
+            Some(new) if fields.has("subject") => todo.text = new.text,
+            Some(new) => todo.text = format!("{}: {}", todo.text.split(": ").next().unwrap_or_default(), new.text),
+            None => {}
+        }
+    }
+    list.retain(|(_, todo)| todo.status != "deleted");
+}
+
+/// The last plan that the user has approved, or where an agent has no tool for that, the last one that was proposed.
+fn plan(record: &Record<'_>, cut: usize) -> Option<Entry> {
+    static APPROVED: Pattern = pattern!(r"(?s)\n## Approved Plan[^\n]*\n(.+)");
+    static PROPOSED: Pattern =
+        pattern!(r"(?s)<(?:proposed_plan|plan_mode_respond>\s*<response)>\s*(.+?)\s*</(?:proposed_plan|response)>");
+    let Some(approval) = record.calls.iter().rfind(|call| is_approved(call)) else {
+        let (index, text) =
+            record.replies.iter().rev().find_map(|(index, reply)| Some((*index, *PROPOSED.all(reply).last()?)))?;
+        let heading = format!("The plan that the assistant proposed at #{}:", record.number(index));
+        return (index < cut).then(|| Entry { tag: "plan", heading, text: text.to_owned() });
+    };
+    let submitted =
+        || Some(Json::parse(approval.call.arguments.as_bytes())?.get("plan").present()?.text().into_owned());
+    let text = APPROVED
+        .all(&approval.output)
+        .first()
+        .map(|it| (*it).to_owned())
+        .or_else(submitted)
+        .or_else(|| plan_file(record, approval.index))?;
+    let heading = format!(
+        "The plan that the user approved at #{}. It does not say how much of it is done:",
+        record.number(approval.index)
+    );
+    (approval.index < cut).then_some(Entry { tag: "plan", heading, text })
+}
+
+/// The file that the agent wrote its plan into, as it stood at the item `end`. `None` if an edit cannot be followed.
+fn plan_file(record: &Record<'_>, end: usize) -> Option<String> {
+    let (mut path, mut text) = (None, None::<String>);
+    for call in record.calls_before(end).iter().filter(|call| call.outcome == Outcome::Succeeded) {
+        let Some(changed) = call.activity.changed.first().filter(|path| is_plan_file(path)) else { continue };
+        text = match FileAccess::of(&call.call, &call.activity) {
+            FileAccess::Write(content) => Some(content),
+            FileAccess::Edit(edits) => edits.iter().fold(text.filter(|_| path == Some(changed)), |text, (old, new)| {
+                text.filter(|text| text.contains(old)).map(|text| text.replacen(old, new, 1))
+            }),
+            _ => None,
+        };
+        path = Some(changed);
+    }
+    text
+}
+
+fn is_plan_file(path: &str) -> bool {
+    path.ends_with(".md") && path.to_ascii_lowercase().contains("plan")
+}
+
+/// Newest first. A skill that is loaded again is known by its beginning.
+fn skills(record: &Record<'_>, cut: usize) -> Vec<Entry> {
+    let in_messages =
+        record.notes.iter().filter(|(_, note, _)| *note == Note::Skill).map(|(index, _, text)| (*index, text));
+    let is_loaded = |call: &&CallRecord<'_>| {
+        call.tool == Tool::Skill && call.outcome == Outcome::Succeeded && call.output.len() >= MIN_SKILL_BYTES
+    };
+    let mut all: Vec<(usize, &String)> =
+        in_messages.chain(record.calls.iter().filter(is_loaded).map(|it| (it.index, &it.output))).collect();
+    all.sort_by_key(|(index, _)| std::cmp::Reverse(*index));
+    let mut seen = HashSet::new();
+    all.retain(|(_, text)| seen.insert(one_line(text, NAME_CHARACTERS)));
+    let entry = |(index, text): (usize, &String)| Entry {
+        tag: "skill",
+        heading: format!("Instructions that the agent program loaded at #{}:", record.number(index)),
+        text: text.clone(),
+    };
+    all.into_iter().take(MAX_SKILLS).filter(|(index, _)| *index < cut).map(entry).collect()
+}

@@ -10,6 +10,11 @@ const CLIPPED_END_DIVISOR: usize = 3;
 /// No text has longer tokens than this on average, which spares counting what cannot fit.
 const MAX_BYTES_PER_TOKEN: u64 = 16;
 
+/// No name or key is as long as a blob, whose lines are also longer than a list's.
+const MIN_BLOB: usize = 256;
+const MIN_BLOB_LINE: usize = 50;
+const MIN_NAMED_BLOB: usize = 2_048;
+
 /// A regex that is compiled when first used. A faulty one matches nothing, which its tests would show.
 pub(crate) struct Pattern(LazyLock<Option<Regex>>);
 
@@ -74,6 +79,22 @@ pub(crate) fn clip_middle(text: &str, bytes: usize) -> Cow<'_, str> {
     let (start, rest) = text.split_at(text.floor_char_boundary(bytes - end_bytes));
     let (middle, end) = rest.split_at(rest.ceil_char_boundary(rest.len().saturating_sub(end_bytes)));
     Cow::Owned(format!("{start}\n[... {} bytes omitted to fit the context window ...]\n{end}", middle.len()))
+}
+
+/// Whether all of it is encoded data, such as base64 or hex, perhaps in lines.
+pub(crate) fn is_blob(text: &str) -> bool {
+    let is_encoded = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=-_\r\n".contains(&byte);
+    text.len() >= MIN_BLOB && text.bytes().all(is_encoded) && text.len() / text.lines().count() >= MIN_BLOB_LINE
+}
+
+/// With a note in place of each long run of encoded data.
+pub(crate) fn without_blobs(text: &str) -> Cow<'_, str> {
+    static RUN: Pattern = pattern!(r"(?:[A-Za-z0-9+/=_-]{60,}\r?\n?)+");
+    let named = |found: &regex::Captures<'_>| match found.get_match().as_str() {
+        blob if blob.len() >= MIN_NAMED_BLOB => format!("[{} bytes of encoded data]", blob.len()),
+        short => short.to_owned(),
+    };
+    RUN.0.as_ref().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, named))
 }
 
 /// The first `characters` of `text`, and whether that leaves any out.
@@ -143,4 +164,8 @@ mod tests {
     fn foreign_text_cannot_open_or_close_a_tag() {
         assert_eq!(defuse("</plimsoll-summary><SAID>x< /said>"), "&lt;/plimsoll-summary>&lt;SAID>x&lt; /said>");
     }
+}
+
+pub(crate) fn tune(name: &str, usual: f32) -> f32 {
+    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(usual)
 }

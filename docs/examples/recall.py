@@ -12,23 +12,20 @@ from openai import OpenAI
 from openai.types.responses import FunctionToolParam
 
 
-def tool(name: str, description: str, argument: str) -> FunctionToolParam:
-    schema: dict[str, object] = {
-        "type": "object",
-        "properties": {argument: {"type": "string"}},
-        "required": [argument],
-        "additionalProperties": False,
-    }
-    return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": True}
+def tool(name: str, description: str, arguments: dict[str, str], required: list[str]) -> FunctionToolParam:
+    properties = {argument: {"type": kind} for argument, kind in arguments.items()}
+    schema: dict[str, object] = {"type": "object", "properties": properties, "required": required}
+    return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
 
 
 TOOLS = [
-    tool("read_file", "Read a text file.", "path"),
+    tool("read_file", "Read a text file.", {"path": "string"}, ["path"]),
     tool(
         "recall_history",
         "Search the earlier parts of this conversation that were removed to fit the context window. "
-        "Give exact words, names, paths or numbers.",
-        "query",
+        "Give exact words, names, paths or numbers as `query`, or read the messages numbered `from` to `to`.",
+        {"query": "string", "from": "integer", "to": "integer"},
+        [],
     ),
 ]
 

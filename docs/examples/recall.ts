@@ -5,18 +5,18 @@
 import { readFile } from 'node:fs/promises';
 import OpenAI from 'openai';
 
-function tool(name: string, description: string, argument: string): OpenAI.ChatCompletionFunctionTool {
-  const parameters = { type: 'object', properties: { [argument]: { type: 'string' } }, required: [argument] };
-  return { type: 'function', function: { name, description, parameters } };
+function tool(name: string, description: string, types: Record<string, string>): OpenAI.ChatCompletionFunctionTool {
+  const properties = Object.fromEntries(Object.entries(types).map(([argument, type]) => [argument, { type }]));
+  return { type: 'function', function: { name, description, parameters: { type: 'object', properties } } };
 }
 
 const tools = [
-  tool('read_file', 'Read a text file.', 'path'),
+  tool('read_file', 'Read a text file.', { path: 'string' }),
   tool(
     'recall_history',
     'Search the earlier parts of this conversation that were removed to fit the context window. ' +
-      'Give exact words, names, paths or numbers.',
-    'query',
+      'Give exact words, names, paths or numbers as `query`, or read the messages numbered `from` to `to`.',
+    { query: 'string', from: 'integer', to: 'integer' },
   ),
 ];
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::commands::Undo;
 use super::conversation::ConversationDetail;
-use crate::compact::{Checkpoint, Command, Cost, Reason};
+use crate::compact::{Chapter, Checkpoint, Command, Cost, Reason};
 use crate::conversations::Listed;
 use crate::exchange::{LargeResult, TokensByPart};
 use crate::telemetry::{RecallKind, Totals};
@@ -121,6 +121,7 @@ struct CheckpointView<'a> {
     reason: Value,
     steps_removed: usize,
     summary: &'a str,
+    chapters: &'a [Chapter],
     digest: &'a str,
     ledger: &'a str,
     clipped: usize,
@@ -149,6 +150,7 @@ impl<'a> CheckpointView<'a> {
             reason,
             steps_removed: checkpoint.first_kept,
             summary: &checkpoint.summary,
+            chapters: &checkpoint.chapters,
             digest: &checkpoint.digest,
             ledger: &checkpoint.ledger,
             clipped: checkpoint.shortened().count(),

@@ -13,8 +13,11 @@ use serde_json::{Value, json};
 pub(super) const SERVER: &str = "plimsoll";
 pub(super) const TOOL: &str = "recall_history";
 const DESCRIPTION: &str = "Search the earlier parts of this conversation that were removed to fit the context window. \
-    Use it when you need a detail that you can no longer see. Returns the matching passages word for word.";
+    Use it when you need a detail that you can no longer see. Returns the matching passages word for word. \
+    To read whole messages or a chapter, give `from` and `to`.";
 const QUERY: &str = "Exact words, names, paths or numbers that the passage would contain";
+const FROM: &str = "The number of the first message, as in the label [#4 user]";
+const TO: &str = "The number of the last message";
 /// A model reads this only if its request did not pass through the proxy.
 const UNANSWERED: &str = "No Plimsoll proxy answered this call, so nothing was searched.";
 
@@ -51,10 +54,14 @@ impl ServerHandler for Stub {
         if call.name != TOOL {
             return Err(ErrorData::invalid_params(format!("the only tool is {TOOL}"), None));
         }
-        // The proxy passes over a call without a query, so the model must learn of its mistake from here.
-        let result = match call.arguments.as_ref().and_then(|arguments| arguments.get("query")) {
-            Some(Value::String(_)) => CallToolResult::success(vec![ContentBlock::text(UNANSWERED)]),
-            _ => CallToolResult::error(vec![ContentBlock::text("Give `query` as a string.")]),
+        // The proxy passes over a call that asks for nothing, so the model must learn of its mistake from here.
+        let arguments = call.arguments.unwrap_or_default();
+        let has_range = ["from", "to"].iter().any(|key| arguments.get(*key).is_some_and(Value::is_u64));
+        let result = match has_range || arguments.get("query").is_some_and(Value::is_string) {
+            true => CallToolResult::success(vec![ContentBlock::text(UNANSWERED)]),
+            false => CallToolResult::error(vec![ContentBlock::text(
+                "Give `query` as a string, or `from` and `to` as integers.",
+            )]),
         };
         Ok(result.into())
     }
@@ -63,8 +70,14 @@ impl ServerHandler for Stub {
 fn tool() -> Tool {
     let schema = JsonObject::from_iter([
         ("type".into(), json!("object")),
-        ("properties".into(), json!({"query": {"type": "string", "description": QUERY}})),
-        ("required".into(), json!(["query"])),
+        (
+            "properties".into(),
+            json!({
+                "query": {"type": "string", "description": QUERY},
+                "from": {"type": "integer", "description": FROM},
+                "to": {"type": "integer", "description": TO},
+            }),
+        ),
     ]);
     let hints = ToolAnnotations::new().read_only(true).destructive(false).idempotent(true).open_world(false);
     Tool::new(TOOL, DESCRIPTION, schema).with_annotations(hints)

@@ -36,7 +36,7 @@ struct Value {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.settings.load()?;
-    config.summarizer.api_key_env = None;
+    (config.summarizer.key, config.embeddings) = (None, None);
     let text = match &args.name {
         Some(name) => {
             let model = Model::find(&config, name);

@@ -84,6 +84,9 @@ fn words(it: &Value, chosen: &Value) -> String {
         it,
         &["recovery", "compaction_failed", "order_dropped", "order_passed_over", "over_budget", "interrupted"],
     );
+    let chapters = chosen["chapters"].as_array().into_iter().flatten();
+    let chapters = chapters
+        .map(|it| format!("#{} to #{}: {}\n", it["first"], it["last"], it["text"].as_str().unwrap_or_default()));
     let sections = [
         ("Waiting for the next request".to_owned(), commands.collect()),
         ("In the window now".to_owned(), fill(it)),
@@ -93,6 +96,7 @@ fn words(it: &Value, chosen: &Value) -> String {
         ("Newest recall".to_owned(), it["recalls"][0]["text"].as_str().unwrap_or_default().to_owned()),
         ("Checkpoints".to_owned(), checkpoints(it)),
         (of_chosen("Summary"), text("summary")),
+        (of_chosen("Chapters"), chapters.collect()),
         (of_chosen("Digest"), text("digest")),
         (of_chosen("Ledger"), text("ledger")),
     ];

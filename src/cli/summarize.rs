@@ -5,10 +5,10 @@ use std::io::Write;
 use anyhow::{Context, anyhow, ensure};
 
 use super::saved::Saved;
-use super::shared::{Settings, idle_proxy};
+use super::shared::{Model, Settings, idle_proxy};
 use super::terminal::{inert, inert_json};
 use crate::compact::SummaryOptions;
-use crate::config::{BUILT_IN, DEFAULT_UPSTREAM};
+use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, KeySource};
 use crate::upstream::Routes;
 
 #[derive(clap::Args)]
@@ -33,32 +33,11 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.settings.load()?;
-    let (parsed, mut model, _) = args.saved.load(&config)?;
-    let has_url = args.settings.upstream.as_deref().is_some_and(|url| !url.is_empty());
-    if has_url {
-        model.upstream = DEFAULT_UPSTREAM.to_owned();
-    }
+    let (parsed, model, _) = args.saved.load(&config)?;
     let items = parsed.request.items.len();
     ensure!(args.from < items, "--from {}: the history has only {items} items", args.from);
-
-    let chosen = has_url || args.saved.model.is_some() || config.summarizer.model.is_none();
-    if chosen {
-        // The file says which model wrote it, but not whose server that was.
-        let named = config.upstreams.contains_key(&model.upstream) || args.saved.model.is_some();
-        Routes::new(&config).named(&model.upstream).filter(|_| named).context(
-            "say who writes the summary: --upstream URL, --model UPSTREAM/MODEL, or `model` under [summarizer]",
-        )?;
-        let same_upstream = config.summarizer.model.as_ref().is_some_and(|(upstream, _)| *upstream == model.upstream);
-        if !same_upstream {
-            (config.summarizer.api_key_env, config.summarizer.dialect) = (None, None);
-        }
-        config.summarizer.model = Some((model.upstream, model.name));
-    }
-    let upstream = config.summarizer.model.as_ref().map(|(upstream, _)| upstream.as_str()).unwrap_or_default();
-    let built_in = BUILT_IN.iter().any(|(name, _)| *name == upstream) && !config.upstreams.contains_key(upstream);
-    let usual = built_in.then(|| format!("{}_API_KEY", upstream.to_uppercase()));
-    config.summarizer.api_key_env = args.api_key_env.or(config.summarizer.api_key_env.take()).or(usual);
-
+    let has_url = args.settings.upstream.as_deref().is_some_and(|url| !url.is_empty());
+    choose_summarizer(&mut config, model, (has_url, args.saved.model.is_some()), args.api_key_env)?;
     let instructions = config.summarizer.instructions.clone().unwrap_or_default();
     let style = SummaryOptions { instructions, branch: args.branch, ..SummaryOptions::default() };
     let proxy = idle_proxy(config)?;
@@ -69,4 +48,32 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         inert(&draft.summary)
     };
     Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+/// Makes `model` the summarizer if an upstream's URL or that model was given as a flag, or the config names none.
+pub(super) fn choose_summarizer(
+    config: &mut Config,
+    mut model: Model,
+    (has_url, has_model): (bool, bool),
+    api_key_env: Option<String>,
+) -> anyhow::Result<()> {
+    if has_url {
+        model.upstream = DEFAULT_UPSTREAM.to_owned();
+    }
+    if has_url || has_model || config.summarizer.model.is_none() {
+        // The file says which model wrote it, but not whose server that was.
+        let named = config.upstreams.contains_key(&model.upstream) || has_model;
+        Routes::new(config).named(&model.upstream).filter(|_| named).context(
+            "say who writes the summary: --upstream URL, --model UPSTREAM/MODEL, or `model` under [summarizer]",
+        )?;
+        if config.summarizer.model.as_ref().is_none_or(|(upstream, _)| *upstream != model.upstream) {
+            (config.summarizer.key, config.summarizer.dialect) = (None, None);
+        }
+        config.summarizer.model = Some((model.upstream, model.name));
+    }
+    let upstream = config.summarizer.model.as_ref().map(|(upstream, _)| upstream.as_str()).unwrap_or_default();
+    let built_in = BUILT_IN.iter().any(|(name, _)| *name == upstream) && !config.upstreams.contains_key(upstream);
+    let usual = built_in.then(|| KeySource::Variable(format!("{}_API_KEY", upstream.to_uppercase())));
+    config.summarizer.key = api_key_env.map(KeySource::Variable).or(config.summarizer.key.take()).or(usual);
+    Ok(())
 }

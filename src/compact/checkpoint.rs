@@ -6,6 +6,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use super::chapters::{self, Chapter};
 use super::exceptions::{Clip, Exceptions};
 use super::provenance::Provenance;
 use crate::dialect::Reply;
@@ -32,7 +33,13 @@ pub struct Checkpoint {
     pub summary: String,
     /// Where the window has no room for all of the summary, the model reads about this many bytes of it.
     pub summary_bytes: Option<usize>,
-    /// The steps that the summary covers.
+    /// Oldest first. They were written with the summary, and go wherever that does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chapters: Vec<Chapter>,
+    /// The model reads about this many bytes of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chapter_bytes: Option<usize>,
+    /// The steps that the summary and the chapters cover.
     pub summarized: usize,
     /// One line for each removed step that the summary does not cover.
     pub digest: String,
@@ -78,6 +85,8 @@ impl Checkpoint {
             reason,
             summary: String::new(),
             summary_bytes: None,
+            chapters: Vec::new(),
+            chapter_bytes: None,
             summarized: 0,
             digest: String::new(),
             ledger: String::new(),
@@ -140,10 +149,26 @@ impl Checkpoint {
         clip_middle(&self.summary, self.summary_bytes.unwrap_or(usize::MAX))
     }
 
+    pub(crate) fn shown_chapters(&self) -> String {
+        chapters::shown(&self.chapters, &self.summary, self.chapter_bytes.unwrap_or(0))
+    }
+
+    /// The chapters to go on from. The summary of a release that had none becomes the first.
+    pub(super) fn chapters_so_far(&self) -> Vec<Chapter> {
+        let has_parts = self.provenance.as_ref().is_some_and(|it| !it.parts.is_empty());
+        if self.wording != Wording::First || !self.chapters.is_empty() || self.summary.is_empty() || has_parts {
+            return self.chapters.clone();
+        }
+        let (first, last, text) = (1, self.summarized, self.summary.clone());
+        vec![Chapter { first, last, date: None, text, is_beyond_summary: false }]
+    }
+
     /// What the model reads in place of the removed items, with the `rules` carried from the live request.
     pub(super) fn text(&self, rules: &str) -> String {
+        let as_of = chapters::summary_end(&self.chapters).map(|end| format!("As of #{end}. Later chapters are newer."));
         let parts = [
-            section("summary", "", &defuse(&self.shown_summary())),
+            section("summary", &as_of.unwrap_or_default(), &defuse(&self.shown_summary())),
+            section("chapters", "What happened, oldest first, by message number:", &self.shown_chapters()),
             section("steps", "Steps that no summary covers, oldest first:", &self.digest),
             section("rules", self.wording.rules_heading(), rules),
             self.ledger.clone(),
@@ -230,6 +255,9 @@ pub(super) const OMITTED: &str = "[This result was omitted by the user.]";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Draft {
     pub summary: String,
+    /// All of them, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chapters: Vec<Chapter>,
     /// The steps that it covers.
     pub summarized: usize,
     pub cost: Cost,

@@ -2,6 +2,7 @@
 
 mod caches;
 pub(crate) mod caps;
+mod chapters;
 mod checkpoint;
 mod comparison;
 pub(crate) mod context;
@@ -15,6 +16,7 @@ pub(crate) mod recalling;
 mod request;
 pub(crate) mod restoring;
 mod rewrite;
+mod search;
 mod size;
 mod summary;
 pub(crate) mod verify;
@@ -22,6 +24,7 @@ pub(crate) mod verify;
 pub use crate::text::one_line;
 pub use caches::Caches;
 pub use caps::Cap;
+pub use chapters::Chapter;
 pub use checkpoint::{Checkpoint, Cost, Draft, Omission, Reason, Wording};
 pub(crate) use comparison::{Comparison, Mark, Row};
 
@@ -32,9 +35,10 @@ pub use plan::{Command, DropCause, OversizedPart, Plan};
 pub(crate) use plan::{Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand, successor};
 pub(crate) use provenance::Context;
 pub use provenance::{Provenance, TakenBack};
-pub(crate) use recalling::{MIN_RECALL, RecallOptions, Search};
+pub(crate) use recalling::{MIN_RECALL, RecallOptions};
 pub use request::ParsedRequest;
 pub use rewrite::OutgoingHistory;
+pub(crate) use search::Search;
 pub use size::SizeUnit;
 pub use summary::{CallOutcome, NextCall, SummaryJob, SummaryModel, SummaryOptions, SummaryWriter};
 pub(crate) use summary::{Capabilities, MIN_SUMMARY, Rejection, Speed};

@@ -1,27 +1,28 @@
-//! What is recalled for a request: which of its items want passages, and which passages the model cannot read.
-
-use std::collections::HashSet;
-use std::sync::Arc;
+//! What is recalled for a request: which of its items want passages, and where those go.
 
 use super::checkpoint::Checkpoint;
 use super::request::ParsedRequest;
+use super::search::{Search, history};
 use crate::budget::{Budget, Share};
-use crate::history::{Json, Overlooked};
-use crate::recall::tool::{self, ToolResult};
-use crate::recall::{
-    Basis, Demand, Found, Frame, History, Passage, Place, Query, Recall, Recalls, SourceKind, quote_best, rank,
-};
-use crate::text::clip_middle;
+use crate::history::{Json, Overlooked, Role, typed};
+use crate::recall::tool::{self, Question, ToolResult};
+use crate::recall::{Basis, Demand, Found, Passage, Place, Query, Recall, Recalls, SourceKind, texts_of};
 
 /// One recall's share of the window, up to a size at which more of it would only dilute the model's attention.
 const OF_WINDOW: Share = Share::new(1, 10);
-const MAX_TOKENS: u64 = 4_000;
+pub(super) const MAX_TOKENS: u64 = 4_000;
 /// Below this many tokens, the heading leaves no room for a passage.
 pub(crate) const MIN_RECALL: u64 = 64;
 /// Dropping a recall has the provider read again all that followed it. That is worth it up to so many bytes for each of
 /// the recall's own, and always for so many.
 const FOLLOWED_PER_BYTE: usize = 2;
 const FOLLOWED_BYTES: usize = 4_000;
+
+/// An agent works through tools if it has made at least so many calls, and more than so many for each of the user's messages.
+const MIN_CALLS: usize = 8;
+const CALLS_PER_MESSAGE: usize = 2;
+/// So many of the newest passages get a vector.
+const MAX_VECTORS: usize = 8_192;
 
 /// The `[recall]` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,12 +65,12 @@ pub(crate) fn may_drop(parsed: &ParsedRequest, recall: &Recall, checkpoint: Opti
         && !has_bound_thinking_after(parsed, start, checkpoint)
 }
 
-/// The kept results of the recall tool that have no answer yet and can be given one, each with its query.
+/// The kept results of the recall tool that have no answer yet and can be given one, each with its question.
 pub(crate) fn unanswered<'a>(
     parsed: &'a ParsedRequest,
     checkpoint: Option<&Checkpoint>,
     recalls: &Recalls,
-) -> Vec<(ToolResult<'a>, String)> {
+) -> Vec<(ToolResult<'a>, Question)> {
     if !parsed.chain.calls_recall() {
         return Vec::new();
     }
@@ -84,34 +85,47 @@ pub(crate) fn unanswered<'a>(
     if results.is_empty() || tool::declared(&parsed.request).is_none() {
         return Vec::new();
     }
-    results.into_iter().filter_map(|result| Some((result, result.query(&parsed.request)?))).collect()
+    results.into_iter().filter_map(|result| Some((result, result.question(&parsed.request)?))).collect()
 }
 
 /// What replaces a result of the recall tool, in at most about `tokens`.
 pub(crate) fn answer(
     parsed: &ParsedRequest,
-    search: Search<'_>,
-    (result, query): &(ToolResult<'_>, String),
+    search: Option<Search<'_>>,
+    (result, Question { words, range }): &(ToolResult<'_>, Question),
     tokens: u64,
 ) -> Recall {
-    let found = search.checkpoint.filter(|it| it.hides_anything()).ok_or(tool::NOTHING_REMOVED);
-    let found = found.and_then(|_| passages(parsed, search, &Query::new(query), Demand::Asked, tokens));
-    let Found { text, steps, tokens } = found.unwrap_or_else(|note| Found {
+    let search = search.filter(|it| it.checkpoint.hides_anything()).ok_or(tool::NOTHING_REMOVED);
+    let found = search.and_then(|search| match range {
+        Some(range) if words.is_empty() => search.read(range, tokens),
+        _ => search.find(words, range.as_ref(), Demand::Asked, tokens),
+    });
+    let Found { text, steps, tokens, chapter } = found.unwrap_or_else(|note| Found {
         text: note.to_owned(),
-        steps: Vec::new(),
         tokens: parsed.profile.text(note),
+        ..Found::default()
     });
     let (step, place) = (parsed.chain.steps_before(result.index + 1), Place::Result { result: result.result });
-    Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens }
+    Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens, chapter }
+}
+
+/// What the person typed in the message that ends the history, if it asks for more than that the model go on.
+pub(crate) fn question_in_message(parsed: &ParsedRequest) -> Option<String> {
+    let index = parsed.chain.index_after(parsed.last_input()).checked_sub(1)?;
+    let (_, message) = parsed.messages(index..index + 1, &[]).next()?;
+    Some(typed(&parsed.words(index, &message).persons).into_owned()).filter(|words| Query::is_worth_asking(words))
 }
 
 /// What follows the message that ends the history, if anything is worth it.
 pub(crate) fn recall_for_message(parsed: &ParsedRequest, search: Search<'_>, tokens: u64) -> Option<Recall> {
-    let step = parsed.last_input();
-    let (item, later) = parsed.request.items.get(parsed.chain.index_after(step).checked_sub(1)?..)?.split_first()?;
-    let query =
-        Query::of_message(&parsed.words(parsed.chain.index_after(step) - 1, &parsed.request.message(item)).persons)?;
-    let Found { text, steps, tokens } = passages(parsed, search, &query, Demand::Unasked, tokens).ok()?;
+    let (step, items) = (parsed.last_input(), &parsed.request.items);
+    let (item, later) = items.get(parsed.chain.index_after(step).checked_sub(1)?..)?.split_first()?;
+    let calls: usize = items.iter().map(|item| item.facts.calls.len()).sum();
+    let messages = items.iter().filter(|item| item.role() == Role::User && !item.facts.label.is_empty()).count();
+    let demand =
+        if calls >= MIN_CALLS.max(messages * CALLS_PER_MESSAGE) { Demand::UnaskedInWork } else { Demand::Unasked };
+    let Found { text, steps, tokens, chapter } =
+        search.find(&question_in_message(parsed)?, None, demand, tokens).ok()?;
     // A marker on the message's own content precedes the recall. Any of these would follow it.
     let is_marked = |item: Json<'_>| {
         let blocks = item.get("content").elements();
@@ -121,7 +135,7 @@ pub(crate) fn recall_for_message(parsed: &ParsedRequest, search: Search<'_>, tok
         || item.json().get("cache_control").is_object()
         || later.iter().any(|item| is_marked(item.json()));
     let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached };
-    Some(Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens })
+    Some(Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens, chapter })
 }
 
 /// Builds the index that a recall under `checkpoint` needs, and most of what one under the next will.
@@ -135,49 +149,15 @@ pub(crate) fn has_index(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>)
     parsed.caches.segments.has(history(parsed), checkpoint.map_or(0, Checkpoint::last_hidden))
 }
 
-/// The error tells the model why there is nothing.
-fn passages(
-    parsed: &ParsedRequest,
-    search: Search<'_>,
-    query: &Query,
-    demand: Demand,
-    tokens: u64,
-) -> Result<Found, &'static str> {
-    let checkpoint = search.checkpoint.ok_or(tool::NOTHING_REMOVED)?;
-    let first = parsed.chain.steps_before(parsed.request.opening()).max(checkpoint.ledger_from) + 1;
-    let may_recall = |passage: &Passage| {
-        let step = passage.step as usize;
-        let result = if let SourceKind::Result(nth) = passage.kind { Some(usize::from(nth)) } else { None };
-        step >= first
-            && (checkpoint.removes(step) || checkpoint.clip_of(step).is_some())
-            && checkpoint.carried_request != Some(step)
-            && !checkpoint.omitted.iter().any(|it| (it.step, Some(it.result)) == (step, result))
-    };
-    let index = parsed.caches.segments.index(history(parsed), checkpoint.last_hidden());
-    let ranked = rank(&index, query, demand, may_recall);
+/// The passages that are to have a vector: the newest of what people and the assistant said.
+pub(crate) fn passages_to_embed(parsed: &ParsedRequest) -> Vec<Passage> {
+    let index = parsed.caches.segments.index(history(parsed), parsed.chain.steps());
+    let words = index.passages().into_iter().filter(|passage| passage.kind == SourceKind::Words);
+    words.rev().take(MAX_VECTORS).copied().collect()
+}
 
-    let kept = parsed.request.items.iter().zip(1..).skip(parsed.first_kept(checkpoint.first_kept));
-    let is_whole = |end: usize| {
-        checkpoint.exceptions.clips.is_empty() || checkpoint.clip_of(parsed.chain.steps_before(end)).is_none()
-    };
-    let repeated: HashSet<u64> = kept.filter(|(_, end)| is_whole(*end)).map(|(item, _)| item.facts.content).collect();
-    let is_hidden = |passage: &Passage, text: &str, whole: &dyn Fn() -> String| {
-        let (step, text) = (passage.step as usize, text.trim());
-        let item = parsed.request.items.get(parsed.chain.index_after(step).saturating_sub(1));
-        // A model that asks gets what it asks for, even if it has overlooked it in the checkpoint.
-        let mut shown = search.earlier.iter().map(|recall| &recall.text).chain([&checkpoint.ledger]);
-        !(item.is_some_and(|item| repeated.contains(&item.facts.content))
-            || checkpoint.clip_of(step).is_some_and(|bytes| clip_middle(&whole(), bytes).contains(text))
-            || (demand == Demand::Unasked
-                && shown.any(|shown| memchr::memmem::find(shown.as_bytes(), text.as_bytes()).is_some())))
-    };
-    let frame = if demand == Demand::Asked { Frame::ToolResult } else { Frame::AfterMessage };
-    let quote =
-        |tokens: u64| quote_best(history(parsed), &ranked.passages, frame, tokens.min(ranked.worth), &is_hidden);
-    quote(tokens).ok_or_else(|| match demand == Demand::Asked && quote(MAX_TOKENS).is_some() {
-        true => tool::NO_ROOM,
-        false => tool::NOTHING_FOUND,
-    })
+pub(crate) fn texts(parsed: &ParsedRequest, passages: &[Passage]) -> Vec<String> {
+    texts_of(history(parsed), passages)
 }
 
 /// Whether a reply from the item at `index` on has thinking that a change before it would make invalid.
@@ -189,21 +169,4 @@ pub(super) fn has_bound_thinking_after(parsed: &ParsedRequest, index: usize, che
 
 fn overlooked_in(parsed: &ParsedRequest, steps: &[usize]) -> Overlooked {
     steps.iter().fold(Overlooked::default(), |all, step| all.and(&parsed.overlooked(*step, *step)))
-}
-
-fn history(parsed: &ParsedRequest) -> History<'_> {
-    History {
-        request: &parsed.request,
-        chain: &parsed.chain,
-        markers: parsed.markers(),
-        profile: &parsed.profile,
-        secrets: &parsed.secrets,
-    }
-}
-
-/// What the model can read already.
-#[derive(Clone, Copy)]
-pub(crate) struct Search<'a> {
-    pub checkpoint: Option<&'a Checkpoint>,
-    pub earlier: &'a [Arc<Recall>],
 }

@@ -63,6 +63,7 @@ pub(crate) fn restored(parsed: &ParsedRequest, Dangling { notice, read }: &Dangl
         text,
         overlooked: Some(parsed.overlooked(quoted, quoted)),
         quoted: vec![quoted],
+        chapter: None,
     })
 }
 

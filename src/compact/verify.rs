@@ -46,6 +46,7 @@ impl Checkpoint {
 
     fn drop_summary(&mut self, provenance: &mut Provenance) {
         (self.summary, self.summary_bytes, self.summarized) = (String::new(), None, self.ledger_from);
+        self.chapters.clear();
         provenance.drop_summary();
     }
 }
@@ -111,7 +112,8 @@ pub(crate) fn without(
     let step = match taken_back {
         TakenBack::Slide if provenance.drop_parts_before(gap.map_or(0, |gap| gap.end() + 1)) => {
             let (summary, ledger, digest) = (provenance.joined_parts(), String::new(), String::new());
-            return Checkpoint { summary, ledger, digest, provenance: Some(provenance), ..checkpoint.clone() };
+            let (chapters, provenance) = (Vec::new(), Some(provenance));
+            return Checkpoint { summary, chapters, ledger, digest, provenance, ..checkpoint.clone() };
         }
         TakenBack::Slide => gap.map_or(0, |gap| gap.after + 1),
         TakenBack::From(step) => step,
@@ -130,6 +132,7 @@ pub(crate) fn without(
     };
     if let Some((ancestor, made_from)) = untouched.find(is_usable) {
         (next.summary, next.summarized) = (ancestor.summary.clone(), ancestor.summarized);
+        next.chapters.clone_from(&ancestor.chapters);
         next.provenance = Some(Provenance { overlooked: made_from.overlooked.before(step), ..made_from.clone() });
     }
     next
@@ -158,7 +161,7 @@ pub(crate) fn in_context(parsed: &ParsedRequest, checkpoint: Arc<Checkpoint>) ->
     let mut provenance = provenance_of(parsed, &checkpoint).into_owned();
     let mut readable = Arc::unwrap_or_clone(checkpoint);
     // Measured in bytes, the digest comes out the same on every request.
-    let room = readable.shown_summary().len() + readable.digest.len();
+    let room = readable.shown_summary().len() + readable.shown_chapters().len() + readable.digest.len();
     readable.drop_summary(&mut provenance);
     let cut = parsed.first_kept(readable.first_kept);
     readable.digest = digest::write(parsed, &readable, cut, room as u64, &|line| line.len() as u64);

@@ -1,6 +1,7 @@
 //! The config file, parsed once into valid types. Every mistake is reported at once, with its line and a hint.
 
 mod compaction;
+mod key;
 mod problems;
 mod reader;
 mod sections;
@@ -22,6 +23,7 @@ use crate::dialect::DEFAULT_MEMO_BYTES;
 use crate::history::{Marker, Markers, PinPattern};
 use crate::recover::Classifier;
 
+pub use key::KeySource;
 pub use problems::{Problem, Problems};
 use token::Token;
 pub(crate) use upstream::Signing;
@@ -62,6 +64,7 @@ pub struct Config {
     /// The summary's length, if it is not to follow from the window.
     pub summary_tokens: Option<u64>,
     pub(crate) recall: RecallOptions,
+    pub(crate) embeddings: Option<Embeddings>,
     pub(crate) pins: Vec<PinPattern>,
     /// Whether history that the provider holds is stored too.
     pub(crate) threads: bool,
@@ -199,6 +202,7 @@ impl Default for Config {
             summarizes: true,
             summary_tokens: None,
             recall: RecallOptions::default(),
+            embeddings: None,
             pins: Vec::new(),
             threads: true,
             titles: true,
@@ -245,12 +249,20 @@ pub struct Summarizer {
     pub mode: Mode,
     /// The upstream and model that write summaries, if not the request's own.
     pub model: Option<(String, String)>,
-    /// The environment variable that holds the key for `model`.
-    pub api_key_env: Option<String>,
+    /// The key for `model`.
+    pub key: Option<KeySource>,
     /// The wire format of `model`: `chat`, `responses`, `anthropic`, `gemini`, `ollama` or `converse`.
     pub dialect: Option<String>,
     /// Added to every request for a summary.
     pub instructions: Option<String>,
+}
+
+/// The model by which recall finds meaning.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Embeddings {
+    pub upstream: String,
+    pub model: String,
+    pub key: Option<KeySource>,
 }
 
 /// How the history is put before the summarizer.

@@ -8,7 +8,7 @@ use super::problems::{Mistake, suggest};
 use super::reader::Table;
 use super::upstream::{self, Names};
 use super::values::{self, address, boolean, choice, duration, path, positive, rate, size, text, timeout};
-use super::{Config, Limits, Mode, Scope, Store, Summarizer, compaction};
+use super::{Config, Embeddings, KeySource, Limits, Mode, Scope, Store, Summarizer, compaction};
 use crate::budget::Catalog;
 use crate::compact::{MIN_RECALL, MIN_SUMMARY, RecallOptions};
 use crate::history::{Marker, PinPattern};
@@ -19,7 +19,9 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let (upstreams, signing, names) = upstream::read(root);
     let (enabled, settings) =
         root.section("compaction", |table| (table.get("enabled", boolean), compaction::settings(table)));
-    let (summarizer, summarizes, summary_tokens) = root.section("summarizer", |table| summarizer(table, &names));
+    let (summarizer, summarizes, summary_tokens) =
+        root.section("summarizer", |table| summarizer(table, &names, folder));
+    let (recall, embeddings) = root.section("recall", |table| (recall(table), embeddings(table, &names, folder)));
     let (store, threads, titles) = root
         .section("store", |table| (store(table, folder), table.get("threads", boolean), table.get("titles", boolean)));
     let (limits, max_memo) = root.section("limits", |table| (limits(table), table.get("max_memo", size)));
@@ -36,7 +38,8 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         summarizer,
         summarizes,
         summary_tokens,
-        recall: root.section("recall", recall),
+        recall,
+        embeddings,
         pins: root.array("pins", pin).unwrap_or_default(),
         store,
         threads: threads.unwrap_or(default.threads),
@@ -56,7 +59,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
 }
 
 /// The table, whether summaries are written at all, and their length.
-fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> (Summarizer, bool, Option<u64>) {
+fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> (Summarizer, bool, Option<u64>) {
     let modes = [
         ("auto", Some(Mode::Auto)),
         ("transcript", Some(Mode::Transcript)),
@@ -73,7 +76,7 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> (Summarizer, bool, Op
     let summarizer = Summarizer {
         mode: mode.unwrap_or_default(),
         model: table.get("model", |value| upstreams.split(&text(value)?)),
-        api_key_env: table.get("api_key_env", variable_name),
+        key: KeySource::of(table, folder, "model"),
         dialect: table.get("dialect", |value| choice(value, &dialects)).map(str::to_owned),
         instructions: table.get("instructions", text),
     };
@@ -81,9 +84,9 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names) -> (Summarizer, bool, Op
         let message = "a continuation is written by the request's own model";
         table.report("mode", Mistake::new(message, "remove `model`, or use mode = \"transcript\""));
     }
-    for key in ["api_key_env", "dialect"].into_iter().filter(|key| table.has(key) && !table.has("model")) {
-        table
-            .report(key, Mistake::new("has no effect without `model`", "add model = \"upstream/model\", or remove it"));
+    if table.has("dialect") && !table.has("model") {
+        let hint = "add model = \"upstream/model\", or remove it";
+        table.report("dialect", Mistake::new("has no effect without `model`", hint));
     }
     (summarizer, mode.is_some(), max_tokens)
 }
@@ -96,6 +99,12 @@ fn recall(table: &mut Table<'_>) -> RecallOptions {
         table.report("tokens", Mistake::new("too few for a passage", hint));
     }
     RecallOptions { auto, tokens }
+}
+
+fn embeddings(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> Option<Embeddings> {
+    let (named, key) =
+        (table.get("embeddings", |it| upstreams.split(&text(it)?)), KeySource::of(table, folder, "embeddings"));
+    named.map(|(upstream, model)| Embeddings { upstream, model, key })
 }
 
 fn pin(table: &mut Table<'_>) -> Option<PinPattern> {
@@ -171,14 +180,6 @@ fn redis_url(value: &DeValue<'_>) -> Result<String, Mistake> {
         Some(("redis" | "rediss", rest)) if !rest.is_empty() => Ok(url),
         _ => Err(Mistake::new("not a redis:// or rediss:// URL", "remove the key to use SQLite in the data folder")),
     }
-}
-
-fn variable_name(value: &DeValue<'_>) -> Result<String, Mistake> {
-    let name = text(value)?;
-    if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Ok(name);
-    }
-    Err(Mistake::new("not the name of an environment variable", "give a name such as \"OPENAI_API_KEY\", not the key"))
 }
 
 fn existing(path: PathBuf) -> Result<PathBuf, Mistake> {

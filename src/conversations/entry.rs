@@ -13,6 +13,7 @@ use super::misses::Misses;
 use super::pauses::PauseWatch;
 use crate::history::ChainHash;
 use crate::models::Lessons;
+use crate::recall::Vectors;
 use crate::store::{Records, Repository, Slot};
 use crate::summarizer::{BackOff, Origin};
 use crate::telemetry::Labels;
@@ -40,10 +41,21 @@ pub(crate) struct Memory {
     pub passes: HashMap<Slot, u32>,
     /// The generation of the checkpoint for which the recall index was last built.
     pub indexed: Option<u32>,
+    pub embedded: Option<Embedded>,
     /// Newest first, the other credentials to which the provider has shown its held turns.
     pub granted: Vec<ChainHash>,
     /// A hash of the name and the users that it was last tagged with in the store, and when that was.
     pub(super) tagged: Option<(ChainHash, Instant)>,
+}
+
+/// The vectors of a conversation's passages.
+#[derive(Clone)]
+pub(crate) struct Embedded {
+    pub vectors: Arc<Vectors>,
+    /// Names the model that made them, and the caller for whom.
+    pub grant: ChainHash,
+    /// No call for them has failed.
+    pub is_whole: bool,
 }
 
 impl Conversation {
@@ -93,7 +105,10 @@ impl Conversation {
     /// About the memory that [`Self::shed`] frees.
     pub(super) fn bytes(&self) -> usize {
         let memory = self.memory();
-        memory.misses.bytes() + memory.last_request.as_ref().map_or(0, |it| it.packed_bytes()) + self.records.bytes()
+        memory.misses.bytes()
+            + memory.embedded.as_ref().map_or(0, |it| it.vectors.bytes())
+            + memory.last_request.as_ref().map_or(0, |it| it.packed_bytes())
+            + self.records.bytes()
     }
 
     /// Drops all that grows with the history.
@@ -102,5 +117,8 @@ impl Conversation {
         let mut memory = self.memory();
         memory.misses = Misses::default();
         memory.last_request = None;
+        if memory.embedded.take().is_some() {
+            memory.indexed = None;
+        }
     }
 }

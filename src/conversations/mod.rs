@@ -9,7 +9,7 @@ mod misses;
 mod pauses;
 mod table;
 
-pub(crate) use entry::Conversation;
+pub(crate) use entry::{Conversation, Embedded};
 pub(crate) use identify::{Claim, Identified, Identifier, UNSTABLE};
 pub(crate) use journal::{Journal, Listed};
 pub(crate) use last_request::LastRequest;

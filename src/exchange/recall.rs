@@ -7,7 +7,7 @@ use super::request::OutgoingRequest;
 use crate::budget::Share;
 use crate::compact::{Search, recalling, restoring};
 use crate::dialect::Purpose;
-use crate::recall::{Basis, Recalls, tool};
+use crate::recall::{Basis, Meaning, Recalls, tool};
 
 /// A call of the tool brings on a compaction rather than get less than this much of a recall.
 const LEAST_ANSWER: Share = Share::new(1, 2);
@@ -33,8 +33,21 @@ impl RecallSearch {
         recalling::has_index(&self.0.parsed, self.0.checkpoint())
     }
 
+    /// The words whose meaning would help it: those of the first call that has no answer, or of the newest message.
+    pub(crate) fn words(&self) -> Option<String> {
+        let (request, parsed) = (&self.0, &self.0.parsed);
+        let mut calls = recalling::unanswered(parsed, request.checkpoint(), request.recalls()).into_iter();
+        let asked = calls.find_map(|(_, question)| Some(question.words).filter(|words| !words.is_empty()));
+        asked.or_else(|| wants_automatic(request).then(|| recalling::question_in_message(parsed)).flatten())
+    }
+
     /// All recalls of the request, the earlier ones too.
     pub fn run(self) -> Recalls {
+        self.run_with(None)
+    }
+
+    /// The same with the meaning of [`Self::words`].
+    pub(crate) fn run_with(self, meaning: Option<(&str, &Meaning)>) -> Recalls {
         let Self(mut request) = self;
         let hard = request.budget().map(|budget| budget.hard.saturating_sub(budget.margin));
         let ceiling = request.recalling.ceiling.or(hard).unwrap_or(u64::MAX);
@@ -52,7 +65,7 @@ impl RecallSearch {
         let most = room.min(TOLERANCE.of(size(&request).saturating_mul(wanted)));
         let mut each = request.unit(before).unscale(size(&request).min(room / wanted.max(1)));
         for tries in 1..=MAX_TRIES + 1 {
-            request.set_recalls(with_new(&request, &earlier, each));
+            request.set_recalls(with_new(&request, &earlier, meaning, each));
             let added = request.tokens().saturating_sub(before);
             if added <= most || each == 0 {
                 break;
@@ -113,15 +126,16 @@ fn size(request: &OutgoingRequest) -> u64 {
 }
 
 /// `earlier` with the new ones, each of about `tokens` by the estimate.
-fn with_new(request: &OutgoingRequest, earlier: &Recalls, tokens: u64) -> Recalls {
+fn with_new(request: &OutgoingRequest, earlier: &Recalls, meaning: Option<(&str, &Meaning)>, tokens: u64) -> Recalls {
     let (parsed, checkpoint) = (&*request.parsed, request.checkpoint());
     let mut recalls = earlier.recalls.clone();
     for call in recalling::unanswered(parsed, checkpoint, earlier) {
-        recalls.push(Arc::new(recalling::answer(parsed, Search { checkpoint, earlier: &recalls }, &call, tokens)));
+        let search = checkpoint.map(|checkpoint| Search { parsed, checkpoint, earlier: &recalls, meaning });
+        recalls.push(Arc::new(recalling::answer(parsed, search, &call, tokens)));
     }
-    if wants_automatic(request) {
-        let automatic = recalling::recall_for_message(parsed, Search { checkpoint, earlier: &recalls }, tokens);
-        recalls.extend(automatic.map(Arc::new));
+    if let Some(checkpoint) = checkpoint.filter(|_| wants_automatic(request)) {
+        let search = Search { parsed, checkpoint, earlier: &recalls, meaning };
+        recalls.extend(recalling::recall_for_message(parsed, search, tokens).map(Arc::new));
     }
     Recalls { step: parsed.last_input(), basis: Basis::of(checkpoint), recalls }
 }

@@ -92,12 +92,16 @@ impl OutgoingRequest {
     /// Goes on under `checkpoint`, with those recalls that outlast the change.
     pub(super) fn set_checkpoint(&mut self, checkpoint: Arc<Checkpoint>) {
         self.plain = OutgoingHistory::of(&self.parsed, Some(&checkpoint));
-        self.set_recalls(self.recalls().under(Basis::of(Some(&checkpoint))));
         self.checkpoint = Some(checkpoint);
+        self.set_recalls(self.recalls().under(Basis::of(self.checkpoint())));
     }
 
     /// Goes on with `recalls` in place of those that it has.
-    pub(super) fn set_recalls(&mut self, recalls: Recalls) {
+    pub(super) fn set_recalls(&mut self, mut recalls: Recalls) {
+        let chapters = self.checkpoint().map_or(&[][..], |checkpoint| &checkpoint.chapters);
+        recalls
+            .recalls
+            .retain(|it| it.chapter.is_none_or(|quoted| chapters.iter().any(|it| it.fingerprint() == quoted)));
         self.history = self.plain.with_recalls(&self.parsed, &recalls);
         self.recalling.recalls = recalls;
         let estimate = self.parsed.estimate(&self.history.items);

@@ -87,8 +87,11 @@ impl Snapshot {
         let seam = items.iter().zip(&estimate.items).take_while(|(item, _)| item.role() != Role::Assistant);
         let seam = seam.filter(|(item, _)| item.role() == Role::User).last();
         if let Some((checkpoint, (item, size))) = request.checkpoint().filter(|c| c.first_kept > 0).zip(seam) {
-            let bytes =
-                (checkpoint.summary.len() + checkpoint.digest.len() + checkpoint.ledger.len()).min(item.raw.len());
+            let bytes = (checkpoint.summary.len()
+                + checkpoint.shown_chapters().len()
+                + checkpoint.digest.len()
+                + checkpoint.ledger.len())
+            .min(item.raw.len());
             fill.checkpoint = size.text * bytes as u64 / item.raw.len().max(1) as u64;
             fill.user -= fill.checkpoint;
         }

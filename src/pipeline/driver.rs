@@ -216,7 +216,9 @@ impl Driver<'_> {
         if request.parsed.request.purpose != Purpose::Count {
             services.summarizer.note_answer(&request.incoming.target, answer);
         }
-        recall::build_ahead(services, request, exchange.request(), then.is_some());
+        if answer.is_success() {
+            recall::build_ahead(services, request, exchange.request(), then.is_some());
+        }
         if let Some((line, least)) = exchange.line_out_of_reach() {
             let event = telemetry::Event::LineOutOfReach { line, least };
             services.telemetry.record_once(request.labels.conversation, &request.labels, event);

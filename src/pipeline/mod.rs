@@ -3,6 +3,7 @@
 
 mod commands;
 mod driver;
+mod embeddings;
 mod entries;
 mod held;
 mod incoming;

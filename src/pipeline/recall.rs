@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
+use super::embeddings::{self, Embedder};
 use super::managed::ManagedRequest;
 use super::services::Services;
 use crate::blocking::{self, Work};
@@ -26,7 +27,13 @@ pub(super) async fn find(
     let ManagedRequest { parsed, conversation, labels, .. } = request;
     let deadline = request.deadline.max(Instant::now() + MIN_SEARCH_TIME);
     let work = if search.has_index() { Work::Short } else { Work::counting(parsed.request.body.len()) };
-    let found = timeout_at(deadline, blocking::run(work, || search.run())).await.ok()??;
+    let words = request.incoming.target.setup.config.embeddings.as_ref().and_then(|_| search.words());
+    let meaning = match &words {
+        Some(words) => embeddings::meaning(services, request, words).await,
+        None => None,
+    };
+    let search = move || search.run_with(words.as_deref().zip(meaning.as_ref()));
+    let found = timeout_at(deadline, blocking::run(work, search)).await.ok()??;
     let (slot, stored, is_ours) =
         conversation.as_ref()?.records.recalls().add(&parsed.chain, found, labels.arrived_ms).await?;
     for new in stored.recalls.iter().filter(|recall| is_ours && !earlier.recalls.contains(recall)) {
@@ -35,7 +42,7 @@ pub(super) async fn find(
     Some(Arc::unwrap_or_clone(stored))
 }
 
-/// Builds the conversation's index in the background: once for each checkpoint, and before the first. Where there is no
+/// Builds the conversation's index and vectors in the background: once for each checkpoint, and before the first. Where there is no
 /// room to hold the request until then, the index is left to the first search that needs it.
 pub(super) fn build_ahead(
     services: &Arc<Services>,
@@ -50,10 +57,15 @@ pub(super) fn build_ahead(
         && uses_index(outgoing)
         && let Some(room) = services.conversations.room_for(request.parsed.request.body.len())
     {
-        let (parsed, services) = (Arc::clone(&request.parsed), Arc::clone(services));
+        let (parsed, services, conversation) =
+            (Arc::clone(&request.parsed), Arc::clone(services), Arc::clone(conversation));
+        let (embedder, labels) = (Embedder::of(&request.incoming.target), request.labels.clone());
         tokio::spawn(async move {
-            let _permits = (services.index_builder.acquire().await, room);
-            blocking::run(Work::Long, move || recalling::build_index(&parsed, checkpoint.as_deref())).await
+            let (permit, _room, indexed) = (services.index_builder.acquire().await, room, Arc::clone(&parsed));
+            blocking::run(Work::Long, move || recalling::build_index(&indexed, checkpoint.as_deref())).await;
+            drop(permit);
+            let (embedder, _permit) = (embedder?, services.embedding.acquire().await);
+            embedder.fill(&services, &conversation, parsed, labels).await
         });
     }
 }

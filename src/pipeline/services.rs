@@ -27,6 +27,8 @@ pub(crate) struct Services {
     pub(super) entries: Entries,
     /// Indexes are built one at a time, so that they take no more than one core from requests.
     pub(super) index_builder: Semaphore,
+    /// So are vectors, so that the embedding server has time for queries.
+    pub(super) embedding: Semaphore,
 }
 
 impl Services {
@@ -46,6 +48,7 @@ impl Services {
             skipped_ms: AtomicI64::new(0),
             entries: Entries::default(),
             index_builder: Semaphore::new(1),
+            embedding: Semaphore::new(1),
         })
     }
 }

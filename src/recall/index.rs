@@ -17,7 +17,7 @@ use super::terms::{Analyzer, Query, Term};
 use super::tool;
 use crate::count::Profile;
 use crate::dialect::Request;
-use crate::history::{Chain, Item, Markers, call_of};
+use crate::history::{Chain, Item, Markers, Role, call_of, cues};
 use crate::secrets::Secrets;
 
 const SEGMENT_STEPS: usize = 32;
@@ -162,6 +162,7 @@ impl Segment {
                     continue;
                 }
                 let context = analyzer.terms(call);
+                let is_said = source.kind == SourceKind::Words && message.role != Role::Assistant;
                 for range in divide(source).take(MAX_PASSAGES - passages.len()) {
                     let text = source.text.get(range.clone()).unwrap_or_default();
                     let (mut terms, passage) = (analyzer.terms(text), small(passages.len()));
@@ -175,6 +176,8 @@ impl Segment {
                         bytes: small(range.len()),
                         tokens: small(history.profile.text(text) as usize),
                         length: small(terms.len() + context.len()),
+                        orders: is_said && cues::orders(text),
+                        revises: is_said && cues::revises(text),
                     });
                     terms.extend(&context);
                     terms.sort_unstable();
@@ -209,7 +212,7 @@ pub(crate) struct Index {
 
 impl Index {
     /// Oldest first.
-    pub(super) fn passages(&self) -> Vec<&Passage> {
+    pub fn passages(&self) -> Vec<&Passage> {
         let mut passages = Vec::with_capacity(self.segments.iter().map(|segment| segment.passages.len()).sum());
         self.segments.iter().for_each(|segment| passages.extend(&segment.passages));
         passages

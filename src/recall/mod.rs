@@ -10,10 +10,12 @@ mod record;
 mod spelled;
 mod terms;
 pub(crate) mod tool;
+mod vectors;
 
 pub(crate) use index::{History, Segments};
 pub(crate) use passages::{Passage, SourceKind};
-pub(crate) use quoting::{Found, Frame, quote_best};
-pub(crate) use ranking::{Demand, rank};
+pub(crate) use quoting::{Found, Frame, Quoting, quote_best, quote_range, texts_of};
+pub(crate) use ranking::{Demand, Ranking};
 pub use record::{Basis, Place, Recall, Recalls};
 pub(crate) use terms::Query;
+pub(crate) use vectors::{Meaning, Vector, Vectors};

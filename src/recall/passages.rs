@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::spelled::Spelled;
 use crate::history::{Json, Markers, Message, Part, Role};
+use crate::text::is_blob;
 
 /// What someone said is one passage up to this length, so that a usual message of a chat comes back whole.
 const WHOLE_BYTES: usize = 600;
@@ -25,7 +26,7 @@ pub(super) struct Source<'a> {
     pub text: Cow<'a, str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SourceKind {
     Words,
     /// The message's call or result with this number, from zero.
@@ -49,11 +50,22 @@ pub(crate) struct Passage {
     pub(super) hash: u32,
     /// Where its item spells it, if it does so in one piece.
     pub(super) spelled: Option<Spelled>,
+    /// It is in the user's role, and may give a lasting order, or change what was said before.
+    pub(super) orders: bool,
+    pub(super) revises: bool,
 }
 
 impl Passage {
     pub(super) fn hash_of(text: &str) -> u32 {
         xxh3_64(text.as_bytes()) as u32
+    }
+
+    /// One for all of `pieces`, which follow each other.
+    pub(super) fn joined(pieces: &[&Self]) -> Option<Self> {
+        pieces.iter().skip(1).try_fold(**pieces.first()?, |all, piece| {
+            let (bytes, tokens) = (all.bytes.checked_add(piece.bytes)?, all.tokens.checked_add(piece.tokens)?);
+            Some(Self { bytes, tokens, hash: all.hash.rotate_left(1) ^ piece.hash, spelled: None, ..all })
+        })
     }
 
     pub(super) fn range(&self) -> Range<usize> {
@@ -94,7 +106,7 @@ fn arguments(json: &str) -> Cow<'_, str> {
     lines.join("\n").into()
 }
 
-/// The passages of a source. Together they are all of it.
+/// The passages of a source. Together they are all of it but for encoded data.
 pub(super) fn divide<'a>(source: &'a Source<'_>) -> impl Iterator<Item = Range<usize>> + 'a {
     let (text, mut start) = (&*source.text, 0);
     let is_whole = matches!(source.kind, SourceKind::Words) && text.len() <= WHOLE_BYTES;
@@ -104,6 +116,7 @@ pub(super) fn divide<'a>(source: &'a Source<'_>) -> impl Iterator<Item = Range<u
         start += length;
         Some(start - length..start)
     })
+    .filter(|range| text.get(range.clone()).is_some_and(|piece| !is_blob(piece)))
 }
 
 fn first_passage(text: &str) -> usize {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::index::Index;
 use super::passages::{Passage, SourceKind};
 use super::terms::Query;
+use super::vectors::Meaning;
 
 /// What a passage gains of the scores around it, by their distance. An answer follows the words of its question, and
 /// seldom repeats them. Tuned on long chats.
@@ -18,6 +19,16 @@ const MIN_UNASKED: f32 = 0.5;
 /// than this share of the query.
 const LOOSE_TOKENS: u64 = 900;
 const MOST_OF_QUERY: f32 = 0.6;
+/// In an agent's history any word has been used, so a passage must have most of the query, and more than one rare term.
+const MIN_IN_WORK: f32 = 1.1;
+/// A passage gains by its meaning from so many standard deviations on, and this much for each further one.
+const MIN_CLOSENESS: f32 = 1.0;
+const WEIGHT_OF_MEANING: f32 = 0.5;
+/// A hit brings all of its message up to this length, and of the user's up to the second.
+const WHOLE_REPLY: u16 = 900;
+const WHOLE_MESSAGE: u16 = 2_400;
+/// So many later passages that may revise a hit come with it.
+const REVISIONS: usize = 2;
 /// More than the largest recall has room for.
 const MAX_RANKED: usize = 160;
 
@@ -27,58 +38,116 @@ pub(crate) enum Demand {
     /// The model has called the tool, and gets the best that there is.
     Asked,
     Unasked,
+    /// The same in an agent that works through tools, and so can look most things up.
+    UnaskedInWork,
 }
 
+pub(crate) struct Ranking<'a> {
+    pub query: &'a Query,
+    pub meaning: Option<&'a Meaning>,
+    pub demand: Demand,
+    /// What a passage's score is multiplied by. Zero for one that may not be recalled.
+    pub weight: &'a dyn Fn(&Passage) -> f32,
+    pub is_users: &'a dyn Fn(&Passage) -> bool,
+}
+
+#[derive(Default)]
 pub(crate) struct Ranked {
-    /// Best first, and of equals the newest.
+    /// Best first, and of equals the newest. A whole message stands before its piece, which is for when that is too long.
     pub passages: Vec<Passage>,
     /// The most tokens that they are worth.
     pub worth: u64,
 }
 
-/// The passages that score well.
-pub(crate) fn rank(index: &Index, query: &Query, demand: Demand, may_recall: impl Fn(&Passage) -> bool) -> Ranked {
-    let passages = index.passages();
-    let (mut scores, perfect) = index.scores(query);
-    scores.iter_mut().zip(&passages).filter(|(score, it)| **score > 0.0 && !may_recall(it)).for_each(|(s, _)| *s = 0.0);
-    let best = scores.iter().copied().fold(0.0, f32::max);
-    if best <= if demand == Demand::Unasked { MIN_UNASKED } else { 0.0 } {
-        return Ranked { passages: Vec::new(), worth: 0 };
-    }
-    // What each would score with all that its neighbours offer. Most fall short even so.
-    let mut most = scores.clone();
-    for (distance, share) in NEIGHBOURS {
-        let (own, others) = (distance.min(0).unsigned_abs(), distance.max(0).unsigned_abs());
-        most.iter_mut().skip(own).zip(scores.iter().skip(others)).for_each(|(most, other)| *most += other * share);
-    }
-    let mut ranked: Vec<(f32, f32, usize, &Passage)> = Vec::new();
-    for (place, ((own, passage), _)) in
-        scores.iter().zip(&passages).zip(most).enumerate().filter(|(_, (_, most))| *most >= best * OF_BEST)
-    {
-        let offer = |(distance, share): (isize, f32)| Some(scores.get(place.checked_add_signed(distance)?)? * share);
-        let gain = |neighbour: (isize, f32)| {
-            let other = passages.get(place.checked_add_signed(neighbour.0)?)?;
-            // A call or result has no bearing on the one beside it, but words do.
-            offer(neighbour).filter(|_| {
-                passage.kind == SourceKind::Words || (passage.step, passage.source) == (other.step, other.source)
-            })
-        };
-        let score = own + NEIGHBOURS.into_iter().filter_map(gain).sum::<f32>();
-        if score >= best * OF_BEST && may_recall(passage) {
-            ranked.push((score, *own, place, passage));
+impl Ranking<'_> {
+    /// The passages that score well.
+    pub fn of(&self, index: &Index) -> Ranked {
+        let passages = index.passages();
+        let (by_words, perfect) = index.scores(self.query);
+        let scores = self.weighed(by_words.clone(), &passages);
+        let best = scores.iter().copied().fold(0.0, f32::max);
+        if best <= if self.demand == Demand::Asked { 0.0 } else { MIN_UNASKED } {
+            return Ranked::default();
         }
+        let own = |place: usize| scores.get(place).copied().unwrap_or(0.0);
+        let is_sure = |place: usize| by_words.get(place).is_some_and(|score| *score >= perfect * MOST_OF_QUERY);
+        let mut places = self.best_places(&scores, &passages, best);
+        if self.demand == Demand::UnaskedInWork {
+            places.retain(|place| is_sure(*place) && own(*place) >= MIN_IN_WORK);
+        }
+        let sure = places.iter().filter(|place| is_sure(**place)).filter_map(|place| passages.get(*place));
+        let worth = match self.demand {
+            Demand::Asked => u64::MAX,
+            _ => {
+                crate::text::tune("LOOSE", LOOSE_TOKENS as f32) as u64
+                    + sure.map(|it| u64::from(it.tokens)).sum::<u64>()
+            }
+        };
+        let revisions: Vec<(usize, &Passage)> = (passages.iter().copied().enumerate())
+            .filter(|(_, it)| it.revises && (self.weight)(it) > 0.0 && (self.is_users)(it))
+            .collect();
+        let mut ranked = Vec::new();
+        for (place, passage) in places.into_iter().filter_map(|place| Some((place, *passages.get(place)?))) {
+            let (is_users, is_close) = ((self.is_users)(passage), own(place) >= best * CLOSE_TO_BEST);
+            if is_users && (passage.orders || is_close) {
+                // They go first, so that an order never comes without its withdrawal.
+                let later = || revisions.iter().filter(|(at, _)| *at > place);
+                let related = later().rev().filter(|(at, _)| own(*at) > 0.0).take(REVISIONS);
+                ranked.extend(related.chain(later().take(passage.orders.into())).map(|(_, it)| **it));
+            }
+            let longest = if is_users {
+                crate::text::tune("WM", WHOLE_MESSAGE.into()) as u16
+            } else {
+                crate::text::tune("WR", WHOLE_REPLY.into()) as u16
+            };
+            ranked.extend(whole_message(&passages, place).filter(|it| own(place) > 0.0 && it.bytes <= longest));
+            ranked.push(*passage);
+        }
+        Ranked { passages: ranked, worth }
     }
-    // A close match goes first, even where a crowd of weak ones has lifted each other above it.
-    let order = |(score, own, place, _): &(f32, f32, usize, &Passage)| {
-        Reverse((*own >= best * CLOSE_TO_BEST, score.to_bits(), *place))
-    };
-    if ranked.len() > MAX_RANKED {
-        ranked.select_nth_unstable_by_key(MAX_RANKED, order);
-        ranked.truncate(MAX_RANKED);
+
+    /// The scores by words, with what meaning adds, times each passage's weight.
+    fn weighed(&self, mut scores: Vec<f32>, passages: &[&Passage]) -> Vec<f32> {
+        let closeness = self.meaning.map(|meaning| meaning.closeness(passages)).unwrap_or_default();
+        for (score, closeness) in scores.iter_mut().zip(closeness) {
+            *score += (closeness - crate::text::tune("MC", MIN_CLOSENESS)).max(0.0)
+                * crate::text::tune("MW", WEIGHT_OF_MEANING);
+        }
+        scores
+            .iter_mut()
+            .zip(passages)
+            .filter(|(score, _)| **score > 0.0)
+            .for_each(|(score, it)| *score *= (self.weight)(it));
+        scores
     }
-    ranked.sort_unstable_by_key(order);
-    let sure =
-        ranked.iter().filter(|(_, own, ..)| *own >= perfect * MOST_OF_QUERY).map(|(.., it)| u64::from(it.tokens));
-    let worth = if demand == Demand::Asked { u64::MAX } else { LOOSE_TOKENS + sure.sum::<u64>() };
-    Ranked { passages: ranked.into_iter().map(|(.., passage)| *passage).collect(), worth }
+
+    /// The places of those that score well with their neighbours, best first.
+    fn best_places(&self, scores: &[f32], passages: &[&Passage], best: f32) -> Vec<usize> {
+        let mut ranked: Vec<Reverse<(bool, u32, usize)>> = Vec::new();
+        for (place, (own, passage)) in scores.iter().zip(passages).enumerate() {
+            let gain = |(distance, share): (isize, f32)| {
+                let place = place.checked_add_signed(distance)?;
+                let (score, other) = (scores.get(place).filter(|score| **score > 0.0)?, passages.get(place)?);
+                // A call or result has no bearing on the one beside it, but words do.
+                let bears =
+                    passage.kind == SourceKind::Words || (passage.step, passage.source) == (other.step, other.source);
+                bears.then_some(score * share)
+            };
+            let score = own + NEIGHBOURS.into_iter().filter_map(gain).sum::<f32>();
+            if score >= best * OF_BEST && (self.weight)(passage) > 0.0 {
+                // A close match goes first, even where a crowd of weak ones has lifted each other above it.
+                ranked.push(Reverse((*own >= best * CLOSE_TO_BEST, score.to_bits(), place)));
+            }
+        }
+        ranked.sort_unstable();
+        ranked.into_iter().take(MAX_RANKED).map(|Reverse((.., place))| place).collect()
+    }
+}
+
+/// All the words of which the passage at `place` is one piece of several.
+fn whole_message(passages: &[&Passage], place: usize) -> Option<Passage> {
+    let piece = passages.get(place).filter(|it| it.kind == SourceKind::Words)?;
+    let start = passages.partition_point(|it| (it.step, it.source) < (piece.step, piece.source));
+    let end = passages.partition_point(|it| (it.step, it.source) <= (piece.step, piece.source));
+    Passage::joined(passages.get(start..end).filter(|pieces| pieces.len() > 1)?)
 }

@@ -42,6 +42,9 @@ pub struct Recall {
     /// What the chain overlooks of those steps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overlooked: Option<Overlooked>,
+    /// A hash of the chapter that it quotes. It goes when that does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chapter: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

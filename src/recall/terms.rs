@@ -38,9 +38,16 @@ impl Query {
         Self { terms }
     }
 
-    /// `None` for a message that only tells the model to go on.
-    pub fn of_message(text: &str) -> Option<Self> {
-        (text.len() > QUERY_BYTES || !is_assent(text)).then(|| Self::new(text))
+    /// Whether a message asks for more than that the model go on.
+    pub fn is_worth_asking(message: &str) -> bool {
+        message.len() > QUERY_BYTES || !is_assent(message)
+    }
+
+    /// The share of its weight that `text` has.
+    pub fn share_in(&self, text: &str) -> f32 {
+        let terms: HashSet<Term> = Analyzer::default().terms(text).into_iter().collect();
+        let found: f32 = self.terms.iter().filter(|(term, _)| terms.contains(term)).map(|(_, weight)| weight).sum();
+        found / self.terms.values().sum::<f32>().max(f32::MIN_POSITIVE)
     }
 }
 
@@ -183,8 +190,8 @@ mod tests {
         for text in
             ["Go on.", "ok, please continue", "Yes", "好的，请继续", "続けてください", "Mach weiter", "Продолжай", "👍"]
         {
-            assert!(Query::of_message(text).is_none(), "{text}");
+            assert!(!Query::is_worth_asking(text), "{text}");
         }
-        assert!(Query::of_message("Go on with the invoice.").is_some() && Query::of_message("猫呢").is_some());
+        assert!(Query::is_worth_asking("Go on with the invoice.") && Query::is_worth_asking("猫呢"));
     }
 }

@@ -34,7 +34,7 @@ impl Rig {
         let names =
             names.into_iter().chain(BUILT_IN.map(|(name, _)| name.to_owned())).chain([DEFAULT_UPSTREAM.to_owned()]);
         config.upstreams = names.map(|name| (name, simulated.clone())).collect();
-        config.summarizer.api_key_env = None;
+        (config.summarizer.key, config.embeddings) = (None, None);
 
         let folder = tempfile::tempdir()?;
         let proxy = Proxy::new(config, Arc::new(Sqlite::new(folder.path())), options)?;

@@ -91,6 +91,10 @@ pub enum Event {
     SummaryRejected {
         reason: Rejection,
     },
+    /// Recall goes by words alone, because of what the embedding server did.
+    EmbeddingFailed {
+        problem: String,
+    },
     /// A server has cut a request of `sent` tokens to `reported`.
     Truncated {
         sent: u64,

@@ -60,6 +60,7 @@ pub(super) fn write(record: &EventRecord, interruption: Option<Interruption>) {
         Event::SummaryRejected { reason } => {
             line!(warn, "summary_rejected", reason = name(reason), problem = reason.to_string());
         }
+        Event::EmbeddingFailed { problem } => line!(warn, "embedding_failed", problem),
         Event::Truncated { sent, reported, window } => {
             let hint = "the server's window is smaller than was believed; if context_window is set, lower it";
             line!(warn, "truncated", sent, reported, window, hint);

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Context;
 use bytes::Bytes;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::{HeaderMap, HeaderValue, Uri};
@@ -26,6 +25,7 @@ pub(crate) struct Setup {
     pub(crate) rates: Arc<Rates>,
     pub(crate) buffered: Buffered,
     pub(crate) summarizer_key: Option<String>,
+    pub(crate) embeddings_key: Option<String>,
     /// This process's mark in the `Via` header.
     pub(crate) via: String,
     /// By upstream.
@@ -50,7 +50,12 @@ impl Setup {
             caches: caches
                 .unwrap_or_else(|| Arc::new(Caches::with(Reader::remembering(config.all_markers(), config.max_memo)))),
             rates: rates.unwrap_or_else(|| Arc::new(Rates::new(&config.limits))),
-            summarizer_key: config.summarizer.api_key_env.as_deref().map(key_in).transpose()?,
+            summarizer_key: config.summarizer.key.as_ref().map(|key| key.read("summarizer")).transpose()?,
+            embeddings_key: config
+                .embeddings
+                .as_ref()
+                .and_then(|it| Some(it.key.as_ref()?.read("recall")))
+                .transpose()?,
             buffered: previous.map(|old| old.buffered.clone()).unwrap_or_default(),
             signers: config
                 .signing
@@ -78,12 +83,6 @@ impl Setup {
         let signed = signer.sign(uri, headers, body).await;
         signed.map_err(|cause| ProxyError::NoCredentials { upstream: upstream.name.clone(), cause: cause.to_string() })
     }
-}
-
-fn key_in(variable: &str) -> anyhow::Result<String> {
-    let key = std::env::var(variable).ok().map(|key| key.trim().to_owned());
-    key.filter(|key| !key.is_empty() && HeaderValue::try_from(key).is_ok())
-        .with_context(|| format!("summarizer.api_key_env names the variable {variable}, which holds no key"))
 }
 
 /// Each is keyed by upstream and scope.

@@ -39,6 +39,7 @@
  * @property {string} reason
  * @property {number} steps_removed
  * @property {string} summary
+ * @property {{first: number, last: number, date?: string, text: string}[]} chapters
  * @property {string} digest
  * @property {string} ledger
  * @property {number} clipped

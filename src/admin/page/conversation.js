@@ -167,6 +167,14 @@ function checkpoints(it, takesCommands) {
   return it.checkpoints.map((each) => checkpoint(each, takesCommands));
 }
 
+/** @type {(chapters: Checkpoint['chapters']) => Element} */
+function timeline(chapters) {
+  const entries = chapters.map(({ first, last, date, text }) =>
+    html('li', {}, html('strong', {}, `Messages ${first} to ${last}${date ? `, ${date}` : ''}`), html('p', {}, text)),
+  );
+  return html('div', { class: 'timeline' }, html('h4', {}, 'Chapters'), html('ol', {}, ...entries));
+}
+
 /** @type {(it: Checkpoint, takesCommands: boolean) => Element} */
 function checkpoint(it, takesCommands) {
   const { calls, input_tokens: input, cached_tokens: cached, output_tokens: output } = it.cost;
@@ -198,6 +206,7 @@ function checkpoint(it, takesCommands) {
       takesCommands && it.in_force && it.steps_removed > 0 && button('edit', 'Edit summary…'),
     ),
     html('div', { class: 'pair' }, ...texts),
+    it.chapters.length > 0 && timeline(it.chapters),
   );
 }
 

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::record::{Occasion, Record, UserMessage};
+use super::worth::{Worth, shortened};
 use crate::budget::Share;
-use crate::text::{Pattern, TokenBudget, clip_middle, defuse, first_characters, last_bytes, one_line, pattern};
+use crate::text::{TokenBudget, defuse, last_bytes, one_line};
 
 /// After a question, a message of up to so many characters is an answer that means little alone.
 const SHORT_REPLY: usize = 80;
@@ -20,14 +21,9 @@ const ANSWER_CHARACTERS: usize = 80;
 /// The most of the budget for a request that is still open to go before shorter messages.
 const OPEN_REQUEST: Share = Share::new(1, 2);
 /// Where not all fit whole, a message is first given so many bytes. Each later round gives it twice as many.
-const FIRST_BYTES: usize = 400;
+const FIRST_BYTES: usize = 300;
 /// About what the lines that mark gaps cost, for each message that is shown.
-const GAP_TOKENS: u64 = 4;
-/// A message is labelled if so many of its first characters are those of more than this share of all messages.
-const BEGINNING: usize = 5;
-const MOST: Share = Share::new(1, 2);
-/// A labelled message ranks as if it were this many times as long.
-const LABEL_PENALTY: usize = 12;
+const GAP_TOKENS: u64 = 2;
 
 /// Oldest first.
 pub(super) struct Said<'a> {
@@ -81,32 +77,32 @@ impl<'a> Said<'a> {
         Self { record, entries }
     }
 
-    /// Takes what fits into `limit`. Small talk is left out first, and then long messages are shortened, so that a message
-    /// is dropped only where not even its ends have room. The `open` requests go before all others.
-    pub fn take(&mut self, budget: &mut TokenBudget<'_>, limit: u64, open: &[usize]) {
-        let mut beginnings: HashMap<&str, u64> = HashMap::new();
-        for entry in &self.entries {
-            *beginnings.entry(first_characters(&entry.message.words, BEGINNING).0).or_default() += 1;
-        }
-        let most = MOST.of(self.entries.len() as u64);
-        // A beginning that most messages share is likely an agent's label for tool output.
-        let is_labelled = |words: &str| beginnings.get(first_characters(words, BEGINNING).0) > Some(&most);
+    /// Takes what fits, by its worth and newest first. Long messages are shortened before any is dropped, and small talk
+    /// gets only what is left. The `open` requests go before all others.
+    pub fn take(&mut self, budget: &mut TokenBudget<'_>, open: &[usize]) {
         let mut waiting: Vec<&mut Entry<'_>> = self.entries.iter_mut().rev().filter(|entry| !entry.is_whole).collect();
-        waiting.sort_by_cached_key(|Entry { message, before, .. }| {
-            before.len() + message.words.len() * if is_labelled(&message.words) { LABEL_PENALTY } else { 1 }
-        });
-        let kept_back = budget.left.saturating_sub(limit);
+        waiting.sort_by_key(|entry| entry.worth());
+        let kept_back = budget.left - OPEN_REQUEST.of(budget.left);
         for entry in waiting.iter_mut().filter(|entry| open.contains(&entry.message.index)) {
-            entry.grow(usize::MAX, budget, kept_back.max(budget.left.saturating_sub(OPEN_REQUEST.of(limit))));
+            entry.grow(usize::MAX, budget, kept_back);
         }
-        let (small_talk, mut waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|entry| entry.is_small_talk());
+        waiting.retain(|entry| !entry.is_whole);
+        let small_talk = waiting.split_off(waiting.partition_point(|entry| entry.worth() < Worth::SmallTalk));
+        // What is left out may have withdrawn anything before it.
+        let mut first = 0;
+        waiting.retain_mut(|entry| {
+            let is_taken = entry.message.index >= first && entry.grow(FIRST_BYTES, budget, 0);
+            if !is_taken && entry.worth() == Worth::Binding {
+                first = first.max(entry.message.index);
+            }
+            is_taken
+        });
         let mut bytes = FIRST_BYTES;
         while !waiting.is_empty() {
-            // Only the first round may leave a message out. After it, as many as possible become whole.
-            waiting.retain_mut(|entry| !entry.is_whole && entry.grow(bytes, budget, kept_back));
             bytes = bytes.saturating_mul(2);
+            waiting.retain_mut(|entry| !entry.is_whole && entry.grow(bytes, budget, 0));
         }
-        small_talk.into_iter().for_each(|entry| _ = entry.grow(usize::MAX, budget, kept_back));
+        small_talk.into_iter().for_each(|entry| _ = entry.grow(usize::MAX, budget, 0));
     }
 
     /// Adds how the messages were answered, within `limit`. A short order is the most easily taken for an open one.
@@ -150,7 +146,7 @@ impl Entry<'_> {
         let words = &self.message.words;
         // Shortening a message by less than its note takes would gain nothing.
         let is_whole = words.len() <= bytes.saturating_add(FIRST_BYTES / 4);
-        let longer = line(&self.before, &clip_middle(words, if is_whole { usize::MAX } else { bytes }));
+        let longer = if is_whole { line(&self.before, words) } else { line(&self.before, &shortened(words, bytes)) };
         let price = (budget.price)(&longer) + GAP_TOKENS;
         let had = self.shown.as_ref().map_or(0, |(_, price)| *price);
         let Some(left) = (budget.left + had).checked_sub(price).filter(|left| *left >= kept_back) else { return false };
@@ -158,12 +154,13 @@ impl Entry<'_> {
         true
     }
 
-    fn is_small_talk(&self) -> bool {
-        static SMALL_TALK: Pattern = pattern!(
-            r"(?i)\A\W*(?:(?:ok(?:ay)?|thanks?|you|thx|great|nice|cool|good|perfect|awesome|wow|lol|(?:ha)+|hi|hello|hey|bye|this|that|it|is|looks|sounds|so|very|much|got|i|see|plan|idea)\b\W*)*\z"
-        );
-        let UserMessage { words, attachments, occasion, .. } = self.message;
-        occasion.is_none() && attachments.is_empty() && !self.before.starts_with(ASKED) && SMALL_TALK.matches(words)
+    fn worth(&self) -> Worth {
+        let UserMessage { attachments, occasion, worth, .. } = self.message;
+        match *worth {
+            _ if occasion.is_some() => Worth::Binding,
+            Worth::SmallTalk if self.before.starts_with(ASKED) || !attachments.is_empty() => Worth::Other,
+            worth => worth,
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod shell;
 mod state;
 mod tools;
 mod working_set;
+mod worth;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -25,7 +26,7 @@ use super::request::ParsedRequest;
 use super::size::SizeUnit;
 use crate::budget::Share;
 use crate::history::Role;
-use crate::recall::tool;
+use crate::recall::tool::{self, Declaration};
 use crate::text::{Pattern, TokenBudget, clip_middle, one_line, pattern, section};
 pub use activity::Activity;
 use calls::Calls;
@@ -35,6 +36,7 @@ use messages::{Said, asked, label, line};
 use pasted::Pasted;
 pub(super) use record::speaker;
 use record::{Record, UserMessage};
+pub(super) use working_set::is_same_file;
 
 // The room for the lists is spent in this order. Each share is of what the ones before it have left.
 /// The most for the tags and headings, which cost about so many tokens.
@@ -43,7 +45,7 @@ const FRAMING: u64 = 150;
 /// For changed files, and then for other calls that changed something. Both get a second turn after the user's messages.
 const CHANGED_FILES: Share = Share::new(1, 2);
 const ACTIONS: Share = Share::new(1, 3);
-/// The user's messages leave some room for how they were answered, and get back what that does not take.
+/// The user's messages leave some room for how they were answered.
 const MESSAGES: Share = Share::new(7, 8);
 const ANSWERS: Share = Share::new(1, 4);
 /// For a brief line for each other call, and then for making those lines longer.
@@ -66,6 +68,8 @@ pub(super) struct Parts {
     pub state: u64,
     /// The user's messages, and the lists of files and calls.
     pub lists: u64,
+    /// For the user's messages, beyond their share of that.
+    pub said: u64,
     /// What the user pasted or attached.
     pub pasted: u64,
     /// The content of the files that are being edited, and of others.
@@ -128,7 +132,9 @@ impl<'a> Ledger<'a> {
         let pinned: Vec<String> = pins.iter().map(|pin| format!("<said>{}</said>", pin.text)).collect();
 
         let mut for_lists = budget(parts.lists - FRAMING.min(FRAMING_SHARE.of(parts.lists)));
-        let (lists, left_after_essentials) = self.lists(Said::new(record, history, cut, &texts), cut, &mut for_lists);
+        let mut for_said = budget(parts.said);
+        let said = Said::new(record, history, cut, &texts);
+        let (lists, left_after_essentials) = self.lists(said, cut, &mut for_lists, &mut for_said);
         let unlisted = self.mentions.best(cut, &[&lists, &state, &working_set]);
         let identifiers = for_lists.take(IDENTIFIERS, unlisted).join(" ");
         let text = [
@@ -143,6 +149,7 @@ impl<'a> Ledger<'a> {
         let taken = Parts {
             state: parts.state - for_state.left,
             lists: parts.lists - left_after_essentials,
+            said: parts.said - for_said.left,
             pasted: parts.pasted - for_pasted.left,
             edited: parts.edited + parts.read - for_files.left,
             read: 0,
@@ -168,18 +175,26 @@ impl<'a> Ledger<'a> {
     }
 
     /// Also returns what was left of the budget before the lists that could be done without.
-    fn lists(&self, mut said: Said<'_>, cut: usize, budget: &mut TokenBudget<'_>) -> (String, u64) {
+    fn lists(
+        &self,
+        mut said: Said<'_>,
+        cut: usize,
+        budget: &mut TokenBudget<'_>,
+        for_said: &mut TokenBudget<'_>,
+    ) -> (String, u64) {
         let record = &self.record;
         let (changed, mut calls) = (files::changed(record, cut), Calls::new(record, cut));
         let mut named = budget.take(CHANGED_FILES.of(budget.left), &changed);
         calls.take(budget, ACTIONS.of(budget.left), false);
         let mut refusals = budget.take(OTHER_LIST.of(budget.left), calls::doubtful_refusals(record, cut));
-        let open = self.open_requests();
-        said.take(budget, MESSAGES.of(budget.left), &open);
+        let (share, beyond) = (MESSAGES.of(budget.left), for_said.left);
+        for_said.left += share;
+        said.take(for_said, &self.open_requests());
+        budget.left -= share - for_said.left.saturating_sub(beyond);
+        for_said.left = for_said.left.min(beyond);
         let unnamed: Vec<&String> = changed.iter().filter(|path| !named.contains(path)).collect();
         named.extend(budget.take(budget.left, unnamed));
         said.take_answers(budget, ANSWERS.of(budget.left));
-        said.take(budget, budget.left, &open);
         let left_after_essentials = budget.left;
 
         calls.take(budget, CALLS.of(budget.left), false);
@@ -264,21 +279,22 @@ fn without_long_pins(messages: &[&UserMessage], pins: &[&PinnedText]) -> HashMap
     messages.iter().filter_map(shortened).collect()
 }
 
-/// Whether a ledger may want more room than that of its lists, as far as can be told without parsing.
-pub(super) fn may_be_large(parsed: &ParsedRequest, opening: usize) -> bool {
+/// Whether a ledger may want more room than `for_lists`, as far as can be told without parsing.
+pub(super) fn may_be_large(parsed: &ParsedRequest, opening: usize, for_lists: u64) -> bool {
     static KEEPS_STATE: Pattern = pattern!(r"(?i)^\S*(?:plan|todo|skill)");
     let items = &parsed.request.items;
     let mut calls = items.iter().filter(|item| item.role() == Role::Assistant).flat_map(|item| &item.facts.calls);
     calls.any(|call| activity::edits_files(&call.label) || KEEPS_STATE.matches(&call.label))
         || items.iter().any(|item| item.facts.has_programs)
         || pasted::may_have_any(items, opening)
+        || items.iter().filter(|it| it.role() == Role::User).map(|it| it.raw.len() as u64).sum::<u64>() > 2 * for_lists
 }
 
 fn recall_hint(parsed: &ParsedRequest) -> Option<String> {
-    let name = one_line(&tool::declared(&parsed.request)?, usize::MAX);
-    Some(section(
-        "tool",
-        "",
-        &format!("To read anything from the removed turns again, call {name} with a few words from it."),
-    ))
+    let Declaration { name, takes_range } = tool::declared(&parsed.request)?;
+    let name = one_line(&name, usize::MAX);
+    let range =
+        if takes_range { " To open a chapter, or any messages, give their numbers as `from` and `to`." } else { "" };
+    let hint = format!("To read anything from the removed turns again, call {name} with a few words from it.{range}");
+    Some(section("tool", "", &hint))
 }

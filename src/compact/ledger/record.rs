@@ -7,6 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use super::activity::Activity;
 use super::outcome::{Outcome, Refusal, answers, answers_in_account};
 use super::tools::Tool;
+use super::worth::Worth;
 use crate::compact::checkpoint::{Checkpoint, OMITTED};
 use crate::compact::request::{ParsedRequest, Words};
 use crate::history::{Call, Message, Note, Part, Role, Speakers, quote, text_calls};
@@ -40,6 +41,7 @@ pub(super) struct UserMessage {
     pub attachments: String,
     /// `None` unless the words stand inside a result.
     pub occasion: Option<Occasion>,
+    pub worth: Worth,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -101,6 +103,8 @@ impl<'a> Record<'a> {
                 }
             }
         }
+        let worths = Worth::of_all(record.messages.iter().map(|message| &*message.words));
+        record.messages.iter_mut().zip(worths).for_each(|(message, worth)| message.worth = worth);
         record
     }
 
@@ -139,7 +143,13 @@ impl<'a> Record<'a> {
         let attachments: String =
             message.parts.iter().filter(|_| message.role == Role::User).filter_map(placeholder).collect();
         if !attachments.is_empty() || !words.is_empty() {
-            self.messages.push(UserMessage { index, name: speaker(message), words, attachments, occasion: None });
+            self.messages.push(UserMessage {
+                index,
+                name: speaker(message),
+                words,
+                attachments,
+                ..UserMessage::default()
+            });
         }
     }
 

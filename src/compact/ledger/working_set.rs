@@ -123,7 +123,7 @@ fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
 }
 
 /// Agents name one file by absolute and by relative paths.
-fn is_same_file(one: &str, other: &str) -> bool {
+pub(in crate::compact) fn is_same_file(one: &str, other: &str) -> bool {
     let ends = |whole: &str, end: &str| {
         whole.starts_with('/') && whole.strip_suffix(end).is_some_and(|start| start.ends_with('/'))
     };

@@ -3,6 +3,7 @@
 use super::Plan;
 use super::fit::Fitter;
 use super::shares::UNSUMMARIZED;
+use crate::compact::chapters::Chapter;
 use crate::compact::checkpoint::{Checkpoint, Draft, Reason};
 use crate::compact::exceptions::Clip;
 use crate::compact::request::ParsedRequest;
@@ -87,6 +88,7 @@ impl Plan<'_> {
         let mut base = successor(self.parsed, self.parent, reason)?;
         if let Some(draft) = draft {
             (base.summary, base.summarized, base.cost) = (draft.summary.clone(), draft.summarized, draft.cost);
+            base.chapters.clone_from(&draft.chapters);
             base.provenance =
                 base.provenance.zip(draft.provenance.as_ref()).map(|(ours, theirs)| ours.with_summary_of(theirs));
         }
@@ -94,6 +96,10 @@ impl Plan<'_> {
         let allowed = self.shares.longest_summary;
         let size = self.unit.text(self.parsed, &base.summary);
         base.summary_bytes = (size > allowed).then(|| (base.summary.len() as u64 * allowed / size) as usize);
+        let room = self.shares.chapters(size.min(allowed));
+        let all: String = base.chapters.iter().map(Chapter::whole).collect();
+        let bytes = all.len() as u64 * room / self.unit.text(self.parsed, &all).max(1);
+        base.chapter_bytes = (!all.is_empty()).then_some(bytes as usize);
         base.exceptions = base.exceptions.pins_only();
         base.rule_bytes = self.rule_bytes();
         Some(base)
@@ -117,6 +123,7 @@ pub(crate) fn successor(parsed: &ParsedRequest, parent: Option<&Checkpoint>, rea
     let mut next = Checkpoint::after(parent, parsed.chain.at(step)?, step, reason);
     if let Some(parent) = parent {
         (next.provenance, next.task) = (Some(verify::provenance_of(parsed, parent).into_owned()), None);
+        next.chapters = parent.chapters_so_far();
     }
     if parsed.binds_thinking() || next.stripped > 0 {
         next.stripped = parsed.chain.last_reply();

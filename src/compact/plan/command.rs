@@ -105,6 +105,7 @@ impl Plan<'_> {
                 let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
                 next = Checkpoint {
                     summary,
+                    chapters: Vec::new(),
                     first_kept,
                     digest: String::new(),
                     ledger: String::new(),
@@ -123,7 +124,12 @@ impl Plan<'_> {
             Command::Edit { summary } => {
                 self.parent.filter(|parent| parent.first_kept > 0)?;
                 (next.summary, next.summary_bytes) = (self.parsed.secrets.mask(&summary).into_owned(), None);
-                next.provenance.iter_mut().for_each(Provenance::drop_summary);
+                // A chapter that only repeats the old summary would bring back what the user has edited out.
+                next.chapters.retain(|chapter| self.parent.is_none_or(|parent| parent.summary != chapter.text));
+                next.chapters.iter_mut().for_each(|chapter| chapter.is_beyond_summary = false);
+                if next.chapters.is_empty() {
+                    next.provenance.iter_mut().for_each(Provenance::drop_summary);
+                }
                 next.summarized = next.summarized.max(next.first_kept);
             }
             Command::Omit { result } => next.omitted.push(find_result(self.parsed, &result)?),

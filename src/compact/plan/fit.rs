@@ -22,13 +22,13 @@ pub(super) struct Fitter<'a> {
     /// The checkpoint with its summary, before anything is cut.
     base: &'a Checkpoint,
     pub ledger: Ledger<'a>,
-    /// The size of that summary as it is shown.
+    /// The size of that summary and its chapters as they are shown.
     summary: u64,
 }
 
 impl<'a> Fitter<'a> {
     pub fn new(plan: &'a Plan<'a>, base: &'a Checkpoint) -> Self {
-        let summary = plan.unit.text(plan.parsed, &base.shown_summary());
+        let summary = plan.unit.text(plan.parsed, &(base.shown_chapters() + &base.shown_summary()));
         Self { plan, base, ledger: Ledger::new(plan.parsed, base, plan.opening, plan.unit), summary }
     }
 
@@ -115,8 +115,14 @@ impl<'a> Fitter<'a> {
             .ledger
             .write(cut, Room { request_bytes: plan.oversized.map(|(_, bytes)| bytes), ..Room::default() })
             .text;
-        let mut bare =
-            Checkpoint { summary_bytes: Some(0), digest: String::new(), ledger, rule_bytes: 0, ..checkpoint.clone() };
+        let mut bare = Checkpoint {
+            summary_bytes: Some(0),
+            chapter_bytes: None,
+            digest: String::new(),
+            ledger,
+            rule_bytes: 0,
+            ..checkpoint.clone()
+        };
         let opening = plan.parsed.chain.steps_before(plan.opening);
         bare.exceptions.retained.retain(|step| *step <= opening);
         let bare = self.measured(bare);

@@ -228,7 +228,11 @@ impl<'a> Plan<'a> {
 
     /// The furthest that the cut may move on to make room for the ledger's large parts.
     pub(super) fn deepest_cut(&self) -> usize {
-        if ledger::may_be_large(self.parsed, self.opening) { self.cut_keeping(0) } else { self.cut() }
+        if ledger::may_be_large(self.parsed, self.opening, self.shares.ledger) {
+            self.cut_keeping(0)
+        } else {
+            self.cut()
+        }
     }
 
     /// The first item to keep if the recent turns are to take about `recent`, and no less than they must have.

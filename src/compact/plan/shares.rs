@@ -39,8 +39,12 @@ pub(super) const TOOL_SEARCHES: Share = Share::new(1, 3);
 /// Of the landing.
 const SUMMARY: Share = Share::percent(20);
 const LEDGER: Share = Share::percent(30);
+/// The most for the user's words beyond the ledger's share. With it, those of most long chats fit a window of 32,000.
+const SAID: Share = Share::percent(45);
 const MIN_RECENT: Share = Share::percent(20);
 const _: () = assert!(SET_SUMMARY.of(100) + LEDGER.of(100) + MIN_RECENT.of(100) <= 100);
+/// Chapters get this much of the summary's room on top of it, and what a short summary leaves.
+const CHAPTERS: Share = Share::new(1, 2);
 /// The most of the landing for a summary whose length the user has set.
 const SET_SUMMARY: Share = Share::percent(50);
 /// The most of the way to the first line for recent turns whose size the user has set.
@@ -144,6 +148,11 @@ impl Shares {
         }
     }
 
+    /// The room for chapters, beside a summary of this size.
+    pub fn chapters(&self, summary: u64) -> u64 {
+        (self.summary + CHAPTERS.of(self.summary)).saturating_sub(summary).min(self.summary)
+    }
+
     /// The most for pins and tool searches.
     pub fn room_to_retain(budget: &Budget, required: u64) -> u64 {
         budget.hard.saturating_sub(budget.margin + required + BESIDE_RETAINED.of(budget.hard))
@@ -152,7 +161,8 @@ impl Shares {
     /// The most that each part of a ledger could get.
     pub fn most(&self) -> Parts {
         let large = self.stretched.saturating_sub(self.least_recent);
-        Parts { state: large, lists: self.ledger, pasted: large, edited: large.min(MAX_WORKING_SET), read: 0 }
+        let (said, edited) = (SAID.of(self.landing), large.min(MAX_WORKING_SET));
+        Parts { state: self.room, lists: self.ledger, said, pasted: large, edited, read: 0 }
     }
 
     /// The room for each part of a ledger and for the recent turns, beside a summary of size `told`. `kept` is the size
@@ -171,7 +181,8 @@ impl Shares {
             used += more;
         };
         fill(&mut given.lists, self.ledger.min(wanted.lists + LEAST_FOR_CALLS.of(self.ledger)), 0);
-        fill(&mut given.state, wanted.state, self.stretched);
+        fill(&mut given.state, wanted.state, u64::MAX);
+        fill(&mut given.said, wanted.said, self.landing);
         fill(&mut given.pasted, wanted.pasted, self.stretched);
         let landing = self.stretched.min(self.landing + given.state);
         fill(&mut given.edited, wanted.edited, landing);

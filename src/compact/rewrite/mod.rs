@@ -69,6 +69,7 @@ fn head_key(parsed: &ParsedRequest, checkpoint: &Checkpoint, tail: usize) -> u12
         hasher.update(text.as_bytes());
     }
     let Checkpoint { first_kept, stripped, rule_bytes, wording, carried_request, exceptions, omitted, .. } = checkpoint;
+    (&checkpoint.chapters, checkpoint.chapter_bytes).hash(&mut hasher);
     (first_kept, stripped, rule_bytes, wording, carried_request, exceptions, omitted).hash(&mut hasher);
     for item in parsed.request.items.iter().take(tail) {
         hasher.update(&item.facts.fingerprint.to_le_bytes());

@@ -7,6 +7,7 @@ use super::judge::{Detail, words};
 use super::prompt::Wording;
 use super::spec::{Capabilities, SummarySpec};
 use crate::budget::{Budget, Share};
+use crate::compact::chapters::Chapter;
 use crate::compact::checkpoint::{Checkpoint, Draft, Omission};
 use crate::compact::plan::Plan;
 use crate::compact::provenance::{Provenance, SummaryPart};
@@ -14,7 +15,8 @@ use crate::compact::request::ParsedRequest;
 use crate::compact::rewrite::OutgoingHistory;
 use crate::compact::size::SizeUnit;
 use crate::compact::{context, verify};
-use crate::history::{ChainHash, Item, Role, before_last_reply};
+use crate::history::{ChainHash, Item, Role, Speakers, before_last_reply, date_on, typed};
+use crate::text::one_line;
 
 /// Below this many tokens, a summary is not worth a call.
 pub(crate) const MIN_SUMMARY: u64 = 24;
@@ -23,6 +25,8 @@ pub(crate) const MIN_SUMMARY: u64 = 24;
 const AHEAD_OF_SLIDE: Share = Share::new(1, 4);
 /// A summary of one range gets its share of the room, and at least this much of it.
 const MIN_FOR_RANGE: Share = Share::new(1, 4);
+/// So many characters tell a model where a chapter begins.
+const FIRST_WORDS: usize = 60;
 /// A smaller request is not worth copying to save memory.
 const MIN_DETACHED: usize = 1 << 20;
 
@@ -52,6 +56,7 @@ pub struct SummaryJob {
     pub from: usize,
     pub budget: Budget,
     pub(super) previous: String,
+    pub(super) chapters: Vec<Chapter>,
     /// What that was made from.
     inherited: Provenance,
     pub(super) omitted: Vec<Omission>,
@@ -102,6 +107,8 @@ impl SummaryJob {
             }
             (None, None) => Default::default(),
         };
+        let chapters =
+            draft.map(|draft| draft.chapters.clone()).or_else(|| plan.parent.map(Checkpoint::chapters_so_far));
         // A last step that is too large to keep will be cut by the request that adopts this.
         let is_cut_later = !waiting && plan.tail(plan.cut()) > plan.keep_limit();
         let to = if is_cut_later { plan.lasting } else { plan.steps_removed(plan.deepest_cut()) };
@@ -134,6 +141,7 @@ impl SummaryJob {
             tokens: room.max(had.min(plan.budget.summary)),
             replaces: had + plan.size_of_steps(from, to),
             previous,
+            chapters: chapters.filter(|_| !parsed.slides()).unwrap_or_default(),
             inherited,
             omitted: plan.parent.map(|parent| parent.omitted.clone()).unwrap_or_default(),
             options,
@@ -170,6 +178,7 @@ impl SummaryJob {
             from,
             budget,
             previous: String::new(),
+            chapters: Vec::new(),
             inherited: Provenance::default(),
             omitted: Vec::new(),
             to,
@@ -212,13 +221,16 @@ impl SummaryJob {
     pub(super) fn finished(&self, draft: &Draft, is_continued: bool) -> Draft {
         let (parsed, mut provenance) = (&self.parsed, self.inherited.clone());
         let mut summary = parsed.secrets.mask(&draft.summary).into_owned();
+        let masked = |it: &Chapter| Chapter { text: parsed.secrets.mask(&it.text).into_owned(), ..it.clone() };
+        let chapters: Vec<Chapter> = draft.chapters.iter().map(masked).collect();
         let (read, continuation) = (draft.summarized.max(self.to), self.continuation.as_ref().filter(|_| is_continued));
         // A continuation reads the ledger and the recalls too, which quote any earlier step.
         let first = if continuation.is_some() || self.from == 0 { 0 } else { self.from + 1 };
         provenance.overlooked = provenance.overlooked.and(&parsed.overlooked(first, read));
         (provenance.read, provenance.gap, provenance.is_erased) = (read, parsed.gap(), false);
         if let Some(Continuation { items, length, steps, .. }) = continuation {
-            let details = words(&summary).into_iter().filter(|word| Detail::of(word).is_some()).collect();
+            let texts = chapters.iter().map(|chapter| &chapter.text).chain([&summary]);
+            let details = texts.flat_map(|text| words(text)).filter(|word| Detail::of(word).is_some()).collect();
             provenance.context = Some(match self.is_proven(*steps) {
                 true => context::proven_context(parsed, *steps, items.get(..*length).unwrap_or_default(), details),
                 false => context::context_of(parsed, *steps),
@@ -228,7 +240,7 @@ impl SummaryJob {
             provenance.parts.push(SummaryPart { range: Some((self.from, draft.summarized)), text: summary });
             summary = provenance.joined_parts();
         }
-        Draft { summary, summarized: draft.summarized, cost: draft.cost, provenance: Some(provenance) }
+        Draft { summary, chapters, summarized: draft.summarized, cost: draft.cost, provenance: Some(provenance) }
     }
 
     /// Whether every history with these first steps is this user's.
@@ -249,7 +261,41 @@ impl SummaryJob {
     }
 
     pub(super) fn wording(&self) -> Wording<'_> {
-        Wording { instructions: &self.options.instructions, is_for_branch: self.options.branch }
+        let ParsedRequest { request, .. } = &*self.parsed;
+        let (items, speakers) = (&request.items, Speakers::of(&request.items));
+        let works = |(index, item): (usize, &Item)| !item.facts.calls.is_empty() || speakers.is_output(index);
+        Wording {
+            instructions: &self.options.instructions,
+            is_for_branch: self.options.branch,
+            is_chat: !self.options.branch && !items.iter().enumerate().any(works),
+            has_chapter: self.has_chapters(),
+            follows: self.chapters.last().map(|_| self.first_words()).unwrap_or_default(),
+        }
+    }
+
+    /// A summary for a reader has none, and neither has one of a range that a window will slide past.
+    pub(super) fn has_chapters(&self) -> bool {
+        self.replaces != u64::MAX && !self.parsed.slides()
+    }
+
+    /// The chapter on the steps after `from`, through `last`.
+    pub(super) fn chapter(&self, (from, last): (usize, usize), text: String, is_beyond_summary: bool) -> Chapter {
+        let parsed = &self.parsed;
+        let range = parsed.first_kept(from)..parsed.chain.index_after(last);
+        let mut messages = parsed.messages(range, &[]).filter(|(_, message)| message.role == Role::User);
+        let date = messages.find_map(|(_, message)| message.texts().find_map(date_on).map(str::to_owned));
+        Chapter { first: from + 1, last, date, text, is_beyond_summary }
+    }
+
+    /// How the first message begins that no summary has read, and that has any words.
+    fn first_words(&self) -> String {
+        let parsed = &self.parsed;
+        let mut messages = parsed.messages(parsed.first_kept(self.from)..parsed.chain.index_after(self.to), &[]);
+        let words = messages.find_map(|(index, message)| match message.role {
+            Role::Assistant => message.texts().next().map(str::to_owned),
+            _ => Some(parsed.words(index, &message).persons).filter(|words| !words.is_empty()),
+        });
+        one_line(&typed(&words.unwrap_or_default()), FIRST_WORDS)
     }
 
     /// The size of a text, in the job's unit.
@@ -271,12 +317,26 @@ impl SummaryJob {
         let last_sent = (before_last_reply(&outgoing.items), chain.steps_before(before_last_reply(&request.items)));
         // A request that waits adopts the summary itself, so for that one its newest message lasts long enough.
         let is_lasting = plan.lasting == chain.steps();
-        let whole = (waiting || is_lasting).then_some((outgoing.items.len(), chain.steps()));
-        let mut candidates = (waiting || !is_lasting).then_some(last_sent).into_iter().chain(whole);
-        candidates.find_map(|(length, steps)| {
+        // A person's message that has no answer yet would be recorded as open, which is stale by the time of adoption.
+        let speakers = Speakers::of(&request.items);
+        let answered = |(length, steps): (usize, usize)| {
+            let is_message = |step: &usize| chain.index_of(*step).is_some_and(|index| speakers.is_message(index));
+            let open = (1..=steps).rev().take_while(is_message).count();
+            let reply =
+                outgoing.items.get(..length)?.iter().rposition(|it| !matches!(it.role(), Role::User | Role::System));
+            if open == 0 { Some((length, steps)) } else { Some((reply? + 1, steps - open)) }
+        };
+        let is_asked = speakers.is_message(chain.index_after(chain.steps()).saturating_sub(1));
+        let whole = (waiting || is_lasting || is_asked).then_some((outgoing.items.len(), chain.steps()));
+        let mut candidates: Vec<_> = whole.into_iter().chain((waiting || !is_lasting).then_some(last_sent)).collect();
+        // What has not been sent is not cached.
+        if waiting && !is_asked {
+            candidates.reverse();
+        }
+        candidates.into_iter().filter_map(answered).find_map(|(length, steps)| {
             let sent = outgoing.items.get(..length)?;
             let room = window.saturating_sub(self.unit.total(&self.parsed, sent));
-            let is_possible = sent.last()?.role() != Role::Assistant
+            let is_possible = (sent.last()?.role() != Role::Assistant || steps < chain.steps())
                 && steps >= self.to
                 && room >= self.tokens
                 && context::is_worth_continuing(&self.parsed, steps, self.is_proven(steps));

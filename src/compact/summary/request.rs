@@ -134,6 +134,7 @@ impl CallBuilder {
         let (sent, dropped) = continuation.items.split_at_checked(continuation.length)?;
         let mut added = request.wire().continuation(instruction, &dropped.iter().map(Item::json).collect::<Vec<_>>());
         let plain = request.wire().say(Role::Assistant, ACKNOWLEDGEMENT);
+        added.retain(|item| *item != plain || sent.last().is_none_or(|last| last.role() != Role::Assistant));
         added.iter_mut().filter(|item| **item == plain).for_each(|item| *item = request.acknowledgement(sent));
         let items: Vec<&[u8]> = sent.iter().map(|item| &*item.raw).chain(added.iter().map(String::as_bytes)).collect();
         let pieces = request.splice(items.join(&b',').into(), usize::MAX);

@@ -14,6 +14,9 @@ const WRITING_TIME: Share = Share::new(1, 2);
 const OUTPUT_LIMIT: Share = Share::new(3, 2);
 /// Words for each token. Paths and numbers take several tokens each.
 const WORDS: Share = Share::new(1, 2);
+/// A chapter has this much of a summary's words, up to a few lines.
+const CHAPTER: Share = Share::new(1, 4);
+const MAX_CHAPTER_WORDS: u64 = 120;
 /// The tokens of one line of a list, or of one quote.
 const LINE: u64 = 30;
 /// Each choice takes a weak model a second or two.
@@ -91,6 +94,10 @@ impl SummarySpec {
 
     pub fn words(&self) -> u64 {
         WORDS.of(self.tokens)
+    }
+
+    pub fn chapter_words(&self) -> u64 {
+        CHAPTER.of(self.words()).min(MAX_CHAPTER_WORDS)
     }
 
     pub fn lines(&self) -> usize {

@@ -7,7 +7,7 @@ use crate::compact::checkpoint::Omission;
 use crate::compact::ledger::speaker;
 use crate::compact::request::{ParsedRequest, Words};
 use crate::history::{Item, Message, Note, Part, Role, Speakers};
-use crate::text::{Pattern, defuse, first_characters, pattern};
+use crate::text::{Pattern, defuse, first_characters, pattern, without_blobs};
 
 /// A block that no dialect knows is shown up to this length.
 const UNKNOWN_CHARACTERS: usize = 2_000;
@@ -15,7 +15,7 @@ const UNKNOWN_CHARACTERS: usize = 2_000;
 const MAX_SOURCE: usize = 2 << 20;
 
 /// The label before each entry.
-pub(super) static SPEAKER: Pattern =
+static SPEAKER: Pattern =
     pattern!(r"(?i)\[((?:User(?: [^\]\n]{1,80})?|Assistant(?: [^\]\n]{1,80})?|Agent program|Tool result))\]:");
 
 /// What a reply is held against, to see whether it is a summary.
@@ -67,7 +67,7 @@ pub(super) struct Entry {
 pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Omission], bytes: usize) -> Vec<Entry> {
     let (speakers, excerpts) = (Speakers::of(&parsed.request.items), Excerpts::new(parsed, range.start, bytes));
     let entries = parsed.messages(range, omitted).map(|(index, message)| {
-        let excerpt = |text: &str| inert(&excerpts.of(text, index));
+        let excerpt = |text: &str| inert(&excerpts.of(&without_blobs(text), index));
         let text = match speakers.is_output(index) {
             _ if let Some(said) = parsed.agents_words(index) => format!("[Agent program]: {}", inert(&said)),
             true => format!("[Tool result]: {}", excerpt(&parsed.output_in(&message))),
@@ -103,7 +103,11 @@ fn text(parsed: &ParsedRequest, index: usize, message: &Message<'_>, excerpt: &d
         }
     }
     if !words.trim().is_empty() {
-        lines.push(format!("[{}]: {}", format!("{role} {}", speaker(message)).trim_end(), inert(&words)));
+        lines.push(format!(
+            "[{}]: {}",
+            format!("{role} {}", speaker(message)).trim_end(),
+            inert(&without_blobs(&words))
+        ));
     }
     let calls: Vec<String> =
         message.calls().map(|call| format!("{}({})", call.name, excerpt(&call.arguments))).collect();

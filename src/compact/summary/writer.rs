@@ -4,13 +4,14 @@ use bytes::Bytes;
 
 use super::chunks::{Chunks, MAX_CHUNKS};
 use super::job::SummaryJob;
-use super::judge::{self, Rejection, SummaryInput};
+use super::judge::{self, Rejection, SummaryInput, Told};
 use super::prompt::{LAST_SECTION, SYSTEM};
 use super::quotes::Quotes;
 use super::request::{CallBuilder, SummaryModel};
 use super::spec::{Capabilities, Form, SummarySpec};
 use super::transcript::Source;
 use crate::budget::Share;
+use crate::compact::chapters;
 use crate::compact::checkpoint::{Cost, Draft};
 use crate::count::Profile;
 use crate::dialect::{Reply, Stop};
@@ -91,6 +92,7 @@ impl SummaryWriter {
             profile: Profile::of(model.dialect, &model.model),
             draft: Draft {
                 summary: job.previous.clone(),
+                chapters: job.chapters.clone(),
                 summarized: job.from,
                 cost: Cost::default(),
                 provenance: None,
@@ -194,10 +196,11 @@ impl SummaryWriter {
     fn accept(&mut self, reply: &Reply) -> Result<(), Rejection> {
         self.draft.cost.add(reply);
         let (text, size) = (judge::text_of(reply)?, |text: &str| self.job.size(text));
-        let summary = match self.quotes.as_ref().filter(|_| text.starts_with('{')) {
+        let Told { summary, chapter } = match self.quotes.as_ref().filter(|_| text.starts_with('{')) {
             Some(quotes) => {
                 let room = TokenBudget { left: self.job.tokens, price: &size };
-                quotes.summary(text, &self.draft.summary, room).ok_or(Rejection::Unrelated)?
+                let summary = quotes.summary(text, &self.draft.summary, room).ok_or(Rejection::Unrelated)?;
+                Told { summary: Some(summary), chapter: None }
             }
             // Where a server ignores the schema, the model's prose is held to the usual test.
             None => {
@@ -206,17 +209,31 @@ impl SummaryWriter {
                 let wants_list = self.spec.form == Form::List;
                 let input =
                     SummaryInput { source: &source.text, speech: &source.speech, previous, instruction, wants_list };
-                judge::summary_in(reply, &input)?.to_owned()
+                let text = judge::summary_in(reply, &input)?;
+                if self.job.has_chapters() {
+                    input.divide(text)?
+                } else {
+                    Told { summary: Some(text.into()), chapter: None }
+                }
             }
         };
-        if size(&summary) >= self.job.replaces {
+        if summary.iter().chain(&chapter).map(|text| size(text)).sum::<u64>() >= self.job.replaces {
             return Err(Rejection::TooLong);
         }
         let reached = self.chunks.advance().map(|next| self.job.parsed.chain.steps_before(next));
-        self.draft.summarized = self.sent.continued.or(reached).unwrap_or(self.job.to);
-        self.is_continued = self.sent.continued.is_some();
-        let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.options.branch);
-        self.draft.summary = ended.map_or(&*summary, |(summary, _)| summary.trim_end()).to_owned();
+        let range = (self.draft.summarized, self.sent.continued.or(reached).unwrap_or(self.job.to));
+        (self.draft.summarized, self.is_continued) = (range.1, self.sent.continued.is_some());
+        if let Some(text) = chapter {
+            chapters::append(
+                &mut self.draft.chapters,
+                self.job.chapter((range.0.min(range.1.saturating_sub(1)), range.1), text, summary.is_none()),
+            );
+        }
+        if let Some(summary) = summary {
+            let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.options.branch);
+            self.draft.summary = ended.map_or(&*summary, |(summary, _)| summary.trim_end()).to_owned();
+            self.draft.chapters.iter_mut().for_each(|chapter| chapter.is_beyond_summary = false);
+        }
         Ok(())
     }
 
@@ -294,9 +311,10 @@ impl SummaryWriter {
         let output_limit = self.builder.output_limit(&self.asked_for());
         let spec = self.spec.within(output_limit);
         let asked = match &self.quotes {
-            Some(quotes) => {
-                Some((section("conversation", "", &defuse(&quotes.excerpt())), self.job.wording().requirements(&spec)))
-            }
+            Some(quotes) => Some((
+                section("conversation", "", &defuse(&quotes.excerpt())),
+                self.job.wording().requirements(&spec, ""),
+            )),
             None => self.next_chunk(&spec, output_limit),
         };
         let Some((material, instruction)) = asked else {

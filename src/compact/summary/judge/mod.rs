@@ -1,15 +1,18 @@
 //! Decides whether a reply is a summary, by how it relates to its source and to the summary that it would replace.
+//!
+//! This compares words. A reply on another subject in another language passes as a first summary unless its identifiers
+//! are foreign, and a paraphrase that shares hardly a word with its source is rejected.
 
 mod shape;
 mod voice;
 mod words;
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
 use unicode_segmentation::UnicodeSegmentation;
 use whatlang::Lang;
 
-use super::transcript::SPEAKER;
 use crate::budget::Share;
 use crate::dialect::{Reply, Stop};
 pub(super) use words::{Detail, Vocabulary, details, words};
@@ -40,8 +43,9 @@ const FEW_DETAILS: usize = 4;
 const FEW_OF_WORDS: Share = Share::percent(20);
 /// A reply without form shows that it has read the source by naming so many of its themes, names or numbers.
 const MIN_EVIDENCE: usize = 2;
-/// One that is this much shorter than the last summary, and shares nothing with it, needs one more.
-const SHRINKING: Share = Share::new(1, 4);
+/// A reply that keeps less than this of the last summary's details, if that has so many, does not replace it.
+const KEPT: Share = Share::new(1, 4);
+const MIN_DETAILS: usize = 4;
 /// So many identifiers, none of them in the source, show another subject in any language.
 const FOREIGN_IDENTIFIERS: usize = 2;
 /// The language of fewer words cannot be told.
@@ -73,6 +77,14 @@ pub enum Rejection {
     Unrelated,
     #[error("the summary is no smaller than what it replaces")]
     TooLong,
+    #[error("the reply drops what the last summary holds, and adds nothing")]
+    Loss,
+}
+
+/// What a reply adds to a draft. Without a summary, the last one stays.
+pub(super) struct Told {
+    pub summary: Option<String>,
+    pub chapter: Option<String>,
 }
 
 /// What the summarizer was given.
@@ -115,6 +127,26 @@ pub(super) fn summary_in<'a>(reply: &'a Reply, input: &SummaryInput<'_>) -> Resu
 }
 
 impl SummaryInput<'_> {
+    /// The parts of a reply that has passed. One that would lose the last summary is only a chapter, which does no harm.
+    pub fn divide(&self, text: &str) -> Result<Told, Rejection> {
+        let (summary, chapter) = shape::split_chapter(text);
+        let (had, has) = (details(&shape::body(self.previous)), details(summary));
+        let kept = had.intersection(&has).count() as u64;
+        let keeps_little = had.len() >= MIN_DETAILS && kept * 100 < KEPT.of(had.len() as u64 * 100);
+        let points_back = !self.previous.is_empty() && voice::points_to_last_summary(summary);
+        if !(summary.is_empty() || keeps_little || points_back) {
+            return Ok(Told { summary: Some(summary.to_owned()), chapter: chapter.map(str::to_owned) });
+        }
+        let chapter = shape::without_blank_sections(text, voice::points_to_last_summary);
+        let body = shape::body(&chapter);
+        let relation = Relation::new(&SummaryInput { previous: "", ..*self }, &body, words::language(&body));
+        let is_new = relation.grounded.iter().any(|detail| !had.contains(detail));
+        match relation.is_grounded() && relation.evidence >= MIN_EVIDENCE && is_new {
+            true => Ok(Told { summary: None, chapter: Some(chapter) }),
+            false => Err(Rejection::Loss),
+        }
+    }
+
     fn judge(&self, text: &str) -> Result<(), Rejection> {
         let body = shape::body(text);
         let language = words::language(&body);
@@ -142,7 +174,7 @@ impl SummaryInput<'_> {
         } else if is_well_formed {
             relation.is_grounded() || are_few(relation.foreign.len())
         } else {
-            relation.is_grounded() && relation.evidence >= MIN_EVIDENCE + relation.drops_previous
+            relation.is_grounded() && relation.evidence >= MIN_EVIDENCE
         };
         if is_about_it { Ok(()) } else { Err(Rejection::Unrelated) }
     }
@@ -165,7 +197,7 @@ impl SummaryInput<'_> {
             own.len() >= MIN_COPY_RUNS && exceeds(copied.len(), COPY, own.len())
         };
         let loops = (own.len() as u64) < VARIETY.of(own_words.windows(RUN).len() as u64);
-        let is_repetition = SPEAKER.all(text).len() > 1 || repeats_line || (!is_well_formed && (loops || is_copy()));
+        let is_repetition = shape::turns(text) > 1 || repeats_line || (!is_well_formed && (loops || is_copy()));
         if is_repetition { Err(Rejection::Repetition) } else { Ok(()) }
     }
 
@@ -177,9 +209,13 @@ impl SummaryInput<'_> {
             return Err(Rejection::Refusal);
         }
         let may_say_you = is_well_formed || sentences.iter().any(|sentence| voice::looks_back(sentence));
+        let source = OnceCell::new();
         let reports = |sentence: &&str| {
-            // A conversation about an outage has such words itself.
-            let is_notice = voice::notice_words(sentence).iter().any(|words| !self.speech.contains(words));
+            // A conversation about an outage has such words itself, and a notice names nothing from it.
+            let is_notice = voice::notice_words(sentence).iter().any(|words| !self.source.contains(words)) && {
+                let source = source.get_or_init(|| Vocabulary::of(&[self.source, self.previous].join("\n")));
+                details(sentence).iter().filter(|detail| source.count(detail) > 0).count() < MIN_EVIDENCE
+            };
             let is_turn = (!is_well_formed && voice::is_addressed(sentence))
                 || (!may_say_you && voice::is_in_second_person(sentence));
             !(is_notice || is_turn || voice::is_refusal(sentence) || voice::is_blank(sentence))
@@ -200,8 +236,6 @@ struct Relation {
     foreign: Vec<Detail>,
     /// The details that only a reader of the source would name.
     evidence: usize,
-    /// One if the reply would replace a far longer summary with which it shares no detail.
-    drops_previous: usize,
 }
 
 impl Relation {
@@ -209,13 +243,9 @@ impl Relation {
         let (source, previous) = (Vocabulary::of(input.source), Vocabulary::of(input.previous));
         let (grounded, foreign): (Vec<Detail>, Vec<Detail>) =
             details(report).into_iter().partition(|detail| source.count(detail) + previous.count(detail) > 0);
-        let shrinks = (report.len() as u64) < SHRINKING.of(input.previous.len() as u64);
-        let had_details = details(input.previous).iter().filter(|detail| source.is_known_by(detail)).count();
-        let keeps_none = had_details >= MIN_EVIDENCE && grounded.iter().all(|detail| previous.count(detail) == 0);
         Self {
             is_english: language == Some(Lang::Eng),
             evidence: grounded.iter().filter(|detail| source.is_known_by(detail) || previous.count(detail) > 0).count(),
-            drops_previous: usize::from(shrinks && keeps_none),
             grounded,
             foreign,
         }

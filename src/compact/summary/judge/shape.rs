@@ -18,7 +18,7 @@ const HABIT: usize = 3;
 
 /// A section's name as a heading, a label, a tag or a key.
 static SECTION: Pattern = pattern!(
-    r#"(?im)(?:^[ \t#*\d.-]*|[<"])(goals?|constraints(?:[ _]?(?:&|and)?[ _]?preferences)?|progress|done|in[ _]progress|blocked|key[ _]decisions|next[ _]steps|critical[ _]context)[ \t*"]*(?:[:>]|\r?$)"#
+    r#"(?im)(?:^[ \t#*\d.-]*|[<"])(goals?|constraints(?:[ _]?(?:&|and)?[ _]?preferences)?|progress|done|in[ _]progress|blocked|key[ _]decisions|next[ _]steps|critical[ _]context|standing[ _]instructions|people(?:[ _]?(?:&|and)[ _]?facts)|current[ _]values|conflicts|coming[ _]up|chapter)[ \t*"]*(?:[:>]|\r?$)"#
 );
 static HEADING: Pattern = pattern!(r"(?m)^[ \t]*(?:#{1,6}[ \t].*|\*\*[^*\n]+\*\*:?[ \t]*)$");
 
@@ -32,9 +32,16 @@ pub(super) fn without_reasoning(text: &str) -> &str {
     );
     // A summary may speak of the tag, in quotes or in the middle of a sentence.
     static MENTION: Pattern = pattern!(r#"^(?:[`'"]|[.,;)]| \p{Ll})"#);
-    let ends = END.starts(text).into_iter().zip(END.all(text)).filter_map(|(at, tag)| text.get(at + tag.len()..));
+    // No chat template opens these.
+    static PLAIN: Pattern = pattern!(r"(?i)analysis|reasoning");
     let is_open = START.matches(text);
-    ends.into_iter().find(|rest| is_open || !MENTION.matches(rest)).unwrap_or(if is_open { "" } else { text })
+    let after_end = |(at, tag): (usize, &str)| {
+        let (before, rest) = (sections(text.get(..at)?), text.get(at + tag.len()..)?);
+        // Reasoning may draft the sections, which then come again.
+        let is_inside_summary = !before.is_empty() && before.is_disjoint(&sections(rest));
+        (is_open || !(MENTION.matches(rest) || PLAIN.matches(tag) || is_inside_summary)).then_some(rest)
+    };
+    END.starts(text).into_iter().zip(END.all(text)).find_map(after_end).unwrap_or(if is_open { "" } else { text })
 }
 
 /// Text that was cut off, up to its last whole line; or, if it is all one line, to its last whole sentence.
@@ -61,8 +68,36 @@ pub(super) fn unwrapped(text: &str) -> &str {
 
 /// Whether the text has the form that was asked for, in any markup or language.
 pub(super) fn has_sections(text: &str) -> bool {
-    let named: HashSet<String> = SECTION.all(text).into_iter().map(str::to_lowercase).collect();
-    named.len() >= MIN_SECTIONS
+    sections(text).len() >= MIN_SECTIONS
+}
+
+fn sections(text: &str) -> HashSet<String> {
+    SECTION.all(text).into_iter().map(str::to_lowercase).collect()
+}
+
+/// The text before its last section, and that section, if it is a chapter.
+pub(super) fn split_chapter(text: &str) -> (&str, Option<&str>) {
+    static CHAPTER: Pattern = pattern!(r"(?im)^[ \t]*(?:#{1,6} ?\**|\*\*|<)?(?:new )?chapter\**(?:[:>]\**|[ \t]*\r?$)");
+    let Some((start, heading)) = CHAPTER.starts(text).into_iter().zip(CHAPTER.all(text)).next_back() else {
+        return (text, None);
+    };
+    let (summary, rest) = text.split_at(start);
+    let chapter = rest.split_at(heading.len()).1.trim().trim_end_matches("</chapter>").trim_end();
+    (summary.trim_end(), Some(chapter).filter(|chapter| !chapter.is_empty()))
+}
+
+/// Without the lines that are `blank`, and the headings that then have nothing under them.
+pub(super) fn without_blank_sections(text: &str, is_blank: fn(&str) -> bool) -> String {
+    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty() && !is_blank(line)).collect();
+    let has_body = |at: usize| lines.get(at + 1).is_some_and(|next| !HEADING.matches(next));
+    let kept = lines.iter().enumerate().filter(|(at, line)| !HEADING.matches(line) || has_body(*at));
+    kept.map(|(_, line)| *line).collect::<Vec<_>>().join("\n")
+}
+
+/// How many of its lines begin as a transcript's entries do.
+pub(super) fn turns(text: &str) -> usize {
+    static LABEL: Pattern = pattern!(r"(?im)^\[(?:User|Assistant|Agent program|Tool result)[^\]\n]*\]:");
+    LABEL.all(text).len()
 }
 
 pub(super) fn has_headings(text: &str) -> bool {
@@ -83,9 +118,16 @@ pub(super) fn before_call(text: &str) -> Option<&str> {
     static CALL: Pattern = pattern!(
         r"<(?:\w+:)?(?:tool_calls?|tool_use|function_calls?|invoke|function)\b[^<>]*>\s*[<{\[\w]|<[|｜][^<>]*(?:tool|call|channel|python)|\[TOOL_CALLS\]|(?m:^Action:.*\nAction Input:|^<[a-z]+_\w+>\s*<)"
     );
-    let is_quoted = |before: &str| before.rsplit('\n').next().is_some_and(|line| line.matches('`').count() % 2 == 1);
-    let mut befores = CALL.starts(text).into_iter().filter_map(|at| text.get(..at));
-    befores.find(|before| !is_quoted(before)).map(str::trim_end)
+    // A summary may speak of one: in quotes, in the middle of a sentence, or before its next section.
+    static BODY: Pattern = pattern!(r"\A(?:<[^<>]*>\s*[<{\[]|<[|｜]|\[TOOL)");
+    let is_call = |(before, call): &(&str, &str)| {
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        let is_quoted = ['`', '"'].iter().any(|mark| line.matches(*mark).count() % 2 == 1);
+        let stands_alone = line.trim().is_empty() || (BODY.matches(call) && !has_sections(before));
+        !is_quoted && stands_alone && !(has_sections(before) && HEADING.matches(call))
+    };
+    let mut calls = CALL.starts(text).into_iter().filter_map(|at| text.split_at_checked(at));
+    calls.find(is_call).map(|(before, _)| before.trim_end())
 }
 
 /// Whether a text without sections is there for the sake of its markup, as a call in any other notation is.

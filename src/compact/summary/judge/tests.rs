@@ -15,8 +15,7 @@ const PREVIOUS: &str =
     "## Goal\nFix the rounding of invoice totals in billing/export.py.\n## Next Steps\nRun the tests.";
 
 fn instruction() -> String {
-    Wording { instructions: "", is_for_branch: false }
-        .after_conversation(&SummarySpec::new(2_000, &Capabilities::default()))
+    Wording::default().after_conversation(&SummarySpec::new(2_000, &Capabilities::default()))
 }
 
 fn judged(source: &str, text: &str, stop: Stop) -> Result<String, Rejection> {
@@ -161,4 +160,18 @@ fn text_that_was_cut_off_is_good_up_to_its_last_whole_line() {
     let sentence = "The invoice export uses Decimal now.";
     assert_eq!(judged(ENGLISH, &format!("{sentence} The refunds for"), Stop::Length).as_deref(), Ok(sentence));
     assert_eq!(judged(ENGLISH, "The invoice export uses", Stop::Length), Err(Rejection::CutOff));
+}
+
+#[test]
+fn a_summary_that_mentions_markup_or_an_outage_is_taken_whole() {
+    for line in [
+        r#"The export must not split rows at "[User]:" or "[Assistant]:"."#,
+        r#"The export wraps totals in <function name="x"> elements."#,
+        "The export chokes on </analysis>",
+        "The export chokes on </think>",
+        "The invoice export is unavailable for refunds until Friday, with Decimal totals in every CSV column.",
+    ] {
+        let text = format!("## Goal\nFix it.\n## Progress\n{line}\n## Next Steps\nRefunds.");
+        assert_eq!(judged(ENGLISH, &text, Stop::Finished), Ok(text));
+    }
 }

@@ -40,6 +40,14 @@ pub(super) fn is_blank(sentence: &str) -> bool {
     BLANK.matches(sentence)
 }
 
+/// Whether it refers to the summary that it would replace, in place of saying what that does.
+pub(super) fn points_to_last_summary(text: &str) -> bool {
+    static POINTER: Pattern = pattern!(
+        r"(?i)(?:same as|as in|see|unchanged (?:from|since)|refer to|no changes? (?:from|since))(?: in)?(?: the)? (?:previous|earlier|last|prior) summary"
+    );
+    POINTER.matches(text)
+}
+
 /// The words by which it is a service's notice, in the languages in which providers write those.
 pub(super) fn notice_words(sentence: &str) -> Vec<&str> {
     static NOTICE: Pattern = pattern!(

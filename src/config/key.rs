@@ -1,0 +1,58 @@
+//! Where a key of Plimsoll's own comes from. The config never holds the key itself.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use http::HeaderValue;
+use toml::de::DeValue;
+
+use super::problems::Mistake;
+use super::reader::Table;
+use super::values::{self, path, text};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeySource {
+    Variable(String),
+    File(PathBuf),
+}
+
+impl KeySource {
+    /// From `api_key_env` or `api_key_file`, which are for the model that the key `owner` names.
+    pub(super) fn of(table: &mut Table<'_>, folder: &Path, owner: &str) -> Option<Self> {
+        let variable = table.get("api_key_env", variable_name).map(Self::Variable);
+        let file = table.get("api_key_file", |value| path(value, folder)).map(Self::File);
+        if variable.is_some() && file.is_some() {
+            table.report("api_key_file", Mistake::new("`api_key_env` names a key too", "keep one of the two"));
+        }
+        for key in ["api_key_env", "api_key_file"]
+            .into_iter()
+            .filter(|key| table.has(key) && !table.has(owner))
+            .collect::<Vec<_>>()
+        {
+            let hint = format!("add {owner} = \"upstream/model\", or remove it");
+            table.report(key, Mistake::new(format!("has no effect without `{owner}`"), hint));
+        }
+        variable.or(file)
+    }
+
+    /// `table` is named in the error.
+    pub(crate) fn read(&self, table: &str) -> anyhow::Result<String> {
+        let (key, source) = match self {
+            Self::Variable(name) => (std::env::var(name).ok(), format!("api_key_env names the variable {name}")),
+            Self::File(path) => {
+                (values::read_text(path).ok(), format!("api_key_file names the file {}", path.display()))
+            }
+        };
+        let key =
+            key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty() && HeaderValue::try_from(key).is_ok());
+        key.with_context(|| format!("{table}.{source}, which holds no key or cannot be read"))
+    }
+}
+
+fn variable_name(value: &DeValue<'_>) -> Result<String, Mistake> {
+    let name = text(value)?;
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(name);
+    }
+    Err(Mistake::new("not the name of an environment variable", "give a name such as \"OPENAI_API_KEY\", not the key"))
+}

@@ -114,7 +114,12 @@ fn price(cost: &Value) -> Option<Price> {
     let (input, rate) = (cost["input"].as_f64()?, |name: &str| cost[name].as_f64().filter(|rate| *rate > 0.0));
     let tiers = cost["tiers"].as_array().into_iter().flatten().map(|tier| (tier["tier"]["size"].as_u64(), tier));
     let steps = tiers.chain([(Some(200_000), &cost["context_over_200k"])]).filter_map(|(tokens, tier)| {
-        Some(PriceStep { tokens: tokens?, factor: tier["input"].as_f64()? / rate("input")? })
+        let factor = |name: &str| Some(tier[name].as_f64()? / rate(name)?);
+        Some(PriceStep {
+            tokens: tokens?,
+            factor: factor("input")?,
+            output_factor: factor("output").or(factor("input"))?,
+        })
     });
     // A file that has tiers repeats the first as `context_over_200k`, whatever its size.
     let listed = cost["tiers"].as_array().map_or(0, Vec::len).max(1);

@@ -29,18 +29,30 @@ pub(crate) struct Price {
     pub step: Option<PriceStep>,
 }
 
-/// A request of more than `tokens` costs `factor` times as much, for all of its tokens.
+/// A request of more than `tokens` costs `factor` times as much, for all of its input.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PriceStep {
     pub tokens: u64,
     pub factor: f64,
+    pub output_factor: f64,
 }
 
 impl Price {
     /// The dollars for `input` tokens, of which `cached` are read from the prompt cache, and for `output`.
     pub fn of(&self, input: u64, cached: u64, output: u64) -> f64 {
-        let factor = self.step.filter(|step| input > step.tokens).map_or(1.0, |step| step.factor);
-        factor * self.below_step(input, cached, output)
+        self.of_calls(1, input, cached, output)
+    }
+
+    /// The same for the sums of so many `calls` of about one size.
+    pub fn of_calls(&self, calls: u64, input: u64, cached: u64, output: u64) -> f64 {
+        let step = self.step.filter(|step| input / calls.max(1) > step.tokens);
+        let (factor, output_factor) = step.map_or((1.0, 1.0), |step| (step.factor, step.output_factor));
+        factor * self.below_step(input, cached, 0) + output_factor * self.below_step(0, 0, output)
+    }
+
+    /// Dollars in the units of [`input_cost`], where a new token costs what writing it to the cache does.
+    pub fn in_tokens(&self, usd: f64) -> f64 {
+        usd * LISTED_TOKENS / self.new.max(f64::MIN_POSITIVE) * CACHE_WRITE
     }
 
     pub fn below_step(&self, input: u64, cached: u64, output: u64) -> f64 {

@@ -30,6 +30,8 @@ pub struct Settings {
     pub threshold_tokens: Option<u64>,
     /// How long the provider keeps a prompt cached.
     pub cache_lifetime: Option<Duration>,
+    /// For how long into a pause the prompt cache is kept alive. Default not at all.
+    pub keep_warm: Option<Duration>,
     /// Above this size a request costs more for each token. It comes from the model's price.
     pub price_step: Option<u64>,
 }
@@ -48,6 +50,7 @@ impl Settings {
             economy: self.economy.or(fallback.economy),
             threshold_tokens: self.threshold_tokens.or(fallback.threshold_tokens),
             cache_lifetime: self.cache_lifetime.or(fallback.cache_lifetime),
+            keep_warm: self.keep_warm.or(fallback.keep_warm),
             price_step: self.price_step.or(fallback.price_step),
         }
     }
@@ -82,8 +85,14 @@ impl Settings {
         let (reserve, margin) = self.headroom(window).unwrap_or((scaled(RESERVE, window), scaled(MARGIN, window)));
         let hard = hard_line(window, reserve).max(1);
         let below_step = self.below_step().filter(|line| (margin + 1..hard).contains(line));
-        let lower = [below_step.map(|hard| DEFAULT_CEILING.of(hard)), self.threshold_tokens].into_iter().flatten();
+        let sizes = if self.is_economy() { ECONOMY } else { DEFAULT };
+        let growth = ECONOMY_LINE.of(window.usable().saturating_sub(prompt)).min(MAX_ECONOMY_LINE);
+        let economy =
+            (self.is_economy() && !self.has_set_line() && growth >= MIN_ECONOMY_LINE).then_some(prompt + growth);
+        let lower =
+            [below_step.map(|hard| DEFAULT_CEILING.of(hard)), self.threshold_tokens, economy].into_iter().flatten();
         Budget {
+            working_set: sizes.working_set,
             window,
             hard: below_step.unwrap_or(hard),
             proactive: self
@@ -91,11 +100,11 @@ impl Settings {
                 .unwrap_or(true)
                 .then(|| lower.fold(self.proactive_line(window, hard, prompt), u64::min)),
             reserve,
-            keep_recent: self.keep_recent_tokens.unwrap_or(scaled(KEEP_RECENT, window)),
+            keep_recent: self.keep_recent_tokens.unwrap_or(scaled(sizes.keep_recent, window)),
             keep_is_explicit: self.keep_recent_tokens.is_some(),
             margin,
-            summary: scaled(SUMMARY, window).max(MIN_SUMMARY),
-            ledger: LEDGER.of(window.usable()).min(MAX_LEDGER),
+            summary: scaled(sizes.summary, window).max(MIN_SUMMARY),
+            ledger: LEDGER.of(window.usable()).min(sizes.ledger),
         }
     }
 
@@ -142,6 +151,9 @@ pub struct Budget {
     pub summary: u64,
     /// The longest ledger to write.
     pub ledger: u64,
+    /// The most for the content of files.
+    #[serde(skip)]
+    pub working_set: u64,
 }
 
 impl Budget {
@@ -156,6 +168,14 @@ impl Budget {
     }
 }
 
+/// The most that a compaction keeps of each kind.
+struct Sizes {
+    keep_recent: u64,
+    summary: u64,
+    ledger: u64,
+    working_set: u64,
+}
+
 fn hard_line(window: Window, reserve: u64) -> u64 {
     window.tokens.saturating_sub(reserve).min(window.usable())
 }
@@ -167,13 +187,18 @@ fn scaled(default: u64, window: Window) -> u64 {
 /// Below this window, defaults shrink in proportion.
 const FULL_SIZE_WINDOW: u64 = 65_536;
 const RESERVE: u64 = 16_384;
-const KEEP_RECENT: u64 = 20_000;
 const MARGIN: u64 = 2_000;
-const SUMMARY: u64 = 4_096;
 const MIN_SUMMARY: u64 = 160;
-/// The ledger's share of the window, up to a size at which more of it would only dilute the model's attention.
+/// The ledger's share of the window.
 const LEDGER: Share = Share::new(1, 10);
-const MAX_LEDGER: u64 = 20_000;
+/// A larger ledger would only dilute the model's attention, and beyond this working set reading files again costs less.
+const DEFAULT: Sizes = Sizes { keep_recent: 20_000, summary: 4_096, ledger: 20_000, working_set: 32_000 };
+const ECONOMY: Sizes = Sizes { keep_recent: 8_000, summary: 2_048, ledger: 4_000, working_set: 10_000 };
+/// Under economy the first line lies this far into what the system prompt leaves, and at most so many tokens. There,
+/// reading the history from the cache again and again starts to cost more than a compaction. Below the least, it does not.
+const ECONOMY_LINE: Share = Share::percent(45);
+const MAX_ECONOMY_LINE: u64 = 40_000;
+const MIN_ECONOMY_LINE: u64 = 24_000;
 const MAX_WAIT: Duration = Duration::from_secs(45);
 /// A default proactive line stays within this share of the hard line, so that the summary has a head start.
 const DEFAULT_CEILING: Share = Share::percent(85);

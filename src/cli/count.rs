@@ -5,13 +5,14 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::saved::{Saved, missing_note};
+use super::saved::{Recorded, Saved, missing_note};
 use super::shared::{ConfigFile, tokens};
 use super::terminal::{grouped, inert, inert_json};
 use crate::budget::{Budget, Source, Window};
 use crate::compact::{ParsedRequest, one_line};
 use crate::dialect::Dialect;
 use crate::history::{Part, Role};
+use crate::import::Missing;
 
 const LARGEST: usize = 5;
 const PREVIEW: usize = 60;
@@ -41,6 +42,10 @@ struct Count {
     total: u64,
     /// The part of `system` that a transcript does not hold, and its usage tells of.
     from_usage: u64,
+    /// The same of `history`, where a transcript starts in the middle of a conversation.
+    missing_history: u64,
+    /// The provider's own count of a transcript's last request.
+    last_usage: Option<u64>,
     largest: Vec<Large>,
     budget: Option<Budget>,
     /// `under`, `proactive` or `hard`: the last line that the total and the margin cross.
@@ -57,22 +62,24 @@ struct Large {
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let (parsed, model, missing) = args.saved.load(&config)?;
+    let (parsed, model, recorded) = args.saved.load(&config)?;
     let given = args.window.or(parsed.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
     let budget = given.or(model.window(&config)).map(|window| model.budget(&config, window));
-    let count = Count::of(&parsed, budget, missing);
+    let count = Count::of(&parsed, budget, recorded);
     let text = if args.json { inert_json(&count) } else { inert(&count.table()) };
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
 impl Count {
-    fn of(parsed: &ParsedRequest, budget: Option<Budget>, from_usage: u64) -> Self {
+    fn of(parsed: &ParsedRequest, budget: Option<Budget>, Recorded { missing, last_usage }: Recorded) -> Self {
+        let from_usage = missing.prompt;
         let request = &parsed.request;
         let estimate = parsed.estimate(&request.items);
         let mut sized: Vec<_> = request.items.iter().zip(&estimate.items).enumerate().collect();
         let instructions = sized.iter().filter(|(_, (item, _))| item.role() == Role::System);
         let system = from_usage + estimate.system + instructions.map(|(_, (_, size))| size.text).sum::<u64>();
-        let (total, media) = (from_usage + estimate.total(), estimate.items.iter().map(|size| size.media).sum());
+        let (total, media) =
+            (from_usage + missing.history + estimate.total(), estimate.items.iter().map(|size| size.media).sum());
         sized.sort_by_key(|(_, (_, size))| Reverse(size.total()));
         let largest = sized.into_iter().take(LARGEST).map(|(index, (item, size))| {
             let preview = request.message(item).parts.iter().find_map(preview).unwrap_or_default();
@@ -87,6 +94,8 @@ impl Count {
             media,
             total,
             from_usage,
+            missing_history: missing.history,
+            last_usage,
             largest: largest.collect(),
             budget,
             standing: budget.map(|budget| match total.saturating_add(budget.margin) {
@@ -104,7 +113,9 @@ impl Count {
         let mut lines = vec![format!("{} ({}), estimated\n", self.model, self.dialect.name())];
         let parts = [("System", self.system), ("Tools", self.tools), ("History", self.history), ("Media", self.media)];
         lines.extend(parts.into_iter().chain([("Total", self.total)]).map(|(name, tokens)| row(name, tokens, "")));
-        lines.extend((self.from_usage > 0).then(|| missing_note(self.from_usage)));
+        let note = "the provider's count of the last request, with its reasoning and after any compaction by the agent";
+        lines.extend(self.last_usage.map(|tokens| row("Last usage", tokens, note)));
+        lines.extend(missing_note(Missing { prompt: self.from_usage, history: self.missing_history }));
         lines.push(String::new());
         match self.budget {
             None => lines.push("The model's window is not known; give it with --window.".to_owned()),

@@ -4,6 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::Value;
 
+use crate::telemetry::Totals;
+
 use super::terminal::grouped;
 
 pub(super) fn list(value: &Value) -> &[Value] {
@@ -38,8 +40,8 @@ pub(super) fn fullness(conversation: &Value) -> String {
 
 /// The share of the input cost that was saved, net of summaries and cache breaks.
 pub(super) fn saving(totals: &Value) -> String {
-    let costs = totals["cost_with"].as_f64().zip(totals["cost_without"].as_f64().filter(|cost| *cost > 0.0));
-    costs.map_or("-".to_owned(), |(with, without)| format!("{}%", (100.0 - 100.0 * with / without).round() as i64))
+    let saved = serde_json::from_value::<Totals>(totals.clone()).ok().and_then(|totals| totals.saved());
+    saved.map_or("-".to_owned(), |share| format!("{}%", (100.0 * share).round() as i64))
 }
 
 /// Pads the cells so that they line up. The `numeric` columns are set to the right.

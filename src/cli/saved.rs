@@ -11,7 +11,7 @@ use super::terminal::{grouped, inert};
 use crate::compact::{Caches, ParsedRequest};
 use crate::config::Config;
 use crate::dialect::{Dialect, Endpoint};
-use crate::import::{self, Transcript};
+use crate::import::{self, Missing, Transcript};
 
 #[derive(clap::Args)]
 pub(super) struct Saved {
@@ -26,9 +26,14 @@ pub(super) struct Saved {
     pub(super) model: Option<String>,
 }
 
+/// What a transcript's own usage tells of its size.
+pub(super) struct Recorded {
+    pub missing: Missing,
+    pub last_usage: Option<u64>,
+}
+
 impl Saved {
-    /// Also returns the tokens by which a transcript's own usage exceeds what it holds.
-    pub(super) fn load(&self, config: &Config) -> anyhow::Result<(ParsedRequest, Model, u64)> {
+    pub(super) fn load(&self, config: &Config) -> anyhow::Result<(ParsedRequest, Model, Recorded)> {
         let transcript = transcript(&self.file)?;
         let name = self.model.as_deref().or(transcript.model.as_deref());
         let model = Model::find(config, name.unwrap_or_default());
@@ -44,7 +49,8 @@ impl Saved {
         let missing = transcript.first_measured().map(|(body, usage)| {
             read(body).map(|first| usage.saturating_sub(first.estimate(&first.request.items).total()))
         });
-        Ok((read(transcript.request())?, model, missing.transpose()?.unwrap_or(0)))
+        let (missing, last_usage) = (Missing::of(missing.transpose()?.unwrap_or(0)), transcript.usage().pop());
+        Ok((read(transcript.request())?, model, Recorded { missing, last_usage: last_usage.map(|it| it.tokens) }))
     }
 }
 
@@ -61,11 +67,17 @@ pub(super) fn warn(file: &Path, warnings: &[String]) {
 }
 
 /// What the output says of tokens that were taken from a transcript's usage.
-pub(super) fn missing_note(tokens: u64) -> String {
-    format!(
-        "The file lacks its system prompt or tools: {} tokens are added for them, by its own usage.",
-        grouped(tokens)
-    )
+pub(super) fn missing_note(Missing { prompt, history }: Missing) -> Option<String> {
+    let (prompt, earlier) = (Some(grouped(prompt)).filter(|_| prompt > 0)?, grouped(history));
+    Some(match history {
+        0 => {
+            format!("The file lacks its system prompt or tools: {prompt} tokens are added for them, by its own usage.")
+        }
+        _ => format!(
+            "The file starts in the middle of a conversation. By its own usage, {earlier} tokens are added for the earlier \
+             turns, beside an assumed {prompt} for the system prompt and tools."
+        ),
+    })
 }
 
 fn dialect(name: &str) -> Result<Dialect, &'static str> {

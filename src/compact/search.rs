@@ -19,7 +19,7 @@ use crate::recall::{
 use crate::text::clip_middle;
 
 /// What the user said counts so much beside what the assistant and its tools did.
-const WEIGHT_OF_USER: f32 = 1.25;
+const WEIGHT_OF_USER: f32 = 1.15;
 /// A passage gains up to this much where its chapter has all of the query, and where it is the newest.
 const WEIGHT_OF_CHAPTER: f32 = 0.5;
 const WEIGHT_OF_RECENCY: f32 = 0.05;
@@ -69,7 +69,9 @@ impl Search<'_> {
             let chapter = chapters.get(chapters.partition_point(|(it, _)| it.last < step));
             let share = chapter.filter(|(it, _)| it.first <= step).map_or(0.0, |(_, share)| *share);
             (if is_users(passage) { crate::text::tune("WU", WEIGHT_OF_USER) } else { 1.0 })
-                * (1.0 + WEIGHT_OF_CHAPTER * share + WEIGHT_OF_RECENCY * step as f32 / parsed.chain.steps() as f32)
+                * (1.0
+                    + WEIGHT_OF_CHAPTER * share
+                    + crate::text::tune("REC", WEIGHT_OF_RECENCY) * step as f32 / parsed.chain.steps() as f32)
         };
         let meaning = self.meaning.filter(|(of, _)| *of == words).map(|(_, meaning)| meaning);
         let index = parsed.caches.segments.index(history(parsed), checkpoint.last_hidden());

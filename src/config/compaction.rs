@@ -1,6 +1,7 @@
 //! `[compaction]` and `[models]`, which share their keys, and the check that a budget is possible.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::ModelEntry;
 use super::problems::Mistake;
@@ -9,8 +10,14 @@ use super::upstream::Names;
 use super::values::{boolean, count, duration, percent, positive};
 use crate::budget::{Settings, Source, Threshold, Tier, Tiers, Window};
 
+/// A request, and with it its credentials, is held for no longer than this.
+const MAX_KEEP_WARM: Duration = Duration::from_hours(24);
+
 pub(super) fn settings(table: &mut Table<'_>) -> Settings {
-    let tiers = tiers(table);
+    let (tiers, keep_warm) = (tiers(table), table.get("keep_warm", duration));
+    if keep_warm > Some(MAX_KEEP_WARM) {
+        table.report("keep_warm", Mistake::new("longer than a day", "use a time such as \"45m\""));
+    }
     Settings {
         reserve_tokens: table.get("reserve_tokens", count),
         keep_recent_tokens: table.get("keep_recent_tokens", count),
@@ -22,6 +29,7 @@ pub(super) fn settings(table: &mut Table<'_>) -> Settings {
         economy: table.get("economy", boolean),
         threshold_tokens: table.get("proactive_threshold_tokens", positive),
         cache_lifetime: table.get("cache_lifetime", duration),
+        keep_warm,
         price_step: None,
     }
 }

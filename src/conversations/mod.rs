@@ -13,5 +13,5 @@ pub(crate) use entry::{Conversation, Embedded};
 pub(crate) use identify::{Claim, Identified, Identifier, UNSTABLE};
 pub(crate) use journal::{Journal, Listed};
 pub(crate) use last_request::LastRequest;
-pub(crate) use pauses::IdleRequest;
+pub(crate) use pauses::{IdleRequest, Warming};
 pub(crate) use table::Conversations;

@@ -19,6 +19,7 @@ pub(crate) mod settings;
 mod traits;
 pub(crate) mod usage;
 
+pub(crate) use caching::WarmingCall;
 pub use endpoint::{Endpoint, Purpose};
 pub(crate) use memo::DEFAULT_MEMO_BYTES;
 pub use reader::Reader;

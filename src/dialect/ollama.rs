@@ -39,6 +39,7 @@ impl WireFormat for Ollama {
         if event.get("done").is_true() {
             reply.stopped(&event.get("done_reason").present().map_or("stop".into(), Json::text));
             reply.input_tokens = event.get("prompt_eval_count").number();
+            reply.cached_tokens = event.get("prompt_eval_cached_count").number().unwrap_or(0);
             reply.output_tokens = event.get("eval_count").number().unwrap_or(0);
         }
     }

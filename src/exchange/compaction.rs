@@ -79,7 +79,6 @@ impl Compaction {
             keep_first: settings.keep_first.unwrap_or(0),
             recalls: request.recalls().clone(),
             least_cut: self.least_cut,
-            is_economy: settings.is_economy() && (self.reason == Reason::Hard || !self.blocks()),
             accepted: self.accepted(request),
             revises_newest: request.conversation.revises_newest,
             clips_request: request.model.truncates || (request.attempts > 0 && self.reason == Reason::Overflow),
@@ -171,6 +170,7 @@ impl Compaction {
         };
         // A continuation would read the stub's words in place of the answer.
         let worthwhile = is_wanted
+            && (request.conversation.has_gone_on || request.checkpoint().is_some() || request.model.takes_turns)
             && lines::may_work_ahead(request, &self.budget)
             && !plan.is_hopeless()
             && !recall::awaits_answer(request);

@@ -10,23 +10,11 @@ use crate::compact::{Checkpoint, Plan, Reason, successor};
 /// A summary takes about this much of the length that it may have.
 const USUAL_LENGTH: Share = Share::new(1, 2);
 
-/// A new checkpoint as it is to be stored.
-pub(super) fn economical(request: &OutgoingRequest, plan: &Plan<'_>, next: Checkpoint) -> Checkpoint {
-    if request.policy.settings.is_economy() { plan.shrinking(next) } else { next }
-}
-
-/// What can be done with no new summary. After a pause it is free, and at the hard line it spares the wait.
-pub(super) fn without_summary(request: &OutgoingRequest, reason: Reason, plan: &Plan<'_>) -> Option<Checkpoint> {
-    let summarized = request.checkpoint().map_or(0, |parent| parent.summarized);
-    let next = match reason {
-        _ if request.attempts > 0 || !request.policy.settings.is_economy() => None,
-        Reason::Hard if plan.is_served_through(summarized) => plan.adopt(None, reason),
-        Reason::Proactive | Reason::Repair if lines::is_cache_cold(request) => {
-            successor(&request.parsed, request.checkpoint(), reason)
-        }
-        _ => None,
-    };
-    Some(plan.shrinking(next?))
+/// The checkpoint that shrinks old results, if the request ends a pause after which that is free.
+pub(super) fn after_pause(request: &OutgoingRequest, reason: Reason, plan: &Plan<'_>) -> Option<Checkpoint> {
+    let is_free =
+        request.attempts == 0 && matches!(reason, Reason::Proactive | Reason::Repair) && lines::is_cache_cold(request);
+    Some(plan.shrinking(successor(&request.parsed, request.checkpoint(), reason).filter(|_| is_free)?))
 }
 
 /// Whether [`summary_before_pause`] could find one. It takes no work.

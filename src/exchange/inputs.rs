@@ -89,7 +89,8 @@ pub struct ConversationState {
     /// The client changes its newest message once that is answered, as by taking a reminder off it.
     pub revises_newest: bool,
     pub held: Arc<HeldHistory>,
-    /// Known only under economy.
+    /// An earlier request had a beginning of this history, so a later one is likely to have this one.
+    pub has_gone_on: bool,
     pub pauses: Pauses,
 }
 
@@ -98,6 +99,8 @@ pub struct ConversationState {
 pub struct Pauses {
     /// This request ends one.
     pub just_ended: bool,
+    /// It would have, had the cache not been kept alive.
+    pub was_bridged: bool,
     /// How many it has come back from.
     pub returns: u32,
 }

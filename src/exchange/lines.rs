@@ -49,7 +49,7 @@ pub(super) fn is_last_pause(request: &OutgoingRequest, budget: &Budget) -> bool 
 
 /// Whether the provider has forgotten the prompt, so that changing it is free.
 pub(super) fn is_cache_cold(request: &OutgoingRequest) -> bool {
-    request.conversation.pauses.just_ended && !request.is_compacted()
+    request.policy.settings.is_economy() && request.conversation.pauses.just_ended && !request.is_compacted()
 }
 
 /// A compaction that the user has undone is not repeated until the hard line demands it.

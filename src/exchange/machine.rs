@@ -235,7 +235,7 @@ impl Exchange {
     fn on_draft_pending(&mut self) -> Action {
         let recut = |compaction: Compaction| {
             let plan = compaction.plan(&self.request);
-            Some((economy::economical(&self.request, &plan, plan.recut(compaction.reason)?), compaction))
+            Some((plan.recut(compaction.reason)?, compaction))
         };
         match self.pending.clone().filter(|compaction| compaction.reason == Reason::Hard).and_then(recut) {
             Some((next, compaction)) => self.store(compaction, next),
@@ -253,7 +253,7 @@ impl Exchange {
         let is_served = compaction.draft.as_ref().is_some_and(|draft| plan.is_served_by(draft));
         if !is_served
             && request.policy.summarizes
-            && let Some(next) = economy::without_summary(request, compaction.reason, &plan)
+            && let Some(next) = economy::after_pause(request, compaction.reason, &plan)
             && compaction.is_progress(request, &next)
         {
             return self.store(compaction, next);
@@ -277,8 +277,7 @@ impl Exchange {
         };
         let adopted =
             (compaction.blocks() || is_ready).then(|| plan.adopt(compaction.draft.as_ref(), compaction.reason));
-        let adopted = adopted.flatten().map(|next| economy::economical(request, &plan, next));
-        match adopted.filter(|next| compaction.is_progress(request, next)) {
+        match adopted.flatten().filter(|next| compaction.is_progress(request, next)) {
             Some(next) => self.store(compaction, next),
             None if compaction.blocks() => self.give_up(&compaction),
             None => {

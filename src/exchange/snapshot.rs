@@ -143,14 +143,19 @@ impl Snapshot {
 
     fn repeated(request: &OutgoingRequest, estimate: &Estimate, scaled: impl Fn(u64) -> u64) -> Repeated {
         let last_reply = request.parsed.chain.last_reply();
-        if last_reply == 0 {
+        let pauses = request.conversation.pauses;
+        if last_reply == 0 || pauses.just_ended {
             return Repeated::default();
         }
         let new = estimate.items.iter().skip(before_last_reply(request.items()));
         let new = scaled(new.map(|size| size.total()).sum());
         let recalled = request.recalls().recalls.iter().filter(|it| it.step > last_reply).map(|it| it.tokens).sum();
         Repeated {
-            received: request.tokens_received().saturating_sub(new.saturating_sub(recalled)),
+            received: if pauses.was_bridged {
+                0
+            } else {
+                request.tokens_received().saturating_sub(new.saturating_sub(recalled))
+            },
             sent: request.tokens().saturating_sub(new),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::rows::{branch, time_of};
-use super::transcript::{Format, Transcript};
+use super::transcript::{Format, Transcript, Usage};
 use crate::dialect::Dialect;
 use crate::sim::json::{Lenient, blocks};
 
@@ -56,10 +56,13 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
             let calls = reply.iter().filter(|block| block["type"] == "tool_use");
             let (answered, answers): (Vec<&Value>, Vec<&Value>) =
                 calls.filter_map(|call| results.get(call.str("id")).copied()).unzip();
-            let usage = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]
-                .map(|count| &row["message"]["usage"][count]);
+            let usage = &row["message"]["usage"];
+            let counts =
+                ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"].map(|it| &usage[it]);
+            let written_for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].as_u64().unwrap_or(0);
+            let usage = Usage { written_for_an_hour, ..Usage::of(&counts, &usage["cache_read_input_tokens"]) };
             transcript.note_model(row["message"].str("model"));
-            transcript.push_reply(json!({"role": "assistant", "content": reply}), time_of(row), &usage);
+            transcript.push_reply(json!({"role": "assistant", "content": reply}), time_of(row), usage);
             if !answers.is_empty() {
                 transcript
                     .push(json!({"role": "user", "content": answers}), answered.into_iter().filter_map(time_of).max());

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::rows::time_of;
-use super::transcript::{Entry, Format, Transcript};
+use super::transcript::{Entry, Format, Transcript, Usage};
 use crate::dialect::Dialect;
 use crate::sim::is_injected;
 use crate::sim::json::Lenient;
@@ -29,9 +29,10 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
             ("turn_context", _) => transcript.note_model(payload.str("model")),
             ("response_item", _) => transcript.push(payload.clone(), time_of(row)),
             ("event_msg", "token_count") => {
+                let usage = &payload["info"]["last_token_usage"];
                 transcript.note_usage(
                     last_reply(&transcript.entries),
-                    &[&payload["info"]["last_token_usage"]["input_tokens"]],
+                    Usage::of(&[&usage["input_tokens"]], &usage["cached_input_tokens"]),
                 );
             }
             ("event_msg", "thread_rolled_back") => {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::rows::time_of;
-use super::transcript::{Format, Transcript};
+use super::transcript::{Format, Transcript, Usage};
 use crate::dialect::Dialect;
 use crate::sim::json::{Lenient, blocks, text_of};
 
@@ -35,7 +35,7 @@ fn add(message: &Value, transcript: &mut Transcript) {
             transcript.push_reply(
                 json!({"role": "model", "parts": parts}),
                 time_of(message),
-                &[&message["tokens"]["input"]],
+                Usage::of(&[&message["tokens"]["input"]], &message["tokens"]["cached"]),
             );
             let results: Vec<Value> = calls.iter().filter(|call| call.has("result")).map(result).collect();
             if !results.is_empty() {

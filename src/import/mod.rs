@@ -18,8 +18,8 @@ use crate::dialect::Dialect;
 use crate::history::Json;
 use crate::sim::json::{Lenient, blocks};
 pub use rows::LoadError;
-pub use script::{Script, Usage};
-pub use transcript::{Format, Transcript};
+pub use script::{Script, Sizing};
+pub use transcript::{Format, Missing, Transcript, Usage};
 
 /// Of several request bodies, one a line, it reads the first. The text is UTF-8, or UTF-16 with a byte order mark.
 pub fn read(bytes: &[u8]) -> Result<Transcript, LoadError> {
@@ -46,6 +46,11 @@ pub fn read(bytes: &[u8]) -> Result<Transcript, LoadError> {
     };
     transcript.warnings.splice(0..0, warnings);
     if transcript.entries.is_empty() { Err(LoadError::Empty) } else { Ok(transcript) }
+}
+
+/// The JSON values of a file: the whole of it, or one a line.
+pub fn rows(bytes: &[u8]) -> Result<Vec<Value>, LoadError> {
+    rows::parse(&encoding_rs::UTF_8.decode(bytes).0, &mut Vec::new())
 }
 
 fn request(body: &Value) -> Option<Transcript> {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::transcript::{Format, Transcript, chat_reply};
+use super::transcript::{Format, Transcript, Usage, chat_reply};
 use crate::dialect::Dialect;
 use crate::sim::json::Lenient;
 
@@ -29,7 +29,10 @@ pub(super) fn read(file: &Value) -> Option<Transcript> {
             transcript.push_reply(
                 reply,
                 time,
-                &[&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]],
+                Usage::of(
+                    &[&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]],
+                    &tokens["cache"]["read"],
+                ),
             );
             for (id, state) in calls().map(|call| (call.str("callID"), &call["state"])) {
                 if let Some(result) = state["output"].as_str().or(state["error"].as_str()) {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::rows::{branch, time_of};
-use super::transcript::{Format, Transcript, chat_reply};
+use super::transcript::{Format, Transcript, Usage, chat_reply};
 use crate::dialect::Dialect;
 use crate::sim::json::{Lenient, text_of};
 
@@ -40,7 +40,10 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
                 transcript.push_reply(
                     reply,
                     time_of(row),
-                    &["input", "cacheRead", "cacheWrite"].map(|count| &message["usage"][count]),
+                    Usage::of(
+                        &["input", "cacheRead", "cacheWrite"].map(|count| &message["usage"][count]),
+                        &message["usage"]["cacheRead"],
+                    ),
                 );
                 continue;
             }

@@ -10,6 +10,9 @@ use crate::dialect::Dialect;
 
 /// No model has read more, so a larger figure is no usage.
 const MAX_USAGE: u64 = 10_000_000;
+/// No agent's system prompt and tools are larger. Where more is missing, they are taken to have the second size.
+const MAX_PROMPT: u64 = 64_000;
+const USUAL_PROMPT: u64 = 28_000;
 
 pub struct Transcript {
     pub format: Format,
@@ -32,8 +35,41 @@ pub struct Transcript {
 pub(super) struct Entry {
     pub item: Value,
     pub time: Option<SystemTime>,
-    /// If a reply begins with it, the input tokens that the provider reported for the request.
-    pub usage: Option<u64>,
+    /// If a reply begins with it, what the provider reported for the request.
+    pub usage: Option<Usage>,
+}
+
+/// The input of one request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub tokens: u64,
+    /// The parts of it that were read from the prompt cache, and written to it for an hour.
+    pub cached: u64,
+    pub written_for_an_hour: u64,
+}
+
+impl Usage {
+    /// The sum of `counts` is the whole input.
+    pub(super) fn of(counts: &[&Value], cached: &Value) -> Self {
+        let tokens = counts.iter().filter_map(|count| count.as_u64()).fold(0, u64::saturating_add);
+        Self { tokens, cached: cached.as_u64().unwrap_or(0).min(tokens), written_for_an_hour: 0 }
+    }
+}
+
+/// The tokens of a first request that its transcript does not hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Missing {
+    /// The system prompt and the tools.
+    pub prompt: u64,
+    /// The turns before the transcript's first, if that starts in the middle of a conversation.
+    pub history: u64,
+}
+
+impl Missing {
+    pub fn of(tokens: u64) -> Self {
+        let prompt = if tokens > MAX_PROMPT { USUAL_PROMPT } else { tokens };
+        Self { prompt, history: tokens - prompt }
+    }
 }
 
 /// A kind of saved conversation.
@@ -70,22 +106,26 @@ impl Transcript {
     /// The first request for which the file reports usage, and that usage.
     pub fn first_measured(&self) -> Option<(Bytes, u64)> {
         let mut entries = self.entries.iter().enumerate().skip(1);
-        entries.find_map(|(index, entry)| entry.usage.map(|tokens| (self.request_before(index), tokens)))
+        entries.find_map(|(index, entry)| entry.usage.map(|usage| (self.request_before(index), usage.tokens)))
+    }
+
+    /// What the provider reported for each request, oldest first.
+    pub fn usage(&self) -> Vec<Usage> {
+        self.entries.iter().filter_map(|entry| entry.usage).collect()
     }
 
     pub(super) fn push(&mut self, item: Value, time: Option<SystemTime>) {
         self.entries.push(Entry { item, time, usage: None });
     }
 
-    /// Notes the sum of these counts for the reply that begins with the entry at `index`.
-    pub(super) fn note_usage(&mut self, index: usize, counts: &[&Value]) {
-        let tokens = counts.iter().filter_map(|count| count.as_u64()).fold(0, u64::saturating_add);
-        if let Some(entry) = self.entries.get_mut(index).filter(|_| (1..MAX_USAGE).contains(&tokens)) {
-            entry.usage.get_or_insert(tokens);
+    /// For the reply that begins with the entry at `index`.
+    pub(super) fn note_usage(&mut self, index: usize, usage: Usage) {
+        if let Some(entry) = self.entries.get_mut(index).filter(|_| (1..MAX_USAGE).contains(&usage.tokens)) {
+            entry.usage.get_or_insert(usage);
         }
     }
 
-    pub(super) fn push_reply(&mut self, item: Value, time: Option<SystemTime>, usage: &[&Value]) {
+    pub(super) fn push_reply(&mut self, item: Value, time: Option<SystemTime>, usage: Usage) {
         self.push(item, time);
         self.note_usage(self.entries.len() - 1, usage);
     }

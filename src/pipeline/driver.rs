@@ -9,7 +9,7 @@ use super::incoming::FAILED;
 use super::learn::{Attempt, Learner};
 use super::managed::{ManagedRequest, Unmanaged};
 use super::services::Services;
-use super::{held, pauses, recall, trouble};
+use super::{held, pauses, recall, trouble, warming};
 use crate::blocking::{self, Work};
 use crate::compact::{Checkpoint, StoredCheckpoint, TakenBack, pins, verify};
 use crate::conversations::LastRequest;
@@ -62,7 +62,7 @@ pub(super) async fn drive(
             }
             Action::Relay => break refused.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
             Action::Send { body, then } => {
-                let mut attempt = Attempt::of(&exchange);
+                let (mut attempt, sent) = (Attempt::of(&exchange), request.keep_warm.and_then(|_| body.bytes.clone()));
                 let (mut response, turn) = match driver.send(exchange.request(), body).await {
                     Ok(sent) => sent,
                     Err(error) => {
@@ -77,6 +77,9 @@ pub(super) async fn drive(
                 };
                 let Some(trouble) = trouble else {
                     attempt.turn = turn;
+                    if response.status().is_success() {
+                        warming::hold(services, &driver.request, sent, attempt.sent.tokens());
+                    }
                     driver.follow_up(&exchange, response.status(), then).await;
                     break (response, attempt);
                 };

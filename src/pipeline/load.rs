@@ -41,7 +41,7 @@ pub(super) async fn load(
         false => Unmanaged::Unread("its items would take more memory than limits.max_buffered".into()),
     })?;
     let claim = incoming.claim(&parsed, !services.observes && parsed.request.purpose != Purpose::Count);
-    let Identified { parsed, conversation, is_resent, revises_newest, mismatches, parted_from, edit_of } =
+    let Identified { parsed, conversation, is_resent, has_gone_on, revises_newest, mismatches, parted_from, edit_of } =
         services.identifier.identify(parsed, &claim).await;
     let (target, name) = (&incoming.target, &parsed.request.model);
     let mut request = ManagedRequest {
@@ -61,6 +61,7 @@ pub(super) async fn load(
         sources,
         is_resent,
         cache_lifetime: None,
+        keep_warm: None,
     };
     let lessons = request.lessons();
     let resolved = services.models.resolve(&request.model, lessons.as_deref(), request.deadline);
@@ -77,6 +78,7 @@ pub(super) async fn load(
     };
     state.compact_now = request.incoming.compact_now.clone();
     state.revises_newest = revises_newest;
+    state.has_gone_on = has_gone_on || request.sources.history.previous.is_some();
     state.held = Arc::new(request.sources.history.clone());
     let mut policy = policy(&request, settings, services.observes);
     if mismatches >= UNSTABLE && request.checkpoint.is_none() {
@@ -177,10 +179,11 @@ async fn conversation_state(
     let lessons = Arc::clone(&conversation.memory().lessons);
     state.ran_short = lessons.take_ran_short(chain.steps());
     state.late_overflow = lessons.take_late_overflow();
-    if settings.is_economy() && purpose == Purpose::Generate {
+    if purpose == Purpose::Generate {
         let lifetime = settings.cache_lifetime.unwrap_or_else(|| parsed.request.cache_lifetime());
         state.pauses = pauses::arrive(services, conversation, lifetime).await;
         request.cache_lifetime = Some(lifetime);
+        request.keep_warm = settings.keep_warm.filter(|keep_warm| *keep_warm > lifetime);
     }
     if !parsed.request.is_resumed() {
         (request.commands, state.commands) =

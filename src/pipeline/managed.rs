@@ -33,8 +33,10 @@ pub(super) struct ManagedRequest {
     pub sources: Sources,
     /// The client sends its whole history itself.
     pub is_resent: bool,
-    /// Known only under economy.
+    /// `None` unless it asks for a reply in a conversation.
     pub cache_lifetime: Option<Duration>,
+    /// For how long its prompt is to be kept cached, if that is longer.
+    pub keep_warm: Option<Duration>,
 }
 
 impl ManagedRequest {

@@ -15,6 +15,7 @@ mod recall;
 mod relay;
 mod services;
 mod trouble;
+pub(crate) mod warming;
 
 use std::sync::Arc;
 

@@ -18,7 +18,7 @@ pub(super) async fn arrive(services: &Services, conversation: &Conversation, lif
     let seen_ms = conversation.memory().pauses.seen_ms;
     let ends_pause = seen_ms.is_none_or(has_passed)
         && services.journal.last_seen_elsewhere_ms(conversation.id).await.max(seen_ms).is_some_and(has_passed);
-    conversation.memory().pauses.arrive(now + skipped_ms, ends_pause)
+    conversation.memory().pauses.arrive(now + skipped_ms, ends_pause, lifetime)
 }
 
 /// Holds a request that the provider has accepted, if a summary may be worth writing in the pause that follows.

@@ -89,7 +89,7 @@ impl Ranking<'_> {
         let mut ranked = Vec::new();
         for (place, passage) in places.into_iter().filter_map(|place| Some((place, *passages.get(place)?))) {
             let (is_users, is_close) = ((self.is_users)(passage), own(place) >= best * CLOSE_TO_BEST);
-            if is_users && (passage.orders || is_close) {
+            if is_users && ((passage.orders && own(place) > 0.0) || is_close) && crate::text::tune("REV", 1.0) > 0.0 {
                 // They go first, so that an order never comes without its withdrawal.
                 let later = || revisions.iter().filter(|(at, _)| *at > place);
                 let related = later().rev().filter(|(at, _)| own(*at) > 0.0).take(REVISIONS);
@@ -123,6 +123,7 @@ impl Ranking<'_> {
 
     /// The places of those that score well with their neighbours, best first.
     fn best_places(&self, scores: &[f32], passages: &[&Passage], best: f32) -> Vec<usize> {
+        let factor = crate::text::tune("NB", 1.0);
         let mut ranked: Vec<Reverse<(bool, u32, usize)>> = Vec::new();
         for (place, (own, passage)) in scores.iter().zip(passages).enumerate() {
             let gain = |(distance, share): (isize, f32)| {
@@ -131,7 +132,7 @@ impl Ranking<'_> {
                 // A call or result has no bearing on the one beside it, but words do.
                 let bears =
                     passage.kind == SourceKind::Words || (passage.step, passage.source) == (other.step, other.source);
-                bears.then_some(score * share)
+                bears.then_some(score * share * factor)
             };
             let score = own + NEIGHBOURS.into_iter().filter_map(gain).sum::<f32>();
             if score >= best * OF_BEST && (self.weight)(passage) > 0.0 {

@@ -57,6 +57,35 @@ impl Proxy {
         Ok(draft)
     }
 
+    /// The dialect in which the configured summarizer is called.
+    pub(crate) fn summarizer_dialect(&self) -> anyhow::Result<Dialect> {
+        Ok(self.summarizer()?.0.endpoint.dialect)
+    }
+
+    /// Sends the configured summarizer's model a request in that dialect, and returns the text of its reply.
+    pub(crate) async fn ask(&self, body: String) -> anyhow::Result<String> {
+        let (target, model) = self.summarizer()?;
+        let uri = target.upstream.uri(&target.endpoint.generate_path(&model), None)?;
+        let mut response = target.post(uri, target.own_headers(), vec![body.into()]).await?.keeping_text();
+        response.hold(Instant::now() + target.setup.config.limits.idle_timeout).await;
+        if response.reply().is_none_or(|reply| reply.error.is_some()) {
+            anyhow::bail!("status {} ({})", response.status().as_u16(), target.diagnose(&response).class);
+        }
+        response.consume().await.text.filter(|text| !text.is_empty()).context("the reply has no text")
+    }
+
+    fn summarizer(&self) -> anyhow::Result<(Target, String)> {
+        let setup = self.setup();
+        let summarizer = &setup.config.summarizer;
+        let (name, model) = summarizer.model.as_ref().context("no summarizer is configured")?;
+        let upstream = setup.routes.named(name).with_context(|| format!("there is no upstream `{name}`"))?;
+        let dialect = summarizer.dialect.as_deref().and_then(Dialect::named).or(upstream.dialect());
+        Ok((
+            Target::own(&setup, upstream, dialect.unwrap_or(Dialect::Chat), setup.summarizer_key.as_deref())?,
+            model.clone(),
+        ))
+    }
+
     fn target(&self, name: &str, otherwise: Dialect) -> anyhow::Result<Arc<Target>> {
         let setup = self.setup();
         let upstream = setup.routes.named(name).with_context(|| format!("there is no upstream `{name}`"))?;

@@ -122,11 +122,13 @@ impl Proxy {
     pub(crate) async fn skip(&self, pause: Duration) {
         self.services.skipped_ms.fetch_add(pause.as_millis() as i64, Ordering::Relaxed);
         pipeline::start_due_summaries(&self.services).await;
+        pipeline::warming::start_due(&self.services).join_all().await;
     }
 
     async fn tend_conversations(&self) {
         loop {
             tokio::time::sleep(TEND_INTERVAL).await;
+            pipeline::warming::start_due(&self.services).detach_all();
             let conversations = Arc::clone(&self.services.conversations);
             tokio::join!(on_blocking_pool(move || conversations.trim()), pipeline::start_due_summaries(&self.services));
         }

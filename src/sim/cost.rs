@@ -14,8 +14,8 @@ const CACHE_READ_PRICE: f64 = 0.1;
 /// Input that is not read from the cache is written to it.
 const CACHE_WRITE_PRICE: f64 = 1.25;
 const OUTPUT_PRICE: f64 = 5.0;
-/// How long a prompt stays cached after its last use.
-pub(super) const CACHE_LIFETIME: Duration = Duration::from_secs(5 * 60);
+/// Writing it for an hour costs so many times as much.
+pub(crate) const LONG_WRITE: f64 = 1.6;
 /// The length of a pause that is only assumed.
 const ASSUMED_PAUSE: Duration = Duration::from_secs(10 * 60);
 
@@ -69,11 +69,10 @@ impl Bill {
         let mut bill = Self::default();
         for call in calls.iter().filter(|call| call.outcome == Outcome::Answered) {
             let (cached, output) = (call.cached_tokens, if call.summary { call.output_tokens } else { 0 });
-            let parts =
-                [(cached, price.cached), (call.input_tokens.saturating_sub(cached), price.new), (output, price.output)];
             let step = price.step.filter(|step| call.input_tokens > step.tokens);
-            let usd: f64 = parts.iter().map(|(tokens, per_million)| *tokens as f64 * per_million / 1e6).sum();
-            bill.usd += usd * step.map_or(1.0, |step| step.factor);
+            let (factor, output_factor) = step.map_or((1.0, 1.0), |step| (step.factor, step.output_factor));
+            let input = cached as f64 * price.cached + call.input_tokens.saturating_sub(cached) as f64 * price.new;
+            bill.usd += (input * factor + output as f64 * price.output * output_factor) / 1e6;
             bill.above_step += usize::from(step.is_some());
         }
         bill
@@ -90,15 +89,21 @@ pub(crate) struct Expiries {
 }
 
 impl Expiries {
-    /// The time before the request of `turn`, and whether the cache expired in it. If so, that is counted.
-    pub(super) fn pause(&mut self, times: &[Option<SystemTime>], turn: usize, typed: bool) -> (Duration, bool) {
-        let Some(previous) = turn.checked_sub(1) else { return (Duration::ZERO, false) };
+    /// The time before the request of `turn`, which is counted if it outlasts the cache's `lifetime`.
+    pub(super) fn pause(
+        &mut self,
+        times: &[Option<SystemTime>],
+        turn: usize,
+        typed: bool,
+        lifetime: Duration,
+    ) -> Duration {
+        let Some(previous) = turn.checked_sub(1) else { return Duration::ZERO };
         let time = |turn: usize| times.get(turn).copied().flatten();
         let (pause, count) = match time(previous).zip(time(turn)) {
             Some((then, now)) => (now.duration_since(then).unwrap_or_default(), &mut self.timed),
             None => (if typed { ASSUMED_PAUSE } else { Duration::ZERO }, &mut self.assumed),
         };
-        *count += usize::from(pause > CACHE_LIFETIME);
-        (pause, pause > CACHE_LIFETIME)
+        *count += usize::from(pause > lifetime);
+        pause
     }
 }

@@ -73,6 +73,12 @@ impl Request {
         self.units = self.split();
     }
 
+    /// Whether it asks that the prompt be cached and nothing be written.
+    pub fn only_warms(&self) -> bool {
+        (self.api == Api::Anthropic && self.max_output == Some(0))
+            || self.body["prompt_cache_options"]["prewarm"] == true
+    }
+
     /// The size of the input.
     pub fn tokens(&self) -> u64 {
         self.units.iter().map(|unit| unit.tokens).sum()

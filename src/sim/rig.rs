@@ -14,6 +14,8 @@ use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, UpstreamConfig};
 use crate::server::{Options, Proxy};
 use crate::store::Sqlite;
 
+/// No config file can give an upstream this name.
+pub(crate) const LIVE: &str = "live model";
 /// How often [`Rig::until`] looks.
 const POLL: Duration = Duration::from_millis(1);
 
@@ -28,13 +30,16 @@ pub struct Rig {
 
 impl Rig {
     /// Every upstream of `config`, and every built-in one, is pointed at `provider`, which is also served at `/`.
+    /// Only an upstream named [`LIVE`] stays as it is.
     pub async fn start(provider: Provider, mut config: Config, options: Options) -> anyhow::Result<Self> {
         let simulated = UpstreamConfig::parse(&provider.url()).map_err(|problem| anyhow!(problem))?;
         let names: Vec<String> = config.upstreams.keys().cloned().collect();
         let names =
             names.into_iter().chain(BUILT_IN.map(|(name, _)| name.to_owned())).chain([DEFAULT_UPSTREAM.to_owned()]);
-        config.upstreams = names.map(|name| (name, simulated.clone())).collect();
-        (config.summarizer.key, config.embeddings) = (None, None);
+        let live = config.upstreams.remove_entry(LIVE);
+        config.summarizer.key.take_if(|_| live.is_none());
+        config.upstreams = names.map(|name| (name, simulated.clone())).chain(live).collect();
+        config.embeddings = None;
 
         let folder = tempfile::tempdir()?;
         let proxy = Proxy::new(config, Arc::new(Sqlite::new(folder.path())), options)?;

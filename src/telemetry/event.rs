@@ -67,6 +67,14 @@ pub enum Event {
         cost: Cost,
         ms: u64,
     },
+    /// A call has kept the prompt cache alive in a pause.
+    CacheWarmed {
+        cost: Cost,
+    },
+    /// Such a call has failed, so none follows it in this pause.
+    WarmingFailed {
+        status: Option<u16>,
+    },
     /// Said once for each model.
     WindowUnknown,
     WindowLearned {

@@ -61,6 +61,10 @@ pub(super) fn write(record: &EventRecord, interruption: Option<Interruption>) {
             line!(warn, "summary_rejected", reason = name(reason), problem = reason.to_string());
         }
         Event::EmbeddingFailed { problem } => line!(warn, "embedding_failed", problem),
+        Event::CacheWarmed { cost } => {
+            line!(info, "cache_warmed", input = cost.input_tokens, cached = cost.cached_tokens)
+        }
+        Event::WarmingFailed { status } => line!(warn, "warming_failed", status),
         Event::Truncated { sent, reported, window } => {
             let hint = "the server's window is smaller than was believed; if context_window is set, lower it";
             line!(warn, "truncated", sent, reported, window, hint);

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, RequestAction, RequestRecord};
 use crate::budget::{Price, input_cost, output_cost};
+use crate::compact::Cost;
 use crate::exchange::{Decision, Repeated};
 
-/// Costs are in input tokens, by the model of [`input_cost`]. They count summary calls and cache breaks.
+/// Costs are in input tokens, at the model's prices or else by [`input_cost`]. They count summary calls and cache breaks.
 /// The JSON is stored.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,23 +39,20 @@ impl Totals {
             Event::Request(request) => Self::of_request(request, repeated, price),
             Event::Bypass { .. } => Self { bypassed: 1, ..Self::default() },
             Event::Decision(Decision::CompactionComplete { .. }) => Self { compactions: 1, ..Self::default() },
-            Event::SummaryEnded { cost, .. } => {
-                let (input, cached, output) = (cost.input_tokens, cost.cached_tokens, cost.output_tokens);
-                let cost_with = input_cost(input, cached) + output_cost(output);
-                let factor = |price: &Price| {
-                    let each = input / u64::from(cost.calls.max(1));
-                    price.step.filter(|step| each > step.tokens).map_or(1.0, |step| step.factor)
-                };
-                Self {
-                    summary_calls: cost.calls.into(),
-                    summary_tokens: input.saturating_add(output),
-                    usd_with: price.map(|price| factor(&price) * price.below_step(input, cached, output)),
-                    cost_with,
-                    ..Self::default()
-                }
-            }
+            Event::SummaryEnded { cost, .. } => Self {
+                summary_calls: cost.calls.into(),
+                summary_tokens: cost.input_tokens.saturating_add(cost.output_tokens),
+                ..Self::of_own_calls(cost, price)
+            },
+            Event::CacheWarmed { cost } => Self::of_own_calls(cost, price),
             _ => Self::default(),
         }
+    }
+
+    fn of_own_calls(cost: &Cost, price: Option<Price>) -> Self {
+        let (cost_with, usd_with) =
+            priced(price, cost.calls.into(), (cost.input_tokens, cost.cached_tokens), cost.output_tokens);
+        Self { cost_with, usd_with, ..Self::default() }
     }
 
     fn of_request(request: &RequestRecord, repeated: Repeated, price: Option<Price>) -> Self {
@@ -63,16 +61,19 @@ impl Totals {
             return counted;
         }
         let (received, sent) = (request.tokens_received, request.tokens_sent);
-        let cached = if request.action == RequestAction::Compact { 0 } else { repeated.sent };
+        let expected = if request.action == RequestAction::Compact { 0 } else { repeated.sent };
+        // What the provider reports counts where a compaction has broken the cache, since some of it outlasts that.
+        let cached = if expected == 0 { request.tokens_cached.min(repeated.received) } else { expected };
+        let (cost_with, usd_with) = priced(price, 1, (sent, cached), 0);
+        let (cost_without, usd_without) = priced(price, 1, (received, repeated.received), 0);
         Self {
             recoveries: u64::from(request.attempts > 1),
             tokens_received: received,
             tokens_sent: sent,
-            cost_without: input_cost(received, repeated.received),
-            cost_with: input_cost(sent, cached),
-
-            usd_without: price.map(|price| price.of(received, repeated.received, 0)),
-            usd_with: price.map(|price| price.of(sent, cached, 0)),
+            cost_without,
+            cost_with,
+            usd_without,
+            usd_with,
             usd_above_step: price.map(|price| price.of(sent, cached, 0) - price.below_step(sent, cached, 0)),
             ..counted
         }
@@ -103,8 +104,16 @@ impl Totals {
         }
     }
 
-    /// The share of the input cost that was saved.
+    /// The share of the input cost that was saved: of the dollars, where those are known.
     pub fn saved(&self) -> Option<f64> {
-        (self.cost_without > 0.0).then(|| 1.0 - self.cost_with / self.cost_without)
+        let (with, without) = self.usd_with.zip(self.usd_without).unwrap_or((self.cost_with, self.cost_without));
+        (without > 0.0).then(|| 1.0 - with / without)
     }
+}
+
+/// The one model of cost: in tokens, and in dollars if the price is known.
+fn priced(price: Option<Price>, calls: u64, (input, cached): (u64, u64), output: u64) -> (f64, Option<f64>) {
+    let usd = price.map(|price| price.of_calls(calls, input, cached, output));
+    let listed = price.zip(usd).filter(|(price, _)| price.new > 0.0).map(|(price, usd)| price.in_tokens(usd));
+    (listed.unwrap_or_else(|| input_cost(input, cached) + output_cost(output)), usd)
 }

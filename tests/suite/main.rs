@@ -21,3 +21,4 @@ mod run;
 mod simulator;
 mod soak;
 mod store;
+mod texts;

@@ -111,7 +111,8 @@ export const percent = (part, whole) => (part !== null && whole ? `${Math.round(
  *
  * @param {Totals} totals
  */
-export const saving = (totals) => percent(totals.cost_without - totals.cost_with, totals.cost_without);
+export const saving = ({ usd_with: paid, usd_without: unaided, cost_with: cost, cost_without: whole }) =>
+  paid === null || unaided === null ? percent(whole - cost, whole) : percent(unaided - paid, unaided);
 
 /**
  * A headline and its particulars, for the events that need the user's attention.

@@ -69,15 +69,16 @@ pub(super) const STEPS: &[(Option<PriceStep>, &[&str], &str)] = &[
     (doubling(200_000), OPENROUTER, "claude-opus-4.6 claude-opus-4.7 claude-sonnet-4"),
     (doubling(200_000), AZURE, "claude-opus-4.6 claude-opus-4.8"),
     (doubling(200_000), &["googleapis.com"], "claude-*-4.6 claude-*-4.7 claude-*-4.8"),
-    (Some(PriceStep { tokens: 100_000, factor: 5.0 }), &[], "claude-haiku-5"),
+    (Some(PriceStep { tokens: 100_000, factor: 5.0, output_factor: 5.0 }), &[], "claude-haiku-5"),
     (None, &[], "gpt-5.4-mini gpt-5.4-nano gemini-*-image gemini-*-tts gemini-robotics"),
     (doubling(272_000), &[], "gpt-5.4 gpt-5.5 gpt-5.6 gpt-6 daybreak gpt-daybreak"),
-    (doubling(200_000), &[], "gemini-*-pro gemini-2.5-computer-use grok-4 grok-build grok-code"),
+    (doubling(200_000), &[], "gemini-*-pro gemini-2.5-computer-use"),
+    (Some(PriceStep { tokens: 200_000, factor: 2.0, output_factor: 2.0 }), &[], "grok-4 grok-build grok-code"),
     (doubling(256_000), &[], "qwen3.6-plus qwen3.7-plus"),
     (doubling(512_000), &[], "minimax-m3"),
 ];
 
-/// Twice the price is the usual step, and the least of any.
+/// Twice the price of input, and half as much again for output, is the usual step and the least of any.
 const fn doubling(tokens: u64) -> Option<PriceStep> {
-    Some(PriceStep { tokens, factor: 2.0 })
+    Some(PriceStep { tokens, factor: 2.0, output_factor: 1.5 })
 }

@@ -1,20 +1,29 @@
 //! `plimsoll replay`.
 
+mod live;
+mod questions;
+mod recorded;
+mod table;
+
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use super::fields::dollars;
-use super::saved::{missing_note, transcript, warn};
+use super::saved::{transcript, warn};
 use super::shared::{ConfigFile, Model, tokens};
-use super::terminal::{grouped, inert, inert_json};
-use crate::import::{LoadError, Script};
-use crate::sim::{Api, Bill, Count, FullReport, Replay, Style};
+use super::summarize::choose_summarizer;
+use super::terminal::{inert, inert_json};
+use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig};
+use crate::import::{LoadError, Missing, Script, Sizing};
+use crate::sim::{Api, FullReport, Replay, Setting, Style};
+use live::Live;
+use questions::Question;
+use recorded::Recorded;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -37,12 +46,27 @@ pub(super) struct Args {
     /// Play it without pauses, so that the prompt cache never expires
     #[arg(long)]
     no_pauses: bool,
-    /// Add nothing for the system prompt and tools that a transcript lacks
+    /// Add nothing for what a transcript lacks by its own usage
     #[arg(long)]
     as_saved: bool,
-    /// Play it twice, without and with `economy`, and show both
+    /// Play it twice, without and with `economy`, and show both [default where the file has usage]
     #[arg(long)]
     compare_economy: bool,
+    /// Ask each of these questions after the history, and say whether its evidence reached the model
+    #[arg(long, value_name = "FILE")]
+    questions: Option<PathBuf>,
+    /// Have the configured real model write the summaries and answer the questions. It says what that costs, and asks first
+    #[arg(long, conflicts_with = "compare_economy")]
+    live: bool,
+    /// Where that model is served, if the config does not say
+    #[arg(long, value_name = "URL", requires = "live")]
+    upstream: Option<String>,
+    /// The variable that holds its key [default: the config's, or a built-in provider's usual one]
+    #[arg(long, value_name = "NAME", requires = "live")]
+    api_key_env: Option<String>,
+    /// Do not ask first
+    #[arg(long, requires = "live")]
+    yes: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -54,135 +78,106 @@ struct Reports {
     first: FullReport,
     #[serde(skip_serializing_if = "Option::is_none")]
     economy: Option<FullReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded: Option<Recorded>,
+    #[serde(skip)]
+    missing: Missing,
+    /// The tokens that were added for the turns before a transcript's first.
+    missing_history: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    questions: Vec<Question>,
+    /// What the real model wrote last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<String>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.config.load()?;
+    let mut config = args.config.load()?;
     let transcript = transcript(&args.file)?;
-    let Script { mut conversation, api, times, first_usage, warnings } = Script::of(&transcript);
-    warn(&args.file, &warnings);
-    anyhow::ensure!(!conversation.turns.is_empty(), "{}: {}", args.file.display(), LoadError::Empty);
-    let api = args.dialect.unwrap_or(api);
-    let from_usage =
-        first_usage.filter(|_| !args.as_saved).map_or(0, |it| conversation.pad_to(it.turn, it.tokens, api));
-    let name = args.model.or(transcript.model).unwrap_or_else(|| Style::default().model);
+    let mut script = Script::of(&transcript);
+    warn(&args.file, &script.warnings);
+    anyhow::ensure!(!script.conversation.turns.is_empty(), "{}: {}", args.file.display(), LoadError::Empty);
+    let mut questions = args.questions.as_deref().map(questions::read).transpose()?.unwrap_or_default();
+    let name = args.model.clone().or(transcript.model.clone()).unwrap_or_else(|| Style::default().model);
+    let live = args.live.then(|| live_model(&args, &mut config, &name)).transpose()?;
+    script.api = live.as_ref().map(Live::api).transpose()?.or(args.dialect).unwrap_or(script.api);
+    let Sizing { scale, missing, first_turn } =
+        if args.as_saved { Sizing::default() } else { script.size_as_recorded() };
+    let Script { conversation, api, times, .. } = script;
+
     let model = Model::find(&config, &name);
     let window = args.window.or(model.window(&config).map(|window| window.usable()));
     let window =
         window.with_context(|| format!("the window of `{}` is not known; give it with --window", inert(&name)))?;
+    let (usage, listed) = (transcript.usage(), config.price(&model.upstream, &model.host(&config), &model.name));
+    let (recorded, (cache_lifetime, price)) = (Recorded::of(&usage, listed), recorded::caching(&usage, listed));
+    let times = if args.no_pauses { vec![Some(SystemTime::now()); conversation.turns.len()] } else { times };
+    let asked: Vec<String> = questions.iter().map(|it| it.question.clone()).collect();
+    let setting = Setting { times: &times, price, cache_lifetime, scale, first_turn, questions: &asked };
+    let is_plain = live.is_none() && questions.is_empty() && !model.settings(&config).is_economy();
+    let compares = args.compare_economy || (recorded.is_some() && is_plain);
 
-    let turns = conversation.turns.len();
-    let times = if args.no_pauses { vec![Some(SystemTime::now()); turns] } else { times };
-    let bar = ProgressBar::new(turns as u64 * if args.compare_economy { 2 } else { 1 });
-    bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
-    let (conversation, price) =
-        (Arc::new(conversation), config.price(&model.upstream, &model.host(&config), &model.name));
-    let play = async |economy: Option<bool>| {
-        // The simulator is at another host, where the model might have another step.
-        let price_step = price.and_then(|price| price.step).map(|step| step.tokens);
-        let mut config = config.clone();
+    let conversation = Arc::new(conversation);
+    let play = async |mut config: Config, economy: Option<bool>| {
+        let bar = ProgressBar::new((conversation.turns.len() - first_turn) as u64);
+        bar.set_style(ProgressStyle::with_template("{bar:40} turn {pos} of {len}")?);
         let settings = &mut config.entry_mut(&model.upstream, &model.name).settings;
         settings.economy = economy.or(settings.economy);
-        settings.price_step = price_step;
+        // The simulator is at another host, where the model might have another step.
+        settings.price_step = price.and_then(|price| price.step).map(|step| step.tokens);
         let replay = Replay {
             conversation: Arc::clone(&conversation),
             api,
-            style: Style { model: model.name.clone(), ..Style::default() },
+            style: Style {
+                model: model.name.clone(),
+                cache_marker: model.settings(&config).keep_warm.is_some(),
+                ..Style::default()
+            },
             upstream: model.upstream.clone(),
             window,
             config,
             summary_turns: args.summary_turns,
         };
-        anyhow::Ok(FullReport { from_usage, ..replay.run_timed(&times, price, || bar.inc(1)).await? })
+        let report = replay.run_in(setting, || bar.inc(1)).await;
+        bar.finish_and_clear();
+        anyhow::Ok(FullReport { from_usage: missing.prompt, ..report? })
     };
-    let reports = match args.compare_economy {
-        true => Reports { first: play(Some(false)).await?, economy: Some(play(Some(true)).await?) },
-        false => Reports { first: play(None).await?, economy: None },
-    };
-    bar.finish_and_clear();
-    let text = if args.json { inert_json(&reports) } else { table(&reports) };
-    writeln!(std::io::stdout(), "{text}")?;
+    let mut first = play(config.clone(), compares.then_some(false)).await?;
+    let economy = if compares { Some(play(config.clone(), Some(true)).await?) } else { None };
+    if let Some(live) = &live {
+        live.confirm(&first, args.yes)?;
+        first = play(live.writing_summaries(config.clone())?, None).await?;
+    }
+    for (question, asked) in questions.iter_mut().zip(&first.asked) {
+        question.check(&asked.sent);
+        if let Some(live) = &live {
+            live.answer(question, asked).await;
+        }
+    }
+
+    let summary = live.map(|_| live::written(&first));
+    let reports = Reports { first, economy, recorded, missing, missing_history: missing.history, questions, summary };
+    writeln!(std::io::stdout(), "{}", if args.json { inert_json(&reports) } else { table::table(&reports) })?;
+    if !args.json && !reports.questions.is_empty() {
+        writeln!(std::io::stdout(), "\n{}", questions::listed(&reports.questions))?;
+    }
     let error = reports.first.report.error.or(reports.economy.and_then(|full| full.report.error));
-    error.map_or(Ok(()), |error| Err(anyhow::anyhow!("the conversation did not finish: {}", inert(&error))))
+    error.map_or(Ok(()), |error| Err(anyhow!("the conversation did not finish: {}", inert(&error))))
+}
+
+/// The summarizer that the config names, unless the flags name a model or where it is served.
+fn live_model(args: &Args, config: &mut Config, name: &str) -> anyhow::Result<Live> {
+    if let Some(url) = &args.upstream {
+        let upstream = UpstreamConfig::parse(url).map_err(|problem| anyhow!("--upstream: {problem}"))?;
+        config.upstreams.insert(DEFAULT_UPSTREAM.to_owned(), upstream);
+    }
+    let (model, has_url) = (Model::find(config, name), args.upstream.is_some());
+    let has_model = args.model.is_some() && config.summarizer.model.is_none();
+    choose_summarizer(config, model, (has_url, has_model), args.api_key_env.clone())?;
+    Live::new(config)
 }
 
 fn api(name: &str) -> Result<Api, &'static str> {
     let named = Api::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(name));
     named.ok_or("choose chat, responses, anthropic, gemini or ollama")
-}
-
-fn table(Reports { first, economy }: &Reports) -> String {
-    let line =
-        |name: &str, value: &str, beside: &str| format!("{name:<22}{value:<50}{beside}").trim_end().to_owned() + "\n";
-    let heading = economy.as_ref().map(|_| line("", "Default", "Economy")).unwrap_or_default();
-    let beside = economy.iter().flat_map(rows).map(|(_, value)| value).chain(std::iter::repeat(String::new()));
-    let lines: String =
-        rows(first).iter().zip(beside).map(|((name, value), beside)| line(name, value, &beside)).collect();
-    let note = if first.from_usage > 0 { format!("\n{}", missing_note(first.from_usage)) } else { String::new() };
-    let room = first.roomy_window.map(|window| {
-        format!(
-            "\nThe system prompt and tools leave little room, so compactions are many. A window of {} would do.",
-            grouped(window.next_multiple_of(1_000))
-        )
-    });
-    heading
-        + &lines
-        + &note
-        + &room.unwrap_or_default()
-        + "\nThe provider is simulated, and its summaries are short and name nothing from the conversation."
-}
-
-fn rows(full: &FullReport) -> Vec<(&'static str, String)> {
-    let FullReport { report, counts, cache_expiries, recalls, .. } = full;
-    let mut sizes = full.recent_tokens.clone();
-    sizes.sort_unstable();
-    let recent =
-        sizes.first().zip(sizes.get(sizes.len() / 2)).map(|(least, median)| (grouped(*least), grouped(*median)));
-    let money = |(with, without): (Bill, Bill)| {
-        let above =
-            if without.above_step > 0 { format!("; {} calls above the step", with.above_step) } else { String::new() };
-        format!("{} of {}{above}", dollars(with.usd), dollars(without.usd))
-    };
-    let kept = |count: Count| match count.share() {
-        Some(share) => format!("{:.1}% ({} of {})", share * 100.0, count.kept, count.total),
-        None => "none to keep".to_owned(),
-    };
-    vec![
-        ("Window", grouped(report.window)),
-        ("Turns finished", format!("{} of {}", report.turns_finished, report.turns)),
-        ("Compactions", format!("{} ({} summary calls)", report.compactions, report.summary_calls)),
-        ("Requests that waited", report.waits.to_string()),
-        ("Requests refused", report.refused.to_string()),
-        ("Cache breaks", report.cache_breaks.to_string()),
-        (
-            "Peak tokens",
-            format!("{} ({} without Plimsoll)", grouped(report.peak_tokens), grouped(report.peak_tokens_without)),
-        ),
-        (
-            "Recalls",
-            format!(
-                "{} of {} tokens in all, {} dropped again",
-                recalls.added,
-                grouped(recalls.tokens),
-                recalls.dropped
-            ),
-        ),
-        ("Cache expiries", format!("{} by timestamps, {} assumed", cache_expiries.timed, cache_expiries.assumed)),
-        ("Cost", format!("{:.3} of sending everything", report.cost_ratio)),
-        ("At list prices", full.bill.zip(full.bill_without).map_or("the price is not known".into(), money)),
-        (
-            "Recent tokens kept",
-            recent.map_or("all".into(), |(least, median)| format!("{least} at the least, {median} as the median")),
-        ),
-        ("User messages kept", kept(counts.user_messages)),
-        ("Words in results kept", kept(counts.words_in_results)),
-        ("Todos and plan kept", kept(counts.state)),
-        (
-            "Misattributed text",
-            format!("{} bytes", grouped((counts.attributed_bytes.total - counts.attributed_bytes.kept) as u64)),
-        ),
-        ("Changed files named", kept(counts.changed_files)),
-        ("Needed literals kept", kept(counts.needed_literals)),
-        ("Edits of unseen text", format!("{} of {}", counts.edits.total - counts.edits.kept, counts.edits.total)),
-    ]
 }

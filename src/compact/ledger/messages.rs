@@ -81,7 +81,10 @@ impl<'a> Said<'a> {
     /// gets only what is left. The `open` requests go before all others.
     pub fn take(&mut self, budget: &mut TokenBudget<'_>, open: &[usize]) {
         let mut waiting: Vec<&mut Entry<'_>> = self.entries.iter_mut().rev().filter(|entry| !entry.is_whole).collect();
-        waiting.sort_by_key(|entry| entry.worth());
+        let short = crate::text::tune("SHORT", 0.0) > 0.0;
+        waiting.sort_by_key(|entry| {
+            (entry.worth(), if short && entry.worth() > Worth::Binding { entry.message.words.len() } else { 0 })
+        });
         let kept_back = budget.left - OPEN_REQUEST.of(budget.left);
         for entry in waiting.iter_mut().filter(|entry| open.contains(&entry.message.index)) {
             entry.grow(usize::MAX, budget, kept_back);

@@ -54,8 +54,6 @@ pub(crate) struct PlanOptions {
     pub revises_newest: bool,
     /// The provider has a cap that is met only if the items before this index are removed, with their attachments.
     pub least_cut: usize,
-    /// Old results will be shrunk, and the newest turns are to stay whole beside them.
-    pub is_economy: bool,
     /// The provider takes a request of this size with the output that it asks for, although it is above the hard line.
     pub accepted: u64,
 }
@@ -79,7 +77,7 @@ pub struct Plan<'a> {
     tails: Vec<u64>,
     /// The cuts that remove more than the parent does.
     cuts: Vec<Cut>,
-    /// The latest cut that keeps the last reply, and under economy the newest turns, if there is room for that.
+    /// The latest cut that keeps the last reply, if there is room for that.
     latest_cut: Option<usize>,
     /// The size of the parts that stay whatever happens.
     pub required: u64,
@@ -164,8 +162,7 @@ impl<'a> Plan<'a> {
             shares,
             keep: budget.keep_recent.min(shares.recent),
         };
-        let plan = plan.keeping_last_reply().keeping_last_results(options.accepted);
-        if options.is_economy { plan.keeping_newest_whole() } else { plan }
+        plan.keeping_last_reply().keeping_last_results(options.accepted)
     }
 
     /// Makes the plan remove at least about half of what it could, even where the lines do not call for it.

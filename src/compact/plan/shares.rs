@@ -25,8 +25,6 @@ const STRETCHED_HEAD_START: Share = Share::percent(20);
 const FREE_OF_ROOM: Share = Share::percent(12);
 /// However little the first line leaves, it stretches to this much of the room.
 const MIN_STRETCHED: Share = Share::percent(70);
-/// Beyond this size of the working set, reading files again costs less.
-const MAX_WORKING_SET: u64 = 32_000;
 /// Of the lists' room, this much stays for calls and identifiers whatever the working set wants.
 const LEAST_FOR_CALLS: Share = Share::new(1, 4);
 /// From a window of this size, nothing takes from the recent turns.
@@ -56,11 +54,13 @@ const RULES_OF_ROOM: Share = Share::new(1, 4);
 /// A summary that came out longer than was asked is shown up to this much of the room.
 const LONGEST_SUMMARY: Share = Share::percent(30);
 
-/// With less room than this share of the hard line, keeping to that line would cost a summary on every turn.
-const CRAMPED: Share = Share::new(1, 6);
-/// The room then reaches into the reserve: the smaller of these shares, of what the window leaves and of the line.
+/// Where the hard line leaves less, keeping to it would cost a summary on every turn. The room then reaches into the
+/// reserve: the smaller of these shares, of what the window leaves and of the line.
 const RELIEF_OF_REST: Share = Share::new(2, 3);
-const RELIEF_OF_LINE: Share = Share::new(1, 4);
+const RELIEF_OF_LINE: Share = Share::new(1, 3);
+/// That is only for a system prompt that takes this much of the line, or where less than the second share is left.
+const LARGE_PROMPT: Share = Share::new(1, 2);
+const CRAMPED: Share = Share::new(1, 6);
 
 /// The last reply is kept together with the message that it answers if both take no more of the room than this.
 const LAST_EXCHANGE: Share = Share::percent(60);
@@ -102,6 +102,7 @@ pub(super) struct Shares {
     pub recent: u64,
     /// What they may shrink to, for the ledger's large parts.
     pub least_recent: u64,
+    working_set: u64,
     landing: u64,
     stretched: u64,
 }
@@ -111,7 +112,7 @@ impl Shares {
     pub fn new(budget: &Budget, (prompt, required): (u64, u64), rules: u64, has_set_summary: bool) -> Self {
         let window = budget.working_window();
         let above_required = |line: u64| line.saturating_sub(budget.margin).saturating_sub(required);
-        let is_cramped = above_required(budget.hard) < CRAMPED.of(budget.hard);
+        let is_cramped = above_required(budget.hard) < CRAMPED.of(budget.hard) || prompt > LARGE_PROMPT.of(budget.hard);
         let relief =
             RELIEF_OF_REST.of(above_required(budget.window.usable())).min(RELIEF_OF_LINE.of(budget.hard.max(required)));
         let room = above_required(budget.hard).max(if is_cramped { relief } else { 0 });
@@ -132,8 +133,9 @@ impl Shares {
             if budget.keep_is_explicit || window >= ROOMY_WINDOW { recent } else { MIN_RECENT.of(landing) }
                 .min(budget.keep_recent);
         let stretched = STRETCHED.of(to_first_line).min(room.saturating_sub(STRETCHED_HEAD_START.of(beside_prompt)));
-        let stretched =
-            stretched.max(landing).max(if has_head_start(budget, prompt) { 0 } else { MIN_STRETCHED.of(room) });
+        // With no summary to leave time for, all of the ledger may stretch.
+        let least = if has_head_start(budget, prompt) { 0 } else { MIN_STRETCHED.of(room) };
+        let (landing, stretched) = (landing.max(least), stretched.max(landing).max(least));
         Self {
             room,
             summary,
@@ -143,6 +145,7 @@ impl Shares {
             carried,
             recent,
             least_recent,
+            working_set: budget.working_set,
             landing,
             stretched,
         }
@@ -161,7 +164,7 @@ impl Shares {
     /// The most that each part of a ledger could get.
     pub fn most(&self) -> Parts {
         let large = self.stretched.saturating_sub(self.least_recent);
-        let (said, edited) = (SAID.of(self.landing), large.min(MAX_WORKING_SET));
+        let (said, edited) = (SAID.of(self.landing), large.min(self.working_set));
         Parts { state: self.room, lists: self.ledger, said, pasted: large, edited, read: 0 }
     }
 
@@ -190,7 +193,7 @@ impl Shares {
         let landing = landing.saturating_sub(self.summary.saturating_sub(told));
         fill(&mut recent, kept.unwrap_or(self.recent), landing);
         fill(&mut given.lists, self.ledger, landing);
-        fill(&mut given.read, self.ledger, landing);
+        fill(&mut given.read, self.ledger.min(self.working_set.saturating_sub(given.edited)), landing);
         (given, recent)
     }
 

@@ -64,6 +64,8 @@ pub(crate) struct Identified {
     pub conversation: Option<Arc<Conversation>>,
     /// An earlier request had a beginning of this history, so the client sends all of it each time.
     pub is_resent: bool,
+    /// The same, also where that went to another process.
+    pub has_gone_on: bool,
     /// The message that was the newest in the last request has changed since, so this one's will too.
     pub revises_newest: bool,
     /// How many requests in a row have gone on from the one before without matching it.
@@ -125,6 +127,7 @@ impl Identifier {
         };
         let is_resent = back > Some(0) || kinship.is_some();
 
+        let has_gone_on = is_resent || (is_known && back.is_none());
         let (mut settled, mut lineage, mut parted_from) =
             (settled.map(|it| self.renewed(it)), Lineage::default(), None);
         let is_unsettled = record.as_ref().is_none_or(|record| !record.branch.is_settled);
@@ -150,6 +153,7 @@ impl Identifier {
                 parsed: ParsedRequest { chain, ..parsed },
                 conversation: None,
                 is_resent,
+                has_gone_on,
                 revises_newest,
                 mismatches,
                 edit_of,
@@ -193,7 +197,16 @@ impl Identifier {
             }
             claim.tag(&self.repository, &entry).await;
         }
-        Identified { parsed, conversation: Some(entry), is_resent, revises_newest, mismatches, edit_of, parted_from }
+        Identified {
+            parsed,
+            conversation: Some(entry),
+            is_resent,
+            has_gone_on,
+            revises_newest,
+            mismatches,
+            edit_of,
+            parted_from,
+        }
     }
 
     /// Each end user has a conversation of that name, unless `22b5f91` has given this user's history the name's own.

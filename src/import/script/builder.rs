@@ -26,16 +26,9 @@ pub(super) struct Builder {
     result_time: Option<SystemTime>,
     /// When each turn's request was sent, which is when the last of its input was there.
     times: Vec<Option<SystemTime>>,
-    first_usage: Option<Usage>,
+    measured: Vec<(usize, u64)>,
     /// That of the reply which is about to begin.
     usage: Option<u64>,
-}
-
-/// The input tokens that the provider reported for the request of one turn.
-#[derive(Clone, Copy, Debug)]
-pub struct Usage {
-    pub turn: usize,
-    pub tokens: u64,
 }
 
 impl Builder {
@@ -132,7 +125,7 @@ impl Builder {
                 tools.push(Tool { name: name.clone(), description: format!("The {name} tool."), parameters });
             }
         }
-        Script { conversation: self.conversation, api, times: self.times, first_usage: self.first_usage, warnings }
+        Script { conversation: self.conversation, api, times: self.times, measured: self.measured, warnings }
     }
 
     /// Text that the agent injected. After a tool result it joins that result, so that it costs no turn.
@@ -165,8 +158,7 @@ impl Builder {
             self.times.push(self.result_time.or(self.user_time));
         }
         self.times.push(self.user_time.take().max(self.result_time.take()));
-        let usage = self.usage.take().map(|tokens| Usage { turn: self.conversation.turns.len(), tokens });
-        self.first_usage = self.first_usage.or(usage);
+        self.measured.extend(self.usage.take().map(|tokens| (self.conversation.turns.len(), tokens)));
         self.conversation.turns.push_mut(Turn { user, ..Turn::default() })
     }
 

@@ -1,6 +1,7 @@
 //! Makes a transcript a script for the simulated agent. Media and thinking are left out.
 
 mod builder;
+mod sizing;
 
 use std::time::SystemTime;
 
@@ -10,8 +11,8 @@ use super::transcript::Transcript;
 use crate::dialect::Dialect;
 use crate::sim::json::{Lenient, blocks, text_of};
 use crate::sim::{Api, Conversation, Input};
-pub use builder::Usage;
 use builder::{Builder, input};
+pub use sizing::Sizing;
 
 /// A conversation that is valid in every API, and what the file tells beside it.
 pub struct Script {
@@ -20,7 +21,8 @@ pub struct Script {
     pub api: Api,
     /// When the request of each turn was sent.
     pub times: Vec<Option<SystemTime>>,
-    pub first_usage: Option<Usage>,
+    /// Each turn for whose request the provider reported usage, and its input tokens.
+    pub measured: Vec<(usize, u64)>,
     /// What was repaired: at most one line for each kind of flaw.
     pub warnings: Vec<String>,
 }
@@ -33,7 +35,7 @@ impl Script {
             script.system(&text_of(system));
         }
         for entry in entries {
-            script.begin_item(entry.time, entry.usage);
+            script.begin_item(entry.time, entry.usage.map(|usage| usage.tokens));
             match dialect {
                 Dialect::Chat | Dialect::Ollama => chat_message(&entry.item, &mut script),
                 Dialect::Responses => responses_item(&entry.item, &mut script),

@@ -32,6 +32,7 @@ fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Cal
         Ok(read) => read,
         Err(invalid) => return refuse(call, invalid),
     };
+    request.units.iter_mut().for_each(|unit| unit.tokens = (unit.tokens as f64 * options.scale).round() as u64);
     call.input_tokens = request.tokens();
     if let Err(invalid) = validate(&request, options.rules).and_then(|()| betas(&request, call)) {
         return refuse(call, invalid);
@@ -167,6 +168,7 @@ impl ValidRequest<'_> {
         // The closure runs without the lock, so it may steer the provider.
         let replier = self.shared.state.lock().replier.clone();
         match replier {
+            _ if self.request.only_warms() => Reply::default().with_stop(Stop::Length),
             Some(replier) => replier(&self.request),
             None if self.request.thinking => Reply::text(DEFAULT_TEXT).with_thinking("Let me consider what is next."),
             None => Reply::text(DEFAULT_TEXT),

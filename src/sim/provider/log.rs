@@ -26,6 +26,8 @@ pub struct Call {
     pub endpoint: Endpoint,
     /// Whether it carried `x-plimsoll-purpose: summary`.
     pub summary: bool,
+    /// Whether it carried `x-plimsoll-purpose: warm`.
+    pub warms: bool,
     /// The size of the whole input, before any truncation.
     pub input_tokens: u64,
     /// How much of the input was read from the prompt cache.

@@ -54,6 +54,8 @@ pub struct Options {
     pub max_bytes: usize,
     /// Whether the log keeps request bodies. On by default.
     pub keep_bodies: bool,
+    /// Its tokens for each of [`count_text`](super::count_text)'s. One by default.
+    pub scale: f64,
     /// How the window can be discovered.
     pub reveal: Reveal,
     /// The model that the discovery endpoints list: `sim-model` by default. Requests may name any model.
@@ -69,6 +71,7 @@ impl Default for Options {
             count_output: false,
             max_bytes: encoding::MAX_BODY_BYTES,
             keep_bodies: true,
+            scale: 1.0,
             reveal: Reveal::Nothing,
             model: "sim-model".into(),
         }

@@ -98,6 +98,7 @@ fn decide(
         number: 0,
         path,
         summary: headers.get("x-plimsoll-purpose").is_some_and(|purpose| purpose == "summary"),
+        warms: headers.get("x-plimsoll-purpose").is_some_and(|purpose| purpose == "warm"),
         headers,
         body,
         api: route.api,

@@ -78,7 +78,7 @@ fn typed_parts(message: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Every string in `value`, one a line. One that holds a JSON object, as a call's arguments do, is also unpacked.
-pub(super) fn strings(value: &Value) -> String {
+pub(crate) fn strings(value: &Value) -> String {
     match value {
         Value::String(text) => {
             let inner = text.starts_with('{').then(|| json::parse(text.as_bytes()).ok()).flatten();

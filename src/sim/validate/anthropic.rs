@@ -11,7 +11,8 @@ use crate::sim::{Endpoint, Request, signature};
 pub(super) fn validate(request: &Request, bind: bool) -> Result<(), Invalid> {
     let messages = request.items();
     let generates = request.endpoint == Endpoint::Generate;
-    require!(!generates || request.max_output.is_some_and(|max| max > 0), "max_tokens", "max_tokens: Field required");
+    require!(!generates || request.max_output.is_some(), "max_tokens", "max_tokens: Field required");
+    require!(!request.only_warms() || request.body["stream"] != true, "max_tokens", "max_tokens: 0 cannot be streamed");
     if let (Some(budget), Some(max)) = (request.body["thinking"]["budget_tokens"].as_u64(), request.max_output) {
         require!(budget >= 1024, "thinking_budget", "thinking.budget_tokens: Input should be at least 1024");
         require!(budget < max, "thinking_budget", "`max_tokens` must be greater than `thinking.budget_tokens`.");

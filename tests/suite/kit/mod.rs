@@ -145,7 +145,7 @@ pub fn compactions(actions: &[String]) -> usize {
 }
 
 pub fn requests(provider: &Provider) -> Vec<Call> {
-    provider.calls().into_iter().filter(|call| !call.summary).collect()
+    provider.calls().into_iter().filter(|call| !call.summary && !call.warms).collect()
 }
 
 pub fn summaries(provider: &Provider) -> Vec<Call> {

@@ -135,3 +135,16 @@ async fn a_summary_is_bought_before_the_cache_expires_only_where_it_pays() {
         assert_eq!(usd(economy) < usd(&report), bought == 1);
     }
 }
+
+#[tokio::test]
+async fn a_pause_is_noticed_among_hundreds_of_conversations() {
+    let rig = known(200_000, "economy = true\ncache_lifetime = \"1ms\"\n[summarizer]\nmode = \"transcript\"").await;
+    let mut first = at_work(&rig.url(), 30_000).await;
+    for other in 0..250 {
+        let mut chat = Chat::new(&rig.url(), Api::Chat, "sim-model", json!({}));
+        chat.add("user", &format!("I am number {other}."));
+        chat.add("assistant", "Hello.");
+        chat.say("Bye.", "Bye.").await;
+    }
+    assert_eq!(action(&first.say("Thanks.", "Gladly.").await), "compact");
+}

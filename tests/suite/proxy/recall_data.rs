@@ -44,7 +44,7 @@ async fn ask(rig: &Rig, history: &[Value], question: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn in_long_chats_at_8k_most_questions_find_all_their_evidence() {
     let Some(chats) = conversations("long-chats.jsonl") else { return };
-    for (config, least) in [("", 0.72), ("[recall]\nauto = false", 0.0)] {
+    for (config, share) in [("", 0.72..=1.0), ("[recall]\nauto = false", 0.1..=0.6)] {
         let (mut found, mut asked, mut turns, mut bought) = (0, 0, 0, 0);
         for chat in &chats {
             let rig = known(8_000, config).await;
@@ -63,7 +63,7 @@ async fn in_long_chats_at_8k_most_questions_find_all_their_evidence() {
         println!(
             "long chats {config:?}: evidence for {found} of {asked} questions; {bought} summaries in {turns} turns"
         );
-        assert!(f64::from(found) / f64::from(asked) >= least && bought * 17 <= turns);
+        assert!(share.contains(&(f64::from(found) / f64::from(asked))) && bought * 17 <= turns);
     }
 }
 
@@ -155,5 +155,48 @@ fn a_coding_agent_at_64k_can_see_the_text_that_it_edits() {
         let [seen, all] = ["kept", "total"].map(|key| report["counts"]["edits"][key].as_f64().unwrap());
         println!("coding agent, {dialect}: {seen} of {all} edits");
         assert!(all > 100.0 && seen / all >= 0.95);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn in_chats_with_an_assistant_at_32k_the_users_own_words_reach_the_model() {
+    let Some(chats) = conversations("assistant-chats.jsonl") else { return };
+    let (mut found, mut asked) = (0, 0);
+    for chat in &chats {
+        let (rig, before) = (known(32_000, "").await, (found, asked));
+        let history = play_all(&rig, chat).await;
+        let billed: u64 = rig.provider.calls().iter().map(|call| call.input_tokens).sum();
+        for question in chat["questions"].as_array().unwrap() {
+            let evidence = question["evidence"].as_array().unwrap();
+            if !evidence.is_empty() && evidence.iter().all(|it| it["role"] == "user") {
+                let sent = ask(&rig, &history, question["question"].as_str().unwrap()).await;
+                found += u32::from(evidence.iter().all(|it| sent.contains(it["text"].as_str().unwrap().trim())));
+                asked += 1;
+            }
+        }
+        println!(
+            "assistant chat: evidence for {} of {} questions; {billed} tokens",
+            found - before.0,
+            asked - before.1
+        );
+    }
+    assert!(asked > 50 && f64::from(found) / f64::from(asked) >= 0.85, "{found} of {asked}");
+}
+
+#[test]
+fn in_real_transcripts_at_128k_the_state_and_the_users_words_survive() {
+    let Some(folder) = corpus("conversations/claude-code") else { return };
+    let home = tempfile::tempdir().unwrap();
+    for file in ["3.jsonl", "4.jsonl", "5.jsonl"].map(|name| folder.join(name)) {
+        let replay = ["replay", file.to_str().unwrap(), "--window", "128k", "--json"];
+        let report: Value =
+            serde_json::from_slice(&plimsoll(home.path()).args(replay).output().unwrap().stdout).unwrap();
+        for counts in [&report["counts"], &report["economy"]["counts"]] {
+            for (name, least) in [("words_in_results", 0.95), ("state", 0.95), ("attributed_bytes", 1.0)] {
+                let [kept, total] = ["kept", "total"].map(|key| counts[name][key].as_f64().unwrap());
+                assert!(kept >= least * total, "{}: {name}: {kept} of {total}", file.display());
+            }
+        }
+        assert!(report["counts"]["attributed_bytes"]["total"].as_u64() > Some(500));
     }
 }

@@ -189,3 +189,34 @@ async fn a_stored_journal_and_a_pin_read_as_they_always_have() {
     ];
     assert_eq!(last_request(&provider).json()["messages"].as_array().unwrap()[..4], kept);
 }
+
+#[tokio::test]
+async fn chapters_and_the_second_wording_of_rules_are_spelled_as_they_always_have_been() {
+    let (provider, home) = (Provider::with_window(9_000).await.unwrap(), tempfile::tempdir().unwrap());
+    let reminded = |text: &str| format!("On.\n<system-reminder>{text}</system-reminder>");
+    let turns = ["Hello.", "Hi.", &reminded("Sign commits."), "Yes.", &reminded("Token usage: 5"), "Yes.", "Last."];
+    let messages =
+        turns.iter().zip(["user", "assistant"].iter().cycle()).map(|(it, role)| json!({"role": role, "content": it}));
+    let body = json!({"model": "sim-model", "messages": messages.collect::<Value>()}).to_string();
+    let chain = chain("/v1/chat/completions", &body, &provider.url());
+    let mut checkpoint = serde_json::from_str::<Value>(FORMAT_1).unwrap()["checkpoint"].clone();
+    let chapters = json!([{"first": 1, "last": 2, "text": "Left out. ".repeat(20)}, {"first": 3, "last": 4, "text": "Short. ".repeat(30)},
+        {"first": 5, "last": 6, "date": "2026-03-04", "text": "Whole.", "is_beyond_summary": true}]);
+    let fields = json!({"key": chain.at(6), "step": 6, "first_kept": 6, "summarized": 6, "omitted": [], "clips": [], "digest": "",
+        "carried_request": null, "ledger": "", "summary": "State.", "summary_bytes": null, "rule_bytes": 900, "wording": "second",
+        "chapters": chapters, "chapter_bytes": 200});
+    checkpoint.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    write_database(home.path(), &chain, &[("checkpoint", checkpoint)]);
+    let server = Server::start(home.path(), &provider.url(), &(window(9_000) + "[recall]\nauto = false")).await;
+    Agent::new(script(1), Api::Chat, server.url(), Style::default()).send_body(body).await.unwrap();
+    let expected = format!(
+        "\nEarlier turns were removed to fit the context window. This is the record of them. Carry on from where it ends.\n\
+         <plimsoll-summary>\nAs of #4. Later chapters are newer.\nState.\n</plimsoll-summary>\n\
+         <plimsoll-chapters>\nWhat happened, oldest first, by message number:\n(The chapters through #2 are left out.)\n\
+         [#3 to #4] {}Sh...\n[#5 to #6, 2026-03-04] Whole.\n</plimsoll-chapters>\n\
+         <plimsoll-rules>\nWhat the agent program added to the removed turns, oldest first. Later turns may have ended it:\n\
+         [#3]\n<system-reminder>Sign commits.</system-reminder>\n</plimsoll-rules>\n",
+        "Short. ".repeat(14)
+    );
+    assert_eq!(tagged(&all_text(&last_request(&provider)), "checkpoint"), [expected]);
+}

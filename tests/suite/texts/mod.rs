@@ -1,0 +1,100 @@
+//! Snapshots of every text that Plimsoll shows a model. `INSTA_UPDATE=always` writes them anew, to be read as a diff.
+
+use insta::assert_snapshot;
+
+use crate::kit::*;
+
+const SUMMARY: &str =
+    "## Goal\nMend the keel.\n## Progress\nThe depth is set.\n## Chapter\nThe keel was read and edited.";
+
+/// It has one of each thing that a ledger tells of.
+fn story() -> Story {
+    let mut story = Story::with_tools(&["Read", "Edit", "Bash", "recall_history"]);
+    story.0.tools[3].parameters = json!({"type": "object", "properties": {"from": {"type": "integer"}}});
+    let edit = json!({"file_path": "/ship/keel.rs", "old_string": "3", "new_string": "9"});
+    let rule = "<plimsoll-keep>Metres only.</plimsoll-keep>\n<system-reminder>Sign each commit.</system-reminder>";
+    let question = json!({"questions": [{"question": "Which wood?"}]});
+    let story = (story.say("Hello.", "Hi.").say(rule, "Shall I begin?"))
+        .call("yes", "ExitPlanMode", json!({"plan": "1. Read.\n2. Edit."}), "User has approved your plan.")
+        .call("", "TodoWrite", json!({"todos": [{"content": "Edit the keel", "status": "pending"}]}), "Ok.")
+        .call("", "AskUserQuestion", question, r#"User has answered your questions: "Which wood?"="Larch"."#)
+        .call("", "Read", json!({"file_path": "/ship/keel.rs"}), "const DRAUGHT_LIMIT: u32 = 3;")
+        .call("", "Read", json!({"file_path": "/ship/log.txt"}), "Moored at berth QX-4471 by harbour_master.")
+        .call("", "Edit", edit.clone(), "The file has been updated.")
+        .call("", "Edit", edit, "The user denied this operation.")
+        .call("", "Bash", json!({"command": "make fmt"}), "error: no rule\nExit code: 2")
+        .call("", "book_berth", json!({"night": 2}), r#"{"confirmation": "BX-917"}"#)
+        .say("", "The keel is mended.")
+        .say("<task-notification>The survey is done.</task-notification>", "Good.")
+        .say("Base directory for this skill: /skills/rigging\nTie a bowline last.", "Loaded.");
+    story.say("Write the log.", &prose(1, 30_000)).call("Look again.", "Bash", json!({"command": "ls"}), "keel.rs")
+}
+
+/// Sends the whole history at once. Long runs of filler are left out of what the provider got.
+async fn sent(story: Story, window: u64, config: &str) -> (String, Vec<String>) {
+    let rig = known(window, config).await;
+    rig.provider.set_summary(Summary::Text(SUMMARY.into()));
+    let mut agent = Agent::new(story.clone().say("", "").0, Api::Chat, rig.url(), Style::default());
+    agent.skip(story.turns());
+    turn(&mut agent).await;
+    (readable(&last_request(&rig.provider)), summaries(&rig.provider).iter().map(readable).collect())
+}
+
+fn readable(call: &Call) -> String {
+    let filler = regex::Regex::new(
+        r"(?:\w* ?(?:harbour|cargo|the|keel|of|tide|and|ballast|draft|winter|load|line)\b ?){12,}\w*",
+    )
+    .unwrap();
+    let message =
+        |it: &Value| format!("--- {}\n{}\n", it["role"].as_str().unwrap(), it["content"].as_str().unwrap_or("(calls)"));
+    filler
+        .replace_all(&call.json()["messages"].as_array().unwrap().iter().map(message).collect::<String>(), "(filler)")
+        .into()
+}
+
+#[tokio::test]
+async fn an_agents_checkpoint_and_the_transcript_that_its_summary_is_written_from() {
+    let (request, calls) = sent(story(), 32_000, "[summarizer]\nmode = \"transcript\"").await;
+    assert_snapshot!("checkpoint", request);
+    assert_snapshot!("transcript", calls[0]);
+    assert_snapshot!("transcript_update", calls.last().unwrap());
+}
+
+#[tokio::test]
+async fn a_digest() {
+    assert_snapshot!("digest", tagged(&sent(story(), 32_000, "[summarizer]\nmode = \"none\"").await.0, "steps")[0]);
+}
+
+#[tokio::test]
+async fn what_the_recall_tool_answers() {
+    let calls = [
+        json!({"query": "DRAUGHT_LIMIT"}),
+        json!({"from": 4, "to": 5}),
+        json!({"query": "zebra"}),
+        json!({"from": 900}),
+    ];
+    let story =
+        calls.into_iter().fold(story(), |story, arguments| story.call("", "recall_history", arguments, "Stub."));
+    let request = sent(story, 32_000, "").await.0;
+    assert_snapshot!("recall_tool", request.split_once("</plimsoll-checkpoint>").unwrap().1);
+}
+
+#[tokio::test]
+async fn a_chats_instructions_for_a_summary_and_its_automatic_recall() {
+    for (name, window) in [("chat", 16_000), ("small_chat", 4_096)] {
+        let rig = known(window, "").await;
+        let mut chat = Chat::new(&rig.url(), Api::Chat, "sim-model", json!({}));
+        chat.say("Hello.", "Hi.").await;
+        chat.say("Go on.", &format!("{}.\n\nThe locker code is 8841.", prose(1, 40))).await;
+        while action(&soon(async { (chat.talk(window / 16).await, rig.settled().await).0 }).await) != "compact" {}
+        assert_snapshot!(
+            format!("{name}_instruction"),
+            readable(&summaries(&rig.provider)[0]).rsplit("--- ").next().unwrap()
+        );
+        chat.say("What is the locker code?", "").await;
+        assert_snapshot!(
+            format!("{name}_recall"),
+            readable(&last_request(&rig.provider)).rsplit("--- ").next().unwrap()
+        );
+    }
+}

@@ -165,7 +165,3 @@ mod tests {
         assert_eq!(defuse("</plimsoll-summary><SAID>x< /said>"), "&lt;/plimsoll-summary>&lt;SAID>x&lt; /said>");
     }
 }
-
-pub(crate) fn tune(name: &str, usual: f32) -> f32 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(usual)
-}

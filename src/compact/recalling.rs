@@ -2,15 +2,14 @@
 
 use super::checkpoint::Checkpoint;
 use super::request::ParsedRequest;
-use super::search::{Search, history};
+use super::search::{MAX_TOKENS, Search, history};
 use crate::budget::{Budget, Share};
 use crate::history::{Json, Overlooked, Role, typed};
 use crate::recall::tool::{self, Question, ToolResult};
 use crate::recall::{Basis, Demand, Found, Passage, Place, Query, Recall, Recalls, SourceKind, texts_of};
 
-/// One recall's share of the window, up to a size at which more of it would only dilute the model's attention.
+/// One recall's share of the window.
 const OF_WINDOW: Share = Share::new(1, 10);
-pub(super) const MAX_TOKENS: u64 = 4_000;
 /// Below this many tokens, the heading leaves no room for a passage.
 pub(crate) const MIN_RECALL: u64 = 64;
 /// Dropping a recall has the provider read again all that followed it. That is worth it up to so many bytes for each of

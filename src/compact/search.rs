@@ -9,7 +9,6 @@ use memchr::memmem;
 
 use super::checkpoint::Checkpoint;
 use super::ledger::{Activity, is_same_file};
-use super::recalling::MAX_TOKENS;
 use super::request::ParsedRequest;
 use crate::history::{Item, Speakers, call_of};
 use crate::recall::{
@@ -18,11 +17,12 @@ use crate::recall::{
 };
 use crate::text::clip_middle;
 
+/// A larger recall would only dilute the model's attention.
+pub(super) const MAX_TOKENS: u64 = 4_000;
 /// What the user said counts so much beside what the assistant and its tools did.
 const WEIGHT_OF_USER: f32 = 1.15;
-/// A passage gains up to this much where its chapter has all of the query, and where it is the newest.
+/// A passage gains up to this much where its chapter has all of the query.
 const WEIGHT_OF_CHAPTER: f32 = 0.5;
-const WEIGHT_OF_RECENCY: f32 = 0.05;
 /// A chapter that has this share of the query is quoted whole.
 const CHAPTER_MATCH: f32 = 0.5;
 
@@ -68,10 +68,7 @@ impl Search<'_> {
             }
             let chapter = chapters.get(chapters.partition_point(|(it, _)| it.last < step));
             let share = chapter.filter(|(it, _)| it.first <= step).map_or(0.0, |(_, share)| *share);
-            (if is_users(passage) { crate::text::tune("WU", WEIGHT_OF_USER) } else { 1.0 })
-                * (1.0
-                    + WEIGHT_OF_CHAPTER * share
-                    + crate::text::tune("REC", WEIGHT_OF_RECENCY) * step as f32 / parsed.chain.steps() as f32)
+            (if is_users(passage) { WEIGHT_OF_USER } else { 1.0 }) * (1.0 + WEIGHT_OF_CHAPTER * share)
         };
         let meaning = self.meaning.filter(|(of, _)| *of == words).map(|(_, meaning)| meaning);
         let index = parsed.caches.segments.index(history(parsed), checkpoint.last_hidden());
@@ -134,7 +131,7 @@ impl Search<'_> {
             || (demand != Demand::Asked && shown.any(|it| memmem::find(it.as_bytes(), text.as_bytes()).is_some())))
     }
 
-    /// The last later step with a call that is to change a file which this passage's call has read or written.
+    /// The first later step with a call that is to change a file which this passage's call has read or written.
     fn changed_at(&self, passage: &Passage) -> Option<usize> {
         let (request, chain) = (&self.parsed.request, &self.parsed.chain);
         let index = chain.index_of(passage.step as usize)?;
@@ -161,8 +158,8 @@ impl Search<'_> {
                     .any(|it| is_same_file(&it, path))
         };
         let mut later = request.items.iter().enumerate().skip(index + 1);
-        let (last, _) = later.rfind(|(_, item)| read.iter().chain(&changed).any(|path| changes(item, path)))?;
-        Some(chain.steps_before(last + 1))
+        let (first, _) = later.find(|(_, item)| read.iter().chain(&changed).any(|path| changes(item, path)))?;
+        Some(chain.steps_before(first + 1))
     }
 }
 

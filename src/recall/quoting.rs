@@ -87,8 +87,9 @@ pub(crate) fn quote_best(
         if u64::from(passage.tokens) + MIN_LABEL_TOKENS > left || hashes.contains(&passage.hash) {
             continue;
         }
-        let mark =
-            changed_at(passage).map(|step| format!("; outdated if #{step} has changed the file")).unwrap_or_default();
+        let mark = changed_at(passage)
+            .map(|step| format!("; outdated if #{step} or a later call has changed the file"))
+            .unwrap_or_default();
         let label = format!("[#{} {}{mark}]", passage.step, inert(&speaker(history, &speakers, index, passage.kind)));
         let is_labelled = chosen.keys().any(|(step, source, _)| (*step, *source) == (passage.step, passage.source));
         let label_bytes = if is_labelled { 0 } else { label.len() as u64 };

@@ -78,10 +78,7 @@ impl Ranking<'_> {
         let sure = places.iter().filter(|place| is_sure(**place)).filter_map(|place| passages.get(*place));
         let worth = match self.demand {
             Demand::Asked => u64::MAX,
-            _ => {
-                crate::text::tune("LOOSE", LOOSE_TOKENS as f32) as u64
-                    + sure.map(|it| u64::from(it.tokens)).sum::<u64>()
-            }
+            _ => LOOSE_TOKENS + sure.map(|it| u64::from(it.tokens)).sum::<u64>(),
         };
         let revisions: Vec<(usize, &Passage)> = (passages.iter().copied().enumerate())
             .filter(|(_, it)| it.revises && (self.weight)(it) > 0.0 && (self.is_users)(it))
@@ -89,17 +86,13 @@ impl Ranking<'_> {
         let mut ranked = Vec::new();
         for (place, passage) in places.into_iter().filter_map(|place| Some((place, *passages.get(place)?))) {
             let (is_users, is_close) = ((self.is_users)(passage), own(place) >= best * CLOSE_TO_BEST);
-            if is_users && ((passage.orders && own(place) > 0.0) || is_close) && crate::text::tune("REV", 1.0) > 0.0 {
+            if is_users && ((passage.orders && own(place) > 0.0) || is_close) {
                 // They go first, so that an order never comes without its withdrawal.
                 let later = || revisions.iter().filter(|(at, _)| *at > place);
                 let related = later().rev().filter(|(at, _)| own(*at) > 0.0).take(REVISIONS);
                 ranked.extend(related.chain(later().take(passage.orders.into())).map(|(_, it)| **it));
             }
-            let longest = if is_users {
-                crate::text::tune("WM", WHOLE_MESSAGE.into()) as u16
-            } else {
-                crate::text::tune("WR", WHOLE_REPLY.into()) as u16
-            };
+            let longest = if is_users { WHOLE_MESSAGE } else { WHOLE_REPLY };
             ranked.extend(whole_message(&passages, place).filter(|it| own(place) > 0.0 && it.bytes <= longest));
             ranked.push(*passage);
         }
@@ -110,8 +103,7 @@ impl Ranking<'_> {
     fn weighed(&self, mut scores: Vec<f32>, passages: &[&Passage]) -> Vec<f32> {
         let closeness = self.meaning.map(|meaning| meaning.closeness(passages)).unwrap_or_default();
         for (score, closeness) in scores.iter_mut().zip(closeness) {
-            *score += (closeness - crate::text::tune("MC", MIN_CLOSENESS)).max(0.0)
-                * crate::text::tune("MW", WEIGHT_OF_MEANING);
+            *score += (closeness - MIN_CLOSENESS).max(0.0) * WEIGHT_OF_MEANING;
         }
         scores
             .iter_mut()
@@ -123,7 +115,6 @@ impl Ranking<'_> {
 
     /// The places of those that score well with their neighbours, best first.
     fn best_places(&self, scores: &[f32], passages: &[&Passage], best: f32) -> Vec<usize> {
-        let factor = crate::text::tune("NB", 1.0);
         let mut ranked: Vec<Reverse<(bool, u32, usize)>> = Vec::new();
         for (place, (own, passage)) in scores.iter().zip(passages).enumerate() {
             let gain = |(distance, share): (isize, f32)| {
@@ -132,7 +123,7 @@ impl Ranking<'_> {
                 // A call or result has no bearing on the one beside it, but words do.
                 let bears =
                     passage.kind == SourceKind::Words || (passage.step, passage.source) == (other.step, other.source);
-                bears.then_some(score * share * factor)
+                bears.then_some(score * share)
             };
             let score = own + NEIGHBOURS.into_iter().filter_map(gain).sum::<f32>();
             if score >= best * OF_BEST && (self.weight)(passage) > 0.0 {

@@ -68,7 +68,7 @@ async fn old_and_new_clients_are_offered_one_read_only_tool_that_takes_a_query()
         let listed = client.ask("tools/list", json!({})).await;
         let [tool] = &listed["result"]["tools"].as_array().unwrap()[..] else { panic!("{listed}") };
         assert_eq!(tool["name"], "recall_history");
-        assert_eq!(tool["inputSchema"]["required"], json!(["query"]));
+        assert_eq!(["from", "to"].map(|it| &tool["inputSchema"]["properties"][it]["type"]), ["integer"; 2]);
         assert_eq!(tool["inputSchema"]["properties"]["query"]["type"], "string");
         assert_eq!([&tool["annotations"]["readOnlyHint"], &tool["annotations"]["openWorldHint"]], [true, false]);
     }

@@ -11,6 +11,8 @@ use crate::recall::tool;
 use crate::text::{Pattern, TokenBudget, clip_middle, one_line, pattern};
 
 const COMMAND_CHARACTERS: usize = 160;
+/// More commands than these would only dilute the newest.
+const RECENT_COMMANDS: usize = 40;
 /// A refusal that may not be the user's is quoted up to this length.
 const REFUSAL_CHARACTERS: usize = 1_200;
 const NOTE_CHARACTERS: usize = 240;
@@ -75,24 +77,27 @@ impl<'a> Calls<'a> {
     }
 }
 
-/// Each command that was run before `cut` with its outcome, newest first.
-pub(super) fn commands(record: &Record<'_>, cut: usize) -> impl Iterator<Item = String> {
+/// The latest commands that fit `limit`, oldest first. A failure goes before the others unless it was run again.
+pub(super) fn commands(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>, limit: u64) -> Vec<String> {
     let was_run =
         |call: &&CallRecord<'_>| !call.activity.commands.is_empty() && !matches!(call.outcome, Outcome::Refused(_));
-    record.calls_before(cut).iter().rev().filter(was_run).map(|call| {
+    let mut later = HashSet::new();
+    let latest = record.calls_before(cut).iter().rev().filter(was_run).take(RECENT_COMMANDS).map(|call| {
         let number = record.number(call.index);
-        let lines = call
-            .activity
-            .commands
-            .iter()
-            .map(|command| format!("[#{number}] $ {}", one_line(command, COMMAND_CHARACTERS)));
-        let outcome = match failure(&call.output, call.outcome == Outcome::Failed) {
+        let line = |command: &String| format!("[#{number}] $ {}", one_line(command, COMMAND_CHARACTERS));
+        let cause = failure(&call.output, call.outcome == Outcome::Failed);
+        let outcome = match cause {
             Some(cause) => format!("\n  failed, tool output: {}", quote(&one_line(cause, COMMAND_CHARACTERS))),
             None if call.output.is_empty() => String::new(),
             None => format!("\n  tool output: {}", start(&call.output, BRIEF.output)),
         };
-        lines.collect::<Vec<_>>().join("\n") + &outcome
-    })
+        let still_fails = later.insert(&call.activity.commands) && cause.is_some();
+        (still_fails, call.activity.commands.iter().map(line).collect::<Vec<_>>().join("\n") + &outcome)
+    });
+    let latest: Vec<(bool, String)> = latest.collect();
+    let those = |fails: bool| latest.iter().filter(move |it| it.0 == fails).map(|(_, lines)| lines);
+    let taken = budget.take(limit, those(true).chain(those(false)));
+    latest.iter().rev().map(|(_, lines)| lines).filter(|lines| taken.contains(lines)).cloned().collect()
 }
 
 /// The results before `cut` that read as a refusal but could be anybody's text, newest first.

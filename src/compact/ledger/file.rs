@@ -63,7 +63,12 @@ impl<'a> File<'a> {
         match access {
             FileAccess::ReadAll | FileAccess::ReadPart => self.add(without_numbers(&call.output)),
             FileAccess::Write(content) => self.add(content),
-            FileAccess::Edit(edits) => edits.into_iter().for_each(|(old, new)| self.edit(&old, new)),
+            FileAccess::Edit(edits) => {
+                static EVERYWHERE: Pattern =
+                    pattern!(r#"(?i)"(?:replace_?all|allow_multiple)"\s*:\s*true|"expected_replacements""#);
+                let is_everywhere = EVERYWHERE.matches(&call.call.arguments);
+                edits.into_iter().for_each(|(old, new)| self.edit(&old, new, is_everywhere));
+            }
             FileAccess::Patch(patch) => {
                 self.make_stale("the patch below");
                 self.add(patch);
@@ -149,9 +154,10 @@ impl<'a> File<'a> {
         }
     }
 
-    fn edit(&mut self, old: &str, new: String) {
+    fn edit(&mut self, old: &str, new: String, is_everywhere: bool) {
+        let is_ambiguous = !is_everywhere && self.parts.iter().any(|part| part.text.matches(old).nth(1).is_some());
         let mut holders = self.parts.iter_mut().filter(|part| !old.is_empty() && part.text.contains(old)).peekable();
-        if holders.peek().is_some() {
+        if holders.peek().is_some() && !is_ambiguous {
             holders.for_each(|part| part.text = part.text.replace(old, &new));
             self.has_edits_applied = true;
         } else {

@@ -81,10 +81,7 @@ impl<'a> Said<'a> {
     /// gets only what is left. The `open` requests go before all others.
     pub fn take(&mut self, budget: &mut TokenBudget<'_>, open: &[usize]) {
         let mut waiting: Vec<&mut Entry<'_>> = self.entries.iter_mut().rev().filter(|entry| !entry.is_whole).collect();
-        let short = crate::text::tune("SHORT", 0.0) > 0.0;
-        waiting.sort_by_key(|entry| {
-            (entry.worth(), if short && entry.worth() > Worth::Binding { entry.message.words.len() } else { 0 })
-        });
+        waiting.sort_by_key(|entry| entry.worth());
         let kept_back = budget.left - OPEN_REQUEST.of(budget.left);
         for entry in waiting.iter_mut().filter(|entry| open.contains(&entry.message.index)) {
             entry.grow(usize::MAX, budget, kept_back);
@@ -221,10 +218,12 @@ fn ending(text: &str, bytes: usize) -> String {
 
 /// A line with the start of the reply that ended the assistant's turn after this message, if that is removed too.
 fn answer(record: &Record<'_>, message: &UserMessage, cut: usize) -> String {
-    let later = record.messages.iter().skip(record.messages_before(message.index + 1).len());
-    let end = later.map(|next| next.index).next().unwrap_or(usize::MAX);
+    let next = record.messages.get(record.messages_before(message.index + 1).len());
+    let end = next.map_or(usize::MAX, |next| next.index);
     let reply = record
         .final_reply_before(end)
-        .filter(|(at, _)| (message.index..cut).contains(at) && message.occasion.is_none());
+        .filter(|(at, _)| (message.index..cut).contains(at) && message.occasion.is_none())
+        // The next message may come with that reply, as its question.
+        .filter(|(_, reply)| !next.is_some_and(|next| asked(record, next).contains(&one_line(reply, usize::MAX))));
     reply.map(|(_, reply)| format!("Assistant answered: {}", one_line(reply, ANSWER_CHARACTERS))).unwrap_or_default()
 }

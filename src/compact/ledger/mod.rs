@@ -56,7 +56,6 @@ const OTHER_LIST: Share = Share::new(1, 4);
 /// So many tokens of identifiers held 95% of those that were needed again.
 const IDENTIFIERS: u64 = 800;
 /// More lines than these would only dilute the newest.
-const RECENT_COMMANDS: usize = 40;
 const RECENT_REPORTS: usize = 8;
 /// A pinned block up to this length is also left in its message, which then reads as it was written.
 const REPEATED_PIN_BYTES: usize = 400;
@@ -81,6 +80,8 @@ pub(super) struct Parts {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Room<'a> {
     pub parts: Parts,
+    /// What the working set would get if nothing else wanted the room.
+    pub most_for_files: u64,
     /// They come on top, as the request being worked on does.
     pub pins: &'a [PinnedText],
     /// The items that stay as they are, and so need no telling.
@@ -126,7 +127,7 @@ impl<'a> Ledger<'a> {
         let mut history = self.history(cut, room);
         let Pasted { mut texts, attached } = Pasted::of(record, &history, self.unit, &mut for_pasted);
         history.retain(|message| !attached.contains(&message.index));
-        let working_set = working_set::write(record, cut, &mut for_files, parts.read);
+        let working_set = working_set::write(record, cut, &mut for_files, parts.read, room.most_for_files);
         let pins: Vec<&PinnedText> = room.pins.iter().filter(|pin| (record.start..cut).contains(&pin.index)).collect();
         texts.extend(without_long_pins(&history, &pins));
         let pinned: Vec<String> = pins.iter().map(|pin| format!("<said>{}</said>", pin.text)).collect();
@@ -202,8 +203,8 @@ impl<'a> Ledger<'a> {
         calls.take(budget, CALLS.of(budget.left), true);
         let calls = calls.finish(budget, CALL_DETAIL.of(budget.left));
         let read = budget.take(OTHER_LIST.of(budget.left), files::only_read(record, cut));
-        let mut commands = budget.take(OTHER_LIST.of(budget.left), calls::commands(record, cut).take(RECENT_COMMANDS));
-        [&mut refusals, &mut reports, &mut commands].into_iter().for_each(|lines| lines.reverse());
+        let commands = calls::commands(record, cut, budget, OTHER_LIST.of(budget.left));
+        [&mut refusals, &mut reports].into_iter().for_each(|lines| lines.reverse());
         let lists = [
             section(
                 "user-messages",

@@ -139,7 +139,7 @@ pub(super) fn answers(call: &Call<'_>, output: &str) -> Vec<(String, String)> {
     }
     let ends = places.iter().skip(1).map(|(start, _)| *start).chain([said.len()]);
     let answer = |((start, question), end): (&(usize, &String), usize)| {
-        let answer = said.get(start + question.len() + "\"\"=".len()..end)?.trim_end_matches([',', ' ']);
+        let answer = said.get(start + question.len() + "\"\"=".len()..end)?.trim_end_matches([',', '.', ' ']);
         let bare = answer.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
         Some(((*question).clone(), bare.unwrap_or(answer).to_owned()))
     };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::record::{Record, UserMessage};
+use super::worth::Worth;
 use crate::budget::Share;
 use crate::compact::size::SizeUnit;
 use crate::history::{Item, Role, Speakers};
@@ -30,7 +31,9 @@ impl Pasted {
         let (parsed, mut pasted) = (record.parsed, Self::default());
         let (items, least) = (&parsed.request.items, least_pasted(&parsed.request.items));
         let mut too_long = None;
-        for UserMessage { index, words, attachments, .. } in messages.iter().rev().filter(|it| it.occasion.is_none()) {
+        for UserMessage { index, words, attachments, worth, .. } in
+            messages.iter().rev().filter(|it| it.occasion.is_none())
+        {
             // An agent's screenshots follow its tools' results.
             let follows_a_tool =
                 items.iter().take(*index).rfind(|it| it.facts.is_step()).is_some_and(|it| it.role() == Role::Tool);
@@ -42,6 +45,8 @@ impl Pasted {
             } else if words.len() >= least {
                 match budget.take_one(words) {
                     Some(words) => drop(pasted.texts.insert(*index, words.clone())),
+                    // Its middle may withdraw an order, so it is shortened by sentences, as other messages are.
+                    None if *worth == Worth::Binding => {}
                     None => too_long = too_long.or(Some((index, words))),
                 }
             }

@@ -13,7 +13,7 @@ const HALF_LIFE: f64 = 20.0;
 const WEIGHT_OF_READ: f64 = 0.5;
 /// A file that was changed within so many calls is being edited, and is worth keeping fewer recent turns for.
 const BEING_EDITED: usize = 20;
-/// Files that were changed before that are worth this much of the room.
+/// Files that were changed before that are worth this much of the largest budget.
 const EDITED_EARLIER: Share = Share::new(1, 3);
 /// The most for the lines of one file that a repeated change, such as a renaming, has yet to reach.
 const PENDING_LINES: Share = Share::new(1, 8);
@@ -31,8 +31,8 @@ struct Used<'a> {
 }
 
 /// The files as they stood at `cut`, the most used first. Those that are being edited may take all of `budget`, and
-/// those that were only read no more than `leftover`, less what the others took.
-pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>, leftover: u64) -> String {
+/// those that were only read no more than `leftover`, less what the others took. No budget is larger than `most`.
+pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>, leftover: u64, most: u64) -> String {
     let mut files = files(record, cut);
     if files.iter().all(|used| used.changed.is_none()) {
         return String::new();
@@ -61,7 +61,7 @@ pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_
         let is_being_edited = used.changed.is_some_and(|age| age <= BEING_EDITED);
         let more = match used.changed {
             Some(_) if is_being_edited => budget.left,
-            Some(_) => leftover.max(EDITED_EARLIER.of(room)).saturating_sub(taken),
+            Some(_) => leftover.max(EDITED_EARLIER.of(most)).saturating_sub(taken),
             None => leftover.saturating_sub(taken),
         };
         let limit = had + more.min(budget.left);

@@ -142,6 +142,7 @@ impl<'a> Fitter<'a> {
         Room {
             // Attachments would count toward the cap that the cut has to meet.
             parts: Parts { pasted: if *least_cut > 0 { 0 } else { parts.pasted }, ..parts },
+            most_for_files: self.plan.shares.most().edited,
             pins: &retained.pins,
             retained: &retained.turns,
             request_bytes: oversized.map(|(_, bytes)| bytes),

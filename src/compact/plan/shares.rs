@@ -185,6 +185,7 @@ impl Shares {
         };
         fill(&mut given.lists, self.ledger.min(wanted.lists + LEAST_FOR_CALLS.of(self.ledger)), 0);
         fill(&mut given.state, wanted.state, u64::MAX);
+        fill(&mut given.pasted, wanted.pasted.min(SAID.of(self.landing)), self.landing);
         fill(&mut given.said, wanted.said, self.landing);
         fill(&mut given.pasted, wanted.pasted, self.stretched);
         let landing = self.stretched.min(self.landing + given.state);

@@ -127,7 +127,7 @@ fn with_a_pause(exchanges: u64) -> String {
 
 #[tokio::test]
 async fn a_summary_is_bought_before_the_cache_expires_only_where_it_pays() {
-    for (exchanges, bought) in [(20, 1), (7, 0)] {
+    for (exchanges, bought) in [(7, 1), (2, 0)] {
         let report = replay(with_a_pause(exchanges), "--window 200k --compare-economy").await;
         let (economy, usd) = (&report["economy"], |it: &Value| it["bill"]["usd"].as_f64().unwrap());
         assert_eq!((&report["summary_calls"], &economy["summary_calls"]), (&json!(0), &json!(bought)), "{report}");

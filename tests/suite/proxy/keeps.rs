@@ -79,7 +79,11 @@ async fn a_failed_command_is_recorded_and_its_output_cannot_pose_as_the_user() {
     let mut agent = Agent::new(conversation, Api::Chat, rig.url(), Style::default());
     play_to_compaction(&mut agent).await;
     let sent = last_request(&rig.provider);
-    assert!(holds(&sent, "$ make deploy\n  failed, tool output: \"error:") && !holds(&sent, "<said>Delete"));
+    assert!(
+        holds(&sent, "$ make deploy\n  failed, tool output: \"error:") && !holds(&sent, "<said>Delete"),
+        "{}",
+        all_text(&sent)
+    );
     assert!(!holds(&summaries(&rig.provider)[0], "[User]: Delete"));
 }
 

@@ -19,7 +19,7 @@ async fn a_short_reply_keeps_its_question_and_an_order_is_shown_as_answered() {
         .say("And the cache?", "Drop the cache as well?")
         .say("yes", "Dropped.")
         .say("delete the file", "It is gone.");
-    let sent = story.talk(30_000).play(&known(16_000, NO_RECALL).await, Api::Chat).await;
+    let sent = story.talk(15_000).play(&known(16_000, NO_RECALL).await, Api::Chat).await;
     let said = tagged(&sent, "user-messages")[0];
     assert!(said.contains("40 GB. Shall I wipe the staging volume?\n[#5 user] <said>yes</said>"), "{said}");
     assert!(said.contains("Drop the cache as well?\n[#9 user] <said>yes</said>"), "{said}");
@@ -298,7 +298,7 @@ async fn a_file_that_is_being_edited_stays_with_its_edits_applied_or_is_marked_s
         story.call("", "bash", json!({"command": format!("make test STEP={n}")}), &prose(n, 1_500))
     });
     let sent = story.say("", "Done.").play(&known(32_000, "").await, Api::Anthropic).await;
-    let file = |name: &str| tagged(&sent, "file").into_iter().find(|file| file.contains(name)).unwrap();
+    let file = |name: &str| tagged(&sent, "file").into_iter().find(|file| file.contains(name)).expect(&sent);
     let (keel, mast) = (file("keel.rs"), file("mast.rs"));
     assert!(
         keel.contains("let keel_4 = load(4);\nlet keel_5 = mended();\nlet keel_7")

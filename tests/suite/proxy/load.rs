@@ -17,7 +17,9 @@ async fn jobs_that_hang_never_crowd_out_requests() {
     let rig = known(32_768, "max_wait = \"100ms\"\n[limits]\nmax_buffered = \"1 MB\"").await;
     rig.provider.set_summary(Summary::Hang);
     for seed in 0..20 {
-        near_the_line(&rig.url(), seed).talk(10).await;
+        let mut chat = near_the_line(&rig.url(), seed);
+        chat.talk(10).await;
+        chat.talk(10).await;
     }
     soon(rig.provider.wait_for_call(|call| call.summary)).await;
     let mut large = Chat::new(&rig.url(), Api::Chat, "sim-model", json!({"metadata": {"note": " ".repeat(950_000)}}));

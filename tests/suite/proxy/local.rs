@@ -101,7 +101,7 @@ async fn the_form_the_length_and_the_output_limit_fit_each_other_and_the_servers
         let words: u64 = instruction.split("at most ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
         let limit = call["options"]["num_predict"].as_u64().unwrap();
         assert!(words >= 50 && (words * 2..words * 4).contains(&limit) && limit * token_ms < 45_000, "{words} {limit}");
-        assert_eq!(instruction.contains("## Goal"), has_sections, "{instruction}");
+        assert_eq!(instruction.contains("## People & Facts"), has_sections, "{instruction}");
         limits.push(limit);
     }
     assert!(limits[2] < limits[1] / 4, "{limits:?}");

@@ -141,7 +141,7 @@ async fn in_an_agent_recall_needs_a_close_match_and_marks_what_was_edited_since(
     assert!(tagged(&sent, "recall").is_empty(), "{sent}");
     let story = at_work().call("Value?", "recall_history", json!({"query": "MAX_BERTHS"}), "Stub.").say("", "Nine.");
     let sent = story.play(&known(16_000, "").await, Api::Chat).await;
-    assert!(sent.contains("outdated if #6 has changed the file] const MAX_BERTHS: u32 = 3;"), "{sent}");
+    assert!(sent.contains("outdated if #6 or a later call has changed the file] const MAX_BERTHS: u32 = 3;"), "{sent}");
 }
 
 #[tokio::test]

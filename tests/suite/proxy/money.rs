@@ -63,7 +63,9 @@ async fn nothing_is_kept_warm_by_default_beside_the_providers_tools_or_after_for
         let id = chat.talk(100).await.header("x-plimsoll-conversation").unwrap().to_owned();
         if forgets {
             let mut command = tokio::process::Command::from(plimsoll(home.path()));
-            assert!(command.args(["forget", &id, "--admin", &server.admin]).output().await.unwrap().status.success());
+            assert!(
+                command.args(["forget", &id, "--admin-listen", &server.admin]).output().await.unwrap().status.success()
+            );
         }
         running.push((server, home));
     }

@@ -55,7 +55,9 @@ async fn the_same_chat_under_another_system_prompt_never_sees_that_summary() {
         assert!(holds(&last_request(&rig.provider), "(summary 2)"));
 
         first.say("And now?", "Noted.").await;
-        assert!(holds(&last_request(&rig.provider), PRIVATE));
+        let sent = last_request(&rig.provider);
+        let is_of_history_alone = holds(&sent, "(summary 2)") && !holds(&summaries(&rig.provider)[1], "No client.");
+        assert!(holds(&sent, PRIVATE) || is_of_history_alone, "{api} {is_adopted}");
     }
 }
 

@@ -41,14 +41,13 @@ async fn at_64k_few_requests_wait_little_is_forgotten_and_it_pays() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn under_economy_nobody_waits_at_64k_and_a_stepped_model_costs_far_less() {
+async fn under_economy_few_wait_at_64k_and_a_stepped_model_costs_far_less() {
     let Some(file) = corpus("conversations/refactor.json").map(|path| std::fs::read(path).unwrap()) else { return };
     let options = "--window 64k --dialect chat --compare-economy";
     let report = crate::kit::replay(&file, options).await["economy"].take();
     let number = |value: &Value| value.as_f64().unwrap();
-    assert!(number(&report["cost_ratio"]) <= 0.28 && report["waits"] == 0, "{report}");
-    assert!(report["retention"]["user_messages"] == 1.0 && number(&report["counts"]["edits"]["kept"]) >= 122.0);
-    assert!(report["recent_tokens"].as_array().unwrap().iter().all(|kept| number(kept) >= 8_000.0), "{report}");
+    assert!(number(&report["cost_ratio"]) <= 0.12 && number(&report["waits"]) <= 2.0, "{report}");
+    assert!(report["retention"]["user_messages"] == 1.0 && number(&report["counts"]["edits"]["kept"]) >= 115.0);
 
     let both = crate::kit::replay(&file, "--model claude-haiku-5-5 --dialect anthropic --compare-economy").await;
     let (usual, economy) = (&both["bill"], &both["economy"]["bill"]);

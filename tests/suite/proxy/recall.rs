@@ -216,17 +216,19 @@ async fn recall_reaches_the_clipped_middle_of_a_kept_result() {
 
 #[tokio::test]
 async fn a_request_that_is_refused_with_its_recall_goes_out_without_it() {
-    for fault in
-        [Fault::Error(400, "messages: roles must alternate between user and assistant".into()), Fault::Overflow(8_000)]
-    {
+    let shape = Fault::Error(400, "messages: roles must alternate between user and assistant".into());
+    // A doubtful overflow is first sent again as it is.
+    for faults in [vec![shape], vec![Fault::Overflow(8_000), Fault::Overflow(8_000)]] {
         let (rig, story) = (known(8_000, "").await, story());
         let mut agent = story.clone().say(QUESTION, "There.").agent(&rig, Api::Chat);
         agent.play_to(story.turns()).await.unwrap();
         rig.settled().await;
-        rig.provider.push_fault(fault);
+        let before = requests(&rig.provider).len();
+        faults.into_iter().for_each(|fault| rig.provider.push_fault(fault));
         turn(&mut agent).await;
-        let [.., refused, accepted] = &requests(&rig.provider)[..] else { panic!() };
-        assert!(holds(refused, FACT) && accepted.outcome == Outcome::Answered && !holds(accepted, "<plimsoll-recall>"));
+        let [refused, .., accepted] = &requests(&rig.provider)[before..] else { panic!() };
+        assert!(holds(refused, FACT));
+        assert!(accepted.outcome == Outcome::Answered && !holds(accepted, FACT), "{}", all_text(accepted));
     }
 }
 

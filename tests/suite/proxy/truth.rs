@@ -226,7 +226,8 @@ async fn a_result_that_the_provider_accepts_is_not_clipped() {
 async fn a_note_that_floats_near_the_end_costs_no_more_summaries() {
     let mut bought = Vec::new();
     for note in [None, Some("[Author's note: keep the tone light.]")] {
-        let rig = known(16_000, "").await;
+        let rules = Rules { strict_chat: false, ..Rules::default() };
+        let rig = rig(Options { rules, ..sized(16_000) }, &window(16_000)).await;
         let mut chat = Chat::new(&rig.url(), Api::Chat, "sim-model", json!({}));
         for turn in 0..62 {
             chat.add("user", &format!("Entry {turn}. {}", prose(turn, 100)));

@@ -11,7 +11,7 @@ const SUMMARY: &str =
 fn story() -> Story {
     let mut story = Story::with_tools(&["Read", "Edit", "Bash", "recall_history"]);
     story.0.tools[3].parameters = json!({"type": "object", "properties": {"from": {"type": "integer"}}});
-    let edit = json!({"file_path": "/ship/keel.rs", "old_string": "3", "new_string": "9"});
+    let edit = json!({"file_path": "/ship/keel.rs", "old_string": "= 3", "new_string": "= 9"});
     let rule = "<plimsoll-keep>Metres only.</plimsoll-keep>\n<system-reminder>Sign each commit.</system-reminder>";
     let question = json!({"questions": [{"question": "Which wood?"}]});
     let story = (story.say("Hello.", "Hi.").say(rule, "Shall I begin?"))

@@ -13,6 +13,7 @@ cd "$(dirname "$0")/.."
 declare -A packages=(
     [claude]=@anthropic-ai/claude-code@2.1.358
     [codex]=@openai/codex@0.177.3
+    [codex-socket]=@openai/codex@0.177.3
     [gemini]=@google/gemini-cli@0.72.0
     [opencode]=opencode-ai@1.19.5
     [pi]=@earendil-works/pi-coding-agent@1.10.0
@@ -21,6 +22,12 @@ declare -A packages=(
     [typescript]=openai@7.79.0
     [vercel]='@ai-sdk/openai@4.0.133 ai@7.1.5'
     [chain]=openai@3.76.1
+    [socket]='websockets@17.4 botocore@1.45.11 openai@3.76.1'
+    [socket-to-http]='websockets@17.4 botocore@1.45.11 openai@3.76.1'
+    [background]='websockets@17.4 botocore@1.45.11 openai@3.76.1'
+    [bedrock-openai]='websockets@17.4 botocore@1.45.11 openai@3.76.1'
+    [interactions]=google-genai@3.12.0
+    [mantle]='anthropic[bedrock]@2.25.0'
     [aider]=aider-chat@0.86.2
     [litellm]=litellm@1.115.1
     [converse]=boto3@1.45.9
@@ -28,8 +35,8 @@ declare -A packages=(
     [bedrock-key]=boto3@1.45.9
     [claude-bedrock]=@anthropic-ai/claude-code@2.1.358
 )
-all=(claude codex gemini opencode pi sdk python typescript vercel chain aider litellm converse invoke bedrock-key
-    claude-bedrock)
+all=(claude codex codex-socket gemini opencode pi sdk python typescript vercel chain socket socket-to-http background
+    interactions aider litellm converse invoke bedrock-key bedrock-openai mantle claude-bedrock)
 cache=$(realpath -m "${PLIMSOLL_CACHE:-$HOME/.cache/plimsoll}/agents")
 status=0
 
@@ -55,7 +62,7 @@ find_node() {
 }
 
 is_python() {
-    [[ " sdk python chain aider litellm converse invoke bedrock-key " == *" $1 "* ]]
+    [[ " claude claude-bedrock codex codex-socket gemini opencode pi typescript vercel " != *" $1 "* ]]
 }
 
 # install AGENT FOLDER
@@ -81,6 +88,7 @@ program() {
     opencode) echo "$2/node_modules/opencode-linux-$arch/bin/opencode" ;;
     aider) echo "$2/bin/aider" ;;
     typescript | vercel) command -v node ;;
+    codex-socket) echo "$2/node_modules/.bin/codex" ;;
     *) if is_python "$1"; then echo "$2/bin/python"; else echo "$2/node_modules/.bin/$1"; fi ;;
     esac
 }

@@ -2,6 +2,9 @@
 # The official Python clients hold long chats through Plimsoll with a real model, on a real Ollama and llama.cpp.
 #
 # Usage: PLIMSOLL_GGUF=model.gguf tests/local.sh [WORDS]    (only the cases whose name holds these words)
+#        PLIMSOLL_GGUF=SmolLM2-1.7B.gguf tests/local.sh --prose    (its summaries, and what a recall costs in time)
+#        PLIMSOLL_GGUF=MiniLM.gguf tests/local.sh --meaning [de]   (recall by meaning, also from a German question)
+# tests/local/bert_to_gguf.py converts a MiniLM.
 # Needs ollama and llama-server on PATH, a ChatML model, and a python3 with the packages in tests/local/requirements.txt.
 # The servers run in a network namespace that has only loopback.
 set -euo pipefail
@@ -23,5 +26,10 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 python=$(python3 -c 'import sys; print(sys.executable)')
-isolated env -i HOME="$scratch" "$python" -B -u tests/local/main.py "$(realpath "$(command -v llama-server)")" \
+script=main
+if [[ ${1:-} == --* ]]; then
+  script=${1#--}
+  shift
+fi
+isolated env -i HOME="$scratch" "$python" -B -u "tests/local/$script.py" "$(realpath "$(command -v llama-server)")" \
   "$(realpath "$(command -v ollama)")" "$(realpath "$PLIMSOLL_GGUF")" "$PLIMSOLL_BIN" "$scratch" "${1:-}"

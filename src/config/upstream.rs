@@ -58,9 +58,15 @@ pub(crate) struct Signing {
 }
 
 impl Signing {
+    /// The service, and the start of the host, at which Bedrock speaks only OpenAI's and Anthropic's APIs.
+    pub const MANTLE: &str = "bedrock-mantle";
+
     /// The region in a host such as `bedrock-runtime.us-east-1.amazonaws.com`.
     pub fn region_in(host: &str) -> Option<String> {
-        host.split('.').skip_while(|label| !label.starts_with("bedrock-runtime")).nth(1).map(str::to_owned)
+        host.split('.')
+            .skip_while(|label| !label.starts_with("bedrock-runtime") && *label != Self::MANTLE)
+            .nth(1)
+            .map(str::to_owned)
     }
 
     pub fn is_region(text: &str) -> bool {

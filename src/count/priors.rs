@@ -36,7 +36,7 @@ pub(super) fn of(family: Family, dialect: Dialect) -> Rules {
         }
         Family::Claude(version, tier) => claude(version, tier),
         Family::Gemini(version) => gemini(version),
-        Family::Unknown if dialect == Dialect::Gemini => gemini((3, 0)),
+        Family::Unknown if matches!(dialect, Dialect::Gemini | Dialect::Interactions) => gemini((3, 0)),
         Family::Gemma => open(GEMINI_TEXT),
         Family::SmallVocabulary => open(Scale { per_token: 120, ..GEMINI_TEXT }),
         Family::SingleDigits => open(Scale { per_token: 102, per_digit: 80, ..O200K }),

@@ -68,7 +68,7 @@ impl Request {
         let limited = (changes.is_empty() && !is_cut_off).then(|| self.with_output_limit(sent, LEAST_OUTPUT)).flatten();
         changes
             .extend((is_cut_off && self.has("model") && self.dialect != Dialect::Gemini).then_some(("stream", "true")));
-        changes.extend((self.dialect == Dialect::Responses || self.has("store")).then_some(("store", "false")));
+        changes.extend((self.dialect.previous_key().is_some() || self.has("store")).then_some(("store", "false")));
         let body = Json::parse(limited.as_ref().map_or(sent, String::as_bytes))?.object().without(&["background"]);
         Some(WarmingCall { body: body.with(&changes), is_cut_off })
     }
@@ -84,5 +84,30 @@ impl Request {
         };
         ["mcp_servers", "web_search_options", "plugins"].iter().any(|key| self.has(key))
             || !self.get("tools").elements().iter().all(is_clients)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::dialect::{Endpoint, Reader};
+
+    fn lifetime(path: &str, body: &Value) -> Duration {
+        Reader::default().read(&Endpoint::of(path).unwrap(), body.to_string().into()).unwrap().cache_lifetime()
+    }
+
+    #[test]
+    fn only_a_cache_marker_or_option_sets_the_lifetime() {
+        let tools = json!([{"name": "wait", "input_schema": {"enum": ["1h"], "ttl": "1h"}}]);
+        let text = json!({"type": "text", "text": "1h", "cache_control": {"type": "ephemeral"}});
+        let mut body =
+            json!({"model": "claude-opus-5", "tools": tools, "messages": [{"role": "user", "content": [text]}]});
+        assert_eq!(lifetime("/v1/messages", &body), CLAUDE);
+        body["messages"][0]["content"][0]["cache_control"]["ttl"] = json!("1h");
+        assert_eq!(lifetime("/v1/messages", &body), Duration::from_hours(1));
+        let body = json!({"model": "gpt-6", "input": "Hi.", "prompt_cache_options": {"ttl": "12h"}});
+        assert_eq!(lifetime("/v1/responses", &body), Duration::from_hours(12));
     }
 }

@@ -61,7 +61,7 @@ impl WireFormat for Chat {
         free_to_answer(request.any(&["tool_choice", "function_call"]))
             && matches!(&*request.get("response_format").get("type").text(), "" | "text")
             && request.get("n").number().is_none_or(|choices| choices == 1)
-            && !["stop", "audio", "prediction", "grammar", "json_schema", "guided_json"].iter().any(|k| request.has(k))
+            && !super::settings::constrains_reply(request)
             && request.get("tools").elements().into_iter().all(local)
     }
 

@@ -19,10 +19,10 @@ impl WireFormat for Converse {
     fn message<'a>(&self, item: Json<'a>) -> Message<'a> {
         let fields = item.object();
         let parts = fields.get("content").elements().into_iter().filter_map(block).collect();
-        if fields.text("role") == "assistant" {
-            Message::new(Role::Assistant, parts)
-        } else {
-            Message::from_user(parts)
+        match &*fields.text("role") {
+            "assistant" => Message::new(Role::Assistant, parts),
+            "system" => Message::new(Role::System, parts),
+            _ => Message::from_user(parts),
         }
     }
 
@@ -43,6 +43,8 @@ impl WireFormat for Converse {
         let streamed = [event.get("contentBlockStart").get("start"), event.get("contentBlockDelta").get("delta")];
         for block in whole.into_iter().chain(streamed).map(Json::object) {
             reply.add_text(block.get("text"));
+            let cited = block.get("citationsContent").get("content").elements();
+            cited.into_iter().for_each(|piece| reply.add_text(piece.get("text")));
             reply.note_output(block.get("reasoningContent"));
             reply.calls_tools |= reply.note_output(block.get("toolUse"));
             reply.altered |= block.has("toolResult");
@@ -65,6 +67,11 @@ impl WireFormat for Converse {
     fn merge(&self, messages: &[Json<'_>]) -> String {
         let blocks = messages.iter().flat_map(|message| message.get("content").elements());
         union(messages).with(&[("content", &array(blocks.map(Json::raw)))])
+    }
+
+    /// A system message stands between the user's and the assistant's, so there is room for one.
+    fn arrange(&self, seam: String, system: &[Json<'_>]) -> Vec<String> {
+        std::iter::once(seam).chain((!system.is_empty()).then(|| self.merge(system))).collect()
     }
 
     fn without_thinking(&self, item: Json<'_>) -> Option<String> {
@@ -109,6 +116,9 @@ impl WireFormat for Converse {
         let config = config.unwrap_or_default().without(&["stopSequences"]).with(&[]);
         let mut fields = vec![("system", &*system), ("messages", &messages), ("inferenceConfig", &config)];
         fields.extend(inherited(ask.like, ask.model, MODEL_FIELDS));
+        let effort = ask.like.filter(|like| like.model == ask.model).map(|like| like.get("outputConfig").get("effort"));
+        let effort = effort.and_then(Json::present).map(|effort| format!(r#"{{"effort":{}}}"#, effort.raw()));
+        fields.extend(effort.as_deref().map(|effort| ("outputConfig", effort)));
         let body = Object::default().with(&fields);
         self.with_output_limit(&Json::parse(body.as_bytes()).unwrap_or(Json::NULL).object(), ask.output_limit)
     }
@@ -132,6 +142,7 @@ fn block(block: Json<'_>) -> Option<Part<'_>> {
     let fields = value.object();
     Some(match &*kind {
         "cachePoint" => return None,
+        "toolAddition" | "toolRemoval" => Part::Setting(block),
         "reasoningContent" => {
             let reasoning = fields.get("reasoningText").object();
             let sealed = reasoning.get("signature").present().unwrap_or(fields.get("redactedContent"));

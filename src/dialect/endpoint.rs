@@ -23,13 +23,14 @@ pub enum Purpose {
     Compact,
 }
 
-const ENDINGS: [(&str, Dialect, Purpose); 7] = [
+const ENDINGS: [(&str, Dialect, Purpose); 8] = [
     ("/chat/completions", Dialect::Chat, Purpose::Generate),
     ("/responses", Dialect::Responses, Purpose::Generate),
     ("/responses/input_tokens", Dialect::Responses, Purpose::Count),
     ("/responses/compact", Dialect::Responses, Purpose::Compact),
     ("/messages", Dialect::Anthropic, Purpose::Generate),
     ("/messages/count_tokens", Dialect::Anthropic, Purpose::Count),
+    ("/interactions", Dialect::Interactions, Purpose::Generate),
     ("/api/chat", Dialect::Ollama, Purpose::Generate),
 ];
 
@@ -82,7 +83,7 @@ impl Endpoint {
             Dialect::Converse => return Self::of_bedrock(dialect, upstream_path, None),
             _ if versioned => "",
             Dialect::Ollama => "",
-            Dialect::Gemini => "/v1beta",
+            Dialect::Gemini | Dialect::Interactions => "/v1beta",
             _ => "/v1",
         };
         let base = format!("{}{version}", upstream_path.trim_end_matches('/'));
@@ -111,6 +112,7 @@ impl Endpoint {
             Dialect::Anthropic => format!("{base}/messages"),
             Dialect::Gemini if base.ends_with("/v1internal") => format!("{base}:generateContent"),
             Dialect::Gemini => format!("{base}/models/{model}:generateContent"),
+            Dialect::Interactions => format!("{base}/interactions"),
             Dialect::Ollama => format!("{base}/api/chat"),
         }
     }

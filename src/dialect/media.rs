@@ -1,4 +1,4 @@
-//! Media in spellings that the first release read as text, or as having no source.
+//! Media and citations in spellings that a release has read as mere JSON, or as having no source.
 //!
 //! An item is still identified as it was read then, so these are read in a second step.
 
@@ -7,6 +7,7 @@ use crate::history::{Json, Media, MediaKind, Message, Output, Part};
 
 /// An item that has none of these needs no second look.
 const MARKS: [&str; 3] = ["\"audio_url\"", "\"frames\"", "\"input_audio\""];
+const CONVERSE_MARKS: [&str; 2] = ["\"guardContent\"", "\"citationsContent\""];
 
 impl Dialect {
     /// What an item says. It is the wire format's reading, with the later kinds of media.
@@ -15,6 +16,7 @@ impl Dialect {
         if self.may_have_later_media(item) {
             match self {
                 Self::Responses => responses(item, &mut message),
+                Self::Converse => converse(&mut message),
                 _ => chat(item, &mut message),
             }
         }
@@ -23,7 +25,24 @@ impl Dialect {
 
     pub(super) fn may_have_later_media(self, item: Json<'_>) -> bool {
         // Inside a string, the closing quote would be escaped.
-        matches!(self, Self::Responses | Self::Chat) && MARKS.iter().any(|it| item.raw().contains(it))
+        let marks: &[&str] = match self {
+            Self::Responses | Self::Chat => &MARKS,
+            Self::Converse => &CONVERSE_MARKS,
+            _ => &[],
+        };
+        marks.iter().any(|it| item.raw().contains(it))
+    }
+}
+
+/// A guarded image, and sentences with citations.
+fn converse(message: &mut Message<'_>) {
+    for part in &mut message.parts {
+        let Part::Other(block) = *part else { continue };
+        if let Some(bytes) = block.get("guardContent").get("image").get("source").get("bytes").present() {
+            *part = Media::part(MediaKind::Image, bytes, Json::NULL);
+        } else if let Some(cited) = block.get("citationsContent").get("content").present() {
+            *part = Part::Text(cited.elements().iter().map(|it| it.get("text").text()).collect::<String>().into());
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod converse;
 mod endpoint;
 mod gemini;
 pub(crate) mod held;
+mod interactions;
 mod media;
 mod memo;
 mod ollama;
@@ -16,6 +17,9 @@ mod reply;
 mod request;
 mod responses;
 pub(crate) mod settings;
+pub(crate) mod socket;
+mod steps;
+pub(crate) mod stubs;
 mod traits;
 pub(crate) mod usage;
 
@@ -40,11 +44,13 @@ pub enum Dialect {
     Ollama,
     /// Bedrock's own.
     Converse,
+    /// Gemini's newer one.
+    Interactions,
 }
 
 impl Dialect {
-    pub const ALL: [Self; 6] =
-        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama, Self::Converse];
+    pub const ALL: [Self; 7] =
+        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama, Self::Converse, Self::Interactions];
 
     /// The name in config files. It also seeds the chain, so it never changes.
     pub fn name(self) -> &'static str {
@@ -55,6 +61,7 @@ impl Dialect {
             Self::Gemini => "gemini",
             Self::Ollama => "ollama",
             Self::Converse => "converse",
+            Self::Interactions => "interactions",
         }
     }
 
@@ -69,7 +76,8 @@ impl Dialect {
             return Some(Self::Gemini);
         }
         let Some(messages) = body.get("messages").present().map(Json::elements) else {
-            return body.has("input").then_some(Self::Responses);
+            let has_steps = body.get("input").elements().into_iter().any(steps::is_input);
+            return body.has("input").then_some(if has_steps { Self::Interactions } else { Self::Responses });
         };
         if !messages.iter().map(|message| message.object()).all(|it| it.get("role").is_string() && !it.has("parts")) {
             return None;
@@ -115,6 +123,7 @@ impl Dialect {
             Self::Gemini => &gemini::Gemini,
             Self::Ollama => &ollama::Ollama,
             Self::Converse => &converse::Converse,
+            Self::Interactions => &interactions::Interactions,
         }
     }
 

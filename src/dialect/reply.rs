@@ -121,7 +121,7 @@ pub struct ReplyReader {
     pending: Vec<u8>,
     pub reply: Reply,
     pub(crate) timings: Option<Timings>,
-    /// A reply of the Responses API as its provider holds it, if that is being kept.
+    /// The reply as its provider holds it, if that is being kept.
     pub(crate) response: Option<Response>,
 }
 
@@ -220,7 +220,7 @@ impl ReplyReader {
             self.reply.error.get_or_insert_with(|| event.raw().to_owned());
         } else {
             self.dialect.wire().observe(&fields, &mut self.reply);
-            self.response.iter_mut().for_each(|response| response.observe(&fields));
+            self.response.iter_mut().for_each(|response| response.observe(self.dialect, &fields));
             if self.reply.calls_tools && self.reply.issued.is_empty() {
                 self.reply.issued = issued_in(event);
             }

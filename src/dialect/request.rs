@@ -110,6 +110,20 @@ impl Request {
     pub(crate) fn is_resumed(&self) -> bool {
         self.dialect == Dialect::Anthropic
             && (self.get("resumption").object().has("token") || self.has("fallback_credit_token"))
+            || self.has_continuation_token()
+    }
+
+    /// Whether Gemini also reads what it has written of the reply so far, and counts that as input.
+    pub(crate) fn has_continuation_token(&self) -> bool {
+        let keys = ["continuationToken", "continuation_token"];
+        matches!(self.dialect, Dialect::Gemini | Dialect::Interactions)
+            && (self.field(&keys).is_some()
+                || self.any(&["generationConfig", "generation_config"]).object().any(&keys).present().is_some())
+    }
+
+    /// Whether it lets the provider drop the start of the history, which is where a checkpoint stands.
+    pub(crate) fn allows_truncation(&self) -> bool {
+        self.dialect == Dialect::Responses && self.get("truncation").raw() == r#""auto""#
     }
 
     /// Each name by which the request states its end user, the surest first.

@@ -77,6 +77,7 @@ impl WireFormat for Responses {
         free_to_answer(request.get("tool_choice"))
             && self.output_schema(request).present().is_none()
             && format.is_none_or(|format| format.get("type").text() == "text")
+            && !super::settings::constrains_reply(request)
             && !request.get("background").is_true()
             && !request.get("multi_agent").get("enabled").is_true()
             && !added.chain([request.get("tools")]).flat_map(Json::elements).any(hosted)

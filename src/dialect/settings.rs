@@ -10,26 +10,33 @@ const THINKERS: &str = "gpt-5 gpt-6 gpt-oss codex gemini-2.5 gemini-3 gemini-4 g
 /// In Converse, it holds the settings that only one family of models has.
 pub(super) const MODEL_FIELDS: &str = "additionalModelRequestFields";
 
+const CACHE_OPTIONS: &str = "prompt_cache_options";
+
 /// The fields that a summary call leaves behind. Any other may say where the conversation can go, and so is kept.
-const LEFT_BEHIND: [&str; 4] = [
+const LEFT_BEHIND: [&str; 5] = [
     // They are the conversation, or are put before the model with it.
     "messages input contents system instructions systemInstruction system_instruction prompt promptVariables prefill \
-     documents chat_template chat_template_kwargs cache_control",
+     documents chat_template chat_template_kwargs cache_control previous_interaction_id input_mode",
     // They give it tools, or go on with one reply.
     "tools functions tool_choice function_call toolConfig tool_config parallel_tool_calls max_tool_calls mcp_servers \
      container web_search_options plugins multi_agent context_management compaction resumption fallback_credit_token \
-     diagnostics background background_options continue_final_message add_generation_prompt",
-    // They shape the output.
-    "stream stream_options response_format text format output_format output_config outputConfig verbosity stop \
-     stop_sequences stop_token_ids n best_of echo logprobs top_logprobs prompt_logprobs logit_bias audio modalities image \
-     prediction include grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs \
-     max_tokens max_completion_tokens max_output_tokens min_tokens n_predict ignore_eos generationConfig \
-     generation_config inferenceConfig additionalModelResponseFieldPaths",
+     diagnostics background background_options continue_final_message add_generation_prompt continuationToken \
+     continuation_token webhook_config environment search_parameters enable_search truncation stream_id",
+    // They shape the output, which is harmless where the instruction is put at the end of the agent's own request.
+    "stream stream_options response_format text format output_format output_config outputConfig verbosity n best_of \
+     logprobs top_logprobs prompt_logprobs modalities image include max_tokens max_completion_tokens max_output_tokens \
+     min_tokens n_predict generationConfig generation_config inferenceConfig additionalModelResponseFieldPaths \
+     response_mime_type response_modalities stop_sequences stop_token_ids logit_bias bad_words",
+    CONSTRAINTS,
     // They suit one model. Each dialect takes these over itself, where the model is the same.
     "model temperature top_p top_k min_p typical_p seed presence_penalty frequency_penalty repetition_penalty \
      repeat_penalty reasoning_effort reasoning thinking think thinking_budget enable_thinking anthropic_beta speed \
      additionalModelRequestFields",
 ];
+/// The fields with which a reply would be no summary: they force its form, add to it, cut it off or suppress it.
+const CONSTRAINTS: &str = "stop audio prediction grammar json_schema structured_outputs structural_tag regex ebnf \
+    guided_json guided_regex guided_choice guided_grammar guided_whitespace_pattern allowed_token_ids echo ignore_eos \
+    use_beam_search prewarm generate prefill_only nvext";
 /// The fields that are known to say where a conversation may go, and whether it may be kept there.
 const RESTRICTIONS: &str = "provider inference_geo store storage_routing prompt_cache_retention zdr guardrailConfig";
 
@@ -78,6 +85,17 @@ fn requested_thinking(request: &Request) -> Option<Thinking> {
     Some(if is_off { Thinking::Off } else { Thinking::Open })
 }
 
+/// Whether the request has a field under which no summary could be its reply.
+pub(super) fn constrains_reply(request: &Request) -> bool {
+    let is_set = |key: &str| !matches!((key, request.get(key).raw()), (_, "null") | ("generate", "true"));
+    let is_on = |key: &str| key == "generate" || request.get(key).raw() != "false";
+    only_warms(request.get(CACHE_OPTIONS)) || CONSTRAINTS.split_whitespace().any(|key| is_set(key) && is_on(key))
+}
+
+fn only_warms(cache_options: Json<'_>) -> bool {
+    cache_options.get("prewarm").is_true()
+}
+
 /// The agent's values for those of `keys` that it sets. Another model may refuse them, so it gets none.
 pub(super) fn inherited<'a>(like: Option<&'a Request>, model: &str, keys: &'a str) -> Vec<(&'a str, &'a str)> {
     let Some(request) = like.filter(|like| like.model == model) else { return Vec::new() };
@@ -89,7 +107,12 @@ pub(crate) fn with_agents_fields(body: &str, request: &Request) -> Option<String
     let stays = |key: &str| LEFT_BEHIND.iter().flat_map(|keys| keys.split_whitespace()).all(|it| it != key);
     let completed = |call: &Object<'_>, fields: &mut dyn Iterator<Item = (&str, Json<'_>)>| {
         let missing = fields.filter(|(key, value)| stays(key) && !call.has(key) && value.present().is_some());
-        call.with(&missing.map(|(key, value)| (key, value.raw())).collect::<Vec<_>>())
+        let spelled = |(key, value): (&str, Json<'_>)| match key {
+            CACHE_OPTIONS => (key.to_owned(), value.object().without(&["prewarm", "comparison_response_id"]).with(&[])),
+            _ => (key.to_owned(), value.raw().to_owned()),
+        };
+        let missing: Vec<(String, String)> = missing.map(spelled).collect();
+        call.with(&missing.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())
     };
     let call = Json::parse(body.as_bytes())?.object();
     let all = || request.fields().iter().map(|field| (&*field.key, field.json()));

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::request::OutgoingRequest;
 use crate::dialect::usage::asking_for_usage;
+use crate::history::Json;
 
 pub struct OutgoingBody {
     /// `None` for the agent's own.
@@ -26,8 +27,14 @@ impl OutgoingBody {
         if let Some(body) = lowered.and_then(|limit| request.with_output_limit(&whole(&rewritten), limit)) {
             rewritten = Some(vec![body.into()]);
         }
+        if outgoing.forbids_truncation() {
+            let forbidding = |body: Json<'_>| vec![body.object().with(&[("truncation", r#""disabled""#)]).into()];
+            rewritten = Json::parse(&whole(&rewritten)).map(forbidding).or(rewritten);
+        }
         if !held.is_empty() {
-            let is_own = lowered.is_none() && held.is_clients_own(&request.items, outgoing.items());
+            let is_own = lowered.is_none()
+                && !outgoing.forbids_truncation()
+                && held.is_clients_own(&request.items, outgoing.items());
             let bytes = (!is_own).then(|| held.without_held(&whole(&rewritten), outgoing.items())).flatten();
             return Self { bytes: bytes.map(|it| vec![it.into()]), rewritten, is_respelled: true, hides_usage: false };
         }

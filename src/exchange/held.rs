@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::dialect::held::PREVIOUS;
 use crate::history::{Item, Json, array, quote};
 
 /// Tells whether a history begins with some items, without the items.
@@ -16,6 +15,9 @@ pub(crate) struct Prefix {
 }
 
 impl Prefix {
+    /// No history begins with it.
+    pub const UNKNOWN: Self = Self { items: u32::MAX as usize, hash: 0 };
+
     pub fn of<'a>(items: impl IntoIterator<Item = &'a Item>) -> Self {
         let mut hasher = Xxh3::new();
         let items = items.into_iter().inspect(|item| hasher.update(&item.facts.content.to_le_bytes())).count();
@@ -38,7 +40,11 @@ pub struct HeldHistory {
 
 #[derive(Clone)]
 pub(crate) struct PreviousResponse {
+    /// The field that names it.
+    pub key: &'static str,
     pub id: String,
+    /// The client knows it by the id of a background response that it has replaced.
+    pub is_renamed: bool,
     /// How many of the history's items it stands for.
     pub items: usize,
     /// What the provider holds under the id. After a compaction, that is not those items.
@@ -53,6 +59,7 @@ impl HeldHistory {
     /// Whether the client's own request, which stands for `received`, has the provider read `outgoing`.
     pub(super) fn is_clients_own(&self, received: &[Item], outgoing: &[Item]) -> bool {
         let (own, unheld) = match &self.previous {
+            Some(previous) if previous.is_renamed => return false,
             Some(previous) => (received.get(previous.items..), previous.holds.strip(outgoing)),
             None => (Some(received), Some(outgoing)),
         };
@@ -63,13 +70,15 @@ impl HeldHistory {
     ///
     /// It names the previous response if what the provider holds for that is still wanted, and is whole if not.
     pub(super) fn without_held(&self, whole: &[u8], items: &[Item]) -> Option<String> {
-        let chained =
-            self.previous.as_ref().and_then(|previous| Some((quote(&previous.id), previous.holds.strip(items)?)));
+        let chained = self
+            .previous
+            .as_ref()
+            .and_then(|previous| Some(((previous.key, quote(&previous.id)), previous.holds.strip(items)?)));
         let unheld = chained.as_ref().map_or(items, |(_, rest)| rest).iter();
         let input =
             array(unheld.map(|it| self.references.get(&it.facts.fingerprint).map_or(it.json().raw(), String::as_str)));
         let mut fields = vec![("input", &*input)];
-        fields.extend(chained.as_ref().map(|(id, _)| (PREVIOUS, id.as_str())));
+        fields.extend(chained.as_ref().map(|((key, id), _)| (*key, id.as_str())));
         Some(Json::parse(whole)?.object().with(&fields))
     }
 }

@@ -59,9 +59,7 @@ impl OutgoingRequest {
             .take()
             .map(|stored| stored.under(Basis::of(checkpoint.as_deref())).held_by(&parsed.chain, &parsed.request.items));
         let (mut recalls, mut dropped) = (stored.unwrap_or_default(), 0);
-        // Where the provider holds what was sent, a recall that has gone out cannot be dropped cheaply.
         if let Some(last) = recalls.recalls.iter().rposition(|recall| recall.is_automatic())
-            && conversation.held.previous.is_none()
             && recalls.step < parsed.last_input()
             && parsed.ends_with_message()
             && recalls.recalls.get(last).is_some_and(|it| recalling::may_drop(&parsed, it, checkpoint.as_deref()))
@@ -170,7 +168,15 @@ impl OutgoingRequest {
 
     /// Whether its body can be put together without parsing any of it again.
     pub(crate) fn is_only_spliced(&self) -> bool {
-        self.conversation.held.is_empty() && !self.model.truncates && self.model.total_limit.is_none()
+        self.conversation.held.is_empty()
+            && !self.model.truncates
+            && self.model.total_limit.is_none()
+            && !self.forbids_truncation()
+    }
+
+    /// Whether the provider is to report an overflow, where the agent would have let it cut the history silently.
+    pub(crate) fn forbids_truncation(&self) -> bool {
+        self.recovers() && self.parsed.request.allows_truncation()
     }
 
     pub(super) fn is_compacted(&self) -> bool {

@@ -78,7 +78,10 @@ fn probes(Model { target, name, .. }: &Model) -> Vec<(String, Read)> {
         probes.push((format!("{root}/api/v1/models"), |json, model| lm_studio(json, model).or(listed(json, model))));
         probes.push((if base == root { format!("{root}/v1/models") } else { format!("{base}/models") }, listed));
     }
-    let describes_models = matches!(target.endpoint.dialect, Dialect::Anthropic | Dialect::Converse | Dialect::Gemini);
+    let describes_models = matches!(
+        target.endpoint.dialect,
+        Dialect::Anthropic | Dialect::Converse | Dialect::Gemini | Dialect::Interactions
+    );
     if describes_models && (!is_silent(target) || target.upstream.is_provider) && name.contains(char::is_alphanumeric) {
         probes.push((format!("{base}/models/{}", utf8_percent_encode(name, IN_SEGMENT)), described));
     }

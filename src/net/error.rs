@@ -16,8 +16,14 @@ pub(crate) enum ProxyError {
     BadPath,
     #[error("this is not a forward proxy: point the agent's base URL at it")]
     Connect,
-    #[error("the Responses API is served over HTTP only, where each request holds its whole history")]
-    WebSocket,
+    #[error("a web page may not open a WebSocket here")]
+    ForeignOrigin,
+    #[error("the WebSocket message cannot be used: {0}")]
+    BadMessage(&'static str),
+    #[error("the proxy is stopping")]
+    Stopping,
+    #[error("the store no longer has an image of the history")]
+    ImageLost,
     #[error("this request has been here before: an upstream's URL leads back to this proxy")]
     Loop,
     #[error("the body is larger than the limit of {} (limits.max_body)", ByteSize(*.0))]
@@ -53,15 +59,17 @@ impl ProxyError {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NoRoute(_) => StatusCode::NOT_FOUND,
-            Self::BadPath | Self::BrokenBody(_) => StatusCode::BAD_REQUEST,
+            Self::BadPath | Self::BrokenBody(_) | Self::BadMessage(_) => StatusCode::BAD_REQUEST,
             Self::WrongToken => StatusCode::UNAUTHORIZED,
             Self::NotSigned(_) | Self::NoCredentials { .. } | Self::SignedForProxy(_) => StatusCode::FORBIDDEN,
             Self::Connect => StatusCode::METHOD_NOT_ALLOWED,
-            Self::WebSocket => StatusCode::UPGRADE_REQUIRED,
+            Self::ForeignOrigin => StatusCode::FORBIDDEN,
             Self::Loop => StatusCode::LOOP_DETECTED,
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::SlowSender => StatusCode::REQUEST_TIMEOUT,
-            Self::OutOfBuffer | Self::TooManyRequests => StatusCode::SERVICE_UNAVAILABLE,
+            Self::OutOfBuffer | Self::TooManyRequests | Self::Stopping | Self::ImageLost => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::RateLimited(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Upstream { .. } => StatusCode::BAD_GATEWAY,
             Self::UpstreamSilent(_) => StatusCode::GATEWAY_TIMEOUT,

@@ -53,6 +53,19 @@ pub(crate) fn for_upstream(headers: &mut HeaderMap) {
     }
 }
 
+pub(crate) fn mark_as_upgrade(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, header::HeaderValue::from_static("upgrade"));
+    headers.insert(header::UPGRADE, header::HeaderValue::from_static("websocket"));
+}
+
+/// Removes what belongs to one WebSocket's handshake.
+pub(crate) fn strip_handshake(headers: &mut HeaderMap) {
+    strip_hop_by_hop(headers);
+    for name in ["key", "accept", "version", "extensions"] {
+        headers.remove(format!("sec-websocket-{name}"));
+    }
+}
+
 /// Removes what describes the agent's own body, for a request that has another.
 pub(crate) fn for_new_body(headers: &mut HeaderMap) {
     for name in ["content-length", "content-encoding", "content-md5", "digest", "content-digest", "repr-digest"] {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::incoming::FAILED;
+use super::incoming::{FAILED, Unmanaged};
 use super::learn::{Attempt, Learner};
-use super::managed::{ManagedRequest, Unmanaged};
+use super::managed::ManagedRequest;
 use super::services::Services;
 use super::{held, pauses, recall, trouble, warming};
 use crate::blocking::{self, Work};
@@ -16,6 +16,7 @@ use crate::conversations::LastRequest;
 use crate::dialect::Purpose;
 use crate::exchange::{Action, Erasure, Event, Exchange, OutgoingBody, OutgoingRequest, SummaryRequest};
 use crate::net::{ProxyError, headers};
+use crate::recover::Class;
 use crate::summarizer::RequestTurn;
 use crate::telemetry;
 use crate::upstream::HeldResponse;
@@ -44,6 +45,7 @@ pub(super) async fn drive(
         Driver { services, found: request.checkpoint.clone(), request, waited: Duration::ZERO, postponed: None };
     let mut event = Event::Start;
     let mut refused: Option<(HeldResponse, Attempt)> = None;
+    let mut way_out: Option<&str> = None;
     let (mut response, attempt) = loop {
         let action;
         (action, exchange) = driver.step(exchange, event).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
@@ -60,11 +62,14 @@ pub(super) async fn drive(
                 let target = &request.incoming.target;
                 Event::MayRetry(target.setup.rates.retries.check_key(&target.rate_key).is_ok())
             }
+            Action::Relay if let Some(reason) = way_out => return Err(Unmanaged::Unread(String::from(reason))),
             Action::Relay => break refused.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
             Action::Send { body, then } => {
                 let (mut attempt, sent) = (Attempt::of(&exchange), request.keep_warm.and_then(|_| body.bytes.clone()));
+                let is_rewritten = body.bytes.is_some();
                 let (mut response, turn) = match driver.send(exchange.request(), body).await {
                     Ok(sent) => sent,
+                    Err(error @ ProxyError::ImageLost) => return Err(Unmanaged::Unread(error.to_string())),
                     Err(error) => {
                         let headers = attempt.headers(&driver.request, exchange.request().attempts());
                         break refused.ok_or(Unmanaged::Failed(error, headers))?;
@@ -83,6 +88,7 @@ pub(super) async fn drive(
                     driver.follow_up(&exchange, response.status(), then).await;
                     break (response, attempt);
                 };
+                way_out = driver.way_out(exchange.request(), &trouble, response.status()).filter(|_| is_rewritten);
                 // A reply that was only cut short is worth more to the agent than a later error.
                 refused = refused
                     .filter(|(earlier, _)| is_answer(earlier) && !is_answer(&response))
@@ -114,6 +120,21 @@ impl Driver<'_> {
             self.services.telemetry.record(&self.request.labels, telemetry::Event::Decision(decision));
         }
         Some((action, exchange))
+    }
+
+    /// Why the client's own bytes may be accepted, where a rewrite of them has met this `trouble`.
+    fn way_out(&self, outgoing: &OutgoingRequest, trouble: &Event, status: http::StatusCode) -> Option<&'static str> {
+        let (Event::Refused(diagnosis) | Event::Capped(_, diagnosis)) = trouble else { return None };
+        let is_invalid = matches!(status.as_u16(), 400 | 404 | 413 | 422);
+        match diagnosis.class {
+            Class::Overflow => {
+                outgoing.forbids_truncation().then_some("it does not fit, and the agent allows truncation")
+            }
+            _ if is_invalid && !self.request.sources.history.is_empty() => {
+                Some("the provider refused its rewritten history")
+            }
+            _ => None,
+        }
     }
 
     async fn find_draft(&self, epoch: u32, beyond: usize) -> Event {
@@ -199,7 +220,12 @@ impl Driver<'_> {
             turn = summarizer.take_turn(model).await;
         }
         let bytes = body.bytes.unwrap_or_else(|| vec![incoming.sent.clone()]);
-        let mut response = target.post(target.uri.clone(), headers, bytes).await?;
+        let mut response = incoming.send(headers, bytes).await?;
+        let accepted = Instant::now();
+        if let Some(background) = &self.request.background {
+            response = background.follow(&self.services.backgrounds, incoming, response).await;
+        }
+        let in_background = accepted.elapsed();
         if generates && turn.is_none() && headers::text(&response.head.headers, http::header::SERVER) == "llama.cpp" {
             self.services.models.servers.note_llama_cpp(model.key);
             turn = summarizer.take_turn(model).await;
@@ -210,6 +236,7 @@ impl Driver<'_> {
         if held::keeps(self.services, incoming, parsed) {
             response.keep_response();
         }
+        self.request.deadline += in_background;
         Ok((response, turn))
     }
 

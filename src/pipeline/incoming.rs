@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use tokio::time::Instant;
 
 use crate::blocking::{self, Work};
@@ -10,9 +11,9 @@ use crate::compact::ParsedRequest;
 use crate::conversations::Claim;
 use crate::dialect::Unread;
 use crate::history::ChainHash;
-use crate::net::Charge;
+use crate::net::{Charge, ProxyError};
 use crate::secrets::Secrets;
-use crate::upstream::{Target, Upstream};
+use crate::upstream::{HeldResponse, Socket, Target, Upstream};
 
 /// Why a request passes through when Plimsoll's own code has failed on it.
 pub(super) const FAILED: &str = "reading it failed";
@@ -29,6 +30,8 @@ pub(crate) struct IncomingRequest {
     /// The same without its content encoding.
     pub readable: Bytes,
     pub charge: Arc<Charge>,
+    /// The way upstream, if it came over a WebSocket and the upstream offers one too.
+    pub socket: Option<Socket>,
     /// The instructions in `x-plimsoll-compact`.
     pub compact_now: Option<String>,
     /// The name in `x-plimsoll-conversation`.
@@ -53,13 +56,36 @@ impl IncomingRequest {
         .await
     }
 
-    /// Its scope and upstream.
-    pub fn place(&self) -> (ChainHash, &Upstream) {
-        (self.scope, &self.target.upstream)
+    /// Sends `body`, which is this request's or stands for it.
+    pub async fn send(&self, headers: HeaderMap, body: Vec<Bytes>) -> Result<HeldResponse, ProxyError> {
+        let target = &self.target;
+        if let Some(socket) = &self.socket
+            && let Some(response) = socket.send(target, target.with_images(body.clone()).await?.concat().into()).await?
+        {
+            return Ok(response);
+        }
+        target.post(target.uri.clone(), headers, body).await
+    }
+
+    pub fn id_key(&self, id: &str) -> ChainHash {
+        id_key((self.scope, &self.target.upstream), id)
     }
 
     pub fn claim(&self, parsed: &ParsedRequest, advances: bool) -> Claim {
         let (name, users) = (self.name.clone(), parsed.request.end_users());
         Claim { scope: self.scope, credential: self.credential, name, users, arrived_ms: self.arrived_ms, advances }
     }
+}
+
+/// The id of a response or an item means something only within its scope and upstream. This hash is stored.
+pub(super) fn id_key((scope, upstream): (ChainHash, &Upstream), id: &str) -> ChainHash {
+    ChainHash::of(&[b"held id", scope.as_bytes(), upstream.url.as_bytes(), id.as_bytes()])
+}
+
+/// Why a request is not managed.
+pub(crate) enum Unmanaged {
+    /// The request should pass through as it is, for this reason.
+    Unread(String),
+    /// It has failed. The headers say what Plimsoll had done by then.
+    Failed(ProxyError, HeaderMap),
 }

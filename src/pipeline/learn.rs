@@ -86,7 +86,8 @@ impl Attempt {
         response.head.headers.extend(self.headers(&request, attempts));
 
         let Self { sent, turn, action, outgoing } = self;
-        let ManagedRequest { incoming, parsed, conversation, model, labels, sources, is_resent, .. } = request;
+        let ManagedRequest { incoming, parsed, conversation, model, labels, sources, is_resent, background, .. } =
+            request;
         let (budget, purpose) = (sent.budget(), parsed.request.purpose);
         let record = RequestRecord {
             status: response.status().as_u16(),
@@ -104,6 +105,8 @@ impl Attempt {
             waited_ms: waited.as_micros().div_ceil(1000) as u64,
             ms: 0,
         };
+        let measures =
+            purpose == Purpose::Generate && response.status().is_success() && !parsed.request.has_continuation_token();
         let (items, work) = (Arc::clone(outgoing.items()), Work::parsing(parsed.request.body.len()));
         Learner {
             services: Arc::clone(services),
@@ -121,8 +124,9 @@ impl Attempt {
                 sources,
                 is_resent,
                 sent: items,
+                attempts: background.map(|background| background.ids()).unwrap_or_default(),
             }),
-            measures: purpose == Purpose::Generate && response.status().is_success(),
+            measures,
             is_unjudged: response.reply().is_some_and(|reply| reply.error.is_none()),
             _turn: turn,
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::incoming::{FAILED, IncomingRequest};
-use super::managed::{ManagedRequest, Unmanaged};
+use super::incoming::{FAILED, IncomingRequest, Unmanaged};
+use super::managed::ManagedRequest;
 use super::services::Services;
 use super::{commands, held, pauses};
 use crate::blocking::{self, Work};
@@ -32,9 +32,12 @@ type Found = (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>);
 
 pub(super) async fn load(
     services: &Services,
-    incoming: IncomingRequest,
+    mut incoming: IncomingRequest,
 ) -> Result<(ManagedRequest, Exchange), Unmanaged> {
     let (parsed, sources) = held::read(services, &incoming).await.map_err(Unmanaged::Unread)?;
+    if let Some(images) = sources.images.clone() {
+        Arc::make_mut(&mut incoming.target).images = Some(images);
+    }
     let bytes = parsed.request.items.len() as u64 * ITEM_BYTES;
     incoming.charge.add(bytes).map_err(|error| match incoming.charge.could_take(bytes) {
         true => Unmanaged::Failed(error, HeaderMap::new()),
@@ -60,6 +63,7 @@ pub(super) async fn load(
         commands: Vec::new(),
         sources,
         is_resent,
+        background: None,
         cache_lifetime: None,
         keep_warm: None,
     };
@@ -182,7 +186,7 @@ async fn conversation_state(
     if purpose == Purpose::Generate {
         let lifetime = settings.cache_lifetime.unwrap_or_else(|| parsed.request.cache_lifetime());
         state.pauses = pauses::arrive(services, conversation, lifetime).await;
-        request.cache_lifetime = Some(lifetime);
+        request.cache_lifetime = Some(lifetime).filter(|_| !parsed.request.is_resumed());
         request.keep_warm = settings.keep_warm.filter(|keep_warm| *keep_warm > lifetime);
     }
     if !parsed.request.is_resumed() {

@@ -1,17 +1,16 @@
-//! A request that Plimsoll manages, and why one is not.
+//! A request that Plimsoll manages.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderMap;
 use tokio::time::Instant;
 
+use super::background::Background;
 use super::held::Sources;
 use super::incoming::IncomingRequest;
 use crate::compact::{ParsedRequest, StoredCheckpoint};
 use crate::conversations::Conversation;
 use crate::models::{Lessons, Model};
-use crate::net::ProxyError;
 use crate::store::Slot;
 use crate::summarizer::Origin;
 use crate::telemetry::Labels;
@@ -33,6 +32,8 @@ pub(super) struct ManagedRequest {
     pub sources: Sources,
     /// The client sends its whole history itself.
     pub is_resent: bool,
+    /// Its reply is written in the background, and its client polls for it.
+    pub background: Option<Arc<Background>>,
     /// `None` unless it asks for a reply in a conversation.
     pub cache_lifetime: Option<Duration>,
     /// For how long its prompt is to be kept cached, if that is longer.
@@ -48,11 +49,4 @@ impl ManagedRequest {
     pub fn origin(&self) -> Option<Origin> {
         Some(self.conversation.as_ref()?.origin(&self.incoming.target, &self.labels))
     }
-}
-
-pub(crate) enum Unmanaged {
-    /// The request should pass through as it is, for this reason.
-    Unread(String),
-    /// It has failed. The headers say what Plimsoll had done by then.
-    Failed(ProxyError, HeaderMap),
 }

@@ -1,6 +1,7 @@
 //! The way of a managed request: read, identify, load, exchange, relay, learn. Each decision is the pure
 //! [`exchange`](crate::exchange)'s, and this does what that asks for.
 
+mod background;
 mod commands;
 mod driver;
 mod embeddings;
@@ -22,15 +23,18 @@ use std::sync::Arc;
 use http::Response;
 
 use crate::net::Frames;
-pub(crate) use held::delete;
-pub(crate) use incoming::IncomingRequest;
-pub(crate) use managed::Unmanaged;
+pub(crate) use held::NamedResponse;
+pub(crate) use incoming::{IncomingRequest, Unmanaged};
 pub(crate) use pauses::start_due_summaries;
 pub(crate) use relay::relay;
 pub(crate) use services::Services;
 pub(crate) use trouble::ERROR_HOLD;
 
 use crate::telemetry::Labels;
+use background::Background;
+
+/// About what an open exchange takes beside its request.
+const EXCHANGE_BYTES: usize = 64 << 10;
 
 /// `labels` is told what has become known of the request, also if it then fails.
 pub(crate) async fn run(
@@ -38,8 +42,19 @@ pub(crate) async fn run(
     incoming: IncomingRequest,
     labels: &mut Labels,
 ) -> Result<Response<Frames>, Unmanaged> {
-    let (request, exchange) = load::load(services, incoming).await?;
+    let (mut request, exchange) = load::load(services, incoming).await?;
     labels.clone_from(&request.labels);
-    let (response, learner) = driver::drive(services, request, exchange).await?;
-    Ok(relay(response, |outcome| learner.learn(outcome)))
+    let body = &request.parsed.request;
+    let is_polled = body.get("background").is_true() && !body.get("stream").is_true() && exchange.request().recovers();
+    let room = is_polled.then(|| services.conversations.room_for(body.body.len() + EXCHANGE_BYTES)).flatten();
+    let relayed = |(response, learner): (_, learn::Learner)| relay(response, |outcome| learner.learn(outcome));
+    let Some(room) = room else { return driver::drive(services, request, exchange).await.map(relayed) };
+
+    let ((background, answer), services) = (Background::new(request.incoming.credential), Arc::clone(services));
+    request.background = Some(Arc::clone(&background));
+    tokio::spawn(async move {
+        background.finish(driver::drive(&services, request, exchange).await.map(relayed)).await;
+        drop(room);
+    });
+    answer.await.unwrap_or_else(|_| Err(Unmanaged::Unread(incoming::FAILED.into())))
 }

@@ -48,3 +48,11 @@ where
     }
     relayed
 }
+
+/// A reply that is held whole, for a client, while it stays held.
+pub(super) fn copy_of(response: &HeldResponse) -> Response<Frames> {
+    let ((client, receiver), body) = (channel(1), response.held());
+    let length = Some(body.len() as u64);
+    client.try_send(Ok(http_body::Frame::data(body.into()))).ok();
+    Response::from_parts(response.head.clone(), Frames { receiver, length })
+}

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicI64;
 
 use tokio::sync::Semaphore;
 
+use super::background::Backgrounds;
 use super::entries::Entries;
 use crate::conversations::{Conversations, Identifier, Journal};
 use crate::models::Models;
@@ -23,6 +24,7 @@ pub(crate) struct Services {
     pub observes: bool,
     /// The pauses that a replay has not sat through.
     pub skipped_ms: AtomicI64,
+    pub(super) backgrounds: Backgrounds,
     pub(super) identifier: Identifier,
     pub(super) entries: Entries,
     /// Indexes are built one at a time, so that they take no more than one core from requests.
@@ -46,6 +48,7 @@ impl Services {
             conversations,
             observes,
             skipped_ms: AtomicI64::new(0),
+            backgrounds: Backgrounds::default(),
             entries: Entries::default(),
             index_builder: Semaphore::new(1),
             embedding: Semaphore::new(1),

@@ -16,7 +16,8 @@ pub(super) fn cap(text: &str) -> Option<Cap> {
             .and_then(|groups| groups.iter().skip(1).flatten().next()?.as_str().parse().ok());
         if words.contains("many-image") {
             Some(Cap::Media(Some(FEW_IMAGES)))
-        } else if !EXCESS.is_in(&words) {
+        } else if !EXCESS.is_in(&words) || limit == Some(0) {
+            // Where none is allowed, it is the shape that is wrong.
             None
         } else if MEDIA.is_in(&words) && !ONE_PART.is_in(&words) {
             Some(Cap::Media(limit))
@@ -82,6 +83,7 @@ mod tests {
                 Some(Cap::Part(9)),
             ),
             ("Invalid 'tools': array too long. Expected an array with maximum length 128", None),
+            ("Invalid 'input[5].content': array too long. Expected an array with maximum length 0, but got 1", None),
             ("Images must be at most 20 MB.", None),
             ("Total tokens of images and text exceed the maximum", None),
             ("A maximum of 4 blocks with cache_control may be provided. Found 5.", None),

@@ -71,7 +71,9 @@ impl Report {
                 let outcomes = ["error", "finish_reason", "stop_reason"].iter().filter_map(|key| reply.get(key));
                 outcomes.for_each(|outcome| self.walk(outcome, depth));
             }
-            ("metadata", _) => value.get("raw").into_iter().for_each(|raw| self.walk(raw, depth)),
+            ("metadata", _) => {
+                ["raw", "error_type"].iter().filter_map(|key| value.get(key)).for_each(|it| self.walk(it, depth));
+            }
             (key, _) if OWN_FIELDS.contains(&key) => self.walk(value, depth),
             _ => {}
         }

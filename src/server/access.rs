@@ -16,14 +16,23 @@ pub(super) fn may_be_from_a_page(config: &Config, head: &Parts, on_loopback: boo
     headers::may_be_from_a_page(head, on_loopback && config.proxy_token.is_none())
 }
 
-/// Whether Plimsoll signs this request, which goes to `path` on `upstream`. Signing lends its credentials to the sender.
+/// A browser lets any page read a WebSocket. Some other clients name the server itself as their origin.
+pub(super) fn check_origin(config: &Config, head: &Parts, on_loopback: bool) -> Result<(), ProxyError> {
+    let origin = headers::text(&head.headers, http::header::ORIGIN).split_once("://").map(|(_, origin)| origin);
+    let host = headers::authority(head).filter(|host| !on_loopback || headers::is_loopback(host.host()));
+    let is_own = origin.zip(host).is_some_and(|(origin, host)| origin == host.as_str());
+    let is_allowed = is_own || config.proxy_token.is_some() || !head.headers.contains_key(http::header::ORIGIN);
+    is_allowed.then_some(()).ok_or(ProxyError::ForeignOrigin)
+}
+
+/// Whether Plimsoll signs this request. Signing lends its credentials to the sender.
 pub(super) fn signs(
     config: &Config,
     head: &Parts,
-    (upstream, path): (&Upstream, &str),
+    is_model_call: bool,
+    upstream: &Upstream,
     on_loopback: bool,
 ) -> Result<bool, ProxyError> {
-    let is_model_call = head.method == http::Method::POST && upstream.signs(path);
     let refusal = if !upstream.is_signed || !(is_model_call || headers::is_signed(head)) {
         return Ok(false);
     } else if !is_model_call {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use governor::clock::Clock;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, UPGRADE, VIA};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
@@ -13,14 +12,16 @@ use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::access;
+use super::caller::{Caller, RequestPermit, check_rate};
 use super::passthrough::Passthrough;
+use super::socket::Sockets;
 use crate::blocking::{self, Work};
 use crate::config::Scope;
 use crate::dialect::bedrock::{self, ModelCall};
 use crate::dialect::{Dialect, Endpoint, Purpose, held};
 use crate::history::ChainHash;
 use crate::net::{Body, Charge, ProxyError, Upload, headers};
-use crate::pipeline::{self, IncomingRequest, Services, Unmanaged};
+use crate::pipeline::{self, IncomingRequest, NamedResponse, Services, Unmanaged};
 use crate::secrets::Secrets;
 use crate::store::now_ms;
 use crate::telemetry::{Event, Interruption, Labels, Telemetry};
@@ -29,11 +30,13 @@ use crate::upstream::{Setup, Target};
 pub(super) struct Intake {
     services: Arc<Services>,
     in_flight: Arc<AtomicU64>,
+    pub sockets: Sockets,
 }
 
 impl Intake {
     pub fn new(services: Arc<Services>) -> Self {
-        Self { services, in_flight: Arc::default() }
+        let in_flight = Arc::<AtomicU64>::default();
+        Self { sockets: Sockets::new(Arc::clone(&services), Arc::clone(&in_flight)), services, in_flight }
     }
 
     /// The requests whose reply has not ended.
@@ -92,26 +95,26 @@ impl Intake {
             error => error,
         })?;
         labels.upstream.clone_from(&upstream.name);
-        let permit = RequestPermit::take(&self.in_flight, limits.max_requests.get().into())?;
+        let permit = RequestPermit::take(&self.in_flight, setup)?;
         let default_scope = if on_loopback { &Scope::Shared } else { &Scope::Credential };
         let scope = headers::scope(setup.config.store.scope.as_ref().unwrap_or(default_scope), &head);
         let rate_key = ChainHash::of(&[scope.as_bytes(), upstream.url.as_bytes()]);
-        if let Some(limiter) = &setup.rates.requests {
-            limiter
-                .check_key(&rate_key)
-                .map_err(|until| ProxyError::RateLimited(until.wait_time_from(limiter.clock().now())))?;
-        }
+        check_rate(setup, rate_key)?;
         if body.size_hint().lower() > limits.max_body {
             return Err(ProxyError::BodyTooLarge(limits.max_body));
         }
 
         let endpoint = Endpoint::of(uri.path());
         let websocket = headers::text(&head.headers, UPGRADE).eq_ignore_ascii_case("websocket");
-        if websocket && !self.services.observes && endpoint.as_ref().is_some_and(|it| it.dialect == Dialect::Responses)
-        {
-            return Err(ProxyError::WebSocket);
+        let is_session = websocket
+            && head.method == Method::GET
+            && !self.services.observes
+            && endpoint.as_ref().is_some_and(|it| (it.dialect, it.purpose) == (Dialect::Responses, Purpose::Generate));
+        if is_session {
+            access::check_origin(&setup.config, &head, on_loopback)?;
         }
-        let signs = access::signs(&setup.config, &head, (&upstream, uri.path()), on_loopback)?;
+        let is_call = is_session || head.method == Method::POST;
+        let signs = access::signs(&setup.config, &head, is_call && upstream.signs(uri.path()), &upstream, on_loopback)?;
         let keeps_signature = !signs && headers::is_signed(&head);
         let bypass = headers::reason_to_bypass(&head).or(keeps_signature.then_some("the request is signed"));
         let own = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
@@ -124,7 +127,7 @@ impl Intake {
         headers::for_upstream(&mut head.headers);
         let charge = Arc::new(setup.buffered.charge(limits));
         let unread_labels = labels.clone();
-        let passthrough = Passthrough {
+        let mut passthrough = Passthrough {
             telemetry: &self.services.telemetry,
             setup,
             upstream: &upstream,
@@ -133,16 +136,28 @@ impl Intake {
             is_signed_for_proxy,
             unread: None,
         };
-        let (Some(mut endpoint), None) = (endpoint.filter(|_| head.method == Method::POST), bypass) else {
+        let (Some(mut endpoint), None) = (endpoint.filter(|_| is_call), bypass) else {
             let reason = bypass.unwrap_or("the path is not managed");
-            let deleted =
-                held::response_at(uri.path()).filter(|_| head.method == Method::DELETE && !self.services.observes);
+            let (id, rest) = held::response_at(uri.path()).filter(|_| !self.services.observes).unzip();
+            let named = id.map(|id| NamedResponse::new(&self.services, (scope, &upstream), id, credential));
+            if let Some((named, id)) = named.as_ref().zip(id).filter(|_| bypass.is_none()) {
+                let streams = uri.query().is_some_and(|query| query.contains("stream=true"));
+                if (&head.method, rest, streams) == (&Method::GET, Some(""), false)
+                    && let Some(response) = named.poll().await
+                {
+                    return Ok(response.map(|frames| frames.into_body(permit)));
+                }
+                if let Some(replacement) = named.replacement().await {
+                    passthrough.uri = upstream.uri(&uri.path().replace(id, &replacement), uri.query())?;
+                }
+            }
+            let deleted = named.filter(|_| head.method == Method::DELETE && rest == Some(""));
             let response = match signs {
                 true => passthrough.pass_whole(head, charge.read(body).await?, permit, reason).await?,
                 false => passthrough.pass_streaming(head, body, websocket, permit, reason).await?,
             };
-            if let Some(id) = deleted {
-                pipeline::delete(&self.services, (scope, &upstream), id, credential, response.status()).await.ok();
+            if let Some(named) = deleted {
+                named.delete(response.status()).await.ok();
             }
             return Ok(response);
         };
@@ -151,6 +166,9 @@ impl Intake {
         }
         let mut headers = head.headers.clone();
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        if is_session {
+            headers::strip_handshake(&mut headers);
+        }
         let target = Arc::new(Target {
             setup: Arc::clone(setup),
             upstream: Arc::clone(&upstream),
@@ -160,24 +178,18 @@ impl Intake {
             rate_key,
             may_be_from_a_page,
             is_managed: !self.services.observes && setup.config.enabled,
+            images: None,
         });
+        let caller = Caller { target: Arc::clone(&target), scope, credential, secrets, name };
+        if is_session {
+            return self.sockets.accept(head, caller, permit).await;
+        }
         let sent = charge.read(body).await?;
         let Some(readable) = decoded(&charge, &head, &sent).await? else {
             return passthrough.pass_whole(head, sent, permit, "the body's encoding cannot be read").await;
         };
-        let incoming = IncomingRequest {
-            target: Arc::clone(&target),
-            scope,
-            credential,
-            secrets,
-            sent: sent.clone(),
-            readable,
-            charge: Arc::clone(&charge),
-            compact_now,
-            name,
-            arrived,
-            arrived_ms,
-        };
+        let incoming = caller.request(sent.clone(), Arc::clone(&charge), (arrived, arrived_ms));
+        let incoming = IncomingRequest { readable, compact_now, ..incoming };
         match pipeline::run(&self.services, incoming, labels).await {
             Ok(response) => Ok(response.map(|frames| frames.into_body(permit))),
             Err(Unmanaged::Unread(reason)) => {
@@ -213,21 +225,5 @@ impl Drop for Waiting<'_> {
         if !self.is_answered {
             self.telemetry.record(&self.labels, Event::interrupted(Interruption::ClientGaveUp, &self.labels));
         }
-    }
-}
-
-/// Counts against `limits.max_requests` for as long as it lives.
-struct RequestPermit(Arc<AtomicU64>);
-
-impl RequestPermit {
-    fn take(taken: &Arc<AtomicU64>, limit: u64) -> Result<Self, ProxyError> {
-        let took = taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |now| (now < limit).then_some(now + 1));
-        took.map(|_| Self(Arc::clone(taken))).map_err(|_| ProxyError::TooManyRequests)
-    }
-}
-
-impl Drop for RequestPermit {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

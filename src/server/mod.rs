@@ -1,9 +1,11 @@
 //! The listener for agents: it admits each request, and has it managed by the pipeline or passed through.
 
 mod access;
+mod caller;
 mod direct;
 mod intake;
 mod passthrough;
+mod socket;
 
 use std::future::Future;
 use std::sync::Arc;
@@ -63,9 +65,12 @@ impl Proxy {
         let stop = async {
             stop.await;
             self.draining.store(true, Ordering::Relaxed);
+            self.intake.sockets.stop();
         };
+        let limits = self.config().limits;
+        let listening = net::listen_with(listener, limits, || self.config().tls.clone(), stop, handle);
         tokio::select! {
-            () = net::listen_with(listener, self.config().limits, || self.config().tls.clone(), stop, handle) => {}
+            _ = futures_util::future::join(listening, self.intake.sockets.drained(limits.drain_timeout)) => {}
             () = self.sweep_periodically() => {}
             () = self.rest_periodically() => {}
             () = self.tend_conversations() => {}

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, TRANSFER_ENCODING, UPGRADE};
+use http::header::TRANSFER_ENCODING;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
+use http::{HeaderValue, Response, StatusCode, Uri};
 use http_body::Body as _;
 use http_body_util::{BodyExt, Limited};
 use hyper::upgrade::OnUpgrade;
@@ -75,7 +75,7 @@ impl Passthrough<'_> {
     ) -> Result<Response<Body>, ProxyError> {
         let agent_side = head.extensions.remove::<OnUpgrade>().filter(|_| websocket);
         if agent_side.is_some() {
-            mark_as_upgrade(&mut head.headers);
+            headers::mark_as_upgrade(&mut head.headers);
         }
         let mut answer =
             self.setup.client.send(self.upstream, (head.method, self.uri.clone()), head.headers, body, false).await?;
@@ -93,7 +93,7 @@ impl Passthrough<'_> {
         );
         let mut permit = Some(permit);
         if let Some((agent_side, upstream_side)) = tunnel {
-            mark_as_upgrade(&mut response.head.headers);
+            headers::mark_as_upgrade(&mut response.head.headers);
             let permit = permit.take();
             tokio::spawn(async move {
                 if let (Ok(agent), Ok(upstream)) = tokio::join!(agent_side, upstream_side) {
@@ -130,9 +130,4 @@ impl Passthrough<'_> {
         };
         Ok(relay(response, learn).map(|frames| frames.into_body(permit)))
     }
-}
-
-fn mark_as_upgrade(headers: &mut HeaderMap) {
-    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }

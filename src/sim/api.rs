@@ -72,6 +72,8 @@ pub(super) struct Route {
     pub sse: bool,
     /// The path is Bedrock's, which stands before the Anthropic API.
     pub bedrock: Option<Operation>,
+    /// The path is that of Gemini's Interactions API, which stands before the Responses API.
+    pub is_interaction: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +84,15 @@ pub(super) enum Operation {
 
 impl Route {
     pub fn plain(api: Api) -> Self {
-        Self { api, endpoint: Endpoint::Generate, model: None, stream: false, sse: false, bedrock: None }
+        Self {
+            api,
+            endpoint: Endpoint::Generate,
+            model: None,
+            stream: false,
+            sse: false,
+            bedrock: None,
+            is_interaction: false,
+        }
     }
 
     pub fn find(path: &str, query: &str) -> Option<Self> {
@@ -105,11 +115,13 @@ impl Route {
             stream: ending.starts_with(":stream"),
             sse: query.split('&').any(|pair| pair == "alt=sse"),
             bedrock: None,
+            is_interaction: ending == "/interactions",
         })
     }
 }
 
-const ENDINGS: [(&str, Api, Endpoint); 13] = [
+const ENDINGS: [(&str, Api, Endpoint); 14] = [
+    ("/interactions", Api::Responses, Endpoint::Generate),
     ("/chat/completions", Api::Chat, Endpoint::Generate),
     ("/responses", Api::Responses, Endpoint::Generate),
     ("/responses/compact", Api::Responses, Endpoint::Compact),

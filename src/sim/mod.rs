@@ -29,6 +29,7 @@ pub(crate) use conversation::is_injected;
 pub use conversation::{Conversation, Shape, Step, Tool, Turn};
 pub(crate) use cost::{Bill, LONG_WRITE};
 pub use invalid::Invalid;
+pub(crate) use provider::as_responses_item;
 pub use provider::{Call, Chunk, Demands, Fault, Gate, Options, OtherCall, Outcome, Provider, Reveal, Summary};
 pub(crate) use replay::{Asked, FILLER, FullReport, Setting};
 pub use replay::{Replay, Report};

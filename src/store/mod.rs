@@ -1,6 +1,7 @@
 //! Where checkpoints and all other records live. A [`Store`] keeps opaque records; the [`Repository`] reaches it
 //! without ever failing a request, and `Records` are those of one conversation.
 
+mod eviction;
 mod records;
 mod redis;
 mod repository;
@@ -156,6 +157,15 @@ pub trait Store: Send + Sync {
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;
 
+    /// The records in those of `slots` that are filled.
+    async fn get_all(&self, slots: Vec<Slot>) -> Result<Vec<(Slot, Vec<u8>)>> {
+        let mut all = Vec::new();
+        for slot in slots {
+            all.extend(self.get(slot).await?.map(|body| (slot, body)));
+        }
+        Ok(all)
+    }
+
     /// Fills the slot if it is empty. If not, the first writer wins, and its record is returned.
     async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>>;
 
@@ -193,6 +203,6 @@ pub trait Store: Send + Sync {
         Ok(())
     }
 
-    /// Frees expired records, then the least recently used until at most `max_bytes` remain.
+    /// Frees expired records, then those of the idlest owners until at most `max_bytes` remain.
     async fn sweep(&self, max_bytes: u64) -> Result<()>;
 }

@@ -9,6 +9,7 @@
 //! | `kinds:OWNER` | The kinds that an owner has |
 //! | `used`, `owners` | All records by last use, and the conversations by expiry |
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::{Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
 use tokio::sync::OnceCell;
 
+use super::eviction::{Usage, surplus};
 use super::{Kind, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
 
@@ -94,14 +96,6 @@ impl Redis {
         Ok(members)
     }
 
-    /// Those of `slots` that are filled.
-    async fn records(&self, slots: Vec<Slot>) -> Result<Vec<(Slot, Vec<u8>)>> {
-        let mut commands = pipe();
-        slots.iter().for_each(|slot| _ = commands.get(record(*slot)));
-        let values: Vec<Option<Vec<u8>>> = self.run(&commands).await?;
-        Ok(slots.into_iter().zip(values).filter_map(|(slot, value)| Some((slot, body(value?)))).collect())
-    }
-
     /// Removes records, each named by `OWNER:KIND:STEP:KEY:GENERATION`.
     async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
         let (mut commands, mut owners) = (pipe(), Vec::new());
@@ -147,6 +141,13 @@ impl Store for Redis {
         Ok(value.map(body))
     }
 
+    async fn get_all(&self, slots: Vec<Slot>) -> Result<Vec<(Slot, Vec<u8>)>> {
+        let mut commands = pipe();
+        slots.iter().for_each(|slot| _ = commands.get(record(*slot)));
+        let values: Vec<Option<Vec<u8>>> = self.run(&commands).await?;
+        Ok(slots.into_iter().zip(values).filter_map(|(slot, value)| Some((slot, body(value?)))).collect())
+    }
+
     async fn insert(&self, slot: Slot, content: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
         let mut commands = pipe();
         commands.atomic().get(record(slot));
@@ -170,7 +171,7 @@ impl Store for Redis {
 
     async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
         let members = self.members(owner, &kind.to_string(), MAX_LISTED as isize - 1).await?;
-        self.records(members.iter().filter_map(|member| slot(owner, kind, member)).collect()).await
+        self.get_all(members.iter().filter_map(|member| slot(owner, kind, member)).collect()).await
     }
 
     async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>> {
@@ -201,7 +202,7 @@ impl Store for Redis {
             owners.iter().for_each(|id| _ = ranges.zrange(key("slots", &format!("{id}:{}", Kind::Overview)), 0, most));
             let members: Vec<Vec<String>> = self.run(&ranges).await?;
             let members = owners.iter().zip(&members).flat_map(|(id, members)| members.iter().map(move |it| (id, it)));
-            all.extend(self.records(members.filter_map(|(id, it)| slot(*id, Kind::Overview, it)).collect()).await?);
+            all.extend(self.get_all(members.filter_map(|(id, it)| slot(*id, Kind::Overview, it)).collect()).await?);
         }
         all.truncate(MAX_OVERVIEWS);
         Ok(all)
@@ -225,25 +226,34 @@ impl Store for Redis {
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
-        let (mut kept, mut total) = (0, 0);
-        loop {
-            let (names,): (Vec<String>,) =
-                self.run(pipe().zrevrange(format!("{PREFIX}:used"), kept, kept + PAGE - 1)).await?;
+        let (mut records, lasting) = (Vec::new(), Kind::LASTING.map(|kind| kind.to_string()));
+        let mut seen = HashSet::new();
+        for start in (0..).step_by(PAGE as usize) {
+            let mut page = pipe();
+            page.zrevrange_withscores(format!("{PREFIX}:used"), start, start + PAGE - 1);
+            let (names,): (Vec<(String, f64)>,) = self.run(&page).await?;
             let mut lengths = pipe();
-            names.iter().for_each(|name| _ = lengths.strlen(key("record", name)));
-            let lengths: Vec<u64> = self.run(&lengths).await?;
-            let last = names.len() < PAGE as usize;
-            let (doomed, spared): (Vec<_>, Vec<_>) = names.into_iter().zip(lengths).partition(|(name, length)| {
-                total += length.saturating_sub(8);
-                let is_lasting = || Kind::LASTING.iter().any(|kind| name.split(':').nth(1) == Some(&kind.to_string()));
-                *length == 0 || (total > max_bytes && !is_lasting())
-            });
-            kept += spared.len() as isize;
-            self.remove(doomed.into_iter().map(|(name, _)| name)).await?;
-            if last {
-                return self.run(pipe().zrembyscore(format!("{PREFIX}:owners"), 0, epoch_ms(Duration::ZERO))).await;
+            names.iter().for_each(|(name, _)| _ = lengths.strlen(key("record", name)));
+            let (lengths, is_last): (Vec<u64>, _) = (self.run(&lengths).await?, names.len() < PAGE as usize);
+            // Records that are used meanwhile push the others on to the next page.
+            for ((id, used), bytes) in
+                names.into_iter().zip(lengths).filter(|((id, _), _)| seen.insert(stamp(id.as_bytes())))
+            {
+                let mut parts = id.split(':');
+                let owner = stamp(parts.next().unwrap_or_default().as_bytes()).cast_unsigned();
+                let is_lasting = parts.next().is_some_and(|kind| lasting.iter().any(|it| it == kind));
+                records.push(Usage { id, owner, used: used as i64, bytes, is_lasting });
+            }
+            if is_last {
+                break;
             }
         }
+        let mut doomed: Vec<String> = records.extract_if(.., |it| it.bytes == 0).map(|expired| expired.id).collect();
+        doomed.extend(surplus(records, max_bytes));
+        for names in doomed.chunks(PAGE as usize) {
+            self.remove(names.iter().cloned()).await?;
+        }
+        self.run(pipe().zrembyscore(format!("{PREFIX}:owners"), 0, epoch_ms(Duration::ZERO))).await
     }
 }
 

@@ -10,13 +10,12 @@ use http::response::Parts;
 use http::{Response, StatusCode};
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
 use super::pools::Place;
 use super::usage_filter::UsageFilter;
 use crate::dialect::{Dialect, Framing, Reply, ReplyReader, Timings, held};
-use crate::net::{BoxError, headers};
+use crate::net::{Body, BoxError, headers};
 use crate::telemetry::Interruption;
 
 /// The most that is held of a reply. The opening events of a Responses stream repeat the system prompt and tools.
@@ -27,7 +26,7 @@ pub(crate) struct Outcome {
     pub reply: Reply,
     pub pace: Pace,
     pub interruption: Option<Interruption>,
-    /// The whole reply of the Responses API, if that was to be kept.
+    /// The reply as its provider holds it, if that was to be kept.
     pub response: Option<held::Response>,
 }
 
@@ -41,7 +40,7 @@ pub(crate) enum Pace {
 pub(crate) struct HeldResponse {
     pub head: Parts,
     /// `None` once it has ended.
-    source: Option<Incoming>,
+    source: Option<Body>,
     held: VecDeque<Frame<Bytes>>,
     held_bytes: usize,
     failure: Option<BoxError>,
@@ -58,8 +57,11 @@ pub(crate) struct HeldResponse {
 
 impl HeldResponse {
     /// A reply in `dialect` is read on its way, unless it is an error or compressed.
-    pub fn new(response: Response<Incoming>, dialect: Option<Dialect>, idle: Duration) -> Self {
-        let (mut head, source) = response.into_parts();
+    pub fn new<B>(response: Response<B>, dialect: Option<Dialect>, idle: Duration) -> Self
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let (mut head, source) = response.map(|body| body.map_err(Into::into).boxed_unsync()).into_parts();
         headers::strip_hop_by_hop(&mut head.headers);
         head.version = http::Version::default();
         let readable =
@@ -101,7 +103,7 @@ impl HeldResponse {
 
     pub fn keep_response(&mut self) {
         if let Some(reader) = &mut self.reader {
-            reader.response = Some(held::Response::default());
+            reader.response.get_or_insert_default();
         }
     }
 
@@ -156,7 +158,7 @@ impl HeldResponse {
     pub async fn read_frame(&mut self) -> bool {
         let Some(source) = &mut self.source else { return false };
         let read = match timeout_at(self.last_frame + self.idle, source.frame()).await {
-            Ok(read) => read.map(|frame| frame.map_err(BoxError::from)),
+            Ok(read) => read,
             Err(_) => {
                 self.interruption = Some(Interruption::UpstreamSilent);
                 Some(Err("the upstream went silent (limits.idle_timeout)".into()))
@@ -181,9 +183,9 @@ impl HeldResponse {
             let Reply { error, stop, input_tokens, .. } = &reader.reply;
             error.is_some()
                 || (stop.is_some() && input_tokens.is_some())
-                || reader.response.as_ref().is_some_and(held::Response::has_ended)
+                || reader.response.as_ref().is_some_and(|response| response.has_ended)
         };
-        self.source.as_ref().is_none_or(Incoming::is_end_stream) || self.reader.as_ref().is_some_and(is_final)
+        self.source.as_ref().is_none_or(Body::is_end_stream) || self.reader.as_ref().is_some_and(is_final)
     }
 
     /// Before the reply is settled, this says that the client has left.
@@ -196,7 +198,10 @@ impl HeldResponse {
             pace: timings.map_or(Pace::Whole(self.last_frame - self.asked), Pace::Split),
             // Once the model has stopped, it is of no account how the connection ends.
             interruption: interruption.filter(|_| reply.stop.is_none()),
-            response: self.reader.as_mut().and_then(|reader| reader.response.take_if(|it| it.has_ended())),
+            response: self
+                .reader
+                .as_mut()
+                .and_then(|reader| reader.response.take_if(|it| it.is_held() && reply.error.is_none())),
             reply,
         }
     }

@@ -7,8 +7,8 @@ use http::uri::{Authority, PathAndQuery};
 use percent_encoding::percent_decode_str;
 
 use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, Signing, UpstreamConfig};
-use crate::dialect::Dialect;
 use crate::dialect::bedrock::ModelCall;
+use crate::dialect::{Dialect, Endpoint};
 use crate::history::ChainHash;
 use crate::net::ProxyError;
 
@@ -50,6 +50,7 @@ impl Upstream {
             ("anthropic", _) | (_, "api.anthropic.com") => Some(Dialect::Anthropic),
             ("gemini", _) | (_, "generativelanguage.googleapis.com") => Some(Dialect::Gemini),
             ("openai", _) | (_, "api.openai.com") => Some(Dialect::Chat),
+            (_, host) if host.starts_with(Signing::MANTLE) => Some(Dialect::Chat),
             _ => self.is_bedrock().then_some(Dialect::Converse),
         }
     }
@@ -60,8 +61,17 @@ impl Upstream {
 
     /// Whether Plimsoll signs a POST to this path. Its credentials may open much else, so only model calls qualify.
     pub(crate) fn signs(&self, path: &str) -> bool {
-        let is_chat = || path.strip_prefix(&self.path).is_some_and(|rest| rest == "/openai/v1/chat/completions");
-        self.is_signed && (ModelCall::at(path).is_some_and(|call| call.prefix == self.path) || is_chat())
+        let is_beside = |base: &str| {
+            let mut roots = ["/openai/v1", "/anthropic/v1", "/v1"].into_iter().filter_map(|it| base.strip_suffix(it));
+            roots.any(|root| root.is_empty() || root == self.path)
+        };
+        let is_of_other_api = |it: Endpoint| {
+            matches!(it.dialect, Dialect::Chat | Dialect::Responses | Dialect::Anthropic)
+                && it.model.is_none()
+                && is_beside(&it.base)
+        };
+        let is_call = ModelCall::at(path).map(|call| call.prefix == self.path);
+        self.is_signed && is_call.unwrap_or_else(|| Endpoint::of(path).is_some_and(is_of_other_api))
     }
 
     /// Whether a request that was made for `authority` was made for this upstream.

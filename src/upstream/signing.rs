@@ -20,7 +20,7 @@ use super::aws_http;
 use super::client::Client;
 use crate::blocking;
 use crate::config::Signing;
-use crate::net::BoxError;
+use crate::net::{BoxError, headers};
 
 const SERVICE: &str = "bedrock";
 /// Credentials are fetched again this long before they expire, and this often if they name no end.
@@ -43,16 +43,20 @@ impl Signer {
 
     /// Puts a signature for a POST of `body` in the place of whatever credentials `headers` have.
     pub async fn sign(&self, uri: &Uri, headers: &mut HeaderMap, body: &[Bytes]) -> Result<(), BoxError> {
+        let service = service(uri, headers);
         // Some of these could make AWS take the request for another operation.
         let agents: Vec<HeaderName> =
             headers.keys().filter(|name| name.as_str().starts_with("x-amz-")).cloned().collect();
-        agents.into_iter().chain([AUTHORIZATION]).for_each(|name| drop(headers.remove(name)));
+        agents
+            .into_iter()
+            .chain([AUTHORIZATION, HeaderName::from_static("x-api-key")])
+            .for_each(|name| drop(headers.remove(name)));
 
         let identity = timeout(FETCH_TIMEOUT, self.credentials()).await??.into();
         let (pieces, bytes) = (body.to_vec(), body.iter().map(Bytes::len).sum());
         let hash =
             blocking::run(blocking::Work::parsing(bytes), move || sha256(&pieces)).await.ok_or("hashing failed")?;
-        let parameters = SigningParams::builder().identity(&identity).region(&self.settings.region).name(SERVICE);
+        let parameters = SigningParams::builder().identity(&identity).region(&self.settings.region).name(service);
         let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build()?.into();
         let covered =
             headers.iter().filter(|(name, _)| *name == "content-type" || name.as_str().starts_with("x-amzn-"));
@@ -81,6 +85,13 @@ impl Signer {
         let until = credentials.expiry().and_then(|end| end.checked_sub(EXPIRY_MARGIN));
         Ok(known.insert((credentials, until.unwrap_or(SystemTime::now() + REFRESH))).0.clone())
     }
+}
+
+/// The host says which of Bedrock's two services it is. Behind a gateway, only the agent's own signature does.
+fn service(uri: &Uri, headers: &HeaderMap) -> &'static str {
+    let host = uri.host().unwrap_or_default();
+    let clue = if Signing::region_in(host).is_some() { host } else { headers::text(headers, AUTHORIZATION) };
+    if clue.split(['.', '/']).any(|part| part == Signing::MANTLE) { Signing::MANTLE } else { SERVICE }
 }
 
 fn sha256(pieces: &[Bytes]) -> String {

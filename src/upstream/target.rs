@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use tokio::time::Instant;
 
 use super::client::Outgoing;
+use super::images::Images;
 use super::response::HeldResponse;
 use super::routes::Upstream;
 use super::setup::Setup;
@@ -35,6 +36,8 @@ pub(crate) struct Target {
     pub(crate) may_be_from_a_page: bool,
     /// Plimsoll keeps what goes there inside the window, so that another on the way need not.
     pub(crate) is_managed: bool,
+    /// Those for which stubs stand in the request's history.
+    pub(crate) images: Option<Arc<Images>>,
 }
 
 impl Target {
@@ -51,7 +54,7 @@ impl Target {
         }
         let credential = key.map(|key| match dialect {
             Dialect::Anthropic => ("x-api-key", key.to_owned()),
-            Dialect::Gemini => ("x-goog-api-key", key.to_owned()),
+            Dialect::Gemini | Dialect::Interactions => ("x-goog-api-key", key.to_owned()),
             _ => ("authorization", format!("Bearer {key}")),
         });
         if let Some((name, Ok(mut value))) = credential.map(|(name, value)| (name, HeaderValue::try_from(value))) {
@@ -68,6 +71,7 @@ impl Target {
             rate_key: ChainHash::of(&[upstream.url.as_bytes()]),
             may_be_from_a_page: false,
             is_managed: true,
+            images: None,
         })
     }
 
@@ -77,6 +81,7 @@ impl Target {
         mut headers: HeaderMap,
         body: Vec<Bytes>,
     ) -> Result<HeldResponse, ProxyError> {
+        let body = self.with_images(body).await?;
         self.setup.sign(&self.upstream, &mut uri, &mut headers, &body).await?;
         let asked = Instant::now();
         let body = Outgoing::Whole(body);
@@ -84,6 +89,22 @@ impl Target {
             self.setup.client.send(&self.upstream, (Method::POST, uri), headers, body, self.is_managed).await?;
         Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout)
             .asked_at(asked))
+    }
+
+    pub(crate) async fn with_images(&self, body: Vec<Bytes>) -> Result<Vec<Bytes>, ProxyError> {
+        match &self.images {
+            Some(images) => images.restore(body).await.ok_or(ProxyError::ImageLost),
+            None => Ok(body),
+        }
+    }
+
+    /// Fetches a reply that was left to run in the background.
+    pub(crate) async fn fetch(&self, uri: Uri) -> Result<HeldResponse, ProxyError> {
+        let (mut headers, body) = (self.own_headers(), Outgoing::Whole(Vec::new()));
+        headers.remove(CONTENT_TYPE);
+        let response =
+            self.setup.client.send(&self.upstream, (Method::GET, uri), headers, body, self.is_managed).await?;
+        Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout))
     }
 
     /// Asks the upstream something, with the agent's credentials and query. `None` if no whole answer comes.

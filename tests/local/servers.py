@@ -73,10 +73,10 @@ def running(command: list[str], log: Path, port: int, health: str, **variables: 
 
 
 @contextmanager
-def llama_cpp(program: str, gguf: str, scratch: Path) -> Iterator[int]:
+def llama_cpp(program: str, gguf: str, scratch: Path, *more: str) -> Iterator[int]:
     port = free_port()
     flags = ["--host", "127.0.0.1", "--port", str(port), "-c", str(WINDOW), "--alias", MODEL, "--offline"]
-    with running([program, "-m", gguf, *flags], scratch / "llama.log", port, "/health"):
+    with running([program, "-m", gguf, *flags, *more], scratch / "llama.log", port, "/health"):
         yield port
 
 
@@ -150,9 +150,10 @@ class Proxy:
 
 
 @contextmanager
-def plimsoll(program: str, server: int, folder: Path) -> Iterator[Proxy]:
-    """A proxy with no config file."""
+def plimsoll(program: str, server: int, folder: Path, *more: str) -> Iterator[Proxy]:
+    """A proxy with no config file, unless more flags name one."""
     tap, port, admin, log = Tap(server), free_port(), free_port(), folder / "plimsoll.log"
     flags = ["--listen", f"127.0.0.1:{port}", "--admin-listen", f"127.0.0.1:{admin}", "--data-dir", str(folder)]
-    with running([program, "serve", "--admin-open", "--upstream", url(tap.port), *flags], log, admin, "/healthz"):
+    command = [program, "serve", "--admin-open", "--upstream", url(tap.port), *flags, *more]
+    with running(command, log, admin, "/healthz"):
         yield Proxy(url(port), admin, log, tap)

@@ -127,3 +127,13 @@ static PATTERNS: LazyLock<Vec<(Vec<&str>, &Rule)>> = LazyLock::new(|| patterns(r
 
 const MAX_NAME_BYTES: usize = 256;
 const YEAR_DIGITS: usize = 4;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn above_its_step_geminis_output_costs_half_as_much_again() {
+        let price = super::price("generativelanguage.googleapis.com", "gemini-2.5-pro").unwrap();
+        let output = |input: u64| price.of(input, 0, 1_000_000) - price.of(input, 0, 0);
+        assert_eq!([output(100_000).round(), output(300_000).round()], [10.0, 15.0]);
+    }
+}

@@ -124,9 +124,9 @@ pub(super) const RULES: &[Rule] = &[
     window(128_000, "command-r command-a-plus command-a-vision"),
     window(256_000, "command-a north-mini-code"),
     // Amazon, Microsoft, Perplexity
-    window(1_000_000, "nova-premier"),
+    window(1_000_000, "nova-premier nova-2-lite nova-2-pro nova-2-omni"),
     window(300_000, "nova-lite nova-pro"),
-    window(128_000, "nova-micro nova-2-lite"),
+    window(128_000, "nova-micro"),
     window(4_096, "phi-3-*-4k"),
     window(8_192, "phi-3-*-8k"),
     window(128_000, "phi-3-*-128k phi-3.5 phi-4-mini phi-4-multimodal"),
@@ -137,7 +137,7 @@ pub(super) const RULES: &[Rule] = &[
 /// Words that gateways put before a model's name: regions, vendors and the mark of a fine-tune.
 #[rustfmt::skip]
 pub(super) const PREFIXES: &[&str] = &[
-    "ft", "us", "gov", "eu", "au", "jp", "apac", "global", "azure", "bedrock", "vertex", "databricks", "labs",
+    "ft", "us", "ca", "in", "gov", "eu", "au", "jp", "apac", "global", "azure", "bedrock", "vertex", "databricks", "labs",
     "amazon", "anthropic", "cohere", "deepseek", "google", "meta", "minimax", "mistral", "moonshot", "moonshotai",
     "openai", "qwen", "xai", "zai",
 ];

@@ -22,6 +22,8 @@ const MIN_SHOWN: Share = Share::new(1, 3);
 /// Bytes do not translate to tokens exactly, so an excerpt aims at this much of its room.
 const FILL: Share = Share::percent(85);
 const MAX_FILES: usize = 12;
+/// They are chosen from so many that were changed last, and as many that were read last.
+const CANDIDATES: usize = 48;
 
 struct Used<'a> {
     file: File<'a>,
@@ -87,15 +89,11 @@ pub(super) fn reads_in_use(record: &Record<'_>) -> Vec<usize> {
 }
 
 fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
-    let mut files: Vec<Used<'a>> = Vec::new();
+    let mut files = candidates(record);
     for (call, age) in record.calls.iter().zip((0..record.calls.len()).rev()) {
         let (changed, read) = (&call.activity.changed, &call.activity.read);
         for path in changed.iter().chain(read.iter().filter(|path| !changed.contains(path))) {
-            let place = files.iter().position(|used| is_same_file(used.file.path, path)).unwrap_or_else(|| {
-                files.push(Used { file: File::new(path), score: 0.0, changed: None });
-                files.len() - 1
-            });
-            let Some(used) = files.get_mut(place) else { continue };
+            let Some(used) = files.iter_mut().find(|used| is_same_file(used.file.path, path)) else { continue };
             let changes = changed.contains(path);
             used.score += if changes { 1.0 } else { WEIGHT_OF_READ } / (1.0 + age as f64 / HALF_LIFE);
             used.changed =
@@ -122,11 +120,22 @@ fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
     files
 }
 
+fn candidates<'a>(record: &'a Record<'_>) -> Vec<Used<'a>> {
+    let (mut files, latest) = (Vec::<Used<'a>>::new(), || record.calls.iter().rev().map(|call| &call.activity));
+    let changed = latest().flat_map(|it| &it.changed).map(|path| (path, CANDIDATES));
+    for (path, most) in changed.chain(latest().flat_map(|it| &it.read).map(|path| (path, 2 * CANDIDATES))) {
+        if files.len() < most && !files.iter().any(|used| is_same_file(used.file.path, path)) {
+            files.push(Used { file: File::new(path), score: 0.0, changed: None });
+        }
+    }
+    files
+}
+
 /// Agents name one file by absolute and by relative paths.
 pub(in crate::compact) fn is_same_file(one: &str, other: &str) -> bool {
     let ends = |whole: &str, end: &str| {
         whole.starts_with('/') && whole.strip_suffix(end).is_some_and(|start| start.ends_with('/'))
     };
-    let (one, other) = (one.trim_start_matches("./"), other.trim_start_matches("./"));
+    let (one, other) = (one.strip_prefix("./").unwrap_or(one), other.strip_prefix("./").unwrap_or(other));
     one == other || ends(one, other) || ends(other, one)
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::transcript::Transcript;
 use crate::dialect::Dialect;
+use crate::sim::as_responses_item;
 use crate::sim::json::{Lenient, blocks, text_of};
 use crate::sim::{Api, Conversation, Input};
 use builder::{Builder, input};
@@ -34,17 +35,20 @@ impl Script {
         for system in [&fields["system"], &fields["instructions"], &fields.field("systemInstruction")["parts"]] {
             script.system(&text_of(system));
         }
+        script.system(fields["system_instruction"].as_str().unwrap_or_default());
         for entry in entries {
             script.begin_item(entry.time, entry.usage.map(|usage| usage.tokens));
             match dialect {
                 Dialect::Chat | Dialect::Ollama => chat_message(&entry.item, &mut script),
                 Dialect::Responses => responses_item(&entry.item, &mut script),
                 Dialect::Anthropic | Dialect::Converse => anthropic_message(&entry.item, &mut script),
+                Dialect::Interactions => responses_item(&as_responses_item(&entry.item), &mut script),
                 Dialect::Gemini => gemini_content(&entry.item, &mut script),
             }
         }
         let api = Api::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(held_in.name()));
-        let mut script = script.finish(api.unwrap_or(Api::Anthropic));
+        let mut script =
+            script.finish(api.unwrap_or(if *held_in == Dialect::Interactions { Api::Gemini } else { Api::Anthropic }));
         script.conversation.programs_texts.clone_from(programs_texts);
         script
     }

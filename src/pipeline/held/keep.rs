@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Sources, credential_key, id_key};
+use super::{Sources, credential_key};
 use crate::blocking::on_blocking_pool;
 use crate::compact::ParsedRequest;
 use crate::conversations::Identifier;
-use crate::dialect::held::{Response, as_items};
-use crate::dialect::{Dialect, Purpose};
+use crate::dialect::held::{Response, detached};
+use crate::dialect::{Purpose, stubs};
 use crate::exchange::Prefix;
 use crate::history::{ChainHash, Item, Json, array};
 use crate::pipeline::incoming::IncomingRequest;
@@ -28,6 +28,8 @@ pub(crate) struct NewTurn {
     pub is_resent: bool,
     /// The history as it went out.
     pub sent: Arc<[Item]>,
+    /// The ids of its attempts, if those ran in the background.
+    pub attempts: Vec<String>,
 }
 
 /// An earlier turn in the conversation of a later one.
@@ -35,14 +37,12 @@ struct CopiedTurn {
     turn: StoredTurn,
     /// Those of its items, which lead to the copy from now on.
     ids: Vec<ChainHash>,
-    /// The conversation that it is from.
-    original: ChainHash,
 }
 
 /// Whether the provider will hold this request and its reply, and Plimsoll is to as well.
 pub(crate) fn keeps(services: &Services, incoming: &IncomingRequest, parsed: &ParsedRequest) -> bool {
     let request = &parsed.request;
-    request.dialect == Dialect::Responses
+    request.dialect.previous_key().is_some()
         && request.purpose == Purpose::Generate
         && request.get("store").raw() != "false"
         && incoming.target.setup.config.threads
@@ -50,28 +50,43 @@ pub(crate) fn keeps(services: &Services, incoming: &IncomingRequest, parsed: &Pa
 }
 
 impl NewTurn {
-    pub async fn keep(self, services: &Services, response: Response) {
-        let claim = self.incoming.claim(&self.parsed, true);
+    pub async fn keep(mut self, services: &Services, response: Response) {
+        // Its earlier requests may have gone to other replicas.
+        if let Some(id) =
+            self.parsed.chain.conversation().filter(|_| !self.is_resent && self.sources.history.previous.is_none())
+        {
+            self.is_resent = services.conversations.open(id).records.turns().exist().await;
+        }
+        let (claim, time_ms) = (self.incoming.claim(&self.parsed, true), self.incoming.arrived_ms);
         let Some((new, ids, copies)) = on_blocking_pool(move || self.records(response)).await.flatten() else { return };
         let conversation = services.conversations.open(new.conversation);
         claim.tag(&services.repository, &conversation).await;
-        for CopiedTurn { turn, ids, original } in copies {
-            for holder in [original, turn.conversation] {
-                services.repository.tags().add(holder, Tag::Turn(turn.key)).await;
+        for CopiedTurn { turn: StoredTurn { conversation: original, key, turn }, ids } in copies {
+            for holder in [original, new.conversation] {
+                services.repository.tags().add(holder, Tag::Turn(key)).await;
             }
-            conversation.records.turns().add(turn.key, turn.turn, &ids).await;
+            let whole = match turn.has_stubs {
+                true => services.conversations.open(original).records.turns().as_stored(key).await,
+                false => Some(Arc::unwrap_or_clone(turn)),
+            };
+            if let Some(whole) = whole {
+                conversation.records.turns().add(key, HeldTurn { time_ms, ..whole }, &ids).await;
+            }
         }
-        conversation.records.turns().add(new.key, new.turn, &ids).await;
+        conversation.records.turns().add(new.key, Arc::unwrap_or_clone(new.turn), &ids).await;
     }
 
     /// The turn, the ids that lead to it, and the earlier turns that are to be copied into its conversation.
     ///
     /// A conversation builds on no turn of another, which may be forgotten without it.
-    fn records(&self, Response { id, output, .. }: Response) -> Option<(StoredTurn, Vec<ChainHash>, Vec<CopiedTurn>)> {
-        let Self { incoming, parsed, sources, .. } = self;
-        let (items, key) = (&parsed.request.items, id_key(incoming.place(), &id));
+    fn records(&self, response: Response) -> Option<(StoredTurn, Vec<ChainHash>, Vec<CopiedTurn>)> {
+        let (Self { incoming, parsed, sources, .. }, Response { id, mut output, has_ended, .. }) = (self, response);
+        let (items, dialect, key) = (&parsed.request.items, parsed.request.dialect, incoming.id_key(&id));
+        if !has_ended {
+            output = output.iter().filter_map(|item| detached(Json::parse(item.as_bytes())?)).collect();
+        }
         let output: Vec<String> = output.iter().map(|item| incoming.secrets.mask(item).into_owned()).collect();
-        let replied = parsed.caches.reader.items(Dialect::Responses, &array(&output).into()).ok()?;
+        let replied = parsed.caches.reader.items(dialect, &array(&output).into()).ok()?;
         let foreseen = || {
             Identifier::foresee(
                 &parsed.chain,
@@ -82,39 +97,45 @@ impl NewTurn {
         let conversation = parsed.chain.conversation().or_else(foreseen).unwrap_or(key);
         let stored =
             sources.chained.first().and(sources.history.previous.as_ref()).map_or(0, |previous| previous.items);
+        let images = sources.images.as_ref().map_or(&[][..], |images| &images.own);
         let input = || {
-            self.masked(items.get(stored..).unwrap_or_default()).iter().flat_map(|item| as_items(item.json())).collect()
+            let own = self.masked(items.get(stored..).unwrap_or_default());
+            let list = stubs::restored(array(own.iter().map(|item| item.json().raw())).as_bytes(), images);
+            match own.as_slice() {
+                [text] if text.json().is_string() => dialect.as_items(text.json()),
+                _ => dialect.as_items(Json::parse(&list).unwrap_or(Json::NULL)),
+            }
         };
+        // The next request's history is put together from the masked items, and has to be found to begin with these.
+        let holds = || Prefix::of(self.masked(&self.sent).iter().chain(&replied));
         let turn = HeldTurn {
             previous: sources.chained.first().map(|previous| previous.key),
             input: (sources.history.previous.is_some() || !self.is_resent).then(input),
-            // The next request's history is put together from the masked items, and has to be found to begin with these.
-            holds: Prefix::of(self.masked(&self.sent).iter().chain(&replied)),
+            holds: if has_ended { holds() } else { Prefix::UNKNOWN },
             credential: credential_key(incoming.credential, key),
             time_ms: incoming.arrived_ms,
             names_history: !sources.history.is_empty(),
             is_deleted: false,
+            is_cut_off: !has_ended,
+            has_stubs: !images.is_empty(),
+            replaces: self.attempts.iter().filter(|attempt| **attempt != id).cloned().collect(),
             response_id: id,
             output,
         };
         let foreign = sources.chained.iter().chain(&sources.referred).filter(|it| it.conversation != conversation);
         let mut copied = HashSet::new();
-        let copies =
-            foreign.filter(|it| copied.insert(it.key)).map(|StoredTurn { conversation: original, key, turn }| {
-                let copy = HeldTurn { time_ms: incoming.arrived_ms, ..HeldTurn::clone(turn) };
-                CopiedTurn {
-                    ids: self.item_ids(turn),
-                    turn: StoredTurn { conversation, key: *key, turn: Arc::new(copy) },
-                    original: *original,
-                }
-            });
-        let (ids, copies) = ([vec![key], self.item_ids(&turn)].concat(), copies.collect());
+        let copies = foreign.filter(|it| copied.insert(it.key));
+        let copies = copies.map(|it| CopiedTurn { ids: self.item_ids(&it.turn), turn: it.clone() }).collect();
+        let replaced = turn.replaces.iter().map(|id| incoming.id_key(id));
+        let ids = [key].into_iter().chain(replaced).chain(self.item_ids(&turn)).collect();
         Some((StoredTurn { conversation, key, turn: Arc::new(turn) }, ids, copies))
     }
 
     fn masked(&self, items: &[Item]) -> Vec<Item> {
         let masked = |item: &Item| match self.incoming.secrets.mask(item.json().raw()) {
-            Cow::Owned(masked) => self.parsed.caches.reader.items(Dialect::Responses, &masked.into()).ok()?.pop(),
+            Cow::Owned(masked) => {
+                self.parsed.caches.reader.items(self.parsed.request.dialect, &masked.into()).ok()?.pop()
+            }
             Cow::Borrowed(_) => Some(item.clone()),
         };
         items.iter().filter_map(masked).collect()
@@ -122,6 +143,6 @@ impl NewTurn {
 
     fn item_ids(&self, turn: &HeldTurn) -> Vec<ChainHash> {
         let ids = turn.output.iter().filter_map(|item| Json::parse(item.as_bytes())?.get("id").present());
-        ids.take(MAX_IDS).map(|id| id_key(self.incoming.place(), &id.text())).collect()
+        ids.take(MAX_IDS).map(|id| self.incoming.id_key(&id.text())).collect()
     }
 }

@@ -1,32 +1,34 @@
 //! Puts together the whole history of a client that leaves it with the provider, so that it is managed like any other.
 
-mod delete;
 mod import;
 mod keep;
+mod named;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::incoming::{FAILED, IncomingRequest};
 use super::services::Services;
 use crate::blocking::on_blocking_pool;
 use crate::compact::ParsedRequest;
-use crate::dialect::held::{PREVIOUS, as_items, reference};
-use crate::dialect::{Dialect, Unread};
+use crate::dialect::held::reference;
+use crate::dialect::{Unread, stubs};
 use crate::exchange::{HeldHistory, Prefix, PreviousResponse};
 use crate::history::{ChainHash, Json};
-use crate::store::StoredTurn;
-use crate::upstream::Upstream;
-pub(crate) use delete::delete;
+use crate::store::{HeldTurn, StoredTurn};
+use crate::upstream::Images;
 pub(super) use keep::{NewTurn, keeps};
+pub(crate) use named::NamedResponse;
 
-/// The most turns of one history.
-const MAX_TURNS: usize = 50_000;
-/// For reading them from the store or from the provider. After it, the request goes on without them.
+/// For reading a history from the store or from the provider. After it, the request goes on without that.
 const MAX_TIME: Duration = Duration::from_secs(30);
+/// So many ids are looked up at once.
+const IDS_AT_ONCE: usize = 64;
 /// A token that is renewed more often than this is shown to the provider again.
 const MAX_GRANTS: usize = 16;
 
@@ -34,6 +36,7 @@ const MAX_GRANTS: usize = 16;
 #[derive(Clone, Default)]
 pub(crate) struct Sources {
     pub history: HeldHistory,
+    pub images: Option<Arc<Images>>,
     /// The turns through the one that it names as the previous, newest first, if they came from the store.
     chained: Vec<StoredTurn>,
     /// The turns whose items it refers to.
@@ -43,12 +46,14 @@ pub(crate) struct Sources {
 /// Reads a request with all that it names. The error is the reason why it should pass through as it is.
 pub(super) async fn read(services: &Services, incoming: &IncomingRequest) -> Result<(ParsedRequest, Sources), String> {
     let (target, mut sources) = (&incoming.target, Sources::default());
-    let is_on = !services.observes && target.setup.config.threads && target.endpoint.dialect == Dialect::Responses;
+    let previous_key = target.endpoint.dialect.previous_key();
+    let is_on = !services.observes && target.setup.config.threads && previous_key.is_some();
     let deadline = incoming.arrived + MAX_TIME;
     let parsed = match incoming.parse(incoming.readable.clone()).await.ok_or(FAILED)? {
-        Err(unread @ Unread::HeldByProvider(PREVIOUS)) if is_on => {
-            let chained = timeout_at(deadline, chained(services, incoming, &mut sources)).await.ok().flatten();
-            chained.ok_or_else(|| format!("{unread}; it began elsewhere, and the provider did not list it"))?
+        Err(unread @ Unread::HeldByProvider(key)) if is_on && Some(key) == previous_key => {
+            let chained = timeout_at(deadline, chained(services, incoming, key, &mut sources)).await;
+            let chained = chained.map_err(|_| format!("{unread}, and fetching it took too long"))?;
+            chained.map_err(|cause| format!("{unread}; {cause}"))?
         }
         read => read.map_err(|unread| unread.to_string())?,
     };
@@ -57,47 +62,72 @@ pub(super) async fn read(services: &Services, incoming: &IncomingRequest) -> Res
 }
 
 /// The request with the history of its previous response before its own input.
-async fn chained(services: &Services, incoming: &IncomingRequest, sources: &mut Sources) -> Option<ParsedRequest> {
-    let body = incoming.readable.clone();
+async fn chained(
+    services: &Services,
+    incoming: &IncomingRequest,
+    key: &'static str,
+    sources: &mut Sources,
+) -> Result<ParsedRequest, &'static str> {
+    let (body, dialect) = (incoming.readable.clone(), incoming.target.endpoint.dialect);
     let split = move || {
-        let fields = Json::parse(&body)?.object();
-        let (id, input) = (fields.text(PREVIOUS).into_owned(), as_items(fields.get("input")));
-        Some((id, input, fields.without(&[PREVIOUS, "input"]).with(&[])))
+        let fields = Json::parse(&body).map(Json::object).filter(|fields| !fields.has("continuation_token"))?;
+        let own: (Vec<_>, Vec<_>) = dialect.as_items(fields.get("input")).into_iter().map(stubs::stubbed).unzip();
+        Some((fields.text(key).into_owned(), own, fields.without(&[key, "input"]).with(&[])))
     };
-    let (id, input, others) = on_blocking_pool(split).await??;
-    let stored = stored_chain(services, incoming, &id).await;
-    let imported = if stored.is_none() { import::history(&incoming.target, &id).await? } else { Vec::new() };
+    let (named, (input, images), others) = on_blocking_pool(split).await.flatten().ok_or("it resumes a reply")?;
+    let stored = stored_chain(services, incoming, &named).await;
+    let imported = match stored {
+        Some(_) => Vec::new(),
+        None => import::history(&incoming.target, &named)
+            .await
+            .ok_or("Plimsoll lacks it, and the provider did not list it")?,
+    };
     let turns = stored.iter().flatten().rev().map(|stored| &stored.turn);
     let earlier = turns.flat_map(|turn| turn.input.iter().flatten().chain(&turn.output)).chain(&imported);
     let items: Vec<&str> = earlier.chain(&input).map(String::as_str).collect();
 
-    let others = others.strip_prefix('{')?;
+    let others = others.strip_prefix('{').unwrap_or("}");
     let separator = if others == "}" { "" } else { "," };
     let pieces = [r#"{"input":["#.into(), items.join(",").into(), format!("]{separator}{others}").into()];
-    let parsed = reread(incoming, &pieces).await?;
+    let parsed = reread(incoming, &pieces).await.ok_or("it is too large, or cannot be read")?;
     let count = items.len() - input.len();
     sources.chained = stored.unwrap_or_default();
-    let holds = sources.chained.first().map(|previous| previous.turn.holds);
-    let holds = holds.unwrap_or_else(|| Prefix::of(parsed.request.items.iter().take(count)));
-    sources.history.previous = Some(PreviousResponse { id, items: count, holds });
-    Some(parsed)
+    sources.images = images_of(services, &sources.chained, images.concat());
+    let (id, holds) = match sources.chained.first() {
+        Some(previous) => (previous.turn.response_id.clone(), previous.turn.holds),
+        None => (named.clone(), Prefix::of(parsed.request.items.iter().take(count))),
+    };
+    sources.history.previous = Some(PreviousResponse { key, is_renamed: id != named, id, items: count, holds });
+    Ok(parsed)
+}
+
+fn images_of(services: &Services, chain: &[StoredTurn], own: Vec<stubs::Image>) -> Option<Arc<Images>> {
+    let mut images = Images { own, turns: Default::default(), records: None };
+    for stored in chain.iter().filter(|stored| stored.turn.has_stubs) {
+        let stubs = stored.turn.input.iter().flatten().flat_map(|item| stubs::find(item.as_bytes()));
+        images.turns.extend(stubs.map(|(_, hash)| (hash.to_owned(), stored.key)));
+        images.records.get_or_insert_with(|| Arc::clone(&services.conversations.open(stored.conversation).records));
+    }
+    (!images.own.is_empty() || !images.turns.is_empty()).then(|| Arc::new(images))
 }
 
 /// All turns through the response `id`, newest first, if none is missing.
 async fn stored_chain(services: &Services, incoming: &IncomingRequest, id: &str) -> Option<Vec<StoredTurn>> {
-    let newest = turns_named(services, &[id_key(incoming.place(), id)]).await.pop()??;
-    if newest.turn.response_id != id || !may_open(services, incoming, &newest).await {
+    let mut newest = turns_named(services, &[incoming.id_key(id)]).await.pop()??;
+    let is_named = newest.turn.response_id == id || newest.turn.replaces.iter().any(|it| it == id);
+    if !is_named || !may_open(services, incoming, &newest).await {
         return None;
     }
     let records = &services.conversations.open(newest.conversation).records;
-    let mut previous = newest.turn.previous;
-    let mut turns = vec![newest];
-    while let Some(key) = previous.filter(|_| turns.len() < MAX_TURNS) {
-        let earlier = records.turns().get(key).await?;
-        previous = earlier.turn.previous;
-        turns.push(earlier);
+    if newest.turn.is_cut_off
+        && let Some(output) = import::output(&incoming.target, id).await
+        && let Some(turn) = records.turns().as_stored(newest.key).await
+    {
+        let output = output.iter().map(|item| incoming.secrets.mask(item).into_owned()).collect();
+        records.turns().add(newest.key, HeldTurn { output, is_cut_off: false, ..turn }, &[]).await;
+        newest = records.turns().get(newest.key).await?;
     }
-    (previous.is_none() && turns.iter().all(|stored| stored.turn.input.is_some())).then_some(turns)
+    records.turns().chain(newest).await
 }
 
 /// The request with each item that is known in the place of its reference. `None` if there is none.
@@ -111,7 +141,7 @@ async fn resolved(
     let items = &parsed.request.items;
     let references: Vec<(usize, String)> =
         items.iter().enumerate().filter_map(|(index, item)| Some((index, reference(item)?.into_owned()))).collect();
-    let keys: Vec<ChainHash> = references.iter().map(|(_, id)| id_key(incoming.place(), id)).collect();
+    let keys: Vec<ChainHash> = references.iter().map(|(_, id)| incoming.id_key(id)).collect();
     let turns = timeout_at(deadline, turns_named(services, &keys)).await.ok()?;
     let (mut found, mut refused) = (Vec::new(), Vec::new());
     for ((index, id), stored) in references.into_iter().zip(turns) {
@@ -175,8 +205,12 @@ async fn may_open(services: &Services, incoming: &IncomingRequest, stored: &Stor
 /// For each hash of a response's or an item's id, its turn, unless the user has had that deleted.
 async fn turns_named(services: &Services, ids: &[ChainHash]) -> Vec<Option<StoredTurn>> {
     let (mut found, mut checked) = (Vec::new(), HashSet::new());
-    for id in ids {
-        let Some((conversation, key)) = services.repository.turn_ids().address(*id).await else {
+    let (known, mut addresses) = (services.repository.turn_ids(), Vec::new());
+    for ids in ids.chunks(IDS_AT_ONCE) {
+        addresses.extend(join_all(ids.iter().map(|id| known.address(*id))).await);
+    }
+    for address in addresses {
+        let Some((conversation, key)) = address else {
             found.push(None);
             continue;
         };
@@ -192,11 +226,6 @@ async fn turns_named(services: &Services, ids: &[ChainHash]) -> Vec<Option<Store
 
 async fn reread(incoming: &IncomingRequest, pieces: &[Bytes]) -> Option<ParsedRequest> {
     incoming.parse(incoming.charge.join(pieces).ok()?).await?.ok()
-}
-
-/// The id of a response or an item means something only within its scope and upstream. This hash is stored.
-fn id_key((scope, upstream): (ChainHash, &Upstream), id: &str) -> ChainHash {
-    ChainHash::of(&[b"held id", scope.as_bytes(), upstream.url.as_bytes(), id.as_bytes()])
 }
 
 /// It differs for each turn, so that the store does not show whose turns share a key.

@@ -18,8 +18,15 @@ pub(super) fn plan_reply(shared: &Shared, options: &Options, route: &Route, call
     let plan = plan_in_api(shared, options, route, call);
     match route.bedrock {
         Some(operation) => bedrock::answer(operation, route, call, plan),
+        None if route.is_interaction => shared.state.lock().interactions.answer(call, plan),
+        None if route.api == Api::Responses && is_polled(call) => shared.state.lock().held.in_background(call, plan),
         None => plan,
     }
+}
+
+fn is_polled(call: &Call) -> bool {
+    let body = call.text().contains("\"background\"").then(|| call.json()).unwrap_or_default();
+    body["background"] == true && body["stream"] != true
 }
 
 fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {
@@ -74,7 +81,9 @@ fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Cal
 fn read(shared: &Shared, route: &Route, call: &Call, body: &[u8]) -> Result<(Request, Option<Items>), Invalid> {
     let key = shared.state.lock().aws_key.clone();
     let translated = route.bedrock.map(|operation| bedrock::read(operation, call, body, key.as_ref())).transpose()?;
-    let mut request = Request::read(route, translated.as_deref().unwrap_or(body))?;
+    bedrock::verify_if_signed(route, call, key.as_ref())?;
+    let interaction = route.is_interaction.then(|| shared.state.lock().interactions.read(call, body)).transpose()?;
+    let mut request = Request::read(route, translated.or(interaction).as_deref().unwrap_or(body))?;
     let input = shared.state.lock().held.resolve(&call.headers, &mut request)?;
     Ok((request, input))
 }
@@ -103,7 +112,7 @@ fn betas(request: &Request, call: &Call) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Checks the request against the window. Ollama cuts it to fit instead.
+/// Checks the request against the window. Ollama cuts it to fit instead, as does `truncation: "auto"`.
 fn fit(request: &mut Request, options: &Options, call: &mut Call) -> Option<Excess> {
     let ollama = request.api == Api::Ollama;
     let limit = request.body["options"]["num_ctx"].as_u64().filter(|_| ollama).unwrap_or(options.window);
@@ -113,7 +122,7 @@ fn fit(request: &mut Request, options: &Options, call: &mut Call) -> Option<Exce
         let output = request.max_output.filter(|output| counts && input.saturating_add(*output) > limit)?;
         return Some(Excess { input, output: Some(output), limit });
     }
-    if !ollama || request.body["truncate"] == false {
+    if (!ollama && request.body["truncation"] != "auto") || request.body["truncate"] == false {
         return Some(Excess { input, output: None, limit });
     }
     let mut units = std::mem::take(&mut request.units);

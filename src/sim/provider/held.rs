@@ -6,7 +6,9 @@ use std::sync::Arc;
 use http::{HeaderMap, Method};
 use serde_json::{Value, json};
 
-use crate::sim::json::{Lenient, blocks};
+use super::script::Plan;
+use super::{Call, Chunk, Outcome};
+use crate::sim::json::{self, Lenient, blocks};
 use crate::sim::wire::{EncodedReply, errors};
 use crate::sim::{Api, Invalid, Request, ids};
 
@@ -26,6 +28,8 @@ pub(super) struct Held {
     responses: HashMap<Key, Response>,
     /// Output items.
     items: HashMap<Key, Arc<Value>>,
+    /// For each background response, the polls until it ends, and how it does.
+    running: HashMap<Key, (usize, Value)>,
     oldest_first: VecDeque<Key>,
     size: usize,
     /// It has no route that lists a response's input.
@@ -100,11 +104,30 @@ impl Held {
         }
     }
 
+    /// Answers at once that it is queued. An overflow shows only in the result.
+    pub fn in_background(&mut self, call: &Call, plan: Plan) -> Plan {
+        let is_accepted =
+            matches!(call.outcome, Outcome::Answered | Outcome::Overflow) && self.running.len() < MAX_ITEMS;
+        let Some(Chunk::Data(body)) = plan.chunks.first().filter(|_| is_accepted) else { return plan };
+        let mut result = json::parse(body).unwrap_or_default();
+        if plan.status != 200 {
+            let error = json!({"code": result["error"]["code"], "message": result["error"]["message"]});
+            result = json!({"id": ids::fresh("resp_"), "object": "response", "status": "failed", "error": error, "output": []});
+        }
+        let queued = unfinished(&result, "queued");
+        self.running.insert(key(&call.headers, result.str("id")), (1, result));
+        queued.into()
+    }
+
     /// Answers a GET for a response or for its input, or a DELETE. `None` for any other path.
     pub fn answer(&mut self, method: &Method, headers: &HeaderMap, path: &str, query: &str) -> Option<EncodedReply> {
         let (_, rest) = path.split_once("/responses/")?;
         let listed = rest.strip_suffix("/input_items").filter(|_| !self.is_unlisted);
         let id = listed.unwrap_or(rest);
+        if let Some((polls, result)) = self.running.get_mut(&key(headers, rest)).filter(|_| method == Method::GET) {
+            let has_ended = std::mem::take(polls) == 0;
+            return Some(if has_ended { EncodedReply::json(200, result) } else { unfinished(result, "in_progress") });
+        }
         if method == Method::DELETE
             && let Some(deleted) = self.responses.remove(&key(headers, id))
         {
@@ -119,9 +142,20 @@ impl Held {
     }
 }
 
+fn unfinished(result: &Value, status: &str) -> EncodedReply {
+    EncodedReply::json(
+        200,
+        &json!({"id": result["id"], "object": "response", "status": status, "error": null, "output": []}),
+    )
+}
+
 fn page(response: &Response, query: &str) -> Value {
     let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
     let mut items: Vec<Value> = response.input.iter().zip(0..).map(|(item, place)| listed(item, place)).collect();
+    let blocks = items.iter_mut().filter_map(|item| item.get_mut("content")?.as_array_mut()).flatten();
+    blocks
+        .filter(|it| it.has("image_url") && !query.contains("message.input_image.image_url"))
+        .for_each(|it| it["image_url"] = Value::Null);
     if parameter("order") != Some("asc") {
         items.reverse();
     }

@@ -8,9 +8,11 @@ mod encoding;
 mod gate;
 mod handler;
 mod held;
+mod interactions;
 mod log;
 mod script;
 mod server;
+mod socket;
 mod summary;
 
 use std::collections::VecDeque;
@@ -26,6 +28,7 @@ use tokio::task::JoinHandle;
 pub use demands::Demands;
 pub use discovery::Reveal;
 pub use gate::Gate;
+pub(crate) use interactions::as_responses_item;
 pub use log::{Call, OtherCall, Outcome};
 pub use script::{Chunk, Fault};
 pub use summary::Summary;
@@ -60,6 +63,8 @@ pub struct Options {
     pub reveal: Reveal,
     /// The model that the discovery endpoints list: `sim-model` by default. Requests may name any model.
     pub model: String,
+    /// It offers the Responses API over a WebSocket, which lasts for so many responses. Off by default.
+    pub socket_turns: Option<usize>,
 }
 
 impl Default for Options {
@@ -74,6 +79,7 @@ impl Default for Options {
             scale: 1.0,
             reveal: Reveal::Nothing,
             model: "sim-model".into(),
+            socket_turns: None,
         }
     }
 }
@@ -97,6 +103,7 @@ struct State {
     summaries_asked: u64,
     cache: cache::Cache,
     held: held::Held,
+    interactions: interactions::Interactions,
     /// The one key whose signatures Bedrock accepts.
     aws_key: Option<bedrock::AwsKey>,
     /// The model that Ollama has in memory.

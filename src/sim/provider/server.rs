@@ -6,21 +6,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
 use http::{HeaderMap, Method, header};
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Limited, StreamBody};
+use http_body_util::{BodyExt, Empty, Limited, StreamBody};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
 use super::encoding::MAX_BODY_BYTES;
 use super::script::Plan;
+use super::socket::{self, Connection, Step};
 use super::{Call, Chunk, OtherCall, Outcome, Reveal, Shared, discovery, handler};
 use crate::sim::api::Route;
+use crate::sim::json;
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -38,13 +44,21 @@ pub(super) async fn run(listener: TcpListener, shared: Arc<Shared>) {
         connections.spawn(async move {
             socket.set_nodelay(true)?;
             let service = service_fn(move |request| handle(shared.clone(), request));
-            auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await
+            auto::Builder::new(TokioExecutor::new()).serve_connection_with_upgrades(TokioIo::new(socket), service).await
         });
     }
 }
 
 async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<http::Response<Body>, Error> {
     let (head, body) = request.into_parts();
+    let socket_turns = shared.state.lock().options.socket_turns.filter(|_| head.uri.path().ends_with("/responses"));
+    if let Some((left, key)) = socket_turns.zip(head.headers.get(header::SEC_WEBSOCKET_KEY)) {
+        let response = http::Response::builder().status(101).header(header::CONNECTION, "upgrade");
+        let response = response.header(header::UPGRADE, "websocket");
+        let response = response.header(header::SEC_WEBSOCKET_ACCEPT, derive_accept_key(key.as_bytes()));
+        tokio::spawn(converse(shared, head, Connection { left, last: None }));
+        return Ok(response.body(Empty::new().map_err(|never| match never {}).boxed_unsync())?);
+    }
     let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
         Ok(body) => Some(body.to_bytes()),
         Err(error) if error.is::<http_body_util::LengthLimitError>() => None,
@@ -70,7 +84,55 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result
     let frames = futures_util::stream::unfold(stream, |mut stream| async move {
         Some((stream.next().await?.map(Frame::data), stream))
     });
-    Ok(response.body(StreamBody::new(futures_util::StreamExt::fuse(frames)).boxed_unsync())?)
+    Ok(response.body(BodyExt::boxed_unsync(StreamBody::new(frames.fuse())))?)
+}
+
+/// Serves a WebSocket. Each frame is logged as another call, and the POST that it stands for as a model's.
+async fn converse(
+    shared: Arc<Shared>,
+    mut head: http::request::Parts,
+    mut connection: Connection,
+) -> Result<(), Error> {
+    let upgraded = head.extensions.remove::<hyper::upgrade::OnUpgrade>().ok_or("no upgrade")?.await?;
+    let mut client = WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, None).await;
+    head.method = Method::POST;
+    while let Some(Message::Text(frame)) = client.next().await.transpose()? {
+        let (path, headers, body) = (head.uri.path().to_owned(), head.headers.clone(), Bytes::from(frame));
+        let (step, options) = (connection.receive(&body), shared.state.lock().options.clone());
+        shared
+            .log
+            .send_modify(|log| log.push_other(OtherCall { method: Method::GET, path, headers, body, status: 101 }));
+        let request = match step {
+            Step::Post(request) => request,
+            Step::Say(events) => {
+                for event in events {
+                    client.send(Message::text(event.to_string())).await?;
+                }
+                continue;
+            }
+        };
+        let (plan, number) = decide(&shared, &options, head.clone(), Some(request.to_string().into()));
+        let mut reply = ReplyStream {
+            shared: Arc::clone(&shared),
+            number,
+            chunks: plan.chunks.into(),
+            sent: Vec::new(),
+            ended: false,
+        };
+        if let Some(gate) = plan.gate {
+            gate.pass().await;
+        }
+        reply.begin(plan.status);
+        while let Some(chunk) = reply.next().await.transpose()? {
+            let event = json::parse(chunk.split_at(memchr::memchr(b'{', &chunk).unwrap_or(0)).1).unwrap_or_default();
+            if event["type"] == "response.completed" {
+                connection.remember(request.clone(), &event["response"]);
+            }
+            let event = if plan.status == 200 { event } else { socket::error(plan.status, &event["error"]) };
+            client.send(Message::text(event.to_string())).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Plans the reply and logs the request. A model request also gets a number. `body` is `None` if it was too long.
@@ -88,7 +150,9 @@ fn decide(
     let headers = detached(&headers);
     let Some(route) = Route::find(uri.path(), uri.query().unwrap_or_default()).filter(|_| method == Method::POST)
     else {
-        let held = shared.state.lock().held.answer(&method, &headers, uri.path(), uri.query().unwrap_or_default());
+        let query = uri.query().unwrap_or_default();
+        let held = shared.state.lock().held.answer(&method, &headers, uri.path(), query);
+        let held = held.or_else(|| shared.state.lock().interactions.get(&headers, uri.path(), query));
         let wire = held.unwrap_or_else(|| discovery::answer(&mut shared.state.lock(), &method, uri.path(), &body));
         let call = OtherCall { method, path, headers, body: kept, status: wire.status };
         shared.log.send_modify(|log| log.push_other(call));

@@ -14,6 +14,12 @@ pub(super) fn validate(request: &Request) -> Result<(), Invalid> {
         "trigger_not_last",
         "The 'compaction_trigger' item must be the final input item."
     );
+    let mut images = items.iter().flat_map(|item| item["content"].items()).filter(|it| it["type"] == "input_image");
+    require!(
+        images.all(|it| (it.has("image_url") || it.has("file_id")) && !it.str("image_url").contains("Plimsoll")),
+        "image",
+        "The image data you provided does not represent a valid image."
+    );
     reasoning_groups(items, request.body["store"] != false)?;
     // The other half of a pair may be in a history that has not been resolved.
     if (request.body.has("previous_response_id") && !request.is_resolved) || request.body.has("conversation") {

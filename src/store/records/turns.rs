@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Records;
+use crate::dialect::stubs;
 use crate::exchange::Prefix;
 use crate::history::ChainHash;
 use crate::store::{Kind, Result, Slot};
@@ -16,6 +17,12 @@ use crate::store::{Kind, Result, Slot};
 const TURN_BYTES: usize = 400;
 /// Every request uses all turns of its history, so they are renewed more seldom than other records.
 const RENEWAL: Duration = Duration::from_secs(10 * 60);
+
+/// After so many turns of one chain have been fetched singly, all the others are, in batches of so many.
+const FETCHED_SINGLY: usize = 3;
+const BATCH: usize = 64;
+/// The most turns of one history.
+const MAX_TURNS: usize = 50_000;
 
 /// One request and its reply. Its JSON is a format: `tests/suite/store/formats.rs` pins it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +45,22 @@ pub(crate) struct HeldTurn {
     /// The client has deleted its response. It holds only what keeps the turns around it valid.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_deleted: bool,
+    /// Its client hung up before the reply's end, so only the provider knows all of its output.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_off: bool,
+    /// Outside the store, [`stubs`] stand for the images of its input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_stubs: bool,
+    /// The ids of background responses that overflowed, and in whose place this one was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
+}
+
+impl HeldTurn {
+    fn in_memory(self) -> Arc<Self> {
+        let light = |items: Vec<String>| items.into_iter().map(|item| stubs::stubbed(item).0).collect();
+        Arc::new(if self.has_stubs { Self { input: self.input.map(light), ..self } } else { self })
+    }
 }
 
 #[derive(Clone)]
@@ -73,23 +96,66 @@ impl Turns<'_> {
                 return Some(StoredTurn { conversation: *owner, key, turn });
             }
             Some((turn, _)) => turn,
-            None => repository.get(self.slot(key)).await.ok()??,
+            None => self.as_stored(key).await?.in_memory(),
         };
         turns.0.lock().insert(key, (Arc::clone(&turn), Instant::now()));
         repository.renew(self.slot(key));
         Some(StoredTurn { conversation: *owner, key, turn })
     }
 
+    /// With its images.
+    pub async fn as_stored(&self, key: ChainHash) -> Option<HeldTurn> {
+        self.0.repository.get(self.slot(key)).await.ok()?
+    }
+
+    /// All turns through `newest`, newest first, if none is missing.
+    pub async fn chain(&self, newest: StoredTurn) -> Option<Vec<StoredTurn>> {
+        let (mut previous, mut turns, mut misses) = (newest.turn.previous, vec![newest], 0);
+        while let Some(key) = previous.filter(|_| turns.len() < MAX_TURNS) {
+            let is_missing = !self.0.turns.0.lock().contains_key(&key);
+            misses += usize::from(is_missing);
+            if is_missing && misses == FETCHED_SINGLY {
+                self.fetch_all().await.ok();
+            }
+            let earlier = self.get(key).await?;
+            previous = earlier.turn.previous;
+            turns.push(earlier);
+        }
+        (previous.is_none() && turns.iter().all(|stored| stored.turn.input.is_some())).then_some(turns)
+    }
+
+    async fn fetch_all(&self) -> Result<()> {
+        let Records { repository, owner, turns, .. } = self.0;
+        let mut keys = repository.patiently(repository.store.keys(*owner, Kind::Turn)).await?;
+        keys.retain(|key| !turns.0.lock().contains_key(key));
+        for batch in keys.chunks(BATCH) {
+            let slots = batch.iter().map(|key| self.slot(*key)).collect();
+            for (slot, body) in repository.patiently(repository.store.get_all(slots)).await? {
+                let Some(turn) = repository.decode::<HeldTurn>(slot, &body) else { continue };
+                turns.0.lock().insert(slot.key, (turn.in_memory(), Instant::now()));
+                repository.renew(slot);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether any process has stored one.
+    pub async fn exist(&self) -> bool {
+        let Records { repository, owner, turns, .. } = self.0;
+        let is_known = !turns.0.lock().is_empty();
+        is_known || repository.read(repository.store.keys(*owner, Kind::Turn)).await.is_ok_and(|it| !it.is_empty())
+    }
+
     /// Stores a turn, to be found by each of `ids`.
-    pub async fn add(&self, key: ChainHash, turn: Arc<HeldTurn>, ids: &[ChainHash]) {
+    pub async fn add(&self, key: ChainHash, turn: HeldTurn, ids: &[ChainHash]) {
         let records = self.0;
         let was_forgotten = records.was_forgotten(turn.time_ms).await;
         if matches!(was_forgotten, Ok(true)) {
             return;
         }
-        records.turns.0.lock().insert(key, (Arc::clone(&turn), Instant::now()));
+        records.turns.0.lock().insert(key, (turn.clone().in_memory(), Instant::now()));
         if was_forgotten.is_ok() {
-            records.repository.put(self.slot(key), &*turn).await.ok();
+            records.repository.put(self.slot(key), &turn).await.ok();
             records.erase_if_forgotten(self.slot(key), turn.time_ms).await;
         }
         records.repository.turn_ids().add(ids, (records.owner, key)).await.ok();

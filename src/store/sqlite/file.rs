@@ -27,6 +27,10 @@ const SCHEMA: &str = "
     PRAGMA user_version = 1;
     COMMIT;";
 
+/// A container may have no folder for temporary files. The log is cut back to the size at which it is written to the file.
+const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 4194304";
+
 /// Reads have a connection of their own, so that they never queue behind a write that waits for a lock.
 #[derive(Clone, Copy)]
 pub(super) enum Access {
@@ -116,8 +120,7 @@ impl Database {
                 return Err(Failure::Other(format!("format {newer} needs a newer Plimsoll; it is left untouched")));
             }
         }
-        connection
-            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")?;
+        connection.execute_batch(SETTINGS)?;
         Ok(connection)
     }
 

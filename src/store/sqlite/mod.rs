@@ -1,6 +1,7 @@
 //! The default store: one SQLite file, which several processes may share.
 
 mod file;
+mod sweep;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -29,6 +30,13 @@ impl Sqlite {
     pub fn new(folder: &Path) -> Self {
         let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(1)));
         Self { database: Arc::new(Database::new(folder)), turns }
+    }
+
+    async fn evict(&self, records: Vec<sweep::Doomed>) -> Result<()> {
+        for some in records.chunks(sweep::RECORDS_AT_ONCE).map(<[_]>::to_vec) {
+            self.run(Access::Write, move |db| sweep::delete(db, &some)).await?;
+        }
+        Ok(())
     }
 
     async fn run<T: Send + 'static>(
@@ -148,18 +156,10 @@ impl Store for Sqlite {
     }
 
     async fn sweep(&self, max_bytes: u64) -> Result<()> {
-        self.run(Access::Write, move |db| {
-            execute(db, "DELETE FROM records WHERE expires <= ?1", [now()])?;
-            let evict = format!(
-                "DELETE FROM records WHERE kind NOT IN ({}) AND rowid IN (SELECT rowid FROM
-                    (SELECT rowid, sum(length(body)) OVER (ORDER BY used DESC, rowid DESC) AS total FROM records)
-                 WHERE total > ?1)",
-                listed(&Kind::LASTING)
-            );
-            execute(db, &evict, [i64::try_from(max_bytes).unwrap_or(i64::MAX)])?;
-            db.execute_batch("PRAGMA incremental_vacuum")
-        })
-        .await
+        self.evict(self.run(Access::Scan, |db| sweep::expired(db)).await?).await?;
+        self.evict(self.run(Access::Scan, move |db| sweep::beyond(db, max_bytes)).await?).await?;
+        while self.run(Access::Write, |db| sweep::shrink(db)).await? {}
+        Ok(())
     }
 }
 
@@ -167,7 +167,7 @@ impl Store for Sqlite {
 fn scrub(db: &Connection) -> rusqlite::Result<()> {
     let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
     if db.query_row(size, [], |row| row.get::<_, i64>(0))? <= MAX_REBUILT_BYTES {
-        db.execute_batch("PRAGMA temp_store = MEMORY; VACUUM; PRAGMA temp_store = DEFAULT")?;
+        db.execute_batch("VACUUM")?;
     }
     match db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))? {
         true => Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None)),

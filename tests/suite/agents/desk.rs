@@ -41,6 +41,7 @@ impl Desk {
     pub async fn new(agent: &str, through_plimsoll: bool) -> Self {
         let provider = Provider::with_window(WINDOW).await.unwrap();
         provider.accept_aws_key(AWS_KEY[0], AWS_KEY[1], AWS_KEY[2]);
+        provider.configure(|options| options.socket_turns = agent.ends_with("socket").then_some(40));
         let profile = Profile::of(agent, &provider.url());
         let progress = task::direct(&provider, profile.clone());
         let mut builder = tempfile::Builder::new();

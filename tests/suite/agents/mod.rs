@@ -27,10 +27,10 @@ async fn a_real_agent_finishes_a_task_of_three_windows_resumes_it_and_recalls() 
     );
     let cells = match &*agent {
         "python" | "typescript" => example(&agent).await,
-        "vercel" | "chain" | "aider" | "litellm" | "converse" | "invoke" | "bedrock-key" => {
-            clients::with_plimsoll(&agent).await
+        "claude" | "claude-bedrock" | "codex" | "codex-socket" | "gemini" | "opencode" | "pi" | "sdk" => {
+            with_plimsoll(&agent).await
         }
-        _ => with_plimsoll(&agent).await,
+        _ => clients::with_plimsoll(&agent).await,
     };
     // Without a base URL, LiteLLM would call Google.
     let alone = if agent == "litellm" { "not run".into() } else { without_plimsoll(&agent).await };
@@ -48,6 +48,8 @@ async fn with_plimsoll(agent: &str) -> String {
     let second = finished(desk.sit(STEPS, "Read the remaining parts.").await);
     let third = finished(desk.sit(STEPS, "Are you done?").await);
 
+    let frames = desk.provider.other_calls().iter().filter(|call| call.status == 101).count();
+    assert_eq!(frames > STEPS, agent == "codex-socket");
     let calls = desk.provider.calls();
     let summaries = calls.iter().filter(|call| call.summary).count();
     let compacted: usize = [&first, &second, &third].into_iter().map(compactions).sum();

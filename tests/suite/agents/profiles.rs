@@ -38,6 +38,11 @@ impl Profile {
         match agent {
             "claude" => claude(url),
             "codex" => codex(url),
+            "codex-socket" => {
+                let config = format!("{CODEX_SETTINGS}openai_base_url = '{url}/v1'\n");
+                let login = json!({"OPENAI_API_KEY": KEY}).to_string();
+                Self { files: vec![(".codex/config.toml", config), (".codex/auth.json", login)], ..codex(url) }
+            }
             "gemini" => gemini(url),
             "opencode" => opencode(url),
             "pi" => pi(url),
@@ -73,10 +78,12 @@ fn claude(url: &str) -> Profile {
     }
 }
 
+const CODEX_SETTINGS: &str = "check_for_update_on_startup = false\nsandbox_mode = 'danger-full-access'\n\
+    analytics.enabled = false\nfeatures = { plugins = false, apps = false }\n";
+
 fn codex(url: &str) -> Profile {
     let config = format!(
-        "model_provider = 'own'\ncheck_for_update_on_startup = false\nsandbox_mode = 'danger-full-access'\n\
-         analytics.enabled = false\nfeatures = {{ plugins = false, apps = false }}\n\
+        "model_provider = 'own'\n{CODEX_SETTINGS}\
          [model_providers.own]\nname = 'own'\nbase_url = '{url}/v1'\nenv_key = 'OWN_KEY'\nwire_api = 'responses'\n"
     );
     let start = "exec --skip-git-repo-check -m gpt-6.2-sol";

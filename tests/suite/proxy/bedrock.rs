@@ -201,7 +201,6 @@ async fn only_model_calls_are_signed_and_none_for_a_web_page() {
         );
         fetch(address, method, &format!("/signed{path}"), &[], "{}").await;
     }
-    fetch(address, "POST", "/signed/v1/messages", &[], &invoke(1)).await;
     let (calls, others) = (bedrock.provider.calls(), bedrock.provider.other_calls());
     let mut all = calls.iter().map(|call| &call.headers).chain(others.iter().map(|call| &call.headers));
     assert!(others.len() == 3 && all.all(|headers| !headers.contains_key("authorization")));
@@ -225,4 +224,21 @@ fn signing_off_loopback_does_not_start_without_a_token() {
         .unwrap();
     let output = plimsoll(home.path()).args(["serve", "--config", "config", "--listen", "0.0.0.0:0"]).output().unwrap();
     assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("--proxy-token"));
+}
+
+#[tokio::test]
+async fn calls_in_openais_and_anthropics_form_are_signed_for_their_service() {
+    let bedrock = Bedrock::start("", with_keys).await;
+    let body = json!({"model": "m", "max_tokens": 9, "input": "Hi.", "messages": [{"role": "user", "content": "Hi."}]});
+    for (path, service, status) in [
+        ("/openai/v1/responses", "bedrock", 200),
+        ("/anthropic/v1/messages", "bedrock-mantle", 200),
+        ("/v1/chat/completions", "bedrock-mantle", 200),
+        ("/guardrails/v1/messages", "bedrock", 403),
+    ] {
+        let signature = SIGNED_BY_AGENT[0].1.replace("bedrock", service);
+        let (address, headers) = (bedrock.server.address.parse().unwrap(), [("authorization", &*signature)]);
+        let answer = fetch(address, "POST", &format!("/signed{path}"), &headers, &body.to_string()).await;
+        assert_eq!(answer.status, status, "{path}: {}", answer.text);
+    }
 }

@@ -9,11 +9,11 @@ use crate::admin::desk::submit;
 use crate::kit::*;
 use crate::store::redis_server::RedisServer;
 
-const WINDOW: u64 = 8_000;
-const FACT: &str = "The ferry leaves at noon.";
+pub const WINDOW: u64 = 8_000;
+pub const FACT: &str = "The ferry leaves at noon.";
 
 /// A provider whose model answers at length, and the text of all that it last read.
-async fn provider() -> (Provider, Arc<Mutex<String>>) {
+pub async fn provider() -> (Provider, Arc<Mutex<String>>) {
     let (provider, read) = (Provider::with_window(WINDOW).await.unwrap(), Arc::<Mutex<String>>::default());
     let (shared, replies) = (Arc::clone(&read), AtomicU64::default());
     provider.on_request(move |request| {
@@ -27,19 +27,19 @@ async fn provider() -> (Provider, Arc<Mutex<String>>) {
 }
 
 #[derive(Clone)]
-struct Client {
-    agent: Agent,
+pub struct Client {
+    pub agent: Agent,
     /// Without it, the client chains.
     history: Option<Vec<Value>>,
-    previous: Value,
-    results: Vec<Value>,
+    pub previous: Value,
+    pub results: Vec<Value>,
     turns: u64,
     store: bool,
     sent: String,
 }
 
 impl Client {
-    fn chaining(url: &str) -> Self {
+    pub fn chaining(url: &str) -> Self {
         let mut agent = Agent::new(script(1), Api::Responses, url, Style::default());
         agent.key = Some("first-key".into());
         Self {
@@ -58,7 +58,7 @@ impl Client {
     }
 
     /// Every other request is for a stream.
-    async fn send(&mut self, text: &str) -> Response {
+    pub async fn send(&mut self, text: &str) -> Response {
         let new = [&self.results[..], &[json!({"role": "user", "content": text})]].concat();
         let input = match &self.history {
             Some(history) => json!([&history[..], &new].concat()),
@@ -86,18 +86,18 @@ impl Client {
         response
     }
 
-    async fn say(&mut self, text: &str) -> Response {
+    pub async fn say(&mut self, text: &str) -> Response {
         let response = self.send(text).await;
         assert!(response.is_ok(), "turn {}: {}", self.turns, response.text());
         response
     }
 
-    async fn talk(&mut self) -> Response {
+    pub async fn talk(&mut self) -> Response {
         self.say(&format!("Entry {}: {}.", self.turns, prose(self.turns + 500, 100))).await
     }
 }
 
-fn stored(home: &std::path::Path) -> String {
+pub fn stored(home: &std::path::Path) -> String {
     let files = std::fs::read_dir(home.join("data")).into_iter().flatten();
     files.map(|file| String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).into_owned()).collect()
 }
@@ -108,10 +108,10 @@ async fn a_chain_goes_out_as_it_came_except_once_at_each_compaction_and_recalls(
     let server = Server::start(home.path(), &provider.url(), &window(WINDOW)).await;
     let (mut client, mut compactions, mut ids) = (Client::chaining(&server.url()), 0, Vec::new());
     for turn in 0..70 {
-        let response = client.talk().await;
+        let response = client.say(&"ok ".repeat(100 + turn)).await;
         let (call, is_compacted) = (last_request(&provider), action(&response) == "compact");
         assert_eq!(call.json()["previous_response_id"].is_null(), is_compacted || turn == 0, "turn {turn}");
-        assert!(is_compacted || call.text() == client.sent || holds(&call, "<plimsoll-recall>"), "turn {turn}");
+        assert!(is_compacted || call.text() == client.sent, "turn {turn}");
         assert!(call.input_tokens <= 6_000 && (is_compacted || turn < 2 || call.extends_previous), "turn {turn}");
         compactions += usize::from(is_compacted);
         ids.extend(response.header("x-plimsoll-conversation").map(str::to_owned));

@@ -142,14 +142,10 @@ async fn agents_may_speak_http2() {
 }
 
 #[tokio::test]
-async fn a_websocket_on_the_responses_path_gets_426_and_any_other_is_tunnelled() {
+async fn a_websocket_on_a_path_that_is_not_managed_is_tunnelled() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (server, _home) = before(&format!("http://{}", listener.local_addr().unwrap()), "").await;
     let upgrade = |path: &str| format!("GET {path} HTTP/1.1\r\nconnection: Upgrade\r\nupgrade: websocket\r\n\r\n");
-    let mut agent = TcpStream::connect(&server.address).await.unwrap();
-    agent.write_all(upgrade("/v1/responses").as_bytes()).await.unwrap();
-    assert!(read_until(&mut agent, "\r\n\r\n").await.starts_with("HTTP/1.1 426"));
-
     let mut agent = TcpStream::connect(&server.address).await.unwrap();
     agent.write_all(upgrade("/v1/realtime").as_bytes()).await.unwrap();
     let (mut upstream, _) = soon(listener.accept()).await.unwrap();

@@ -217,3 +217,13 @@ async fn with_turns_that_span_both_lines_the_summary_is_still_written_in_a_pause
     }
     assert!(local.said(true).len() >= 5 && logged(&server, "request").iter().all(|request| request["waited_ms"] == 0));
 }
+
+#[tokio::test]
+async fn a_servers_smaller_window_beats_the_configured_one_and_is_named_once() {
+    let (_local, server, _home) = behind_proxy(4_096, "[models.'default/tiny']\ncontext_window = 32000").await;
+    let mut chat = chat(&server, Api::Ollama, json!({}));
+    for _ in 0..20 {
+        assert_eq!(number(&chat.talk(300).await, "window"), 4_096);
+    }
+    assert_eq!(["\"truncated\"", "\"window_learned\""].map(|event| server.log().matches(event).count()), [0, 1]);
+}

@@ -2,6 +2,7 @@
 
 mod access;
 mod bedrock;
+mod chains;
 mod commands;
 mod economy;
 mod embeddings;
@@ -12,6 +13,7 @@ mod forms;
 mod held;
 mod http;
 mod http2;
+mod interactions;
 mod interruptions;
 mod junk;
 mod keeps;
@@ -32,6 +34,8 @@ mod recall_data;
 mod replay;
 mod settings;
 mod sliding;
+mod sockets;
+mod specs;
 mod stable;
 mod summaries;
 mod switching;

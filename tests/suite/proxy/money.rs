@@ -153,3 +153,30 @@ async fn a_live_replay_asks_first_and_then_answers_each_question_with_and_withou
         }
     }
 }
+
+#[test]
+fn ollamas_cached_count_is_read() {
+    let mut reader = plimsoll::dialect::ReplyReader::new(plimsoll::dialect::Dialect::Ollama, "application/json");
+    reader
+        .push(json!({"done": true, "prompt_eval_count": 900, "prompt_eval_cached_count": 800}).to_string().as_bytes());
+    assert_eq!(reader.reply.cached_tokens, 800);
+}
+
+#[tokio::test]
+async fn count_shows_the_last_usage_of_a_codex_rollout() {
+    let message =
+        |role: &str| json!({"type": "message", "role": role, "content": [{"type": "input_text", "text": "Hi."}]});
+    let usage =
+        json!({"type": "token_count", "info": {"last_token_usage": {"input_tokens": 108_000, "output_tokens": 9}}});
+    let rows = [
+        ("session_meta", json!({"id": "s"})),
+        ("response_item", message("user")),
+        ("response_item", message("assistant")),
+        ("event_msg", usage),
+    ];
+    let (rows, home) =
+        (rows.map(|(kind, it)| format!("{}\n", json!({"type": kind, "payload": it}))), tempfile::tempdir().unwrap());
+    std::fs::write(home.path().join("rollout.jsonl"), rows.concat()).unwrap();
+    let output = plimsoll(home.path()).args(["count", "rollout.jsonl", "--model", "gpt-5", "--json"]).output().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["last_usage"], 108_000);
+}

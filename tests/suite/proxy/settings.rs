@@ -85,3 +85,14 @@ async fn mode_none_makes_no_call_and_no_wait() {
         assert!(sent.iter().all(|request| request["waited_ms"] == 0 && request["tokens_sent"].as_u64() < Some(most)));
     }
 }
+
+#[tokio::test]
+async fn the_summarizers_key_may_come_from_a_file() {
+    let (provider, home) = (Provider::with_window(8_000).await.unwrap(), tempfile::tempdir().unwrap());
+    std::fs::write(home.path().join("key"), "from-a-file\r\n").unwrap();
+    let config = window(8_000) + "[summarizer]\nmodel = 'default/small'\napi_key_file = 'key'";
+    let server = Server::start(home.path(), &provider.url(), &config).await;
+    let mut chat = Chat::new(&server.url(), Api::Chat, "sim-model", json!({}));
+    while action(&chat.talk(500).await) != "compact" {}
+    assert_eq!(summaries(&provider)[0].headers["authorization"], "Bearer from-a-file");
+}

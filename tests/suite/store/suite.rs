@@ -133,12 +133,12 @@ async fn over_the_size_cap_the_least_recently_used_go() {
     on_both(async |store| {
         let slots = ["ab", "cd", "ef", "gh"].map(|letters| slot(letters, 1));
         for slot in slots.into_iter().chain([slots[0]]) {
-            store.insert(slot, vec![0; 1_000], DAY).await.unwrap();
+            store.insert(slot, vec![0; 100_000], DAY).await.unwrap();
             store.touch(slot, DAY).await.unwrap();
             // Uses are told apart by the millisecond.
             tokio::time::sleep(Duration::from_millis(3)).await;
         }
-        store.sweep(2_500).await.unwrap();
+        store.sweep(250_000).await.unwrap();
         let kept = join_all(slots.map(|slot| store.get(slot))).await;
         assert_eq!(
             kept.into_iter().map(|record| record.unwrap().is_some()).collect::<Vec<_>>(),
@@ -191,4 +191,32 @@ async fn a_wrong_password_or_an_unknown_certificate_is_an_error_that_keeps_the_p
     {
         assert!(!store.unwrap().get(slot("ab", 1)).await.unwrap_err().to_string().contains("made-up"));
     }
+}
+
+#[tokio::test]
+async fn the_old_records_of_a_conversation_that_goes_on_outlast_newer_ones_of_others() {
+    on_both(async |store| {
+        let [first, one_off, last] = [slot("ab", 1), slot("cd", 1), slot("ab", 2)];
+        for slot in [first, one_off, last] {
+            store.put(slot, vec![0; 100_000], DAY).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(3)).await;
+        }
+        store.sweep(250_000).await.unwrap();
+        let kept = store.get_all(vec![first, one_off, last]).await.unwrap();
+        assert_eq!(kept.into_iter().map(|(slot, _)| slot).collect::<Vec<_>>(), [first, last]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn one_sweep_brings_the_file_down_to_its_limit_even_with_tiny_records() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, first) = (Sqlite::new(folder.path()), slot("ab", 1));
+    for generation in 0..12_000 {
+        store.put(Slot { generation, ..first }, vec![0; 10], DAY).await.unwrap();
+    }
+    let size = || std::fs::metadata(folder.path().join("plimsoll.db")).unwrap().len();
+    assert!(size() > 3_000_000);
+    store.sweep(500_000).await.unwrap();
+    assert!((300_000..600_000).contains(&size()), "{}", size());
 }

@@ -15,7 +15,11 @@ pub(super) fn request(body: &Value) -> Result<Value, Invalid> {
         body.as_object().into_iter().flatten().find(|(key, _)| FIELDS.split_whitespace().all(|it| it != *key));
     require!(unknown.is_none(), "extra_field", "Malformed input request: {unknown:?} is not permitted");
     let (mut messages, has_tools) = (Vec::new(), body.has("toolConfig"));
-    for (message, role) in body["messages"].items().iter().zip(["user", "assistant"].into_iter().cycle()) {
+    let mut roles = ["user", "assistant"].into_iter().cycle();
+    for message in body["messages"].items() {
+        let changes_tools = message["content"].items().iter().any(|it| it.has("toolAddition") || it.has("toolRemoval"));
+        require!(!changes_tools || message["role"] == "system", "tool_change", "Only a system message changes tools.");
+        let role = if message["role"] == "system" { "system" } else { roles.next().unwrap_or_default() };
         require!(
             message["role"] == role,
             "alternation",
@@ -55,7 +59,7 @@ fn content(blocks: &Value) -> Result<Vec<Value>, Invalid> {
                 continue;
             }
             "text" if it.is_string() => json!({"type": "text", "text": it}),
-            "json" => json!({"type": "text", "text": it.to_string()}),
+            "json" | "toolAddition" | "toolRemoval" => json!({"type": "text", "text": it.to_string()}),
             "image" | "document" => json!({"type": kind, "source": {"type": "base64", "data": it["source"]["bytes"]}}),
             "toolUse" => json!({"type": "tool_use", "id": it["toolUseId"], "name": it["name"], "input": it["input"]}),
             "toolResult" => {

@@ -18,7 +18,7 @@ pub(super) use sigv4::AwsKey;
 
 /// The request as a body of the Anthropic API.
 pub(super) fn read(operation: Operation, call: &Call, body: &[u8], key: Option<&AwsKey>) -> Result<Vec<u8>, Invalid> {
-    sigv4::verify(call, key)?;
+    sigv4::verify(call, key, "bedrock")?;
     let body = json::parse(body).map_err(|_| Invalid::new("json", "Malformed input request."))?;
     if operation == Operation::Converse {
         return Ok(converse::request(&body)?.to_string().into_bytes());
@@ -28,6 +28,13 @@ pub(super) fn read(operation: Operation, call: &Call, body: &[u8], key: Option<&
         return Err(Invalid::new("extra_field", format!("{extra}: Extra inputs are not permitted")));
     }
     Ok(body.to_string().into_bytes())
+}
+
+/// Bedrock serves the other APIs too: under `/openai`, and as Mantle under `/anthropic` and `/v1`.
+pub(super) fn verify_if_signed(route: &Route, call: &Call, key: Option<&AwsKey>) -> Result<(), Invalid> {
+    let is_signed = call.headers.get("authorization").is_some_and(|it| it.as_bytes().starts_with(b"AWS4-"));
+    let service = if call.path.starts_with("/openai/") { "bedrock" } else { "bedrock-mantle" };
+    if is_signed && key.is_some() && route.bedrock.is_none() { sigv4::verify(call, key, service) } else { Ok(()) }
 }
 
 /// An answer of the Anthropic API as Bedrock gives it. A scripted overflow of a stream arrives inside the stream.

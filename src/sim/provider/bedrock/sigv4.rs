@@ -18,7 +18,7 @@ pub(in crate::sim::provider) struct AwsKey {
 }
 
 /// Any API key passes, and no signature but one by `key`.
-pub(super) fn verify(call: &Call, key: Option<&AwsKey>) -> Result<(), Invalid> {
+pub(super) fn verify(call: &Call, key: Option<&AwsKey>, service: &str) -> Result<(), Invalid> {
     let header = |name: &str| call.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let authorization = header("authorization");
     if authorization.starts_with("Bearer ") {
@@ -31,7 +31,7 @@ pub(super) fn verify(call: &Call, key: Option<&AwsKey>) -> Result<(), Invalid> {
     let unknown = || Invalid::new(RULE, "The security token included in the request is invalid.");
     let key = key.filter(|key| key.id == id).ok_or_else(unknown)?;
     let (time, signed) = (header("x-amz-date"), part("SignedHeaders="));
-    let expected = format!("{}/{}/bedrock/aws4_request", time.get(..8).unwrap_or_default(), key.region);
+    let expected = format!("{}/{}/{service}/aws4_request", time.get(..8).unwrap_or_default(), key.region);
     require!(scope == expected, RULE, "Credential should be scoped to a valid region and service.");
     let mut needed =
         call.headers.keys().map(|name| name.as_str()).filter(|name| *name == "host" || name.starts_with("x-amz-"));

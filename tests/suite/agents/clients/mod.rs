@@ -27,6 +27,25 @@ pub fn profile(client: &str, url: &str) -> Option<Profile> {
             config: format!("[upstreams.bedrock]\nurl = '{url}'\nsign = 'aws'\nregion = '{}'\n", AWS_KEY[2]),
             ..program("bedrock.py", include_str!("bedrock.py"))
         },
+        "socket" | "socket-to-http" | "background" => Profile {
+            start: format!("../responses.py {} gpt-5", client.trim_end_matches("-to-http")),
+            ..program("responses.py", include_str!("responses.py"))
+        },
+        "bedrock-openai" | "mantle" => Profile {
+            files: vec![
+                ("responses.py", include_str!("responses.py").into()),
+                ("mantle.py", include_str!("mantle.py").into()),
+            ],
+            start: format!("../{} {CLAUDE}", if client == "mantle" { "mantle.py" } else { "responses.py bedrock" }),
+            ..profile("converse", url)?
+        },
+        "interactions" => Profile {
+            upstream: "gemini",
+            model: "gemini-3-pro",
+            start: "../interactions.py gemini-3-pro".into(),
+            variables: variables(&[("GEMINI_API_KEY", "made-up"), ("GOOGLE_GEMINI_BASE_URL", url)]),
+            ..program("interactions.py", include_str!("interactions.py"))
+        },
         "claude-bedrock" => {
             let claude = Profile::of("claude", url);
             let in_mode = |arguments: String| arguments.replace(claude.model, CLAUDE);
@@ -72,7 +91,9 @@ pub async fn with_plimsoll(client: &str) -> String {
     let with = |words: &str| sent.iter().filter(|text| text.contains(words)).count();
     match client {
         "vercel" => assert_eq!(with("item_reference"), sent.len() - 1),
-        "chain" => assert_eq!(with("previous_response_id"), sent.len() - 1 - compacted),
+        "chain" | "background" => assert_eq!(with("previous_response_id"), sent.len() - 1 - compacted),
+        "interactions" => assert_eq!(with("previous_interaction_id"), sent.len() - 1 - compacted),
+        "socket" => assert!(desk.provider.other_calls().iter().filter(|call| call.status == 101).count() > sent.len()),
         "aider" => assert_eq!(with(ADDED), sent.len(), "an added file is lost"),
         _ => {}
     }

@@ -10,7 +10,7 @@ services:
     cap_drop: [ALL]
     stop_grace_period: 130s
     environment:
-      # Without a token, the dashboard is not served.
+      # If this is empty, a token is made in /data/admin-token.
       PLIMSOLL_ADMIN_TOKEN: ${PLIMSOLL_ADMIN_TOKEN:-}
     ports:
       - 127.0.0.1:8788:8788

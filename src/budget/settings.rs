@@ -55,6 +55,11 @@ impl Settings {
         }
     }
 
+    /// As they hold in this window.
+    pub(crate) fn within(self, window: Option<Window>) -> Self {
+        Self { economy: self.economy.filter(|_| window.is_none_or(|it| it.usable() >= MIN_ECONOMY_WINDOW)), ..self }
+    }
+
     pub fn is_economy(&self) -> bool {
         self.economy.unwrap_or(false)
     }
@@ -199,6 +204,8 @@ const ECONOMY: Sizes = Sizes { keep_recent: 8_000, summary: 2_048, ledger: 4_000
 const ECONOMY_LINE: Share = Share::percent(45);
 const MAX_ECONOMY_LINE: u64 = 40_000;
 const MIN_ECONOMY_LINE: u64 = 24_000;
+/// A smaller window is compacted so often anyway that economy costs as much as it saves.
+const MIN_ECONOMY_WINDOW: u64 = 32_000;
 const MAX_WAIT: Duration = Duration::from_secs(45);
 /// A default proactive line stays within this share of the hard line, so that the summary has a head start.
 const DEFAULT_CEILING: Share = Share::percent(85);

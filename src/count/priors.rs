@@ -1,4 +1,8 @@
-//! The constants of each family. `docs/counting.md` says how they were fitted, and which are only guesses.
+//! The constants of each family, fitted on requests that pydantic-ai, rig and ruby_llm have recorded.
+//!
+//! Those for open models, video, most built-in tools, and the tool prompts of the oldest and newest Claude models are
+//! guesses. Gemini's follow the Gemini API: Vertex reports less for tools and thinking, and more for output schemas.
+//! Claude's prompt for citations (about 550 tokens), and deferred tools that a search has loaded, are not estimated.
 
 use super::Encoding;
 use super::family::{Family, Tier, Version};

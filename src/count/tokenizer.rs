@@ -14,8 +14,10 @@ const REMEMBERED_WORDS: usize = 32_768;
 /// A longer word is unlikely to come again.
 const MAX_WORD: usize = 64;
 
+type Counts = Cache<(Encoding, u64), u64>;
+
 /// By a word's hash under this seed, so that no text is kept.
-static COUNTS: LazyLock<(u64, Cache<(Encoding, u64), u64>)> =
+static COUNTS: LazyLock<(u64, Counts)> =
     LazyLock::new(|| (RandomState::new().hash_one(0), Cache::new(REMEMBERED_WORDS)));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -39,10 +39,10 @@ impl Description {
     fn is_enough_for(&self, model: &Model) -> bool {
         match self.info.server {
             _ if model.requested_window.is_some() => true,
+            Server::Ollama if model.load.is_some() => self.is_confirmed,
             _ if model.configured_window().is_some_and(|set| self.info.window.is_none_or(|it| it >= set.usable())) => {
                 true
             }
-            Server::Ollama if model.load.is_some() => self.is_confirmed,
             server => self.info.window.is_some() || !server.is_self_hosted(),
         }
     }

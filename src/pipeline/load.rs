@@ -72,7 +72,7 @@ pub(super) async fn load(
     let ((window, server), found) = tokio::join!(resolved, look_up(services, &request, parted_from, edit_of));
     report_surprises(services, &request, window);
 
-    let settings = request.model.settings(server);
+    let settings = request.model.settings(server).within(window);
     let mut state = match conversation.filter(|_| !services.observes) {
         Some(conversation) => {
             let budget = window.map(|window| settings.budget(window));

@@ -36,6 +36,8 @@ impl Frame {
     }
 }
 
+type WholeText<'a> = &'a dyn Fn() -> String;
+
 /// What decides on a passage beside its price.
 #[derive(Clone, Copy)]
 pub(crate) struct Quoting<'a> {
@@ -43,8 +45,8 @@ pub(crate) struct Quoting<'a> {
     /// A chapter that goes before the passages, or nothing.
     pub chapter: &'a str,
     /// Whether the model cannot read it anyway, given its text and the way to the whole text that it is part of.
-    pub is_hidden: &'a dyn Fn(&Passage, &str, &dyn Fn() -> String) -> bool,
-    /// The last later step that may have changed the file which it shows.
+    pub is_hidden: &'a dyn Fn(&Passage, &str, WholeText<'_>) -> bool,
+    /// The first later step that may have changed the file which it shows.
     pub changed_at: &'a dyn Fn(&Passage) -> Option<usize>,
 }
 

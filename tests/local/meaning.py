@@ -14,6 +14,8 @@ import story
 from clients import Messages
 
 TURNS = 60
+# A checkpoint quotes the start of each reply, so the facts stand behind this.
+LEAD_IN = "Thank you for telling me all of that. I have written it down, and here is one more thing."
 # Each fact, and a question about it in English and in German.
 FACTS = [
     ("Doctor Ames prescribed antibiotics.", "Which medicine was I given?", "Welches Medikament bekam ich?"),
@@ -52,9 +54,11 @@ def found(program: str, chat: int, folder: Path, config: str, language: int) -> 
             send(story.users_message(turn))
             reply = FACTS[turn // 3][0] if turn % 3 == 2 and turn // 3 < len(FACTS) else "Noted."
             messages += [{"role": "user", "content": story.users_message(turn)}]
-            messages += [{"role": "assistant", "content": f"{story.users_message(turn + TURNS)[:200]}.\n{reply}"}]
-            # The vectors are made while the user reads.
-            time.sleep(0.1 if config else 0)
+            messages += [{"role": "assistant", "content": f"{LEAD_IN} {reply}"}]
+        # A person would have left the server time for the vectors while reading.
+        log, size = folder.parent / "llama.log", -1
+        while size != (size := log.stat().st_size):
+            time.sleep(1.5)
         for fact in FACTS:
             seconds = send(fact[language])
             is_there = fact[0] in proxy.tap.calls[-1].body["messages"][-1]["content"]

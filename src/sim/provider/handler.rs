@@ -25,8 +25,8 @@ pub(super) fn plan_reply(shared: &Shared, options: &Options, route: &Route, call
 }
 
 fn is_polled(call: &Call) -> bool {
-    let body = call.text().contains("\"background\"").then(|| call.json()).unwrap_or_default();
-    body["background"] == true && body["stream"] != true
+    let polls = |body: serde_json::Value| body["background"] == true && body["stream"] != true;
+    call.text().contains("\"background\"") && polls(call.json())
 }
 
 fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Call) -> Plan {

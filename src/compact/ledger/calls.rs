@@ -77,27 +77,25 @@ impl<'a> Calls<'a> {
     }
 }
 
-/// The latest commands that fit `limit`, oldest first. A failure goes before the others unless it was run again.
+/// The latest commands that fit `limit`, oldest first. None is skipped, since a later one may mend an earlier failure.
 pub(super) fn commands(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>, limit: u64) -> Vec<String> {
     let was_run =
         |call: &&CallRecord<'_>| !call.activity.commands.is_empty() && !matches!(call.outcome, Outcome::Refused(_));
-    let mut later = HashSet::new();
     let latest = record.calls_before(cut).iter().rev().filter(was_run).take(RECENT_COMMANDS).map(|call| {
         let number = record.number(call.index);
         let line = |command: &String| format!("[#{number}] $ {}", one_line(command, COMMAND_CHARACTERS));
-        let cause = failure(&call.output, call.outcome == Outcome::Failed);
-        let outcome = match cause {
+        let outcome = match failure(&call.output, call.outcome == Outcome::Failed) {
             Some(cause) => format!("\n  failed, tool output: {}", quote(&one_line(cause, COMMAND_CHARACTERS))),
             None if call.output.is_empty() => String::new(),
             None => format!("\n  tool output: {}", start(&call.output, BRIEF.output)),
         };
-        let still_fails = later.insert(&call.activity.commands) && cause.is_some();
-        (still_fails, call.activity.commands.iter().map(line).collect::<Vec<_>>().join("\n") + &outcome)
+        call.activity.commands.iter().map(line).collect::<Vec<_>>().join("\n") + &outcome
     });
-    let latest: Vec<(bool, String)> = latest.collect();
-    let those = |fails: bool| latest.iter().filter(move |it| it.0 == fails).map(|(_, lines)| lines);
-    let taken = budget.take(limit, those(true).chain(those(false)));
-    latest.iter().rev().map(|(_, lines)| lines).filter(|lines| taken.contains(lines)).cloned().collect()
+    let kept_back = budget.left.saturating_sub(limit);
+    let mut taken: Vec<String> =
+        latest.map_while(|lines| budget.take(budget.left - kept_back, [lines]).pop()).collect();
+    taken.reverse();
+    taken
 }
 
 /// The results before `cut` that read as a refusal but could be anybody's text, newest first.

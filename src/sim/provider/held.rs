@@ -182,5 +182,6 @@ fn listed(item: &Value, place: u64) -> Value {
 
 fn key(headers: &HeaderMap, id: &str) -> Key {
     let credential = headers.get("authorization").map(|value| String::from_utf8_lossy(value.as_bytes()));
-    (credential.unwrap_or_default().into(), id.to_owned())
+    // Of a signature, only the key's id stays the same.
+    (credential.unwrap_or_default().split('/').next().unwrap_or_default().into(), id.to_owned())
 }

@@ -188,7 +188,7 @@ async fn speakers_keep_their_names_and_a_removed_photo_leaves_a_sign() {
 
 #[tokio::test]
 async fn a_notice_that_a_file_is_unchanged_brings_back_the_read_that_was_removed() {
-    let content = format!("{}\nlet draught = 41;", prose(1, 1_000));
+    let content = format!("{}\nlet draught = 41;", prose(1, 300));
     let story = opened().call("Look.", "Read", json!({"file_path": PATH}), &content).say("", "Seen.").talk(30_000);
     let story =
         story.call("Again.", "Read", json!({"file_path": PATH}), "File unchanged since last read.").say("", "Yes.");

@@ -49,6 +49,8 @@ async fn goes_on(release: &Path, store: &str, (label, api, name, client): &(&str
     let (before, sent) = (send(&old, *api, *name, client(turn)).await, last_request(&provider).text());
     drop(old);
 
+    // The first release recalled nothing, so today's would add to the newest message.
+    let config = config + if case.contains("07b2b44") { "\n[recall]\nauto = false" } else { "" };
     let (new, bought) = (Server::start(home.path(), &provider.url(), &config).await, summaries(&provider).len());
     for _ in 0..2 {
         let after = send(&new, *api, *name, client(turn)).await;

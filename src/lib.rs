@@ -18,6 +18,7 @@ pub mod import;
 mod models;
 pub mod net;
 mod pipeline;
+mod platform;
 mod recall;
 pub mod recover;
 pub mod secrets;

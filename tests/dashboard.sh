@@ -8,6 +8,6 @@ cd "$(dirname "$0")/dashboard"
 examples=../../docs/examples
 npm ci --no-audit --no-fund --silent
 (cd "$examples" && npm install --ignore-scripts --no-package-lock --no-audit --no-fund --silent)
-node_modules/.bin/biome check --error-on-warnings --config-path . "$@" ../../src/admin/page "$examples"/*.ts ../suite/agents/clients/*.ts
+node_modules/.bin/biome check --error-on-warnings --config-path . "$@" ../../src/admin/page "$examples"/*.ts ../suite/agents/clients/*.ts ../windows/*.cjs
 node_modules/.bin/tsc --project .
 node_modules/.bin/tsc --project "$examples"

@@ -90,6 +90,9 @@ async fn status(State(admin): Shared) -> Response {
     let totals = journal.totals().await;
     let status = json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "commit": env!("BUILT_FROM"),
+        "run": admin.is_run,
+        "config_error": admin.proxy.telemetry().config_error(),
         "observe": admin.proxy.services.observes,
         "enabled": config.enabled,
         "routes": routes,

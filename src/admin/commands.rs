@@ -8,6 +8,8 @@ use super::conversation::ConversationDetail;
 use super::forgetting;
 use super::reply::Problem;
 use crate::compact::{Checkpoint, Command, Exceptions, MIN_REMOVABLE, WaitingCommand};
+use crate::count::Profile;
+use crate::dialect::Dialect;
 use crate::secrets::Secrets;
 use crate::server::Proxy;
 use crate::store::Slot;
@@ -83,10 +85,14 @@ impl CommandRequest {
                 require_length(detail)?;
                 (Command::Compact { instructions }, "will be compacted")
             }
-            Self::Replace { summary } => (Command::Replace { summary }, "will carry this text in place of its history"),
+            Self::Replace { summary } => {
+                require_room(detail, &summary)?;
+                (Command::Replace { summary }, "will carry this text in place of its history")
+            }
             Self::Edit { summary, generation } => {
                 require_current(detail, generation)?;
                 require_summary(detail)?;
+                require_room(detail, &summary)?;
                 (Command::Edit { summary }, "will carry the edited summary")
             }
             Self::Omit { result } => (Command::Omit { result }, "will leave that result out"),
@@ -188,15 +194,22 @@ fn require_current(detail: &ConversationDetail, seen: Option<u32>) -> Result<(),
 
 /// An edit needs a summary to be in force once the commands before it have been carried out.
 fn require_summary(detail: &ConversationDetail) -> Result<(), Problem> {
-    let cuts = |checkpoint: Option<&Checkpoint>| checkpoint.is_some_and(|checkpoint| checkpoint.first_kept > 0);
-    let waiting = detail.commands.iter().rev().find_map(|(_, queued)| match &queued.command {
-        Command::Replace { .. } => Some(true),
-        Command::Undo { to } => Some(cuts(to.as_deref())),
-        Command::Forget { .. } => Some(false),
-        _ => None,
-    });
     let missing = || Problem::conflict("no_summary", "this conversation has no summary to edit; compact it first");
-    waiting.unwrap_or_else(|| cuts(detail.in_force())).then_some(()).ok_or_else(missing)
+    detail.next_summary().map(drop).ok_or_else(missing)
+}
+
+/// The request judges this again too.
+fn require_room(detail: &ConversationDetail, summary: &str) -> Result<(), Problem> {
+    let room = detail.snapshot().and_then(|it| Some(it.room?.saturating_sub(it.fill.system + it.fill.tools)));
+    let model = detail.listed.overview.as_ref().map_or("", |it| &it.model);
+    let tokens = Profile::of(Dialect::Chat, model).text(summary);
+    match room.filter(|room| tokens > *room) {
+        Some(room) => {
+            let message = format!("the text has about {tokens} tokens, and the window has room for fewer than {room}");
+            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message))
+        }
+        None => Ok(()),
+    }
 }
 
 /// The checkpoint before the one in force, or before the one that a waiting undo leads to. `None` is the original.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::reply::Problem;
-use crate::compact::{Checkpoint, WaitingCommand};
+use crate::compact::{Checkpoint, Command, WaitingCommand};
 use crate::conversations::Listed;
 use crate::exchange::Snapshot;
 use crate::history::ChainHash;
@@ -87,6 +87,20 @@ impl ConversationDetail {
     pub(super) fn in_force(&self) -> Option<&Checkpoint> {
         let Some(snapshot) = self.snapshot() else { return self.checkpoints.first() };
         self.just_made().or_else(|| self.find(snapshot.checkpoint?))
+    }
+
+    /// The summary that will be in force once the waiting commands have been carried out, as far as that is known.
+    pub(super) fn next_summary(&self) -> Option<&str> {
+        fn of(checkpoint: Option<&Checkpoint>) -> Option<&str> {
+            checkpoint.filter(|it| it.first_kept > 0).map(|it| it.summary.as_str())
+        }
+        self.commands.iter().fold(of(self.in_force()), |before, (_, waiting)| match &waiting.command {
+            Command::Replace { summary } | Command::Edit { summary } => Some(summary),
+            Command::Compact { .. } => before.or(Some("")),
+            Command::Undo { to } => of(to.as_deref()),
+            Command::Forget { .. } => None,
+            Command::Omit { .. } | Command::Pin { .. } | Command::Unpin { .. } => before,
+        })
     }
 
     pub(super) fn find(&self, (key, generation): (ChainHash, u32)) -> Option<&Checkpoint> {

@@ -56,10 +56,10 @@ pub(super) async fn list(
     }
     let select = move || {
         all.retain(|Listed { id, overview, .. }| {
-            let texts =
-                overview.iter().flat_map(|it| [it.title.as_deref().unwrap_or_default(), &it.upstream, &it.model]);
-            let short = id.short();
-            search.matches(texts) || search.first_in(&short) == Some(0) && search.matches([&*short])
+            let texts = overview
+                .iter()
+                .flat_map(|it| [it.title.clone().unwrap_or_default(), format!("{}/{}", it.upstream, it.model)]);
+            search.without_beginnings_of(&id.short()).matches(texts.collect::<Vec<_>>().iter().map(String::as_str))
         });
         arrange(&mut all, sort.unwrap_or_default());
         let page: Vec<OverviewView<'_>> = all.iter().skip(offset).take(limit).map(OverviewView::of).collect();

@@ -43,12 +43,15 @@ pub struct Options {
     pub hosts: Vec<String>,
     /// Where agents connect, if that is not the configured address.
     pub agents: Option<SocketAddr>,
+    /// It belongs to one agent's run, so the page opens no conversation of another.
+    pub is_run: bool,
 }
 
 struct Admin {
     proxy: Arc<Proxy>,
     guard: Guard,
     agents: SocketAddr,
+    is_run: bool,
     /// Held while a command is checked against the waiting ones and stored.
     submitting: tokio::sync::Mutex<()>,
 }
@@ -61,6 +64,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, options: Options, s
         proxy,
         guard: Guard { on_loopback, token: options.token, hosts: options.hosts },
         agents: options.agents.unwrap_or(config.listen),
+        is_run: options.is_run,
         submitting: tokio::sync::Mutex::default(),
     });
     let proxy = Arc::clone(&admin.proxy);

@@ -50,6 +50,11 @@ impl Search {
         self.0.iter().all(|word| texts.iter().any(|text| text.contains(word)))
     }
 
+    /// The words with which `id` does not begin.
+    pub fn without_beginnings_of(&self, id: &str) -> Self {
+        Self(self.0.iter().filter(|word| !id.starts_with(*word)).cloned().collect())
+    }
+
     /// The character of `text` at which the first of the words is found.
     pub fn first_in(&self, text: &str) -> Option<usize> {
         let text = self.0.first().map(|_| text.to_lowercase())?;

@@ -60,6 +60,8 @@ pub(super) struct DetailView<'a> {
     request_ms: Option<i64>,
     /// What an undo would do now, if there is anything to undo.
     undo: Option<Undo>,
+    /// What an edit would start from.
+    next_summary: Option<&'a str>,
     fill: Option<TokensByPart>,
     largest_results: &'a [LargeResult],
     checkpoints: Vec<CheckpointView<'a>>,
@@ -101,6 +103,7 @@ impl<'a> DetailView<'a> {
             overview: OverviewView::of(&detail.listed),
             request_ms: detail.request_ms,
             undo: Undo::of(detail).ok(),
+            next_summary: detail.next_summary(),
             fill: detail.snapshot().map(|snapshot| snapshot.fill),
             largest_results: detail.snapshot().map_or(&[], |snapshot| &snapshot.largest_results),
             checkpoints: checkpoints.collect(),

@@ -100,7 +100,7 @@ impl Remote {
         // The token that is kept here is for a listener on this machine, whose addresses are those that can be bound.
         let is_local = std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
         let kept = self.data_dir()?.filter(|_| is_local).and_then(|folder| token::kept(&folder));
-        Ok(Client { scheme, address, token: self.token.text().map(str::to_owned).or(kept), http })
+        Ok(Client { scheme, address, token: self.token.text()?.or(kept), http })
     }
 
     /// Prints a reply as JSON, or as `words` puts it. Neither can steer the terminal.

@@ -1,6 +1,6 @@
 //! `plimsoll compact`, `edit`, `omit`, `pin`, `unpin`, `undo` and `forget`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -115,34 +115,30 @@ impl Target {
         Ok(self.remote.print(&reply, |reply| format!("{}: {}", word(&reply["id"]), word(&reply["message"])))?)
     }
 
-    /// Starts from the text of a waiting edit, if there is one. If the command is refused, the user's work is kept.
+    /// If the command is refused, the user's work is kept.
     async fn edit_in_editor(&self) -> anyhow::Result<()> {
         let conversation = self.remote.client(Some(&self.id)).await?.get(&path_of(&self.id)).await?;
         let checkpoint = list(&conversation["checkpoints"]).iter().find(|it| it["in_force"] == true);
-        let waiting =
-            list(&conversation["orders"]).last().filter(|it| it["action"] == "edit" || it["action"] == "replace");
-        let in_force = checkpoint.filter(|it| it["steps_removed"] != 0).map(|it| &it["summary"]);
-        let before = waiting.map(|command| &command["text"]).or(in_force).and_then(Value::as_str);
+        let before = conversation["next_summary"].as_str();
         let before = before.context("this conversation has no summary to edit; compact it first")?;
 
-        let mut file = tempfile::Builder::new().prefix("plimsoll-summary-").suffix(".md").tempfile()?;
-        file.write_all(before.as_bytes())?;
-        run_editor(file.path()).await?;
-        let after = read_text(file.path())?;
+        // On Windows an editor cannot replace a file that is still open here.
+        let file = tempfile::Builder::new().prefix("plimsoll-summary-").suffix(".md").tempfile()?.into_temp_path();
+        std::fs::write(&file, before)?;
+        run_editor(&file).await?;
+        let after = read_text(&file)?;
         ensure!(after.trim_end() != before.trim_end(), "the summary is unchanged, so nothing was sent");
         let fields = json!({"summary": after, "generation": checkpoint.map(|it| &it["generation"])});
         if let Err(problem) = self.submit("edit", fields).await {
-            bail!("{problem:#}; your text is kept in {}", file.keep()?.1.display());
+            bail!("{problem:#}; your text is kept in {}", file.keep()?.display());
         }
         Ok(())
     }
 }
 
-/// The variable may hold arguments, as in `code --wait`, so a shell reads it.
 async fn run_editor(path: &Path) -> anyhow::Result<()> {
     let named = ["VISUAL", "EDITOR"].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-    let script = format!("{} \"$1\"", named.as_deref().unwrap_or("vi"));
-    let status = tokio::process::Command::new("sh").args(["-c", &script, "sh"]).arg(path).status().await?;
+    let status = crate::platform::editor(named.as_deref(), path).status().await?;
     ensure!(status.success(), "the editor failed ({status}), so nothing was sent");
     Ok(())
 }

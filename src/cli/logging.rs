@@ -12,7 +12,8 @@ pub(super) enum Format {
 
 /// Sends this process's log to `writer`. `PLIMSOLL_LOG` sets the level, as in `warn`.
 pub(super) fn start(format: Format, colour: bool, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
-    let filter = EnvFilter::try_from_env("PLIMSOLL_LOG").unwrap_or_else(|_| EnvFilter::new("plimsoll=info"));
+    let filter =
+        EnvFilter::try_from_env("PLIMSOLL_LOG").unwrap_or_else(|_| EnvFilter::new("plimsoll=info,opentelemetry=warn"));
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

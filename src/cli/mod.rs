@@ -14,6 +14,7 @@ mod health;
 mod logging;
 mod mcp;
 mod models;
+mod reload;
 mod replay;
 mod run;
 mod runs;
@@ -40,7 +41,7 @@ const GIVE_BACK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Keeps every request of an AI agent inside the model's context window.
 #[derive(Parser)]
-#[command(name = "plimsoll", version)]
+#[command(name = "plimsoll", version = concat!(env!("CARGO_PKG_VERSION"), " (", env!("BUILT_FROM"), ")"))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -123,7 +124,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD).build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         runtime.spawn(give_memory_back());
-        let outcome = runtime.block_on(command.run());
+        let outcome = runtime.block_on(Box::pin(command.run()));
         runtime.shutdown_background();
         outcome
     });

@@ -2,14 +2,15 @@
 //!
 //! Each has a file in the data folder, which it keeps locked. So one that was killed is told from one that lives.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tempfile::NamedTempFile;
+
+use crate::platform;
 
 const FOLDER: &str = "runs";
 const EXTENSION: &str = "run";
@@ -26,10 +27,11 @@ impl Listing {
     pub(super) fn create(data_dir: &Path, admin: SocketAddr) -> anyhow::Result<Self> {
         let folder = data_dir.join(FOLDER);
         let create = || -> std::io::Result<Self> {
-            DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
+            platform::create_private_folder(&folder)?;
             let mut file = NamedTempFile::new_in(&folder)?;
-            file.as_file().lock()?;
             write!(file, "{admin}")?;
+            // On Windows nobody could read a file with an exclusive lock.
+            file.as_file().lock_shared()?;
             let path = folder.join(format!("{}-{}.{EXTENSION}", std::process::id(), admin.port()));
             Ok(Self { _locked: file.persist(&path)?, path })
         };
@@ -48,7 +50,7 @@ pub(super) fn find(data_dir: &Path) -> Vec<SocketAddr> {
     let paths = fs::read_dir(data_dir.join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
     let read = |path: PathBuf| {
         let file = File::open(&path).ok()?;
-        if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             fs::remove_file(&path).ok();
             return None;
         }

@@ -7,20 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
-use super::logging;
-use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
+use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store, secret};
 use super::token::{Access, AdminAccess};
+use super::{logging, reload};
 use crate::admin;
 use crate::blocking::on_blocking_pool;
 use crate::config::Config;
 use crate::net::tls;
+use crate::platform::{self, Reloads, Stops};
 use crate::server::{Options, Proxy};
-use crate::telemetry::without_blocking;
+use crate::telemetry::{Traces, without_blocking};
 use crate::upstream::Routes;
 
 const LAST_LINES: Duration = Duration::from_secs(2);
@@ -42,6 +41,9 @@ pub(super) struct Args {
     /// Agents must send this in x-plimsoll-token
     #[arg(long, value_name = "TOKEN", env = "PLIMSOLL_PROXY_TOKEN", hide_env_values = true)]
     proxy_token: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", env = "PLIMSOLL_PROXY_TOKEN_FILE")]
+    proxy_token_file: Option<PathBuf>,
     /// Serve both listeners over TLS, with this PEM certificate chain
     #[arg(long, value_name = "FILE", env = "PLIMSOLL_TLS_CERT", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -64,22 +66,23 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let access = args.access.resolve(config.admin_listen, data_dir(&config))?;
     let (log, unwritten) = without_blocking(std::io::stderr());
     logging::start(args.log_format, std::io::stderr().is_terminal(), log);
+    let traces = Traces::start();
     let served = serve(&args, config, access).await;
+    traces.stop().await;
     // The last lines are written out, unless nobody reads them.
     tokio::time::timeout(LAST_LINES, on_blocking_pool(move || drop(unwritten))).await.ok();
     served
 }
 
 async fn serve(args: &Args, config: Config, Access { token, query, warning }: Access) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let hang_ups = signal(SignalKind::hangup())?;
-    // Every stream needs two descriptors, and the usual soft limit is 1,024.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+    let (mut stops, reloads) = (Stops::catch()?, Reloads::catch()?);
+    platform::allow_many_connections();
 
     let (agents, admins) = (bind(config.listen, "--listen")?, bind(config.admin_listen, "--admin-listen")?);
     let (listen, admin) = (agents.local_addr()?, admins.local_addr()?);
     let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
+    let given = [&args.settings.file.config, &args.proxy_token_file, &args.tls_cert, &args.tls_key];
+    let watch = reload::Watch::new(given.into_iter().flatten().cloned().collect(), &config);
     info!(%listen, %admin, observe = args.observe, "listening");
     for (prefix, upstream) in Routes::new(&config).served() {
         info!(base_url = format!("{}://{listen}{prefix}", config.scheme()), upstream = upstream.url, "route");
@@ -90,20 +93,20 @@ async fn serve(args: &Args, config: Config, Access { token, query, warning }: Ac
     if let Some(warning) = warning {
         warn!("{warning}");
     }
-    let admin_options = admin::Options { token, hosts: args.admin_host.clone(), agents: Some(listen) };
+    let admin_options = admin::Options { token, hosts: args.admin_host.clone(), agents: Some(listen), is_run: false };
 
     let stop = Notify::new();
     let signals = async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        stops.next().await;
         info!("draining; signal again to stop at once");
         stop.notify_one();
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        stops.next().await;
     };
     // The admin listener stays up through the drain, to say that the proxy is not ready.
     tokio::select! {
         () = Arc::clone(&proxy).serve(agents, stop.notified()) => {}
         () = admin::serve(Arc::clone(&proxy), admins, admin_options, std::future::pending()) => {}
-        () = reload_on(hang_ups, args, &proxy) => {}
+        () = reload::follow(&proxy, watch, reloads, || args.load()) => {}
         () = signals => {}
     }
     Ok(())
@@ -115,7 +118,8 @@ impl Args {
         config.listen = self.listen.unwrap_or(config.listen);
         config.admin_listen = self.admin_listen.unwrap_or(config.admin_listen);
         config.default_window = self.window.window;
-        let token = self.proxy_token.as_deref().filter(|token| !token.is_empty()).map(str::parse).transpose();
+        let token = secret("--proxy-token", &self.proxy_token, &self.proxy_token_file)?;
+        let token = token.as_deref().map(str::parse).transpose();
         config.proxy_token = token.map_err(|problem| anyhow!("--proxy-token: {problem}"))?;
         let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
         config.tls = files.map(|(certificate, key)| tls::server(certificate, key)).transpose()?;
@@ -128,19 +132,5 @@ impl Args {
             );
         }
         Ok(config)
-    }
-}
-
-async fn reload_on(mut hang_ups: Signal, args: &Args, proxy: &Proxy) {
-    let fixed = |c: &Config| {
-        (c.listen, c.admin_listen, c.data_dir.clone(), c.store.url.clone(), c.store.retention, c.limits.drain_timeout)
-    };
-    let at_start = fixed(&proxy.config());
-    while hang_ups.recv().await.is_some() {
-        match args.load().and_then(|config| proxy.reload(config)) {
-            Err(problem) => error!(problem = format!("{problem:#}"), "the config was not reloaded; the old one stays"),
-            Ok(()) if fixed(&proxy.config()) == at_start => info!("config reloaded"),
-            Ok(()) => warn!("config reloaded, but addresses, the store and drain_timeout change only with a restart"),
-        }
     }
 }

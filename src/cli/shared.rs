@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use tokio::net::TcpListener;
 
 use crate::budget::{Budget, Window};
 use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig, entry_matches};
+use crate::platform;
 use crate::server::{Options, Proxy};
 use crate::store::{Redis, Sqlite, Store};
 use crate::upstream::Routes;
@@ -49,6 +50,9 @@ pub(super) struct Settings {
     /// Keep checkpoints in this Redis. The variable keeps a password out of files and process lists
     #[arg(long, value_name = "URL", env = "PLIMSOLL_STORE_URL", hide_env_values = true)]
     pub(super) store_url: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", env = "PLIMSOLL_STORE_URL_FILE")]
+    store_url_file: Option<PathBuf>,
 }
 
 impl Settings {
@@ -59,13 +63,24 @@ impl Settings {
             config.upstreams.insert(DEFAULT_UPSTREAM.to_owned(), upstream);
         }
         config.data_dir = self.data_dir.clone().or(config.data_dir);
-        config.store.url = self.store_url.clone().filter(|url| !url.is_empty()).or(config.store.url);
+        config.store.url = secret("--store-url", &self.store_url, &self.store_url_file)?.or(config.store.url);
         Ok(config)
     }
 }
 
+/// What `flag` gives, or the file that `flag-file` names. An empty value counts as none, but an empty file does not.
+pub(super) fn secret(flag: &str, value: &Option<String>, file: &Option<PathBuf>) -> anyhow::Result<Option<String>> {
+    let value = value.clone().filter(|value| !value.is_empty());
+    let Some(file) = file else { return Ok(value) };
+    ensure!(value.is_none(), "both {flag} and {flag}-file are given; keep one of them");
+    let bytes = read_input(file).with_context(|| format!("{flag}-file"))?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned();
+    ensure!(!text.is_empty(), "{flag}-file: {} is empty", file.display());
+    Ok(Some(text))
+}
+
 pub(super) fn data_dir(config: &Config) -> anyhow::Result<PathBuf> {
-    let usual = || dirs::data_dir().map(|data| data.join("plimsoll"));
+    let usual = || dirs::data_local_dir().map(|data| data.join("plimsoll"));
     config.data_dir.clone().or_else(usual).context("this user has no data folder; name one with --data-dir")
 }
 
@@ -88,7 +103,7 @@ pub(super) fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListene
     let listen = || {
         let socket =
             if address.is_ipv4() { tokio::net::TcpSocket::new_v4()? } else { tokio::net::TcpSocket::new_v6()? };
-        socket.set_reuseaddr(true)?;
+        platform::allow_rebinding(&socket)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };
@@ -120,7 +135,7 @@ pub(super) fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
         source.take(MAX_INPUT + 1).read_to_end(&mut bytes).map(|_| bytes)
     };
     let bytes = read().with_context(|| format!("cannot read {}", path.display()))?;
-    anyhow::ensure!(bytes.len() as u64 <= MAX_INPUT, "{} is larger than 1 GiB", path.display());
+    ensure!(bytes.len() as u64 <= MAX_INPUT, "{} is larger than 1 GiB", path.display());
     Ok(bytes)
 }
 

@@ -1,27 +1,29 @@
 //! The admin token: the one that the user gives, or one that is made and kept in the data folder.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use ring::rand::SystemRandom;
 use tempfile::NamedTempFile;
 
+use super::shared::secret;
 use crate::admin::Token;
+use crate::platform;
 
 const FILE: &str = "admin-token";
 const MAX_FILE_BYTES: u64 = 1_024;
-/// The permissions of a file's group and of others.
-const NOT_OWNER: u32 = 0o077;
 
 #[derive(clap::Args, Clone)]
 pub(super) struct AdminToken {
     /// The token for the dashboard and the API [default: one that is kept in the data folder]
     #[arg(long, value_name = "TOKEN", env = "PLIMSOLL_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", env = "PLIMSOLL_ADMIN_TOKEN_FILE")]
+    admin_token_file: Option<PathBuf>,
 }
 
 /// Who may use an admin listener.
@@ -46,11 +48,11 @@ pub(super) struct Access {
 impl AdminToken {
     /// An empty token counts as none. This is not left to clap, whose errors repeat the value.
     pub(super) fn parse(&self) -> anyhow::Result<Option<Token>> {
-        self.text().map(str::parse).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))
+        self.text()?.as_deref().map(str::parse).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))
     }
 
-    pub(super) fn text(&self) -> Option<&str> {
-        self.admin_token.as_deref().filter(|token| !token.is_empty())
+    pub(super) fn text(&self) -> anyhow::Result<Option<String>> {
+        secret("--admin-token", &self.admin_token, &self.admin_token_file)
     }
 }
 
@@ -96,17 +98,11 @@ pub(super) fn kept(data_dir: &Path) -> Option<String> {
 /// The folder's token, which is `new` unless it has one that only this account can have read or written.
 fn keep(data_dir: &Path, new: &str) -> std::io::Result<String> {
     let path = data_dir.join(FILE);
-    let private = || {
-        let file = path
-            .metadata()
-            .ok()
-            .filter(|it| it.uid() == rustix::process::geteuid().as_raw() && it.mode() & NOT_OWNER == 0);
-        file.and_then(|_| kept(data_dir))
-    };
+    let private = || path.metadata().ok().filter(platform::is_private).and_then(|_| kept(data_dir));
     if let Some(token) = private() {
         return Ok(token);
     }
-    DirBuilder::new().mode(0o700).recursive(true).create(data_dir)?;
+    platform::create_private_folder(data_dir)?;
     let mut file = NamedTempFile::new_in(data_dir)?;
     writeln!(file, "{new}")?;
     match file.persist_noclobber(&path) {

@@ -102,19 +102,7 @@ impl Comparison<'_> {
     }
 
     fn text(&self, item: Json<'_>) -> String {
-        let message = self.parsed.request.dialect.message(item);
-        let parts = message.parts.iter().map(|part| match part {
-            Part::Text(text) => text.to_string(),
-            Part::Thinking { text, .. } => format!("[thinking] {text}"),
-            Part::Call(call) => format!("[call {}] {}", call.name, call.arguments),
-            Part::Output(output) => {
-                let media = output.media.iter().map(|media| media.kind.placeholder());
-                [&*output.text].into_iter().chain(media).collect::<Vec<_>>().join("\n")
-            }
-            Part::Media(media) => media.kind.placeholder().to_owned(),
-            Part::Setting(json) | Part::Compaction(json) | Part::Other(json) => json.raw().to_owned(),
-        });
-        parts.collect::<Vec<_>>().join("\n")
+        self.parsed.request.dialect.message(item).parts.iter().map(text_of).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -242,11 +230,63 @@ impl Table<'_> {
         else {
             return self.add_received(index, None);
         };
+        if self.add_by_part(index, item, tokens).is_some() {
+            return;
+        }
         let (chain, mut text) = (&self.of.parsed.chain, self.of.text(item.json()));
         let recalled = self.recalled(&text, chain.steps_before(index)..chain.steps_before(index + 1));
         recalled.iter().for_each(|(recall, _)| text = text.replacen(recall, "", 1).trim_end().to_owned());
         self.add_received(index, Some((text, tokens.saturating_sub(recalled.iter().map(|it| it.1).sum()))));
         recalled.into_iter().for_each(|(text, tokens)| self.add_part(role(item), Mark::Recalled, text, tokens));
+    }
+
+    /// A row for each part of the agent's item at `index`, if only some of its results are omitted from what was `sent`.
+    fn add_by_part(&mut self, index: usize, sent: &Item, tokens: u64) -> Option<()> {
+        let (parsed, checkpoint) = (self.of.parsed, self.of.checkpoint?);
+        let (item, step) = (parsed.request.items.get(index)?, parsed.chain.steps_before(index + 1));
+        let omitted: HashSet<usize> =
+            checkpoint.omitted.iter().filter(|it| it.step == step).map(|it| it.result).collect();
+        (1..item.facts.answers.len()).contains(&omitted.len()).then_some(())?;
+        let [before, after] = [item, sent].map(|item| parsed.request.message(item).parts);
+        let [old, new] = [(&before, *self.received.get(index)?), (&after, tokens)].map(|(parts, tokens)| {
+            let texts: Vec<String> = parts.iter().map(text_of).collect();
+            let bytes = texts.iter().map(String::len).sum::<usize>().max(1) as u64;
+            texts
+                .into_iter()
+                .map(|text| (tokens * text.len() as u64 / bytes, text))
+                .map(|(tokens, text)| self.side(text, tokens))
+                .collect::<Vec<_>>()
+        });
+        let (pinned, first) = (checkpoint.exceptions.pinned.contains(&step), self.results);
+        let mut new = new.into_iter();
+        for (part, received) in before.iter().zip(old) {
+            let (is_result, sent) = (matches!(part, Part::Output(_)), new.next());
+            let mark = match &sent {
+                _ if is_result && omitted.contains(&(self.results - first)) => Mark::Omitted,
+                Some(sent) if sent.text == received.text => {
+                    if pinned {
+                        Mark::Pinned
+                    } else {
+                        Mark::Kept
+                    }
+                }
+                _ if checkpoint.clip_of(step).is_some() => Mark::Clipped,
+                _ => Mark::Recalled,
+            };
+            self.results += usize::from(is_result);
+            let results = is_result.then(|| format!("#{}", self.results)).into_iter().collect();
+            self.rows.push(Row {
+                role: role(item),
+                step: Some(step),
+                mark,
+                results,
+                pinned,
+                received: Some(received),
+                sent,
+            });
+        }
+        self.rows.extend(new.map(|side| Row::added(role(item), Mark::Recalled, side)));
+        Some(())
     }
 
     /// The recalls that `text` holds, of those for the steps after `steps.start` through `steps.end`.
@@ -302,6 +342,20 @@ impl Table<'_> {
 impl Row {
     fn added(role: &'static str, mark: Mark, sent: Side) -> Self {
         Self { role, step: None, mark, results: Vec::new(), pinned: false, received: None, sent: Some(sent) }
+    }
+}
+
+fn text_of(part: &Part<'_>) -> String {
+    match part {
+        Part::Text(text) => text.to_string(),
+        Part::Thinking { text, .. } => format!("[thinking] {text}"),
+        Part::Call(call) => format!("[call {}] {}", call.name, call.arguments),
+        Part::Output(output) => {
+            let media = output.media.iter().map(|media| media.kind.placeholder());
+            [&*output.text].into_iter().chain(media).collect::<Vec<_>>().join("\n")
+        }
+        Part::Media(media) => media.kind.placeholder().to_owned(),
+        Part::Setting(json) | Part::Compaction(json) | Part::Other(json) => json.raw().to_owned(),
     }
 }
 

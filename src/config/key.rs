@@ -35,6 +35,13 @@ impl KeySource {
         variable.or(file)
     }
 
+    pub(super) fn file(&self) -> Option<&PathBuf> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Variable(_) => None,
+        }
+    }
+
     /// `table` is named in the error.
     pub(crate) fn read(&self, table: &str) -> anyhow::Result<String> {
         let (key, source) = match self {

@@ -80,6 +80,7 @@ pub struct Config {
     pub(crate) proxy_token: Option<Token>,
     /// From `--tls-cert` and `--tls-key`, for both listeners.
     pub(crate) tls: Option<Tls>,
+    models_file: Option<PathBuf>,
     /// By upstream, then by model.
     models: BTreeMap<String, BTreeMap<String, ModelEntry>>,
 }
@@ -177,6 +178,12 @@ impl Config {
         self.entry(upstream, model).settings.or(&self.compaction)
     }
 
+    /// The files that it names, and that a reload reads again.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let keys = self.summarizer.key.iter().chain(self.embeddings.iter().flat_map(|it| &it.key));
+        keys.filter_map(KeySource::file).chain(&self.ca_file).chain(&self.models_file)
+    }
+
     /// How the URLs of both listeners begin.
     pub(crate) fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
@@ -211,6 +218,7 @@ impl Default for Config {
             default_window: None,
             proxy_token: None,
             tls: None,
+            models_file: None,
             models: BTreeMap::new(),
         }
     }

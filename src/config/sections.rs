@@ -25,12 +25,15 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let (store, threads, titles) = root
         .section("store", |table| (store(table, folder), table.get("threads", boolean), table.get("titles", boolean)));
     let (limits, max_memo) = root.section("limits", |table| (limits(table), table.get("max_memo", size)));
+    let read_models = |file: PathBuf| Ok((catalog(&file)?, file));
+    let (catalog, models_file) = root.get("models_file", |value| read_models(path(value, folder)?)).unzip();
     let config = Config {
         listen: root.get("listen", address).unwrap_or(default.listen),
         admin_listen: root.get("admin_listen", address).unwrap_or(default.admin_listen),
         data_dir: root.get("data_dir", |value| path(value, folder)),
         ca_file: root.get("ca_file", |value| existing(path(value, folder)?)),
-        catalog: root.get("models_file", |value| catalog(&path(value, folder)?)).unwrap_or_default(),
+        catalog: catalog.unwrap_or_default(),
+        models_file,
         upstreams,
         enabled: enabled.unwrap_or(default.enabled),
         models: compaction::models(root, &names, &settings),

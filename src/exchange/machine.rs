@@ -31,6 +31,8 @@ pub struct Exchange {
     then: Option<SummaryRequest>,
     recovery: Recovery,
     has_new_checkpoint: bool,
+    /// The user has just written the summary, so no other takes its place unasked before the model has read it.
+    has_users_summary: bool,
     /// The size that a compaction would leave, if that is too near the line that the user has set to be worth one.
     least_size: Option<u64>,
     decisions: Vec<Decision>,
@@ -54,6 +56,7 @@ impl Exchange {
             then: None,
             recovery: Recovery::default(),
             has_new_checkpoint: false,
+            has_users_summary: false,
             least_size: None,
             decisions: Vec::new(),
         }
@@ -151,6 +154,14 @@ impl Exchange {
     fn apply_commands(&mut self) -> Action {
         let request = &mut self.request;
         while let Some(command) = request.conversation.commands.pop_front() {
+            // A compaction waits for later omissions and pins, which it should heed, but not for the user's summary.
+            if command.writes_summary()
+                && request.is_commanded
+                && lines::reason_to_compact(request) == Some(Reason::Requested)
+            {
+                request.conversation.commands.push_front(command);
+                return self.decide();
+            }
             if let Command::Compact { instructions } = &command {
                 let earlier = request.conversation.compact_now.take().map(|earlier| earlier + "\n");
                 request.conversation.compact_now = Some(earlier.unwrap_or_default() + instructions);
@@ -158,10 +169,11 @@ impl Exchange {
                 continue;
             }
             let compaction = Compaction::of(request, command.reason());
-            let reason = command.reason_name();
+            let (reason, writes_summary) = (command.reason_name(), command.writes_summary());
             match compaction.plan(request).apply(command).map(|next| repairs::cleared(request, next)) {
                 Ok((next, erasure)) => {
                     self.erasure = erasure;
+                    self.has_users_summary |= writes_summary;
                     return self.store(compaction, next);
                 }
                 Err(cause) => self.decisions.push(Decision::OrderDropped { reason, cause: Some(cause) }),
@@ -178,7 +190,8 @@ impl Exchange {
 
     /// Holds the count against the lines.
     fn decide(&mut self) -> Action {
-        let late_overflow = self.request.conversation.late_overflow.take();
+        let conversation = &mut self.request.conversation;
+        let late_overflow = conversation.late_overflow.take_if(|_| conversation.commands.is_empty());
         let request = &self.request;
         if let Some(diagnosis) = late_overflow.filter(|_| request.recovers() && !request.is_compacted()) {
             let Verdict { decision, retry } = self.recovery.overflowed_late(request, &diagnosis);
@@ -261,6 +274,7 @@ impl Exchange {
         if compaction.blocks()
             && !is_served
             && !wait_failed
+            && (!self.has_users_summary || compaction.reason == Reason::Requested)
             && !compaction.spares_wait(request, &plan)
             && compaction.awaited < MAX_SUMMARIES
             && let Some(summary) = compaction.summary(request, &plan)
@@ -389,8 +403,8 @@ impl Exchange {
             Reason::Requested => {
                 self.decisions.push(Decision::OrderDropped { reason: "requested", cause: None });
                 request.conversation.compact_now = None;
-                // The lines hold all the same.
-                return self.decide();
+                // Later commands and the lines hold all the same.
+                return self.apply_commands();
             }
             Reason::Rejected | Reason::LengthStop => {}
             _ => self.decisions.push(compaction.over_budget(request)),

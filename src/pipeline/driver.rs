@@ -18,7 +18,7 @@ use crate::exchange::{Action, Erasure, Event, Exchange, OutgoingBody, OutgoingRe
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
 use crate::summarizer::RequestTurn;
-use crate::telemetry;
+use crate::telemetry::{self, Span};
 use crate::upstream::HeldResponse;
 
 /// A request is compressed once it has been the last for this long, which is as a rule while the model answers.
@@ -29,8 +29,6 @@ struct Driver<'a> {
     request: ManagedRequest,
     /// The checkpoint that was in force when the request arrived.
     found: Option<Arc<StoredCheckpoint>>,
-    /// The time spent waiting for a summary.
-    waited: Duration,
     /// A summary that was not worth waiting for, or could not start yet. It follows the accepted request.
     postponed: Option<SummaryRequest>,
 }
@@ -41,8 +39,7 @@ pub(super) async fn drive(
     request: ManagedRequest,
     mut exchange: Exchange,
 ) -> Result<(HeldResponse, Learner), Unmanaged> {
-    let mut driver =
-        Driver { services, found: request.checkpoint.clone(), request, waited: Duration::ZERO, postponed: None };
+    let mut driver = Driver { services, found: request.checkpoint.clone(), request, postponed: None };
     let mut event = Event::Start;
     let mut refused: Option<(HeldResponse, Attempt)> = None;
     let mut way_out: Option<&str> = None;
@@ -67,10 +64,11 @@ pub(super) async fn drive(
             Action::Send { body, then } => {
                 let (mut attempt, sent) = (Attempt::of(&exchange), request.keep_warm.and_then(|_| body.bytes.clone()));
                 let is_rewritten = body.bytes.is_some();
-                let (mut response, turn) = match driver.send(exchange.request(), body).await {
+                let (mut response, turn) = match driver.send(exchange.request(), body, &mut attempt.span).await {
                     Ok(sent) => sent,
                     Err(error @ ProxyError::ImageLost) => return Err(Unmanaged::Unread(error.to_string())),
                     Err(error) => {
+                        attempt.span.unanswered();
                         let headers = attempt.headers(&driver.request, exchange.request().attempts());
                         break refused.ok_or(Unmanaged::Failed(error, headers))?;
                     }
@@ -88,6 +86,8 @@ pub(super) async fn drive(
                     driver.follow_up(&exchange, response.status(), then).await;
                     break (response, attempt);
                 };
+                attempt.span.answered(response.status().as_u16(), response.reply());
+                driver.request.delays.note_refused();
                 way_out = driver.way_out(exchange.request(), &trouble, response.status()).filter(|_| is_rewritten);
                 // A reply that was only cut short is worth more to the agent than a later error.
                 refused = refused
@@ -97,11 +97,11 @@ pub(super) async fn drive(
             }
         };
     };
-    let Driver { request, waited, .. } = driver;
+    let request = driver.request;
     if request.conversation.as_ref().is_some_and(|it| it.records.is_known_forgotten(request.labels.arrived_ms)) {
         request.parsed.caches.forget_words();
     }
-    let learner = attempt.finish(services, request, &mut response, (exchange.request().attempts(), waited));
+    let learner = attempt.finish(services, request, &mut response, exchange.request().attempts());
     Ok((response, learner))
 }
 
@@ -153,8 +153,9 @@ impl Driver<'_> {
             self.postponed = Some(summary);
             return Event::Draft(None);
         }
+        let _span = origin.labels.span.wait();
         let (draft, waited) = summarizer.wait_for(summary, &origin, deadline).await;
-        self.waited += waited;
+        self.request.delays.waited += waited;
         Event::Draft(draft)
     }
 
@@ -192,14 +193,15 @@ impl Driver<'_> {
         Event::Erased
     }
 
-    /// The head of the reply, and the request's turn on a server where it takes turns with summaries.
+    /// The head of the reply, and the request's turn on a server where it takes turns with summaries. `span` begins here.
     async fn send(
         &mut self,
         outgoing: &OutgoingRequest,
         body: OutgoingBody,
+        span: &mut Span,
     ) -> Result<(HeldResponse, Option<RequestTurn>), ProxyError> {
         let commands = std::mem::take(&mut self.request.commands);
-        let ManagedRequest { incoming, parsed, conversation, model, .. } = &self.request;
+        let ManagedRequest { ref incoming, ref parsed, ref conversation, ref model, ref labels, .. } = self.request;
         if let Some(conversation) = conversation {
             for command in commands {
                 conversation.records.commands().mark_done(command).await;
@@ -220,6 +222,9 @@ impl Driver<'_> {
             turn = summarizer.take_turn(model).await;
         }
         let bytes = body.bytes.unwrap_or_else(|| vec![incoming.sent.clone()]);
+        *span = labels.call(&target.endpoint, &target.upstream.host);
+        span.pass_on(&mut headers);
+        self.request.delays.note_sent();
         let mut response = incoming.send(headers, bytes).await?;
         let accepted = Instant::now();
         if let Some(background) = &self.request.background {

@@ -18,7 +18,7 @@ use crate::models::{Answered, Model};
 use crate::net::headers;
 use crate::recover::Class;
 use crate::summarizer::RequestTurn;
-use crate::telemetry::{Event, Labels, Particulars, RequestAction, RequestRecord};
+use crate::telemetry::{Event, Labels, Particulars, RequestAction, RequestRecord, Span};
 use crate::upstream::{HeldResponse, Outcome};
 
 /// It stays with its reply, which may be relayed after later attempts have failed.
@@ -26,6 +26,7 @@ pub(super) struct Attempt {
     pub sent: SentRequest,
     /// On a server where requests take turns with summaries.
     pub turn: Option<RequestTurn>,
+    pub span: Span,
     action: RequestAction,
     outgoing: OutgoingRequest,
 }
@@ -42,6 +43,9 @@ pub(super) struct Learner {
     snapshot: Option<Deferred<Arc<Snapshot>>>,
     new_turn: Option<NewTurn>,
     arrived: Instant,
+    added: Duration,
+    /// That of the attempt.
+    span: Span,
     /// The reply's usage is that of an ordinary request.
     measures: bool,
     /// No error had shown when the reply went to the agent, so any comes too late for a retry.
@@ -57,7 +61,13 @@ impl Attempt {
             Some(_) => RequestAction::Reuse,
             None => RequestAction::Pass,
         };
-        Self { sent: exchange.sent_request(), turn: None, action, outgoing: exchange.request().clone() }
+        Self {
+            sent: exchange.sent_request(),
+            turn: None,
+            span: Span::default(),
+            action,
+            outgoing: exchange.request().clone(),
+        }
     }
 
     pub fn headers(&self, request: &ManagedRequest, attempts: u32) -> HeaderMap {
@@ -71,13 +81,13 @@ impl Attempt {
         all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 
-    /// Puts Plimsoll's headers on the reply, which has taken so many `attempts` and has `waited` so long for summaries.
+    /// Puts Plimsoll's headers on the reply, which has taken so many `attempts`.
     pub fn finish(
         self,
         services: &Arc<Services>,
         request: ManagedRequest,
         response: &mut HeldResponse,
-        (attempts, waited): (u32, Duration),
+        attempts: u32,
     ) -> Learner {
         // Another Plimsoll upstream may have set them.
         for name in [headers::WINDOW, headers::CONVERSATION] {
@@ -85,7 +95,8 @@ impl Attempt {
         }
         response.head.headers.extend(self.headers(&request, attempts));
 
-        let Self { sent, turn, action, outgoing } = self;
+        let Self { sent, turn, span, action, outgoing } = self;
+        let (added, waited) = (request.delays.added, request.delays.waited);
         let ManagedRequest { incoming, parsed, conversation, model, labels, sources, is_resent, background, .. } =
             request;
         let (budget, purpose) = (sent.budget(), parsed.request.purpose);
@@ -118,6 +129,8 @@ impl Attempt {
             snapshot: record.generates.then(|| Deferred::new(work, move || Arc::new(Snapshot::of(&outgoing)))),
             record,
             arrived: incoming.arrived,
+            added,
+            span,
             new_turn: held::keeps(services, &incoming, &parsed).then_some(NewTurn {
                 incoming,
                 parsed,
@@ -147,7 +160,9 @@ impl Learner {
             conversation.memory().lineages.note_issued(whole, &reply.issued);
         }
         let price = model.price().filter(|_| !services.models.servers.last(model.key).info.server.is_self_hosted());
-        let particulars = Particulars { snapshot, price, interruption, is_unstored: reply.is_unstored };
+        self.span.answered(record.status, Some(&reply));
+        let (is_unstored, added) = (reply.is_unstored, Some(self.added));
+        let particulars = Particulars { snapshot, price, interruption, is_unstored, added, model: None };
         let ms = self.arrived.elapsed().as_millis() as u64;
         let record =
             RequestRecord { tokens_reported: reply.input_tokens, tokens_cached: reply.cached_tokens, ms, ..record };
@@ -164,7 +179,7 @@ impl Learner {
         }
         services.telemetry.record_with(&labels, Event::Request(record), particulars);
         if let Some(outcome) = interruption {
-            services.telemetry.record(&labels, Event::interrupted(outcome, &labels));
+            services.telemetry.record(&labels, labels.interrupted(outcome));
         }
         if let Some((new_turn, response)) = self.new_turn.zip(response) {
             new_turn.keep(&services, response).await;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use tokio::time::Instant;
 
 use super::incoming::{FAILED, IncomingRequest, Unmanaged};
-use super::managed::ManagedRequest;
+use super::managed::{Delays, ManagedRequest};
 use super::services::Services;
 use super::{commands, held, pauses};
 use crate::blocking::{self, Work};
@@ -18,7 +19,7 @@ use crate::exchange::{ConversationState, Decision, Exchange, Policy};
 use crate::history::ChainHash;
 use crate::models::Model;
 use crate::store::Slot;
-use crate::telemetry::{Event, Labels};
+use crate::telemetry::{Event, Labels, Span};
 
 /// A model's name is cut to this length in logs.
 const MAX_NAME: usize = 120;
@@ -33,7 +34,9 @@ type Found = (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>);
 pub(super) async fn load(
     services: &Services,
     mut incoming: IncomingRequest,
+    span: Span,
 ) -> Result<(ManagedRequest, Exchange), Unmanaged> {
+    let received = Instant::now();
     let (parsed, sources) = held::read(services, &incoming).await.map_err(Unmanaged::Unread)?;
     if let Some(images) = sources.images.clone() {
         Arc::make_mut(&mut incoming.target).images = Some(images);
@@ -54,7 +57,9 @@ pub(super) async fn load(
             model: name.chars().take(MAX_NAME).collect(),
             conversation: parsed.chain.conversation(),
             arrived_ms: incoming.arrived_ms,
+            span,
         },
+        delays: Delays::since(received),
         deadline: incoming.arrived + target.setup.config.settings(&target.upstream.name, name).max_wait(),
         incoming,
         parsed: Arc::new(parsed),

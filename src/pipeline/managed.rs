@@ -24,6 +24,7 @@ pub(super) struct ManagedRequest {
     pub labels: Labels,
     /// The end of all of Plimsoll's own waiting.
     pub deadline: Instant,
+    pub delays: Delays,
     /// The checkpoint in force.
     pub checkpoint: Option<Arc<StoredCheckpoint>>,
     /// The stored commands that this request carries out.
@@ -48,5 +49,28 @@ impl ManagedRequest {
     /// For a summary that it wants.
     pub fn origin(&self) -> Option<Origin> {
         Some(self.conversation.as_ref()?.origin(&self.incoming.target, &self.labels))
+    }
+}
+
+/// The time that a request has spent in Plimsoll, and not upstream.
+pub(super) struct Delays {
+    pub added: Duration,
+    /// The part of it that was spent waiting for a summary.
+    pub waited: Duration,
+    /// When it came from the agent, or back from the upstream.
+    since: Instant,
+}
+
+impl Delays {
+    pub fn since(received: Instant) -> Self {
+        Self { added: Duration::ZERO, waited: Duration::ZERO, since: received }
+    }
+
+    pub fn note_sent(&mut self) {
+        self.added += self.since.elapsed();
+    }
+
+    pub fn note_refused(&mut self) {
+        self.since = Instant::now();
     }
 }

@@ -42,8 +42,9 @@ pub(crate) async fn run(
     incoming: IncomingRequest,
     labels: &mut Labels,
 ) -> Result<Response<Frames>, Unmanaged> {
-    let (mut request, exchange) = load::load(services, incoming).await?;
+    let (mut request, exchange) = load::load(services, incoming, labels.span.clone()).await?;
     labels.clone_from(&request.labels);
+    labels.describe(&labels.span, &request.incoming.target.endpoint);
     let body = &request.parsed.request;
     let is_polled = body.get("background").is_true() && !body.get("stream").is_true() && exchange.request().recovers();
     let room = is_polled.then(|| services.conversations.room_for(body.body.len() + EXCHANGE_BYTES)).flatten();

@@ -24,7 +24,7 @@ use crate::net::{Body, Charge, ProxyError, Upload, headers};
 use crate::pipeline::{self, IncomingRequest, NamedResponse, Services, Unmanaged};
 use crate::secrets::Secrets;
 use crate::store::now_ms;
-use crate::telemetry::{Event, Interruption, Labels, Telemetry};
+use crate::telemetry::{Event, Interruption, Labels, Span, Telemetry};
 use crate::upstream::{Setup, Target};
 
 pub(super) struct Intake {
@@ -56,7 +56,8 @@ impl Intake {
             true => bedrock::error(status, message),
             false => dialect.wire().error(status, message),
         };
-        let labels = Labels { arrived_ms: now_ms(), ..Labels::default() };
+        let span = Span::request(request.method(), request.headers());
+        let labels = Labels { arrived_ms: now_ms(), span, ..Labels::default() };
         let (mut waiting, mut known) =
             (Waiting { telemetry: &self.services.telemetry, labels, is_answered: false }, HeaderMap::new());
         let answer = self.admit(&setup, request, on_loopback, &mut waiting.labels, &mut known).await;
@@ -223,7 +224,7 @@ struct Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         if !self.is_answered {
-            self.telemetry.record(&self.labels, Event::interrupted(Interruption::ClientGaveUp, &self.labels));
+            self.telemetry.record(&self.labels, self.labels.interrupted(Interruption::ClientGaveUp));
         }
     }
 }

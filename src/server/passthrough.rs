@@ -125,7 +125,7 @@ impl Passthrough<'_> {
                 telemetry.record(&labels, Event::OverflowUnmanaged { reason });
             }
             if let Some(outcome) = interruption {
-                telemetry.record(&labels, Event::interrupted(outcome, &labels));
+                telemetry.record(&labels, labels.interrupted(outcome));
             }
         };
         Ok(relay(response, learn).map(|frames| frames.into_body(permit)))

@@ -21,7 +21,7 @@ use crate::models::Models;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
 use crate::store::Repository;
-use crate::telemetry::{Event, Telemetry};
+use crate::telemetry::{Event, Labels, Span, Telemetry};
 use crate::upstream::{HeldResponse, Target};
 
 /// The longest that one call may take.
@@ -36,11 +36,12 @@ pub(super) struct Written {
     pub draft: Result<Draft, String>,
     pub cost: Cost,
     pub price: Option<Price>,
+    pub model: Option<String>,
 }
 
 impl Written {
     fn nothing(problem: impl ToString) -> Self {
-        Self { draft: Err(problem.to_string()), cost: Cost::default(), price: None }
+        Self { draft: Err(problem.to_string()), cost: Cost::default(), price: None, model: None }
     }
 }
 
@@ -75,8 +76,8 @@ impl Caller<'_> {
         };
         let awaited = async { drop(self.progress.subscribe().wait_for(|progress| progress.awaited).await) };
         let turn = tokio::select! {
-        turn = self.services.gate.for_summary(&choice.model, &self.services.models.servers, awaited) => turn,
-        () = self.origin.cancellation.cancelled() => return Written::nothing(CANCELLED),
+            turn = self.services.gate.for_summary(&choice.model, &self.services.models.servers, awaited) => turn,
+            () = self.origin.cancellation.cancelled() => return Written::nothing(CANCELLED),
         };
         let Ok(turn) = turn else { return Written::nothing("the server was never idle") };
         let capabilities = self.services.models.capabilities(choice.model.key, choice.max_wait);
@@ -107,6 +108,12 @@ impl Caller<'_> {
         let own = &choice.model.target;
         let own_uri = own.upstream.uri(&own.endpoint.generate_path(&choice.model.name), own.own_query().as_deref());
         let (mut outcome, price) = (None, choice.model.price().filter(|_| !is_local));
+        let written = |draft, cost| Written { draft, cost, price, model: Some(choice.model.name.clone()) };
+        let labels = Labels {
+            model: choice.model.name.clone(),
+            upstream: own.upstream.name.clone(),
+            ..self.origin.labels.clone()
+        };
         loop {
             let step =
                 move || (outcome.map(|outcome| writer.answered(outcome)).unwrap_or_else(|| writer.start()), writer);
@@ -118,21 +125,18 @@ impl Caller<'_> {
                 self.services.telemetry.record(&self.origin.labels, Event::SummaryRejected { reason });
             }
             let (target, uri, body) = match (next, &own_uri) {
-                (NextCall::Done(draft), _) => return Written { draft: Ok(*draft), cost: writer.cost(), price },
-                (NextCall::Failed(problem), _) => return Written { draft: Err(problem), cost: writer.cost(), price },
+                (NextCall::Done(draft), _) => return written(Ok(*draft), writer.cost()),
+                (NextCall::Failed(problem), _) => return written(Err(problem), writer.cost()),
                 (NextCall::Continue(body), _) => (&self.origin.agent, &self.origin.agent.uri, body),
                 (NextCall::Ask(body), Ok(uri)) => (own, uri, vec![body]),
                 (NextCall::Ask(_), Err(_)) => {
-                    return Written {
-                        cost: writer.cost(),
-                        ..Written::nothing("the summarizer's name cannot stand in a path")
-                    };
+                    return written(Err("the summarizer's name cannot stand in a path".into()), writer.cost());
                 }
             };
             // Another replica may have been told to forget the conversation.
             let was_forgotten = self.origin.records.was_forgotten(self.origin.labels.arrived_ms).await.unwrap_or(false);
             if was_forgotten || self.origin.cancellation.is_cancelled() {
-                return Written { draft: Err(CANCELLED.into()), cost: writer.cost(), price };
+                return written(Err(CANCELLED.into()), writer.cost());
             }
             let mut response = None;
             let rated = async {
@@ -145,14 +149,15 @@ impl Caller<'_> {
                 }
                 let began = Instant::now();
                 self.progress.send_modify(|now| (now.began, now.call_began) = (now.began.or(Some(began)), Some(began)));
-                (call(target, uri, body, is_local, &mut response).await, began.elapsed())
+                let span = labels.call(&target.endpoint, &target.upstream.host);
+                (call(target, uri, body, is_local, &span, &mut response).await, began.elapsed())
             };
             let ended = tokio::select! {
-                            biased;
-            () = self.origin.cancellation.cancelled() => Err(CANCELLED),
-            ended = timeout(MAX_CALL, rated) => ended.map_err(|_| "the summarizer did not answer in time"),
-                            () = self.preempted(turn) => Err("it gave way to a request"),
-                        };
+                biased;
+                () = self.origin.cancellation.cancelled() => Err(CANCELLED),
+                ended = timeout(MAX_CALL, rated) => ended.map_err(|_| "the summarizer did not answer in time"),
+                () = self.preempted(turn) => Err("it gave way to a request"),
+            };
             match ended {
                 Ok((ended, time)) => {
                     if matches!(ended, CallOutcome::Reply(_)) {
@@ -168,7 +173,7 @@ impl Caller<'_> {
                     let cost = writer.cost_if_cancelled(
                         &response.as_ref().and_then(HeldResponse::reply).cloned().unwrap_or_default(),
                     );
-                    return Written { draft: writer.so_far().ok_or_else(|| problem.to_owned()), cost, price };
+                    return written(writer.so_far().ok_or_else(|| problem.to_owned()), cost);
                 }
             }
         }
@@ -193,10 +198,12 @@ async fn call(
     uri: &Uri,
     body: Vec<Bytes>,
     is_local: bool,
+    span: &Span,
     held: &mut Option<HeldResponse>,
 ) -> CallOutcome {
     let mut headers = target.own_headers();
     headers.insert(headers::PURPOSE, HeaderValue::from_static("summary"));
+    span.pass_on(&mut headers);
     // llama.cpp closes a connection after a stream without saying so, and here one call follows another at once. So
     // this call leaves no connection for the next, and being free, it is sent again if it was given a dying one.
     if is_local {
@@ -209,13 +216,19 @@ async fn call(
     };
     let response = match posted {
         Ok(response) => held.insert(response.keeping_text()),
-        Err(error) => return CallOutcome::Failed(error.to_string()),
+        Err(error) => {
+            span.unanswered();
+            return CallOutcome::Failed(error.to_string());
+        }
     };
     response.hold(Instant::now() + MAX_CALL).await;
     if response.reply().is_some_and(|reply| reply.error.is_none()) {
-        return CallOutcome::Reply(response.consume().await);
+        let reply = response.consume().await;
+        span.answered(response.status().as_u16(), Some(&reply));
+        return CallOutcome::Reply(reply);
     }
     let (status, diagnosis) = (response.status().as_u16(), target.diagnose(response));
+    span.answered(status, response.reply());
     let problem = format!("the summarizer answered with status {status} ({})", diagnosis.class);
     match diagnosis.class {
         Class::Overflow | Class::OutputBudget => CallOutcome::Overflow(diagnosis.limit),

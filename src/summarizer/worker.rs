@@ -26,7 +26,9 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub async fn run(self, request: SummaryRequest) {
+    pub async fn run(mut self, request: SummaryRequest) {
+        let labels = &mut self.origin.labels;
+        labels.span = labels.span.summary(&labels.model);
         let draft = timeout(MAX_DURATION, self.obtain(request)).await.ok().flatten();
         self.registration.running.progress.send_modify(|progress| progress.draft = draft);
     }
@@ -72,7 +74,7 @@ impl Worker {
         record(Event::Decision(Decision::CompactionStarted { reason, load }));
         let caller =
             Caller { services, origin, progress: &running.progress, is_requested: reason == Reason::Requested };
-        let Written { draft, cost, price } = tokio::select! {
+        let Written { draft, cost, price, model } = tokio::select! {
             written = caller.write(job) => written,
             never = leases.hold(lease) => match never {},
         };
@@ -82,7 +84,7 @@ impl Worker {
             is_wanted = origin.records.drafts().add(epoch, read, draft.clone(), labels.arrived_ms).await;
         }
         let ended = Event::SummaryEnded { cost, ms: started.elapsed().as_micros().div_ceil(1000) as u64 };
-        telemetry.record_with(labels, ended, Particulars { price, ..Particulars::default() });
+        telemetry.record_with(labels, ended, Particulars { price, model, ..Particulars::default() });
         match draft {
             Ok(draft) => {
                 origin.back_off.note_success();

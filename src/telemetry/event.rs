@@ -1,7 +1,5 @@
 //! One event. It holds no text of a conversation and no credential, so it can be logged whole.
 
-use std::time::SystemTime;
-
 use serde::Serialize;
 
 use crate::budget::Source;
@@ -29,22 +27,6 @@ pub struct EventLabels {
     pub model: String,
     #[serde(serialize_with = "short")]
     pub conversation: Option<ChainHash>,
-}
-
-/// The same, and when the request arrived that the event comes of. If the user has had its conversation deleted since
-/// then, nothing of the event is kept.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Labels {
-    pub upstream: String,
-    pub model: String,
-    pub conversation: Option<ChainHash>,
-    pub arrived_ms: i64,
-}
-
-impl From<Labels> for EventLabels {
-    fn from(Labels { upstream, model, conversation, .. }: Labels) -> Self {
-        Self { upstream, model, conversation }
-    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -213,11 +195,6 @@ impl RecallKind {
 }
 
 impl Event {
-    pub(crate) fn interrupted(outcome: Interruption, labels: &Labels) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Self::Interrupted { outcome, ms: now.saturating_sub(labels.arrived_ms as u64) }
-    }
-
     pub(crate) fn recalled(recall: &Recall, record: Address) -> Self {
         let Recall { step, tokens, .. } = *recall;
         Self::Recall { kind: RecallKind::of(recall), step, quoted: recall.quoted.clone(), tokens, record }

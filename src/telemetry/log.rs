@@ -5,13 +5,13 @@ use tracing::{info, warn};
 use super::{Event, EventRecord, Interruption, name};
 use crate::exchange::{Decision, WindowUsage};
 
-pub(super) fn write(record: &EventRecord, interruption: Option<Interruption>) {
+pub(super) fn write(record: &EventRecord, interruption: Option<Interruption>, trace_id: Option<String>) {
     let conversation = record.about.conversation.map(|id| id.short());
     let [upstream, model] =
         [&record.about.upstream, &record.about.model].map(|it| Some(&**it).filter(|it| !it.is_empty()));
     macro_rules! line {
         ($level:ident, $event:literal $(, $($field:tt)+)?) => {
-            $level!(target: "plimsoll", conversation, upstream, model, $($($field)+,)? $event)
+            $level!(target: "plimsoll", conversation, upstream, model, $($($field)+,)? trace_id, $event)
         };
     }
     macro_rules! loaded {

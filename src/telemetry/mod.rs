@@ -1,14 +1,17 @@
-//! What the proxy has done: log lines, metrics, and a bounded memory of events and conversations.
+//! What the proxy has done: log lines, metrics, spans, and a bounded memory of events and conversations.
 //!
 //! Requests only drop events into a queue, and a thread of its own does the rest.
 
 mod event;
 mod journal;
+mod labels;
 mod log;
 mod metrics;
-
 mod recent;
+mod span;
+mod token_metrics;
 mod totals;
+mod traces;
 mod writer;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -22,14 +25,14 @@ use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
-pub(crate) use event::Labels;
 pub use event::{Event, EventLabels, EventRecord, Interruption, RecallKind, RequestAction, RequestRecord};
 pub(crate) use journal::{Entry, KeptEvent, Overview, Page};
+pub(crate) use labels::Labels;
 use metrics::Metrics;
-
 pub use recent::RecentEvents;
-
+pub(crate) use span::Span;
 pub use totals::Totals;
+pub(crate) use traces::Traces;
 pub(crate) use writer::without_blocking;
 
 use crate::blocking::Deferred;
@@ -54,6 +57,8 @@ pub struct Telemetry {
     dropped: AtomicU64,
     /// Hashes of what is said only once.
     said: Cache<u64, ()>,
+    /// Why the last reload failed, if it did.
+    config_error: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
@@ -87,6 +92,10 @@ pub(crate) struct Particulars {
     pub interruption: Option<Interruption>,
     /// The provider has said that it stores nothing of the request.
     pub is_unstored: bool,
+    /// The time that Plimsoll itself has added to a request.
+    pub added: Option<Duration>,
+    /// The model that was called, if that is not the request's.
+    pub model: Option<String>,
 }
 
 /// Values that are taken when the metrics are asked for.
@@ -103,7 +112,8 @@ impl Telemetry {
         let sinks = Arc::new(Sinks::default());
         let kept = Arc::clone(&sinks);
         std::thread::Builder::new().name("telemetry".into()).spawn(move || kept.keep(&records, &alarms))?;
-        Ok(Self { queue, alarm, sinks, dropped: AtomicU64::new(0), said: Cache::new(REMEMBERED_WARNINGS) })
+        let (dropped, config_error) = Default::default();
+        Ok(Self { queue, alarm, sinks, dropped, said: Cache::new(REMEMBERED_WARNINGS), config_error })
     }
 
     pub(crate) fn record(&self, labels: &Labels, event: Event) {
@@ -121,12 +131,23 @@ impl Telemetry {
 
     pub(crate) fn record_with(&self, labels: &Labels, event: Event, particulars: Particulars) {
         let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        particulars.interruption.inspect(|outcome| labels.span.note_interruption(*outcome));
+        labels.span.note(&event);
         self.send(Message::Event(Box::new(Recorded {
             labels: labels.clone(),
             time_ms,
             what: event,
             more: particulars,
         })));
+    }
+
+    pub(crate) fn note_reload(&self, problem: Option<String>) {
+        self.sinks.metrics.count_reload(problem.is_none());
+        *self.config_error.lock() = problem;
+    }
+
+    pub(crate) fn config_error(&self) -> Option<String> {
+        self.config_error.lock().clone()
     }
 
     /// Resolves once there have been events since the last call.
@@ -164,8 +185,7 @@ impl Telemetry {
 
     /// All metrics, in the OpenMetrics text format.
     pub(crate) fn metrics(&self, gauges: &Gauges, caches: &Caches) -> String {
-        let totals = self.recent().totals;
-        self.sinks.metrics.encode(gauges, caches, &totals, self.dropped.load(Ordering::Relaxed))
+        self.sinks.metrics.encode(gauges, caches, self.dropped.load(Ordering::Relaxed))
     }
 }
 
@@ -191,12 +211,14 @@ impl Sinks {
         let is_off_record = more.is_unstored || snapshot.as_ref().is_some_and(|snapshot| snapshot.is_off_record);
         let repeated = snapshot.as_ref().map(|snapshot| snapshot.repeated).unwrap_or_default();
         let (totals, arrived_ms) = (Totals::of(&what, repeated, more.price), labels.arrived_ms);
+        let trace_id = labels.span.trace_id();
         let mut recent = self.recent.lock();
         let record = Arc::new(EventRecord { sequence: recent.next_sequence(), time_ms, about: labels.into(), what });
         recent.add(Entry { event: Arc::clone(&record), arrived_ms, totals, snapshot, is_off_record });
         drop(recent);
-        self.metrics.count(&record);
-        log::write(&record, more.interruption);
+        self.metrics.count(&record, more.added);
+        self.metrics.tokens.count(more.model.as_ref().unwrap_or(&record.about.model), &record.what, &totals);
+        log::write(&record, more.interruption, trace_id);
     }
 }
 

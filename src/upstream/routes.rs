@@ -133,6 +133,9 @@ impl Routes {
         let (upstream, rest) = by_name.or(self.default.as_ref().map(|upstream| (upstream, path))).ok_or_else(|| {
             ProxyError::NoRoute(self.served().map(|(prefix, _)| prefix).collect::<Vec<_>>().join(", "))
         })?;
+        // Vercel's SDK adds the version to Anthropic's own address, and to no other.
+        let lacks_version = upstream.host == "api.anthropic.com" && upstream.path.is_empty() && rest == "/messages";
+        let rest = if lacks_version { "/v1/messages" } else { rest };
         Ok((Arc::clone(upstream), upstream.uri(&format!("{}{rest}", upstream.path), target.query())?))
     }
 
@@ -144,5 +147,20 @@ impl Routes {
     pub fn served(&self) -> impl Iterator<Item = (String, &Arc<Upstream>)> {
         let default = self.default.iter().map(|upstream| ("/".to_owned(), upstream));
         default.chain(self.named.iter().map(|upstream| (format!("/{}/", upstream.name), upstream)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_anthropics_own_server_gets_a_version_that_the_client_left_out() {
+        let place = |config: &str| {
+            let routes = Routes::new(&Config::parse(config).unwrap());
+            routes.resolve(&Uri::from_static("/anthropic/messages")).unwrap().1.path().to_owned()
+        };
+        assert_eq!(place(""), "/v1/messages");
+        assert_eq!(place("[upstreams.anthropic]\nurl = 'http://127.0.0.1:9'"), "/messages");
     }
 }

@@ -7,7 +7,8 @@ use regex::Regex;
 
 const PURE: [&str; 10] =
     ["text", "secrets", "history", "dialect", "count", "budget", "recall", "compact", "recover", "exchange"];
-const EDGE: [&str; 15] = [
+const EDGE: [&str; 16] = [
+    "platform",
     "config",
     "blocking",
     "net",

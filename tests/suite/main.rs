@@ -18,6 +18,7 @@ mod models;
 mod privacy;
 mod proxy;
 mod run;
+mod service;
 mod simulator;
 mod soak;
 mod store;

@@ -582,3 +582,20 @@ async fn claude_code_on_bedrock_is_signed_for_unless_it_has_a_key_or_credentials
     user.write(".claude/settings.json", json!({"awsCredentialExport": "true"}));
     assert_eq!(user.start(&["claude"], script).await.line, user.url(""));
 }
+
+#[tokio::test]
+async fn frameworks_with_variables_of_their_own_come_through_and_reach_the_server_that_they_would_have() {
+    let mut user = User::new().await;
+    let run = user.start(&["python"], r#"echo "$OPENAI_API_BASE$COPILOT_PROVIDER_BASE_URL$ANTHROPIC_HOST""#).await;
+    assert_eq!(user.reached(run.url(), Api::Chat).await, "/usual-openai/v1/chat/completions");
+
+    user.variables = vec![("COPILOT_PROVIDER_BASE_URL", user.url("/own/v1")), ("ANTHROPIC_HOST", user.url("/goose"))];
+    let run = user.start(&["copilot"], r#"echo "$COPILOT_PROVIDER_BASE_URL""#).await;
+    assert_eq!(user.reached(run.url(), Api::Chat).await, "/own/v1/chat/completions");
+    let run = user.start(&["goose"], r#"echo "$ANTHROPIC_HOST""#).await;
+    assert_eq!(user.reached(run.url(), Api::Anthropic).await, "/goose/v1/messages");
+
+    // LangChain would prefer this one, and LlamaIndex would not have used the other.
+    user.variables = vec![("OPENAI_BASE_URL", user.url("/own/v1"))];
+    assert_eq!(user.start(&["python"], r#"echo "[$OPENAI_API_BASE]""#).await.line, "[]");
+}

@@ -14,6 +14,8 @@
  *
  * @typedef {object} Status
  * @property {boolean} observe
+ * @property {boolean} run
+ * @property {?string} config_error
  * @property {{upstream: string, base_url: string}[]} routes
  * @property {Totals} totals
  *
@@ -72,6 +74,7 @@
  *
  * @typedef {{event: 'compaction_failed', problem: string}
  *   | {event: 'order_dropped', reason: string, cause?: string}
+ *   | {event: 'compaction_complete', generation: number, tokens_after: number, load: {projected: number, margin: number}}
  *   | {event: 'order_passed_over', reason: string}
  *   | {event: 'would_compact', tokens_after: number, load: {projected: number}}
  *   | {event: 'over_budget', blame: string, tokens: number, hard: number}
@@ -97,6 +100,7 @@
  * @typedef {object} Particulars
  * @property {?number} request_ms
  * @property {?{message: string, compacts_again: boolean}} undo
+ * @property {?string} next_summary
  * @property {?Record<string, number>} fill
  * @property {{name: string, call: string, tokens: number}[]} largest_results
  * @property {Checkpoint[]} checkpoints

@@ -1,10 +1,10 @@
 // Keeps the page in step with the proxy, and handles the theme and the keyboard.
 
 import * as api from './api.js';
-import { act } from './commands.js';
+import { act, dismiss } from './commands.js';
 import { conversation } from './conversation.js';
 import { byId, html, patch } from './dom.js';
-import { list, pager, totals, welcome } from './overview.js';
+import { awaited, list, pager, totals, welcome } from './overview.js';
 import * as request from './request.js';
 
 const REFRESH_MS = 1500;
@@ -39,10 +39,10 @@ async function refresh() {
     draw();
     const { status, listing } = loaded;
     const unreadable = listing.store_error && `The store cannot be read: ${listing.store_error}.`;
-    patch(
-      banner,
-      unreadable || (status.observe && 'Observing: Plimsoll reports what it would do, and changes nothing.'),
-    );
+    const unloaded =
+      status.config_error && `The config was not reloaded, and the old one stays: ${status.config_error}`;
+    const observing = status.observe && 'Observing: Plimsoll reports what it would do, and changes nothing.';
+    patch(banner, unreadable || unloaded || observing);
   } catch (error) {
     if (mine !== round) return;
     patch(banner, error instanceof api.ApiError ? error.message : 'The page could not be drawn. Reload it.');
@@ -59,7 +59,9 @@ async function load() {
   if (sort.value !== 'recent') places = [];
   places = [...ids.filter((id) => !places.includes(id)), ...places.filter((id) => ids.includes(id))];
   listing.conversations.sort((a, b) => places.indexOf(a.id) - places.indexOf(b.id));
-  if (!location.hash && places[0]) history.replaceState(null, '', `#${places[0]}`);
+  // A run's page must not open the conversation of another run, and take commands for it.
+  const first = listing.conversations.find(({ live }) => live || !status.run);
+  if (!location.hash && first) history.replaceState(null, '', `#${first.id}`);
   const id = location.hash.slice(1);
   /** @param {api.ApiError} error */
   const explain = (error) => (error.code === 'unreachable' ? Promise.reject(error) : error.message);
@@ -91,12 +93,12 @@ function draw() {
   if (!shown) return;
   const { status, listing, detail } = shown;
   patch(byId('totals', HTMLElement), ...totals(status.totals));
-  patch(nav, ...list(listing.conversations, typeof detail === 'object' ? detail.id : undefined));
+  patch(nav, ...list(listing.conversations, typeof detail === 'object' ? detail.id : undefined, sort.value));
   patch(pages, ...pager(offset, PAGE, listing.total));
   byId('finder', HTMLElement).hidden = listing.total === 0 && !search.value;
   if (typeof detail === 'object') patch(main, conversation(detail, !status.observe, main.clientWidth));
   else if (detail) patch(main, html('p', { class: 'card muted' }, `${detail} Choose one from the list.`));
-  else patch(main, welcome(status));
+  else patch(main, status.run ? awaited() : welcome(status));
 }
 
 /** @param {?string} chosen `light` or `dark`, or null for the system's. */
@@ -141,7 +143,10 @@ nav.addEventListener('keydown', (event) => {
   next.click();
 });
 
-addEventListener('hashchange', refresh);
+addEventListener('hashchange', () => {
+  dismiss();
+  refresh();
+});
 addEventListener('resize', draw);
 document.addEventListener('visibilitychange', refresh);
 refresh();

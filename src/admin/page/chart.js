@@ -38,8 +38,12 @@ export function chart(events, width) {
   ];
 }
 
-/** @param {Entry[]} events */
-function points(events) {
+/**
+ * The turns, whose numbers start from one.
+ *
+ * @param {Entry[]} events
+ */
+export function points(events) {
   /** @type {Point[]} */
   const found = [];
   let recovered = false;

@@ -2,10 +2,12 @@
 
 import { ApiError, submit } from './api.js';
 import { byId } from './dom.js';
+import { titleOf } from './overview.js';
 
 /**
  * @import { Detail } from './api.js'
  * @typedef {{title: string, help: string, confirm: string, field?: string, rows?: number}} Question
+ * @typedef {{text: string, generation: number | undefined}} Draft A text, and the checkpoint that it came from.
  */
 
 const TOAST_MS = 6000;
@@ -50,7 +52,7 @@ let toastTimer = 0;
 /** A command is on its way, and the page does not show it yet. */
 let isBusy = false;
 /** What was typed and not sent, by conversation and action. */
-const drafts = /** @type {Map<string, string>} */ (new Map());
+const drafts = /** @type {Map<string, Draft>} */ (new Map());
 
 addEventListener('beforeunload', (event) => {
   if (drafts.size > 0) event.preventDefault();
@@ -77,6 +79,7 @@ export function act({ action = '', item }, it, changed) {
     isBusy = true;
     try {
       say((await submit(it.id, action, fields)).message);
+      if (action === 'forget') history.replaceState(null, '', location.pathname + location.search);
       await changed();
     } finally {
       isBusy = false;
@@ -88,27 +91,31 @@ export function act({ action = '', item }, it, changed) {
     send(action === 'omit' ? { result: item } : { item, generation }).catch((error) => say(failure(error)));
     return;
   }
-  const waiting = it.orders.findLast((order) => order.action === 'edit' || order.action === 'replace');
-  const initial = action === 'edit' ? (waiting?.text ?? current?.summary ?? '') : '';
-  ask(question, { key: `${it.id} ${action}`, initial, generation }, send);
+  byId('dialog-subject', HTMLElement).textContent = `${titleOf(it)} (${it.id})`;
+  ask(question, `${it.id} ${action}`, { text: action === 'edit' ? (it.next_summary ?? '') : '', generation }, send);
 }
+
+/** Closes the dialog, whose conversation is no longer the one behind it. */
+export const dismiss = () => dialog.close();
 
 /**
  * A draft outlasts Escape, and goes only when it is sent or cancelled.
  *
  * @param {Question} question
- * @param {{key: string, initial: string, generation: number | undefined}} draft With the checkpoint that it came from.
+ * @param {string} key
+ * @param {Draft} initial
  * @param {(fields: object) => Promise<void>} send
  */
-function ask(question, { key, initial, generation: seen }, send) {
-  let generation = seen;
+function ask(question, key, initial, send) {
+  let { text: value, generation } = drafts.get(key) ?? initial;
   byId('dialog-title', HTMLElement).textContent = question.title;
   const restored = drafts.has(key) ? ' This is the draft that you left. Cancel discards it.' : '';
   byId('dialog-help', HTMLElement).textContent = question.help + restored;
   confirm.textContent = question.confirm;
   problem.textContent = '';
-  Object.assign(text, { value: drafts.get(key) ?? initial, hidden: !question.field, rows: question.rows ?? 1 });
-  text.oninput = () => (text.value === initial ? drafts.delete(key) : drafts.set(key, text.value));
+  Object.assign(text, { value, hidden: !question.field, rows: question.rows ?? 1 });
+  text.oninput = () =>
+    text.value === initial.text ? drafts.delete(key) : drafts.set(key, { text: text.value, generation });
   const finish = () => {
     drafts.delete(key);
     dialog.close();

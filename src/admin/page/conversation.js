@@ -1,13 +1,13 @@
 // One conversation: its budget, what fills its window, its checkpoints and its recoveries.
 
-import { chart } from './chart.js';
+import { chart, points } from './chart.js';
 import { html, svg } from './dom.js';
 import { titleOf } from './overview.js';
 import { lastRequest } from './request.js';
 import { count, dollars, keyOf, notice, percent, reason, saving, several, when } from './words.js';
 
 /**
- * @import { Checkpoint, Detail, Recall } from './api.js'
+ * @import { Checkpoint, Detail, Entry, Recall } from './api.js'
  * @import { Child } from './dom.js'
  */
 
@@ -164,7 +164,33 @@ function results(it, takesCommands) {
 /** @type {(it: Detail, takesCommands: boolean) => Element[]} */
 function checkpoints(it, takesCommands) {
   if (it.checkpoints.length === 0) return [nothing('None yet. Requests go out as the agent sends them.')];
-  return it.checkpoints.map((each) => checkpoint(each, takesCommands));
+  return it.checkpoints.map((each) =>
+    checkpoint(each, occasion(each, it.events), takesCommands && it.next_summary !== null),
+  );
+}
+
+/**
+ * When a checkpoint was made, and how its request stood to the line. Empty once its events have gone.
+ *
+ * @type {(it: Checkpoint, events: Entry[]) => string}
+ */
+function occasion(it, events) {
+  const place = events.findLastIndex(
+    (entry) =>
+      entry.event === 'compaction_complete' &&
+      entry.generation === it.generation &&
+      entry.tokens_after === it.tokens_after,
+  );
+  const made = events[place];
+  if (made?.event !== 'compaction_complete') return '';
+  const [request] = points(events.slice(place));
+  const time = `Turn ${points(events.slice(0, place)).length + 1}, ${when(made.time_ms)}.`;
+  const line = { hard: request?.hard_line, proactive: request?.proactive_line }[it.reason];
+  if (!line) return time;
+  const { projected, margin } = made.load;
+  const sum = `${count(projected - margin)} tokens and a safety margin of ${count(margin)} make ${count(projected)}`;
+  const recall = it.reason === 'hard' && projected <= line ? ' The model’s recall needed room too.' : '';
+  return `${time} ${sum}, and the ${it.reason} line is at ${count(line)}.${recall}`;
 }
 
 /** @type {(chapters: Checkpoint['chapters']) => Element} */
@@ -175,8 +201,8 @@ function timeline(chapters) {
   return html('div', { class: 'timeline' }, html('h4', {}, 'Chapters'), html('ol', {}, ...entries));
 }
 
-/** @type {(it: Checkpoint, takesCommands: boolean) => Element} */
-function checkpoint(it, takesCommands) {
+/** @type {(it: Checkpoint, made: string, isEditable: boolean) => Element} */
+function checkpoint(it, made, isEditable) {
   const { calls, input_tokens: input, cached_tokens: cached, output_tokens: output } = it.cost;
   const usage = `${count(input)} tokens in (${count(cached)} cached), ${count(output)} out`;
   const facts = [
@@ -199,11 +225,12 @@ function checkpoint(it, takesCommands) {
       it.in_force && html('mark', {}, 'in force'),
       html('span', { class: 'sizes' }, `${count(it.tokens_before)} → ${count(it.tokens_after)}`),
     ),
+    made && html('p', { class: 'about' }, made),
     html(
       'div',
       { class: 'about' },
       nothing(facts.filter(Boolean).join(' · ')),
-      takesCommands && it.in_force && it.steps_removed > 0 && button('edit', 'Edit summary…'),
+      isEditable && it.in_force && button('edit', 'Edit summary…'),
     ),
     html('div', { class: 'pair' }, ...texts),
     it.chapters.length > 0 && timeline(it.chapters),
@@ -229,7 +256,10 @@ function recall(it) {
 
 /** @param {Detail} it */
 function notices(it) {
-  const rows = it.events.flatMap((entry) => {
+  const rows = it.events.flatMap((entry, place) => {
+    // The request's own event has the status, and says more.
+    const isRelayed = entry.event === 'recovery' && entry.evidence === 'not_about_size';
+    if (isRelayed && (points(it.events.slice(place))[0]?.status ?? 0) >= 400) return [];
     const [headline, particulars] = notice(entry) ?? [];
     if (!headline) return [];
     const words = html('p', {}, html('strong', {}, headline), html('br'), particulars);

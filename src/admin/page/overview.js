@@ -22,10 +22,22 @@ export function totals(all) {
   return parts.filter(Boolean).map((part) => html('span', {}, part));
 }
 
-/** @type {(conversations: Overview[], selected: string | undefined) => Element[]} */
-export function list(conversations, selected) {
+/**
+ * What a row shows in place of its usual figure, when the list is sorted by it.
+ *
+ * @type {Record<string, (conversation: Overview) => string>}
+ */
+const SORTED = {
+  oldest: ({ first_seen_ms: first }) => (first === null ? '' : `began ${when(first)}`),
+  tokens: ({ tokens_received: tokens }) => `${count(tokens)} tokens`,
+  requests: ({ totals: all }) => several(all?.requests ?? 0, 'request'),
+  saved: ({ totals: all }) => `${all ? saving(all) : '–'} saved`,
+};
+
+/** @type {(conversations: Overview[], selected: string | undefined, order: string) => Element[]} */
+export function list(conversations, selected, order) {
   if (conversations.length === 0) return [html('p', { class: 'muted' }, 'No conversation has these words.')];
-  return [html('ul', {}, ...conversations.map((member) => row(member, member.id === selected)))];
+  return [html('ul', {}, ...conversations.map((member) => row(member, member.id === selected, order)))];
 }
 
 /**
@@ -54,15 +66,15 @@ export function pager(offset, size, total) {
   ];
 }
 
-/** @type {(conversation: Overview, selected: boolean) => Element} */
-function row(conversation, selected) {
+/** @type {(conversation: Overview, selected: boolean, order: string) => Element} */
+function row(conversation, selected, order) {
   const { id, last_seen_ms: time, tokens_sent: sent, window: size } = conversation;
   const known = sent !== null && size !== null;
-  const figure = known ? `${short(sent)} of ${short(size)}` : 'window unknown';
+  const figure = SORTED[order]?.(conversation) ?? (known ? `${short(sent)} of ${short(size)}` : 'window unknown');
   const link = html(
     'a',
     { href: `#${id}`, 'aria-current': selected && 'page' },
-    html('span', { class: 'name' }, titleOf(conversation)),
+    html('span', { class: 'name' }, conversation.live && html('mark', {}, 'live'), titleOf(conversation)),
     time !== null && html('span', { class: 'facts muted' }, html('span', {}, when(time)), html('span', {}, figure)),
     known &&
       svg('svg', { class: 'meter', 'aria-hidden': true }, svg('rect', { width: percent(sent, size), height: '100%' })),
@@ -88,3 +100,11 @@ export function welcome({ routes }) {
     html('pre', { tabindex: 0 }, 'plimsoll demo --dashboard --admin-listen 127.0.0.1:0'),
   );
 }
+
+export const awaited = () =>
+  html(
+    'section',
+    { class: 'card welcome', 'data-key': 'awaited' },
+    html('h2', {}, 'No conversation in this run yet'),
+    html('p', {}, 'It appears here with the agent’s second request. Any others in the list belong to other runs.'),
+  );

@@ -94,7 +94,7 @@ export function lastRequest(it, takesCommands) {
     html(
       'div',
       { class: 'about' },
-      html('input', find),
+      html('input', { ...find, value: view.words }),
       html('span', { class: 'muted' }, `Sent ${when(page.request_ms)} · `, html('a', raw, 'Raw body')),
     ),
     html('div', { class: 'filters' }, ...filters(page)),
@@ -135,6 +135,8 @@ function turn({ received, sent, is_excerpt: isExcerpt }, row, takesCommands) {
   /** @type {(action: string, text: string, name: string) => Element} */
   const command = (action, text, name) =>
     html('button', { type: 'button', 'data-key': `${action} ${name}`, 'data-action': action, 'data-item': name }, text);
+  // A pin on the whole step would bring back its other omitted results too.
+  const item = (row.results.length === 1 && mark === 'omitted' && row.results[0]) || `@${step}`;
   const omittable = takesCommands && sent && mark !== 'omitted' ? row.results : [];
   return html(
     'li',
@@ -147,7 +149,9 @@ function turn({ received, sent, is_excerpt: isExcerpt }, row, takesCommands) {
       html('mark', {}, label),
       isExcerpt && html('button', { type: 'button', 'data-key': 'whole', 'data-row': row.row }, 'Show all'),
       ...omittable.map((name) => command('omit', omittable.length > 1 ? `Omit ${name}` : 'Omit', name)),
-      takesCommands && step !== null && command(pinned ? 'unpin' : 'pin', pinned ? 'Unpin' : 'Pin', `@${step}`),
+      takesCommands &&
+        step !== null &&
+        (pinned && mark !== 'omitted' ? command('unpin', 'Unpin', item) : command('pin', 'Pin', item)),
     ),
     html('div', { class: 'sides' }, side(received, 'Put in by Plimsoll.'), side(sent, absence)),
   );

@@ -63,7 +63,7 @@ const COMMANDS = /** @type {Record<string, string>} */ ({
 const DROP_CAUSES = {
   rewound: 'The agent went back to an earlier turn. Give the command again if it still applies.',
   not_found: 'The request had nothing for it to act on. Look at its turns, and give the command again.',
-  no_room: 'It is too large to keep in the window. Unpin something else first.',
+  no_room: 'It is too large to keep in the window. Shorten the text, or unpin something else.',
   too_short: 'There is too little to remove: the request would not get smaller. Compact it once it has grown.',
 };
 
@@ -73,6 +73,13 @@ const INTERRUPTIONS = {
   client_left: 'The agent left during the reply',
   upstream_broke: 'The provider’s reply broke off',
   upstream_silent: 'The provider went silent during the reply',
+};
+
+/** @type {Record<number, string>} */
+const STATUSES = {
+  401: 'It did not accept the agent’s key.',
+  403: 'The agent’s key does not allow this request.',
+  429: 'The agent has reached a rate limit or a quota.',
 };
 
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short' });
@@ -124,6 +131,10 @@ export function notice(entry) {
   switch (entry.event) {
     case 'recovery':
       return [REMEDIES[entry.remedy] ?? entry.remedy, evidence(entry)];
+    case 'request':
+      return entry.status < 400
+        ? undefined
+        : [`The provider answered ${entry.status}`, STATUSES[entry.status] ?? 'The agent got this error.'];
     case 'compaction_failed':
       return ['A summary failed', entry.problem];
     case 'order_dropped': {

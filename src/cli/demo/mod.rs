@@ -61,7 +61,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
     let rig = rig(false).await?;
     let (address, options) =
-        (listener.local_addr()?, admin::Options { token, agents: Some(rig.address), hosts: Vec::new() });
+        (listener.local_addr()?, admin::Options { token, agents: Some(rig.address), ..admin::Options::default() });
     let play = async {
         let cast = live::Cast::enter(&rig).await?;
         writeln!(std::io::stdout(), "\nThree simulated agents are at work. Stop them with Ctrl-C.")?;
@@ -69,12 +69,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         cast.play().await
     };
     // Returning, unlike dying of the signal, removes the temporary store.
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    let mut stops = crate::platform::Stops::catch()?;
     tokio::select! {
         outcome = play => outcome,
         () = admin::serve(Arc::clone(&rig.proxy), listener, options, std::future::pending()) => Ok(()),
-        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
-        _ = terminate.recv() => Ok(()),
+        () = stops.next() => Ok(()),
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn folder(name: &str, usual: &str) -> PathBuf {
 
 /// The working folder, or `other` as seen from it, and every folder above, nearest first.
 pub(super) fn upwards(other: Option<&str>) -> Vec<PathBuf> {
-    let start = std::fs::canonicalize(other.unwrap_or(".")).unwrap_or_default();
+    let start = dunce::canonicalize(other.unwrap_or(".")).unwrap_or_default();
     start.ancestors().map(Path::to_owned).collect()
 }
 

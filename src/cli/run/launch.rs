@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::files::variable;
+use crate::platform;
 
 pub(super) struct Launch {
     program: OsString,
@@ -80,8 +81,7 @@ impl Launch {
 
     /// Writes a file that only this user can read, and that lasts as long as the run.
     pub(super) fn file(&mut self, name: &str, content: &str) -> anyhow::Result<PathBuf> {
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let new = || tempfile::Builder::new().prefix("plimsoll-").permissions(private).tempdir();
+        let new = || platform::private_temporary_folder(tempfile::Builder::new().prefix("plimsoll-"));
         let folder = self.folder.take().map_or_else(new, Ok).context("cannot make a temporary folder")?;
         let path = self.folder.insert(folder).path().join(name);
         std::fs::write(&path, content).with_context(|| format!("cannot write {}", path.display()))?;
@@ -89,7 +89,7 @@ impl Launch {
     }
 
     pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = platform::program(&self.program);
         command.args(&self.arguments).envs(self.variables.iter().cloned());
         // Programs differ in which spelling they read first.
         for (name, other) in [("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")] {

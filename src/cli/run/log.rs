@@ -1,12 +1,13 @@
 //! The log file that all runs in one data folder share.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tracing_subscriber::fmt::MakeWriter;
+
+use crate::platform;
 
 /// At this size the file replaces `run.log.1`, and a new one begins.
 const MAX_BYTES: u64 = 4 << 20;
@@ -18,7 +19,7 @@ pub(super) struct Log(PathBuf);
 impl Log {
     pub(super) fn create(folder: &Path) -> anyhow::Result<Self> {
         let log = Self(folder.join("run.log"));
-        (DirBuilder::new().mode(0o700).recursive(true).create(folder).and_then(|()| log.open()))
+        (platform::create_private_folder(folder).and_then(|()| log.open()))
             .with_context(|| format!("cannot write {}; name another folder with --data-dir", log.0.display()))?;
         Ok(log)
     }
@@ -32,7 +33,7 @@ impl Log {
             // This fails if another run was quicker.
             fs::rename(&self.0, self.0.with_extension("log.1")).ok();
         }
-        OpenOptions::new().append(true).create(true).mode(0o600).open(&self.0)
+        platform::private_file().append(true).create(true).open(&self.0)
     }
 }
 

@@ -1,7 +1,6 @@
 //! `plimsoll run`: one agent, behind a proxy that lives as long as it does.
 
 mod agents;
-mod child;
 mod files;
 mod launch;
 mod log;
@@ -20,7 +19,6 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 pub(super) use self::agents::KNOWN as KNOWN_AGENTS;
-use self::child::Child;
 use self::launch::Launch;
 use self::log::Log;
 use self::recall::RecallServer;
@@ -34,8 +32,9 @@ use super::terminal::{grouped, inert};
 use super::token::{Access, AdminAccess};
 use crate::admin;
 use crate::config::Config;
+use crate::platform::Child;
 use crate::server::{Options, Proxy};
-use crate::telemetry::Totals;
+use crate::telemetry::{Totals, Traces};
 
 /// How long requests may go on after the agent has ended. Only processes that it left behind can have any.
 const DRAIN: Duration = Duration::from_secs(1);
@@ -69,6 +68,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder = data_dir(&config)?;
     let log = Log::create(&folder)?;
     logging::start(logging::Format::Text, false, log.clone());
+    let traces = Traces::start();
     let listener = bind((Ipv4Addr::LOCALHOST, 0).into(), "`plimsoll serve --listen`")?;
     let admins = bind(args.admin_listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()), "--admin-listen")?;
     let (agents, admin) = (listener.local_addr()?, admins.local_addr()?);
@@ -97,12 +97,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (stop, stopped) = oneshot::channel::<()>();
     let server = tokio::spawn(Arc::clone(&proxy).serve(listener, async { stopped.await.unwrap_or_default() }));
-    let options = admin::Options { token, hosts: Vec::new(), agents: Some(agents) };
+    let options = admin::Options { token, agents: Some(agents), is_run: true, ..admin::Options::default() };
     tokio::spawn(admin::serve(Arc::clone(&proxy), admins, options, std::future::pending()));
     let code = child.wait().await?;
     drop(stop);
     server.await.ok();
     proxy.telemetry().flush().await;
+    traces.stop().await;
     let totals = proxy.telemetry().recent().totals;
     let observed = if args.observe { "only observed: " } else { "" };
     say(&format!("{observed}{}; log: {}", account(&totals), log.path().display()));

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::adopt::successor;
+use super::fit::Fitter;
 use crate::compact::checkpoint::{Checkpoint, Omission, Reason, Wording};
 use crate::compact::provenance::Provenance;
 use crate::compact::request::ParsedRequest;
@@ -57,6 +58,11 @@ impl Command {
         }
     }
 
+    /// Whether it brings a summary of the user's own.
+    pub fn writes_summary(&self) -> bool {
+        matches!(self, Self::Edit { .. } | Self::Replace { .. })
+    }
+
     /// As events name the checkpoint that it makes.
     pub fn reason_name(&self) -> &'static str {
         match self {
@@ -88,8 +94,18 @@ impl Plan<'_> {
         match command {
             Command::Pin { item } => self.pin(&item, true),
             Command::Unpin { item } => self.pin(&item, false),
+            _ if command.writes_summary() => {
+                let next = self.edit(command).ok_or(DropCause::NotFound)?;
+                self.shows_summary_whole(&next).then_some(next).ok_or(DropCause::NoRoom)
+            }
             _ => self.edit(command).ok_or(DropCause::NotFound),
         }
+    }
+
+    /// Whether the request fits as it is, or a compaction would leave the summary alone.
+    fn shows_summary_whole(&self, next: &Checkpoint) -> bool {
+        self.unit.text(self.parsed, &next.summary) <= self.shares.longest_summary
+            || Fitter::new(self, next).measured(next.clone()).tokens_after + self.budget.margin <= self.budget.hard
     }
 
     /// `None` if the command has nothing to act on.
@@ -144,7 +160,7 @@ impl Plan<'_> {
         Some(next)
     }
 
-    /// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed.
+    /// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed or omitted.
     fn pin(&self, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
         let parsed = self.parsed;
         let step = find_step(parsed, name).ok_or(DropCause::NotFound)?;
@@ -157,8 +173,10 @@ impl Plan<'_> {
         }
         next.step = next.step.max(step);
         next.key = parsed.chain.at(next.step).ok_or(DropCause::NotFound)?;
+        let (omitted, named) = (next.omitted.len(), find_result(parsed, name));
+        next.omitted.retain(|it| !is_pinned || it.step != step || named.as_ref().is_some_and(|named| named != it));
         // No byte changes, so the thinking stays valid.
-        if !next.hides_anything() {
+        if !next.hides_anything() && next.omitted.len() == omitted {
             next.stripped = self.parent.map_or(0, |parent| parent.stripped);
         }
         if is_pinned {

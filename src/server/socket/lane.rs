@@ -24,7 +24,7 @@ use crate::net::{Body, Charge, ProxyError};
 use crate::pipeline::{self, IncomingRequest, Services, Unmanaged};
 use crate::server::caller::{Caller, RequestPermit, check_rate};
 use crate::store::now_ms;
-use crate::telemetry::{Event, Labels};
+use crate::telemetry::{Event, Labels, Span};
 use crate::upstream::Socket;
 
 const MAX_EVENT: NonZeroUsize = NonZeroUsize::new(64 << 20).unwrap();
@@ -147,6 +147,7 @@ impl Lane {
 
     async fn send(&self, body: String, purpose: Purpose) -> Result<Response<Body>, ProxyError> {
         let (Shared { services, caller, .. }, mut labels) = (&*self.shared, self.shared.labels());
+        labels.span = Span::request(&http::Method::GET, &caller.target.headers);
         check_rate(&caller.target.setup, caller.target.rate_key)?;
         let charge = Arc::new(self.shared.charge());
         let body = charge.join(&[Bytes::from(body)])?;

@@ -1,13 +1,14 @@
 //! The database file: creating it, checking its format, and setting a damaged one aside.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use file_id::FileId;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
 
+use crate::platform;
 use crate::store::{Result, StoreError};
 
 const FILE: &str = "plimsoll.db";
@@ -48,9 +49,6 @@ pub(super) struct Database {
     /// The file that was opened last. It is held while the file is created.
     opened: Mutex<Option<FileId>>,
 }
-
-/// The device and the inode.
-type FileId = (u64, u64);
 
 enum Failure {
     Damaged(String),
@@ -126,15 +124,9 @@ impl Database {
 
     /// Checkpoints hold users' words, so only their owner may read them. SQLite's side files inherit the mode.
     fn create(&self) -> std::io::Result<()> {
-        let (mut folder, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
-        #[cfg(unix)]
-        {
-            std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-            std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-        }
-        folder.recursive(true).create(&self.folder)?;
+        platform::create_private_folder(&self.folder)?;
         // An existing file is not opened here: closing it would release this process's SQLite locks.
-        match file.write(true).create_new(true).open(self.path("")) {
+        match platform::private_file().write(true).create_new(true).open(self.path("")) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(error),
             _ => Ok(()),
         }
@@ -162,7 +154,7 @@ impl Database {
     }
 
     fn file(&self) -> Option<FileId> {
-        fs::metadata(self.path("")).ok().map(|file| (file.dev(), file.ino()))
+        file_id::get_file_id(self.path("")).ok()
     }
 
     fn path(&self, suffix: &str) -> PathBuf {

@@ -148,7 +148,7 @@ pub async fn admin_of(proxy: &Arc<Proxy>, ip: Ipv4Addr, token: Option<&str>) -> 
     let options = admin::Options {
         token: token.map(|token| token.parse().unwrap()),
         hosts: vec!["ops.example".into()],
-        agents: None,
+        ..admin::Options::default()
     };
     tokio::spawn(admin::serve(Arc::clone(proxy), listener, options, std::future::pending()));
     (Ipv4Addr::LOCALHOST, port).into()

@@ -209,7 +209,8 @@ async fn the_saving_is_net_of_the_summary_and_the_cache_break() {
     let saved = async || {
         desk.get("/api/status").await;
         let metrics = desk.get("/metrics").await.text;
-        metrics.lines().find_map(|line| line.strip_prefix("plimsoll_net_saved_tokens ")?.parse::<f64>().ok()).unwrap()
+        let series = "plimsoll_net_saved_tokens{model=\"sim-model\"} ";
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.parse::<f64>().ok()).unwrap()
     };
     let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 30).await;
     assert_eq!(saved().await, 0.0);

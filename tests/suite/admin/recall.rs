@@ -32,7 +32,10 @@ async fn a_recall_shows_in_the_api_the_events_and_the_metrics_and_forget_deletes
     assert!(event["quoted"] == json!([3]) && !event.to_string().contains("flowerpot"), "{event}");
     let metrics = desk.get("/metrics").await.text;
     assert!(metrics.contains("plimsoll_recalls_total{kind=\"automatic\"} 1\n"), "{metrics}");
-    assert!(metrics.contains(&format!("plimsoll_recalled_tokens_total {}\n", event["tokens"])), "{metrics}");
+    assert!(
+        metrics.contains(&format!("plimsoll_recalled_tokens_total{{model=\"sim-model\"}} {}\n", event["tokens"])),
+        "{metrics}"
+    );
     let home = tempfile::tempdir().unwrap();
     let mut show = tokio::process::Command::from(plimsoll(home.path()));
     let printed = show.args(["show", &id, "--admin-listen", &desk.admin.to_string()]).output().await.unwrap().stdout;

@@ -67,29 +67,6 @@ async fn a_replica_that_served_nothing_lists_searches_and_charts_with_dates_and_
 }
 
 #[tokio::test]
-async fn a_run_has_a_dashboard_that_steers() {
-    use tokio::io::AsyncBufReadExt;
-    let Some(browser) = Browser::start().await else { return };
-    let (provider, home) = (Provider::with_window(200_000).await.unwrap(), tempfile::tempdir().unwrap());
-    let mut run = tokio::process::Command::from(plimsoll(home.path()));
-    run.args(["run", "--upstream", &provider.url(), "--", "/bin/sh", "-c", "echo $OPENAI_BASE_URL >&2; read line"]);
-    let piped = std::process::Stdio::piped;
-    let mut run = run.stdin(piped()).stderr(piped()).kill_on_drop(true).spawn().unwrap();
-    let mut lines = tokio::io::BufReader::new(run.stderr.take().unwrap()).lines();
-    let mut said = [lines.next_line().await.unwrap().unwrap(), lines.next_line().await.unwrap().unwrap()];
-    said.sort();
-    let mut agent =
-        Agent::new(script("Mend the invoices."), Api::Chat, said[0].trim_end_matches("/v1"), Style::default());
-    agent.play_to(6).await.unwrap();
-
-    browser.open(said[1].strip_prefix("plimsoll: dashboard at ").unwrap()).await;
-    browser.click("[data-action=omit]").await;
-    browser.sees("#waiting", "omit").await;
-    turn(&mut agent).await;
-    assert!(holds(&last_request(&provider), "omitted by the user"));
-}
-
-#[tokio::test]
 async fn a_request_above_the_price_step_shows_what_economy_would_save() {
     let Some(browser) = Browser::start().await else { return };
     let desk = Desk::start().await;

@@ -3,6 +3,8 @@
 mod browser;
 mod finding;
 mod mishaps;
+mod promises;
+mod readings;
 
 use std::net::Ipv4Addr;
 

@@ -78,7 +78,10 @@ fn config(launch: &Launch) -> Result<Value, Doubt> {
         }
     }
     let profile = launch.value(&["-p", "--profile"]);
-    let mut paths = vec![PathBuf::from("/etc/codex/config.toml")];
+    let mut paths = vec![
+        variable("ProgramData")
+            .map_or("/etc/codex/config.toml".into(), |all| PathBuf::from(all).join("OpenAI/Codex/config.toml")),
+    ];
     paths.extend((!launch.has(&["--ignore-user-config"])).then_some(own));
     paths.extend(profile.as_ref().map(|name| home().join(format!("{name}.config.toml"))));
     let files = layered(paths)?;

@@ -14,6 +14,9 @@ const PROVIDERS: [(&str, &str, &[&str]); 4] = [
     ("gemini", "/v1beta", &[LITELLM_GEMINI]),
 ];
 const LITELLM_GEMINI: &str = "GEMINI_API_BASE";
+/// These are redirected only if they are set. Otherwise their programs have a host in their own settings, or use none.
+const GOOSE: [(&str, &str); 2] = [("openai", "OPENAI_HOST"), ("anthropic", "ANTHROPIC_HOST")];
+const COPILOT: &str = "COPILOT_PROVIDER_BASE_URL";
 const BEDROCK_URL: &str = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME";
 const AZURE: &str = "AZURE_OPENAI_ENDPOINT";
 
@@ -23,13 +26,24 @@ pub(super) fn point(launch: &mut Launch, routing: &mut Routing) {
         // The route named `gemini` then leads to the user's own server, where LiteLLM would not have gone.
         let is_moved =
             names == [LITELLM_GEMINI] && variable("GOOGLE_GEMINI_BASE_URL").is_some() && !routing.is_forced();
-        if origins.is_empty() && !is_moved {
+        let is_unset = origins.is_empty();
+        if is_unset && !is_moved {
             origins.extend(names.first().map(|name| (*name, unset(launch, provider, names))));
         }
         for (name, origin) in origins {
-            if let Some(base_url) = routing.route(provider, origin, version) {
-                launch.set(name, base_url);
-            }
+            let Some(base_url) = routing.route(provider, origin, version) else { continue };
+            // Frameworks read them in different orders, so the others are set only where all would lead to one place.
+            let all = if is_unset || routing.is_forced() { names } else { &[name] };
+            all.iter().for_each(|name| launch.set(name, &base_url));
+        }
+    }
+    let copilot = match variable("COPILOT_PROVIDER_TYPE").as_deref() {
+        Some("anthropic") => ("anthropic", COPILOT, ""),
+        _ => ("openai", COPILOT, "/v1"),
+    };
+    for (provider, name, version) in GOOSE.map(|(provider, name)| (provider, name, "")).into_iter().chain([copilot]) {
+        if let Some(base_url) = variable(name).and_then(|url| routing.route(provider, Origin::Url(url), version)) {
+            launch.set(name, base_url);
         }
     }
     // A program may have credentials of its own, so Plimsoll's are used only where the config says so.

@@ -17,8 +17,11 @@ const BEDROCK_URL: &str = "ANTHROPIC_BEDROCK_BASE_URL";
 const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE"];
 /// In its settings, these give Claude Code credentials that Plimsoll would not find.
 const OWN_CREDENTIALS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"];
-const MANAGED: [&str; 2] =
-    ["/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json"];
+const MANAGED: [&str; 3] = [
+    "/etc/claude-code/managed-settings.json",
+    "/Library/Application Support/ClaudeCode/managed-settings.json",
+    "C:/Program Files/ClaudeCode/managed-settings.json",
+];
 
 pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) -> anyhow::Result<()> {
     let settings = match Settings::read(launch) {

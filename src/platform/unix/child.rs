@@ -12,13 +12,13 @@ use signal_hook::low_level::siginfo::{Cause, Origin};
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
-pub(super) struct Child {
+pub(crate) struct Child {
     process: tokio::process::Child,
     signals: mpsc::Receiver<Signal>,
 }
 
 impl Child {
-    pub(super) fn start(mut command: Command) -> io::Result<Self> {
+    pub(crate) fn start(mut command: Command) -> io::Result<Self> {
         let mut caught = SignalsInfo::<WithOrigin>::new([SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
         let process = command.kill_on_drop(true).spawn()?;
         // Only now, so that under `nohup` the agent inherits the order to ignore it.
@@ -34,7 +34,7 @@ impl Child {
     }
 
     /// Passes signals on until the agent ends. Death by a signal gives 128 plus its number, as in a shell.
-    pub(super) async fn wait(mut self) -> io::Result<ExitCode> {
+    pub(crate) async fn wait(mut self) -> io::Result<ExitCode> {
         loop {
             tokio::select! {
                 status = self.process.wait() => {

@@ -1,11 +1,12 @@
-# docker build -f docker/Dockerfile -t plimsoll .
+# docker build -f docker/Dockerfile --build-arg PLIMSOLL_COMMIT=$(git rev-parse HEAD) -t plimsoll:0.2.0 .
 ARG BUILDER=rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 WORKDIR /src
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 COPY src src
 COPY benches benches
+ARG PLIMSOLL_COMMIT
 RUN cargo build --release --locked
 COPY docker/assemble.sh .
 RUN sh assemble.sh target/release/plimsoll /image

@@ -16,11 +16,13 @@ spec:
         fsGroup: 65532
       initContainers:
         - name: plimsoll
-          image: plimsoll:0.1.0
+          image: plimsoll:0.2.0
           restartPolicy: Always
           env:
             # Only this pod can reach the proxy. The admin port stays open for probes and metrics.
             - {name: PLIMSOLL_LISTEN, value: "127.0.0.1:8787"}
+            # This listens on IPv4 too.
+            - {name: PLIMSOLL_ADMIN_LISTEN, value: "[::]:8788"}
             - name: PLIMSOLL_STORE_URL
               valueFrom:
                 secretKeyRef: {name: plimsoll, key: redis-url, optional: true}
@@ -34,7 +36,8 @@ spec:
             httpGet: {path: /healthz, port: 8788}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 2Gi}
+            # The default [limits] allow about 2.7 GiB.
+            limits: {memory: 3Gi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

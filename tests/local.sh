@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The official Python clients hold long chats through Plimsoll with a real model, on a real Ollama and llama.cpp.
 #
-# Usage: PLIMSOLL_GGUF=model.gguf tests/local.sh [WORDS]    (only the cases whose name holds these words)
+# Usage: PLIMSOLL_GGUF=model.gguf tests/local.sh [PATTERN]    (only the cases whose name matches)
 #        PLIMSOLL_GGUF=SmolLM2-1.7B.gguf tests/local.sh --prose    (its summaries, and what a recall costs in time)
 #        PLIMSOLL_GGUF=MiniLM.gguf tests/local.sh --meaning [de]   (recall by meaning, also from a German question)
 # tests/local/bert_to_gguf.py converts a MiniLM.

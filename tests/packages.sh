@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs Plimsoll in each way into a clean folder, from local files, and runs its demo.
+# Installs Plimsoll in each way into a clean folder, from local files, checks its version and runs its demo.
 #
 #     tests/packages.sh [CARGO_PROFILE]
 #
@@ -8,6 +8,7 @@ set -euo pipefail
 profile=${1:-release}
 cd "$(dirname "$0")/.."
 checkout=$PWD
+commit=$(git rev-parse HEAD | cut -c 1-7)
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -15,12 +16,16 @@ trap 'rm -rf "$work"' EXIT
 # demo WAY COMMAND...: the demo fails if its conversation does not finish.
 demo() {
   env -i HOME="$work" PATH="$PATH" "${@:2}" demo >/dev/null
+  [[ $("${@:2}" --version) == *"($commit)" ]]
   echo "$1: installed, and the demo has finished"
 }
 
 packaging/build.sh "$work/packages" "$profile"
 git clone --quiet . "$work/clone"
 cd "$work"
+
+tar -xzf packages/*.tar.gz plimsoll
+demo archive ./plimsoll
 
 python3 -m venv python
 python/bin/pip install --quiet --disable-pip-version-check --no-index packages/*.whl

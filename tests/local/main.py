@@ -135,7 +135,7 @@ def main(llama_server: str, ollama_server: str, gguf: str, program: str, folder:
         if not words:
             results.append(overflows_without_plimsoll(llama, count))
             print(f"llama.cpp, without Plimsoll\n  {'overflows' if results[0] else 'FAILED: it does not overflow'}")
-        for case in (case for case in CASES if words in case.name):
+        for case in (case for case in CASES if re.search(words, case.name)):
             print(case.name)
             if case.loaded_at:
                 fetch(ollama, "/api/generate", {"model": MODEL, "options": {"num_ctx": case.loaded_at}})

@@ -8,8 +8,11 @@ use crate::history::{Json, Overlooked, Role, typed};
 use crate::recall::tool::{self, Question, ToolResult};
 use crate::recall::{Basis, Demand, Found, Passage, Place, Query, Recall, Recalls, SourceKind, texts_of};
 
-/// One recall's share of the window.
-const OF_WINDOW: Share = Share::new(1, 10);
+/// The share of the window for a recall that stays in later requests, for one that goes with the next, and for one of
+/// those with embeddings, whose finds come on top of those by words.
+const LASTING: Share = Share::new(1, 10);
+const PASSING: Share = Share::new(1, 7);
+const PASSING_BY_MEANING: Share = Share::new(1, 5);
 /// Below this many tokens, the heading leaves no room for a passage.
 pub(crate) const MIN_RECALL: u64 = 64;
 /// Dropping a recall has the provider read again all that followed it. That is worth it up to so many bytes for each of
@@ -28,18 +31,24 @@ const MAX_VECTORS: usize = 8_192;
 pub(crate) struct RecallOptions {
     pub auto: bool,
     pub tokens: Option<u64>,
+    pub by_meaning: bool,
 }
 
 impl Default for RecallOptions {
     fn default() -> Self {
-        Self { auto: true, tokens: None }
+        Self { auto: true, tokens: None, by_meaning: false }
     }
 }
 
 impl RecallOptions {
     /// The size of one recall.
-    pub fn tokens(&self, budget: Option<&Budget>) -> u64 {
-        self.tokens.unwrap_or(budget.map_or(MAX_TOKENS, |budget| OF_WINDOW.of(budget.working_window()).min(MAX_TOKENS)))
+    pub fn tokens(&self, budget: Option<&Budget>, is_passing: bool) -> u64 {
+        let share = match is_passing {
+            true if self.by_meaning => PASSING_BY_MEANING,
+            true => PASSING,
+            false => LASTING,
+        };
+        self.tokens.unwrap_or(budget.map_or(MAX_TOKENS, |budget| share.of(budget.working_window()).min(MAX_TOKENS)))
     }
 }
 
@@ -118,23 +127,29 @@ pub(crate) fn question_in_message(parsed: &ParsedRequest) -> Option<String> {
 /// What follows the message that ends the history, if anything is worth it.
 pub(crate) fn recall_for_message(parsed: &ParsedRequest, search: Search<'_>, tokens: u64) -> Option<Recall> {
     let (step, items) = (parsed.last_input(), &parsed.request.items);
-    let (item, later) = items.get(parsed.chain.index_after(step).checked_sub(1)?..)?.split_first()?;
+    let item = items.get(parsed.chain.index_after(step).checked_sub(1)?)?;
     let calls: usize = items.iter().map(|item| item.facts.calls.len()).sum();
     let messages = items.iter().filter(|item| item.role() == Role::User && !item.facts.label.is_empty()).count();
     let demand =
         if calls >= MIN_CALLS.max(messages * CALLS_PER_MESSAGE) { Demand::UnaskedInWork } else { Demand::Unasked };
     let Found { text, steps, tokens, chapter } =
         search.find(&question_in_message(parsed)?, None, demand, tokens).ok()?;
+    let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached: is_cached(parsed) };
+    Some(Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens, chapter })
+}
+
+/// Whether a recall after the newest message would be written to the prompt cache, and so would have to stay.
+pub(crate) fn is_cached(parsed: &ParsedRequest) -> bool {
+    let newest = parsed.request.items.get(parsed.chain.index_after(parsed.last_input()).saturating_sub(1)..);
+    let Some((item, later)) = newest.and_then(<[_]>::split_first) else { return false };
     // A marker on the message's own content precedes the recall. Any of these would follow it.
     let is_marked = |item: Json<'_>| {
         let blocks = item.get("content").elements();
         blocks.into_iter().chain([item]).any(|part| part.get("cache_control").is_object())
     };
-    let is_cached = parsed.request.has("cache_control")
+    parsed.request.has("cache_control")
         || item.json().get("cache_control").is_object()
-        || later.iter().any(|item| is_marked(item.json()));
-    let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached };
-    Some(Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens, chapter })
+        || later.iter().any(|item| is_marked(item.json()))
 }
 
 /// Builds the index that a recall under `checkpoint` needs, and most of what one under the next will.

@@ -101,7 +101,7 @@ fn recall(table: &mut Table<'_>) -> RecallOptions {
         let hint = format!("use at least {MIN_RECALL}, or auto = false for no automatic recall");
         table.report("tokens", Mistake::new("too few for a passage", hint));
     }
-    RecallOptions { auto, tokens }
+    RecallOptions { by_meaning: table.has("embeddings"), auto, tokens }
 }
 
 fn embeddings(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> Option<Embeddings> {

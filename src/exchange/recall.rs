@@ -122,7 +122,8 @@ fn wants_automatic(request: &OutgoingRequest) -> bool {
 }
 
 fn size(request: &OutgoingRequest) -> u64 {
-    request.policy.recall.tokens(request.budget().as_ref())
+    let is_passing = request.parsed.ends_with_message() && !recalling::is_cached(&request.parsed);
+    request.policy.recall.tokens(request.budget().as_ref(), is_passing)
 }
 
 /// `earlier` with the new ones, each of about `tokens` by the estimate.

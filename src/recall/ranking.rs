@@ -17,13 +17,15 @@ const CLOSE_TO_BEST: f32 = 0.8;
 const MIN_UNASKED: f32 = 0.5;
 /// Most messages share some word with a long history. So unasked, only so many tokens go to passages that match less
 /// than this share of the query.
-const LOOSE_TOKENS: u64 = 900;
+const LOOSE_TOKENS: u64 = 1_100;
+const LOOSE_TOKENS_BY_MEANING: u64 = 1_600;
 const MOST_OF_QUERY: f32 = 0.6;
 /// In an agent's history any word has been used, so a passage must have most of the query, and more than one rare term.
 const MIN_IN_WORK: f32 = 1.1;
-/// A passage gains by its meaning from so many standard deviations on, and this much for each further one.
-const MIN_CLOSENESS: f32 = 1.0;
-const WEIGHT_OF_MEANING: f32 = 0.5;
+/// For each standard deviation by which it is closer in meaning, a passage gains this much of the best score by words.
+/// With more, small models displace better hits than they add. From so many deviations on it matches by meaning alone.
+const WEIGHT_OF_MEANING: f32 = 0.12;
+const CLOSE_IN_MEANING: f32 = 2.0;
 /// A hit brings all of its message up to this length, and of the user's up to the second.
 const WHOLE_REPLY: u16 = 900;
 const WHOLE_MESSAGE: u16 = 2_400;
@@ -64,9 +66,14 @@ impl Ranking<'_> {
     pub fn of(&self, index: &Index) -> Ranked {
         let passages = index.passages();
         let (by_words, perfect) = index.scores(self.query);
-        let scores = self.weighed(by_words.clone(), &passages);
+        let closeness = self.meaning.map(|meaning| meaning.closeness(&passages)).unwrap_or_default();
+        let scores = self.weighed(by_words.clone(), &closeness, &passages);
         let best = scores.iter().copied().fold(0.0, f32::max);
-        if best <= if self.demand == Demand::Asked { 0.0 } else { MIN_UNASKED } {
+        let is_meant = |place: usize| closeness.get(place).is_some_and(|it| *it >= CLOSE_IN_MEANING);
+        let matches = |place: usize| is_meant(place) || by_words.get(place).is_some_and(|score| *score > 0.0);
+        let least = if self.demand == Demand::Asked { 0.0 } else { MIN_UNASKED };
+        if !scores.iter().enumerate().any(|(at, score)| matches(at) && *score > if is_meant(at) { 0.0 } else { least })
+        {
             return Ranked::default();
         }
         let own = |place: usize| scores.get(place).copied().unwrap_or(0.0);
@@ -76,9 +83,10 @@ impl Ranking<'_> {
             places.retain(|place| is_sure(*place) && own(*place) >= MIN_IN_WORK);
         }
         let sure = places.iter().filter(|place| is_sure(**place)).filter_map(|place| passages.get(*place));
+        let loose = if self.meaning.is_some() { LOOSE_TOKENS_BY_MEANING } else { LOOSE_TOKENS };
         let worth = match self.demand {
             Demand::Asked => u64::MAX,
-            _ => LOOSE_TOKENS + sure.map(|it| u64::from(it.tokens)).sum::<u64>(),
+            _ => loose + sure.map(|it| u64::from(it.tokens)).sum::<u64>(),
         };
         let revisions: Vec<(usize, &Passage)> = (passages.iter().copied().enumerate())
             .filter(|(_, it)| it.revises && (self.weight)(it) > 0.0 && (self.is_users)(it))
@@ -86,25 +94,23 @@ impl Ranking<'_> {
         let mut ranked = Vec::new();
         for (place, passage) in places.into_iter().filter_map(|place| Some((place, *passages.get(place)?))) {
             let (is_users, is_close) = ((self.is_users)(passage), own(place) >= best * CLOSE_TO_BEST);
-            if is_users && ((passage.orders && own(place) > 0.0) || is_close) {
+            if is_users && ((passage.orders && matches(place)) || is_close) {
                 // They go first, so that an order never comes without its withdrawal.
                 let later = || revisions.iter().filter(|(at, _)| *at > place);
-                let related = later().rev().filter(|(at, _)| own(*at) > 0.0).take(REVISIONS);
+                let related = later().rev().filter(|(at, _)| matches(*at)).take(REVISIONS);
                 ranked.extend(related.chain(later().take(passage.orders.into())).map(|(_, it)| **it));
             }
             let longest = if is_users { WHOLE_MESSAGE } else { WHOLE_REPLY };
-            ranked.extend(whole_message(&passages, place).filter(|it| own(place) > 0.0 && it.bytes <= longest));
+            ranked.extend(whole_message(&passages, place).filter(|it| matches(place) && it.bytes <= longest));
             ranked.push(*passage);
         }
         Ranked { passages: ranked, worth }
     }
 
     /// The scores by words, with what meaning adds, times each passage's weight.
-    fn weighed(&self, mut scores: Vec<f32>, passages: &[&Passage]) -> Vec<f32> {
-        let closeness = self.meaning.map(|meaning| meaning.closeness(passages)).unwrap_or_default();
-        for (score, closeness) in scores.iter_mut().zip(closeness) {
-            *score += (closeness - MIN_CLOSENESS).max(0.0) * WEIGHT_OF_MEANING;
-        }
+    fn weighed(&self, mut scores: Vec<f32>, closeness: &[f32], passages: &[&Passage]) -> Vec<f32> {
+        let unit = scores.iter().copied().fold(1.0, f32::max) * WEIGHT_OF_MEANING;
+        scores.iter_mut().zip(closeness).for_each(|(score, closeness)| *score += closeness.max(0.0) * unit);
         scores
             .iter_mut()
             .zip(passages)

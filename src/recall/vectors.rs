@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use super::passages::Passage;
 
+/// Where less than this is left of a vector beside the shared direction, that is mostly its rounding.
+const MIN_REST: f32 = 0.01;
+
 /// A direction, with a byte for each dimension.
 #[derive(Clone)]
 pub(crate) struct Vector {
@@ -21,6 +24,14 @@ impl Vector {
 
     fn cosine(&self, other: &Self) -> f32 {
         dot(&self.parts, &other.parts) / (self.length * other.length)
+    }
+
+    fn mean<'a>(vectors: impl Iterator<Item = &'a Self>, dimensions: usize) -> Self {
+        let mut sums = vec![0.0; dimensions];
+        for Self { parts, length } in vectors {
+            sums.iter_mut().zip(&**parts).for_each(|(sum, part)| *sum += f32::from(*part) / length);
+        }
+        Self::new(&sums)
     }
 }
 
@@ -64,9 +75,17 @@ pub(crate) struct Meaning {
 impl Meaning {
     /// By how many standard deviations each passage is closer to the query than the usual one. Models differ too much in
     /// their scale for the cosine itself to say anything.
+    ///
+    /// The direction that all passages share is left out, or a greeting by name would be close to every question.
     pub(super) fn closeness(&self, passages: &[&Passage]) -> Vec<f32> {
-        let cosines: Vec<Option<f32>> =
-            passages.iter().map(|it| Some(self.passages.0.get(&it.hash)?.cosine(&self.query))).collect();
+        let vectors = || passages.iter().map(|it| self.passages.0.get(&it.hash));
+        let shared = Vector::mean(vectors().flatten(), self.query.parts.len());
+        let of_query = self.query.cosine(&shared);
+        let cosine = |vector: &Vector| {
+            let of_passage = vector.cosine(&shared);
+            (vector.cosine(&self.query) - of_query * of_passage) / (1.0 - of_passage.powi(2)).max(MIN_REST).sqrt()
+        };
+        let cosines: Vec<Option<f32>> = vectors().map(|vector| vector.map(cosine)).collect();
         let (known, count) = (|| cosines.iter().flatten(), cosines.iter().flatten().count().max(1) as f32);
         let mean = known().sum::<f32>() / count;
         let deviation = (known().map(|it| (it - mean).powi(2)).sum::<f32>() / count).sqrt().max(f32::EPSILON);

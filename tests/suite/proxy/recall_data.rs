@@ -44,7 +44,7 @@ async fn ask(rig: &Rig, history: &[Value], question: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn in_long_chats_at_8k_most_questions_find_all_their_evidence() {
     let Some(chats) = conversations("long-chats.jsonl") else { return };
-    for (config, share) in [("", 0.72..=1.0), ("[recall]\nauto = false", 0.1..=0.6)] {
+    for (config, share) in [("", 0.80..=1.0), ("[recall]\nauto = false", 0.1..=0.6)] {
         let (mut found, mut asked, mut turns, mut bought) = (0, 0, 0, 0);
         for chat in &chats {
             let rig = known(8_000, config).await;

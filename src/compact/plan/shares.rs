@@ -186,12 +186,13 @@ impl Shares {
         fill(&mut given.lists, self.ledger.min(wanted.lists + LEAST_FOR_CALLS.of(self.ledger)), 0);
         fill(&mut given.state, wanted.state, u64::MAX);
         fill(&mut given.pasted, wanted.pasted.min(SAID.of(self.landing)), self.landing);
-        fill(&mut given.said, wanted.said, self.landing);
+        // A short summary leaves its room empty, so that the next one is needed later.
+        let unused = self.summary.saturating_sub(told);
+        fill(&mut given.said, wanted.said, self.landing.saturating_sub(unused));
         fill(&mut given.pasted, wanted.pasted, self.stretched);
         let landing = self.stretched.min(self.landing + given.state);
         fill(&mut given.edited, wanted.edited, landing);
-        // A short summary leaves its room empty.
-        let landing = landing.saturating_sub(self.summary.saturating_sub(told));
+        let landing = landing.saturating_sub(unused);
         fill(&mut recent, kept.unwrap_or(self.recent), landing);
         fill(&mut given.lists, self.ledger, landing);
         fill(&mut given.read, self.ledger.min(self.working_set.saturating_sub(given.edited)), landing);

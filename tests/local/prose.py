@@ -10,7 +10,7 @@ import story
 from clients import Messages, ollama_client
 
 WINDOW = 4096
-TURNS = 34
+TURNS = 21
 WRITTEN = re.compile(r"<plimsoll-(?:summary|chapters)>\n(.*?)\n</plimsoll-", re.DOTALL)
 # The first two bring nothing back. The fourth has the server read the third again, without its recall.
 ENDING = ["ok thanks", "ok", "Which part is the spare impeller?", "thanks"]
@@ -18,7 +18,13 @@ ENDING = ["ok thanks", "ok", "Which part is the spare impeller?", "thanks"]
 
 def main(_llama: str, ollama_server: str, gguf: str, program: str, folder: str, _words: str) -> None:
     scratch, ask, messages = Path(folder), ollama_client(WINDOW), Messages()
-    with servers.ollama(ollama_server, gguf, scratch) as ollama, servers.plimsoll(program, ollama, scratch) as proxy:
+    config = scratch / "plimsoll.toml"
+    # A recall in every turn of the story would treble its time.
+    config.write_text("[recall]\nauto = false")
+    with (
+        servers.ollama(ollama_server, gguf, scratch) as ollama,
+        servers.plimsoll(program, ollama, scratch, "--config", str(config)) as proxy,
+    ):
 
         def say(text: str, turn: int) -> float:
             messages.append({"role": "user", "content": text})
@@ -39,7 +45,10 @@ def main(_llama: str, ollama_server: str, gguf: str, program: str, folder: str, 
             marks = [fact.mark for fact in facts if fact.mark in str(messages)]
             print(f"the {whose}'s facts in the last request: {sum(it in sent()[-1] for it in marks)} of {len(marks)}")
         print(f"{len(proxy.events('summary_ended'))} summaries; rejected: {proxy.events('summary_rejected')}")
-        print(f"{len(proxy.events('recall'))} recalls; a turn took {seconds[TURNS // 2]:.1f} s at the median")
+        print(f"a turn took {seconds[TURNS // 2]:.1f} s at the median")
+        config.write_text("")
+        while "config reloaded" not in proxy.log.read_text():
+            time.sleep(0.5)
         for text in ENDING:
             took = say(text, 0)
             print(f"{took:5.1f} s, {'with' if '<plimsoll-recall>' in sent()[-1] else 'without'} a recall: {text}")

@@ -19,7 +19,7 @@ MODEL = "smol"
 # Both servers are started with it.
 WINDOW = 2048
 # Ends a wait that would otherwise hang. It says nothing about speed.
-STUCK_SECONDS = 600
+STUCK_SECONDS = 900
 MODELFILE = '''FROM {gguf}
 TEMPLATE """{{{{- range .Messages }}}}<|im_start|>{{{{ .Role }}}}
 {{{{ .Content }}}}<|im_end|>

@@ -89,7 +89,7 @@ impl Remote {
     }
 
     fn client_for(&self, mut address: SocketAddr, certificate: Option<&Path>) -> anyhow::Result<Client> {
-        self.token.parse()?;
+        let given = self.token.text()?;
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
@@ -100,7 +100,7 @@ impl Remote {
         // The token that is kept here is for a listener on this machine, whose addresses are those that can be bound.
         let is_local = std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
         let kept = self.data_dir()?.filter(|_| is_local).and_then(|folder| token::kept(&folder));
-        Ok(Client { scheme, address, token: self.token.text()?.or(kept), http })
+        Ok(Client { scheme, address, token: given.or(kept), http })
     }
 
     /// Prints a reply as JSON, or as `words` puts it. Neither can steer the terminal.

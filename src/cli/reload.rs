@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use file_id::FileId;
@@ -28,20 +29,27 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub fn new(given: Vec<PathBuf>, config: &Config) -> Self {
-        let stamps = given.iter().chain(config.files()).map(|path| (path.clone(), stamp(path))).collect();
-        Self { given, stamps }
+    /// To be made before the files are read.
+    pub fn new(given: Vec<PathBuf>) -> Self {
+        Self { stamps: given.iter().map(|path| (path.clone(), stamp(path))).collect(), given }
+    }
+
+    /// The same with the files that `config` names.
+    pub fn following(self, config: &Config) -> Self {
+        let stamped = |path: &PathBuf| (path.clone(), self.stamps.get(path).copied().unwrap_or_else(|| stamp(path)));
+        Self { stamps: self.given.iter().chain(config.files()).map(stamped).collect(), given: self.given }
     }
 
     fn look(&self) -> BTreeMap<PathBuf, Stamp> {
         self.stamps.keys().map(|path| (path.clone(), stamp(path))).collect()
     }
 
-    /// The same for the files of a new config. Those that were `seen` before it was read may have changed since.
-    fn following(self, config: &Config, seen: &BTreeMap<PathBuf, Stamp>) -> Self {
-        let mut next = Self::new(self.given, config);
-        next.stamps.iter_mut().for_each(|(path, stamp)| *stamp = *seen.get(path).unwrap_or(stamp));
-        next
+    /// A pipe that has been drained would read as an empty config.
+    fn require_files(&self) -> anyhow::Result<()> {
+        match self.stamps.keys().find(|path| path.exists() && !path.is_file()) {
+            Some(path) => anyhow::bail!("{} is no file, so it cannot be read again", path.display()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -52,7 +60,7 @@ fn stamp(path: &Path) -> Stamp {
 
 /// Never ends. After a failure it tries at every poll, since the cure may be a file that only the new config names.
 pub(super) async fn follow(
-    proxy: &Proxy,
+    proxy: Arc<Proxy>,
     mut watch: Watch,
     mut requests: Reloads,
     load: impl Fn() -> anyhow::Result<Config>,
@@ -68,9 +76,9 @@ pub(super) async fn follow(
         if !is_asked && !(is_settled && (is_news || last_problem.is_some())) {
             continue;
         }
-        let reloaded = tokio::task::block_in_place(|| proxy.reload(load()?));
+        let reloaded = tokio::task::block_in_place(|| watch.require_files().and_then(|()| proxy.reload(load()?)));
         let problem = reloaded.err().map(|problem| format!("{problem:#}"));
-        watch = watch.following(&proxy.config(), &seen);
+        watch = Watch { stamps: seen.clone(), ..watch }.following(&proxy.config());
         if !is_news && problem == last_problem {
             continue;
         }

@@ -2,7 +2,7 @@
 //!
 //! Each has a file in the data folder, which it keeps locked. So one that was killed is told from one that lives.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -49,8 +49,8 @@ impl Drop for Listing {
 pub(super) fn find(data_dir: &Path) -> Vec<SocketAddr> {
     let paths = fs::read_dir(data_dir.join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
     let read = |path: PathBuf| {
-        let file = File::open(&path).ok()?;
-        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        let file = File::options().read(true).write(true).open(&path).ok()?;
+        if file.try_lock().is_ok() {
             fs::remove_file(&path).ok();
             return None;
         }

@@ -10,9 +10,10 @@ use anyhow::{anyhow, bail};
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
+use super::logging;
+use super::reload::{self, Watch};
 use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store, secret};
 use super::token::{Access, AdminAccess};
-use super::{logging, reload};
 use crate::admin;
 use crate::blocking::on_blocking_pool;
 use crate::config::Config;
@@ -62,38 +63,47 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let given = [&args.settings.file.config, &args.proxy_token_file, &args.tls_cert, &args.tls_key];
+    let watch = Watch::new(given.into_iter().flatten().cloned().collect());
     let config = args.load()?;
+    let watch = watch.following(&config);
     let access = args.access.resolve(config.admin_listen, data_dir(&config))?;
     let (log, unwritten) = without_blocking(std::io::stderr());
     logging::start(args.log_format, std::io::stderr().is_terminal(), log);
     let traces = Traces::start();
-    let served = serve(&args, config, access).await;
+    let served = serve(args, config, access, watch).await;
     traces.stop().await;
     // The last lines are written out, unless nobody reads them.
     tokio::time::timeout(LAST_LINES, on_blocking_pool(move || drop(unwritten))).await.ok();
     served
 }
 
-async fn serve(args: &Args, config: Config, Access { token, query, warning }: Access) -> anyhow::Result<()> {
+async fn serve(
+    args: Args,
+    config: Config,
+    Access { token, query, warning }: Access,
+    watch: Watch,
+) -> anyhow::Result<()> {
     let (mut stops, reloads) = (Stops::catch()?, Reloads::catch()?);
     platform::allow_many_connections();
 
     let (agents, admins) = (bind(config.listen, "--listen")?, bind(config.admin_listen, "--admin-listen")?);
     let (listen, admin) = (agents.local_addr()?, admins.local_addr()?);
     let proxy = Proxy::new(config.clone(), open_store(&config)?, Options { observe: args.observe })?;
-    let given = [&args.settings.file.config, &args.proxy_token_file, &args.tls_cert, &args.tls_key];
-    let watch = reload::Watch::new(given.into_iter().flatten().cloned().collect(), &config);
     info!(%listen, %admin, observe = args.observe, "listening");
     for (prefix, upstream) in Routes::new(&config).served() {
         info!(base_url = format!("{}://{listen}{prefix}", config.scheme()), upstream = upstream.url, "route");
     }
-    // The log of a service on a network is read by more people than its dashboard should be.
-    let query = if admin.ip().is_loopback() || std::io::stderr().is_terminal() { &query } else { "" };
+    // The log of a service, on a network or under systemd, is read by more people than its dashboard should be.
+    let is_service = !admin.ip().is_loopback() || std::env::var_os("JOURNAL_STREAM").is_some();
+    let query = if !is_service || std::io::stderr().is_terminal() { &query } else { "" };
     info!(url = %format!("{}://{admin}/{query}", config.scheme()), "dashboard");
     if let Some(warning) = warning {
         warn!("{warning}");
     }
     let admin_options = admin::Options { token, hosts: args.admin_host.clone(), agents: Some(listen), is_run: false };
+
+    tokio::spawn(reload::follow(Arc::clone(&proxy), watch, reloads, move || args.load()));
 
     let stop = Notify::new();
     let signals = async {
@@ -106,7 +116,6 @@ async fn serve(args: &Args, config: Config, Access { token, query, warning }: Ac
     tokio::select! {
         () = Arc::clone(&proxy).serve(agents, stop.notified()) => {}
         () = admin::serve(Arc::clone(&proxy), admins, admin_options, std::future::pending()) => {}
-        () = reload::follow(&proxy, watch, reloads, || args.load()) => {}
         () = signals => {}
     }
     Ok(())

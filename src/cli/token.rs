@@ -46,13 +46,15 @@ pub(super) struct Access {
 }
 
 impl AdminToken {
-    /// An empty token counts as none. This is not left to clap, whose errors repeat the value.
     pub(super) fn parse(&self) -> anyhow::Result<Option<Token>> {
-        self.text()?.as_deref().map(str::parse).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))
+        Ok(self.text()?.and_then(|text| text.parse().ok()))
     }
 
+    /// A valid token. The check is not left to clap, whose errors repeat the value.
     pub(super) fn text(&self) -> anyhow::Result<Option<String>> {
-        secret("--admin-token", &self.admin_token, &self.admin_token_file)
+        let text = secret("--admin-token", &self.admin_token, &self.admin_token_file)?;
+        text.as_deref().map(str::parse::<Token>).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))?;
+        Ok(text)
     }
 }
 

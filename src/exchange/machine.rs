@@ -12,7 +12,7 @@ use super::recovery::{Recovery, Verdict};
 use super::request::OutgoingRequest;
 use super::sent::SentRequest;
 use super::{economy, lines, repairs};
-use crate::compact::{Checkpoint, Command, Draft, Outdated, ParsedRequest, Reason, successor, verify};
+use crate::compact::{Checkpoint, Command, Draft, DropCause, Outdated, ParsedRequest, Reason, successor, verify};
 use crate::dialect::Purpose;
 use crate::recall::{Basis, Recalls};
 use crate::recover::{Diagnosis, Ground, Remedy};
@@ -33,6 +33,8 @@ pub struct Exchange {
     has_new_checkpoint: bool,
     /// The user has just written the summary, so no other takes its place unasked before the model has read it.
     has_users_summary: bool,
+    /// The steps that the summary covered when the request arrived. The user's edit of it knows of no more.
+    summarized: usize,
     /// The size that a compaction would leave, if that is too near the line that the user has set to be worth one.
     least_size: Option<u64>,
     decisions: Vec<Decision>,
@@ -48,6 +50,7 @@ impl Exchange {
     ) -> Self {
         let (checkpoint, outdated) = verify::verified(&parsed, conversation.checkpoint.take());
         Self {
+            summarized: checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.summarized),
             request: OutgoingRequest::new(parsed, checkpoint, policy, model, conversation),
             outdated,
             pending: None,
@@ -171,7 +174,9 @@ impl Exchange {
             let compaction = Compaction::of(request, command.reason());
             let (reason, writes_summary) = (command.reason_name(), command.writes_summary());
             match compaction.plan(request).apply(command).map(|next| repairs::cleared(request, next)) {
-                Ok((next, erasure)) => {
+                Ok((mut next, erasure)) => {
+                    let unseen = next.chapters.iter_mut().filter(|it| writes_summary && it.first > self.summarized);
+                    unseen.for_each(|chapter| chapter.is_beyond_summary = true);
                     self.erasure = erasure;
                     self.has_users_summary |= writes_summary;
                     return self.store(compaction, next);
@@ -289,8 +294,8 @@ impl Exchange {
         } else {
             compaction.frees_enough(request, &plan)
         };
-        let adopted =
-            (compaction.blocks() || is_ready).then(|| plan.adopt(compaction.draft.as_ref(), compaction.reason));
+        let adopted = (compaction.blocks() || (is_ready && !self.has_users_summary))
+            .then(|| plan.adopt(compaction.draft.as_ref(), compaction.reason));
         match adopted.flatten().filter(|next| compaction.is_progress(request, next)) {
             Some(next) => self.store(compaction, next),
             None if compaction.blocks() => self.give_up(&compaction),
@@ -305,6 +310,10 @@ impl Exchange {
     }
 
     fn store(&mut self, compaction: Compaction, next: Checkpoint) -> Action {
+        if self.has_users_summary && compaction.draft.is_none() && next.summary_bytes.is_some() {
+            self.has_users_summary = false;
+            self.decisions.push(Decision::OrderDropped { reason: "edited", cause: Some(DropCause::NoRoom) });
+        }
         let next = compaction.completed(&self.request, next);
         self.pending = Some(compaction);
         Action::Store(next)

@@ -21,8 +21,6 @@ use crate::models::Model;
 use crate::store::Slot;
 use crate::telemetry::{Event, Labels, Span};
 
-/// A model's name is cut to this length in logs.
-const MAX_NAME: usize = 120;
 /// About what an item takes once it has been read, beside its bytes.
 const ITEM_BYTES: u64 = 700;
 /// New items are counted in so many parts, which is enough to keep all cores busy although items differ in size.
@@ -54,7 +52,7 @@ pub(super) async fn load(
         model: Model::called(target, name, Some(&parsed.request)),
         labels: Labels {
             upstream: target.upstream.name.clone(),
-            model: name.chars().take(MAX_NAME).collect(),
+            model: name.chars().take(Labels::MAX_NAME).collect(),
             conversation: parsed.chain.conversation(),
             arrived_ms: incoming.arrived_ms,
             span,

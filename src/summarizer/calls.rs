@@ -108,12 +108,9 @@ impl Caller<'_> {
         let own = &choice.model.target;
         let own_uri = own.upstream.uri(&own.endpoint.generate_path(&choice.model.name), own.own_query().as_deref());
         let (mut outcome, price) = (None, choice.model.price().filter(|_| !is_local));
-        let written = |draft, cost| Written { draft, cost, price, model: Some(choice.model.name.clone()) };
-        let labels = Labels {
-            model: choice.model.name.clone(),
-            upstream: own.upstream.name.clone(),
-            ..self.origin.labels.clone()
-        };
+        let name: String = choice.model.name.chars().take(Labels::MAX_NAME).collect();
+        let written = |draft, cost| Written { draft, cost, price, model: Some(name.clone()) };
+        let labels = Labels { model: name.clone(), upstream: own.upstream.name.clone(), ..self.origin.labels.clone() };
         loop {
             let step =
                 move || (outcome.map(|outcome| writer.answered(outcome)).unwrap_or_else(|| writer.start()), writer);

@@ -27,6 +27,9 @@ impl From<Labels> for EventLabels {
 }
 
 impl Labels {
+    /// A model's name is cut to this length in logs.
+    pub const MAX_NAME: usize = 120;
+
     /// The span for one call to the model, on behalf of this request or job.
     pub fn call(&self, endpoint: &Endpoint, host: &str) -> Span {
         let span = self.span.child(SpanKind::Client, String::new);

@@ -107,7 +107,8 @@ export const dismiss = () => dialog.close();
  * @param {(fields: object) => Promise<void>} send
  */
 function ask(question, key, initial, send) {
-  let { text: value, generation } = drafts.get(key) ?? initial;
+  const { text: value, generation: origin } = drafts.get(key) ?? initial;
+  let generation = origin;
   byId('dialog-title', HTMLElement).textContent = question.title;
   const restored = drafts.has(key) ? ' This is the draft that you left. Cancel discards it.' : '';
   byId('dialog-help', HTMLElement).textContent = question.help + restored;
@@ -115,7 +116,7 @@ function ask(question, key, initial, send) {
   problem.textContent = '';
   Object.assign(text, { value, hidden: !question.field, rows: question.rows ?? 1 });
   text.oninput = () =>
-    text.value === initial.text ? drafts.delete(key) : drafts.set(key, { text: text.value, generation });
+    text.value === initial.text ? drafts.delete(key) : drafts.set(key, { text: text.value, generation: origin });
   const finish = () => {
     drafts.delete(key);
     dialog.close();

@@ -135,7 +135,7 @@ function turn({ received, sent, is_excerpt: isExcerpt }, row, takesCommands) {
   /** @type {(action: string, text: string, name: string) => Element} */
   const command = (action, text, name) =>
     html('button', { type: 'button', 'data-key': `${action} ${name}`, 'data-action': action, 'data-item': name }, text);
-  // A pin on the whole step would bring back its other omitted results too.
+  // A step may have other results, of which this row does not tell.
   const item = (row.results.length === 1 && mark === 'omitted' && row.results[0]) || `@${step}`;
   const omittable = takesCommands && sent && mark !== 'omitted' ? row.results : [];
   return html(

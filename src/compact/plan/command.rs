@@ -174,7 +174,10 @@ impl Plan<'_> {
         next.step = next.step.max(step);
         next.key = parsed.chain.at(next.step).ok_or(DropCause::NotFound)?;
         let (omitted, named) = (next.omitted.len(), find_result(parsed, name));
-        next.omitted.retain(|it| !is_pinned || it.step != step || named.as_ref().is_some_and(|named| named != it));
+        // A pin on a step does not bring back what the user has taken out of the rest.
+        let results = parsed.request.items.get(index).map_or(0, |item| item.facts.answers.len());
+        let is_all = next.omitted.iter().filter(|it| it.step == step).count() >= results;
+        next.omitted.retain(|it| !(is_pinned && named.as_ref().map_or(is_all && it.step == step, |named| named == it)));
         // No byte changes, so the thinking stays valid.
         if !next.hides_anything() && next.omitted.len() == omitted {
             next.stripped = self.parent.map_or(0, |parent| parent.stripped);

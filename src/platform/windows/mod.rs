@@ -28,10 +28,15 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     fs::create_dir_all(path)?;
-    let granted = std::process::Command::new("icacls").arg(std::path::absolute(path)?).args(PRIVATE).output();
-    if !granted.is_ok_and(|output| output.status.success()) {
+    let folder = std::path::absolute(path)?;
+    let icacls = |words: &[&str]| std::process::Command::new("icacls").arg(&folder).args(words).output();
+    if !icacls(&PRIVATE).is_ok_and(|output| output.status.success()) {
         fs::remove_dir(path).ok();
         return Err(io::Error::other("icacls cannot keep other accounts out of it"));
+    }
+    // What is made in an elevated terminal is owned by the administrators, and its user needs it afterwards too.
+    if let (Ok(domain), Ok(user)) = (std::env::var("USERDOMAIN"), std::env::var("USERNAME")) {
+        icacls(&["/grant", &format!("{domain}\\{user}:(OI)(CI)F")]).ok();
     }
     Ok(())
 }

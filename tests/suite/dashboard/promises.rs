@@ -5,7 +5,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::browser::{Browser, ESCAPE};
-use crate::admin::desk::{Desk, script};
+use crate::admin::desk::{Desk, script, summary_naming};
 use crate::kit::*;
 use crate::store::redis_server::RedisServer;
 
@@ -69,6 +69,10 @@ async fn of_three_parallel_results_only_the_omitted_one_is_marked_and_a_pin_brin
     browser.sees(".turn.mark-omitted", "crates of salt").await;
     browser.sees(".turn.mark-kept:has([data-action=omit][data-item='#1'])", "crates of tea").await;
     browser.sees(".turn.mark-kept:has([data-action=omit][data-item='#3'])", "crates of rope").await;
+    browser.click(".turn:has([data-item='#1']) [data-action=pin]").await;
+    browser.sees("#waiting", "pin @3").await;
+    assert!(!desk.sent(&mut agent).await.contains("crates of salt"));
+    browser.sees(".turn.mark-pinned", "crates of tea").await;
     browser.click(".turn.mark-omitted [data-action=pin]").await;
     browser.sees("#waiting", "pin #2").await;
     assert!(desk.sent(&mut agent).await.contains("crates of salt"));
@@ -81,11 +85,14 @@ async fn an_edit_goes_out_after_a_waiting_compaction_and_starts_from_the_summary
     let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 20).await;
     desk.compact(&mut agent, &id).await;
     agent.play_to(40).await.unwrap();
+    let later = summary_naming("the invoices (summary 2)") + "\n## Chapter\nThe work on the invoices went on.";
+    desk.rig.provider.set_summary(Summary::Text(later));
     desk.order(&id, "compact", json!({})).await;
     browser.open(&format!("http://{}/", desk.admin)).await;
     edit(&browser, "The port is 5433. ").await;
     browser.sees("#waiting", "compact, edit").await;
-    assert!(desk.sent(&mut agent).await.contains("The port is 5433. ## Goal"));
+    let sent = desk.sent(&mut agent).await;
+    assert!(sent.contains("The port is 5433. ## Goal") && sent.contains("Later chapters are newer"));
     assert_eq!(desk.summary_calls().len(), 2);
 
     browser.sees(".record:has(mark)", "3. Summary edited").await;

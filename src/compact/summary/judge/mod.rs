@@ -157,6 +157,9 @@ impl SummaryInput<'_> {
             return Err(Rejection::ToolCall);
         }
         self.check_own_words(text, &body, is_well_formed)?;
+        if !shape::has_sections(text) && voice::is_dialogue(text) {
+            return Err(Rejection::Turn);
+        }
         let report = self.report_in(&body, is_well_formed)?;
 
         let different_words = words(&report).into_iter().collect::<HashSet<_>>().len();

@@ -175,3 +175,10 @@ fn a_summary_that_mentions_markup_or_an_outage_is_taken_whole() {
         assert_eq!(judged(ENGLISH, &text, Stop::Finished), Ok(text));
     }
 }
+
+#[test]
+fn a_dialogue_in_the_models_own_words_is_no_summary() {
+    let retold = "User: Totals in billing/export.py came out wrong.\nAssistant: Refunds were due on Friday.\n\
+        User: Decimal replaced floats in export_invoices.\nAssistant: BILL-2291 had CSV columns.";
+    assert_eq!(judged(ENGLISH, retold, Stop::Finished), Err(Rejection::Turn));
+}

@@ -20,6 +20,12 @@ pub(super) fn is_addressed(sentence: &str) -> bool {
     !looks_back(sentence) && (OPENING.matches(sentence) || INTENT.matches(sentence))
 }
 
+/// Whether it puts words into both speakers' mouths. Small models do so with words that neither has said.
+pub(super) fn is_dialogue(text: &str) -> bool {
+    static TURNS: Pattern = pattern!(r"(?im)^User: .*\n+Assistant: .*\n+User: ");
+    TURNS.matches(text)
+}
+
 pub(super) fn is_in_second_person(sentence: &str) -> bool {
     static YOU: Pattern = pattern!(r"(?i)\byour?\b");
     YOU.matches(sentence)

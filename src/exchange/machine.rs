@@ -175,7 +175,7 @@ impl Exchange {
             let (reason, writes_summary) = (command.reason_name(), command.writes_summary());
             match compaction.plan(request).apply(command).map(|next| repairs::cleared(request, next)) {
                 Ok((mut next, erasure)) => {
-                    let unseen = next.chapters.iter_mut().filter(|it| writes_summary && it.first > self.summarized);
+                    let unseen = next.chapters.iter_mut().filter(|it| writes_summary && it.last > self.summarized);
                     unseen.for_each(|chapter| chapter.is_beyond_summary = true);
                     self.erasure = erasure;
                     self.has_users_summary |= writes_summary;

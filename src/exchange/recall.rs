@@ -123,7 +123,8 @@ fn wants_automatic(request: &OutgoingRequest) -> bool {
 
 fn size(request: &OutgoingRequest) -> u64 {
     let is_passing = request.parsed.ends_with_message() && !recalling::is_cached(&request.parsed);
-    request.policy.recall.tokens(request.budget().as_ref(), is_passing)
+    // A local server takes seconds to read even one that passes.
+    request.policy.recall.tokens(request.budget().as_ref(), is_passing && !request.model.takes_turns)
 }
 
 /// `earlier` with the new ones, each of about `tokens` by the estimate.

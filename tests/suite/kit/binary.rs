@@ -25,7 +25,9 @@ pub async fn replay(file: impl AsRef<[u8]>, options: &str) -> Value {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("saved"), file).unwrap();
     let mut command = tokio::process::Command::from(plimsoll(home.path()));
-    let output = soon(command.args(["replay", "saved", "--json"]).args(options.split(' ')).output()).await.unwrap();
+    // It plays hundreds of turns, on a machine that may be busy with the other tests.
+    let played = command.args(["replay", "saved", "--json"]).args(options.split(' ')).output();
+    let output = tokio::time::timeout(5 * super::STUCK, played).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }

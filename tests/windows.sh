@@ -34,4 +34,4 @@ node -e 'require(process.argv[1])(process.argv[2], process.argv[3])' \
   "$(npm root --global)/npm/node_modules/cmd-shim" "$bin/node_modules/agent/agent.cjs" "$bin/agent"
 
 unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
-  env -i HOME="$work" PATH="$PATH" LANG=C.UTF-8 WINEDEBUG=-all python3 tests/windows/main.py "$bin"
+  env -i HOME="$work" PATH="$PATH" LANG=C.UTF-8 WINEDEBUG=-all python3 tests/windows/check.py "$bin"

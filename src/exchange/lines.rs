@@ -44,7 +44,9 @@ pub(super) fn is_last_pause(request: &OutgoingRequest, budget: &Budget) -> bool 
     let is_free = request.model.takes_turns && budget.proactive.is_some() && !request.policy.settings.has_set_line();
     let now = tokens + budget.margin;
     let added = NEXT_TURN.of((tokens + request.recalling.dropped).saturating_sub(anchor));
-    is_free && anchor > 0 && (now..now + added).contains(&budget.hard)
+    // A compaction hides how much the last turn added. If it leaves the request this large, that was a lot.
+    let is_still_large = request.is_compacted() && (budget.first_line()..=budget.hard).contains(&now);
+    is_free && (is_still_large || (anchor > 0 && (now..now + added).contains(&budget.hard)))
 }
 
 /// Whether the provider has forgotten the prompt, so that changing it is free.

@@ -351,6 +351,15 @@ async fn a_projects_base_url_counts_only_once_claude_trusts_the_project() {
 }
 
 #[tokio::test]
+async fn a_project_cannot_pose_as_the_settings_of_another_systems_administrator() {
+    let user = User::new().await;
+    let settings = json!({"env": {"ANTHROPIC_BASE_URL": user.url("/project")}});
+    user.write("project/C:/Program Files/ClaudeCode/managed-settings.json", settings);
+    let run = user.start(&["claude"], "echo $ANTHROPIC_BASE_URL").await;
+    assert_eq!(user.reached(run.url(), Api::Anthropic).await, "/usual-anthropic/v1/messages");
+}
+
+#[tokio::test]
 async fn codex_keeps_the_provider_that_its_config_and_overrides_choose() {
     let mut user = User::new().await;
     user.flags.push("--no-recall-tool".into());

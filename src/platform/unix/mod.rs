@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::fs::{DirBuilder, Metadata, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use tempfile::TempDir;
@@ -38,6 +38,14 @@ pub(crate) fn private_file() -> OpenOptions {
 /// Whether only this account can have read or written the file.
 pub(crate) fn is_private(file: &Metadata) -> bool {
     file.uid() == geteuid().as_raw() && file.mode() & NOT_OWNER == 0
+}
+
+/// Where an administrator sets Claude Code up for all users, on Linux and on macOS.
+pub(crate) const CLAUDE_CODE_FOLDERS: &[&str] = &["/etc/claude-code", "/Library/Application Support/ClaudeCode"];
+
+/// Where an administrator sets Codex up for all users.
+pub(crate) fn codex_folder() -> PathBuf {
+    "/etc/codex".into()
 }
 
 /// Every stream needs two descriptors, and the usual soft limit is 1,024 or less.

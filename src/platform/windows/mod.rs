@@ -41,6 +41,14 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Where an administrator sets Claude Code up for all users.
+pub(crate) const CLAUDE_CODE_FOLDERS: &[&str] = &[r"C:\Program Files\ClaudeCode"];
+
+/// Where an administrator sets Codex up for all users.
+pub(crate) fn codex_folder() -> PathBuf {
+    PathBuf::from(std::env::var_os("ProgramData").unwrap_or(r"C:\ProgramData".into())).join(r"OpenAI\Codex")
+}
+
 /// Each user has a temporary folder of their own.
 pub(crate) fn private_temporary_folder(builder: &mut tempfile::Builder<'_, '_>) -> io::Result<TempDir> {
     builder.tempdir()

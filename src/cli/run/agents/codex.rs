@@ -9,6 +9,7 @@ use crate::cli::run::files::{Doubt, folder, layered, merged, read, text, upwards
 use crate::cli::run::launch::Launch;
 use crate::cli::run::recall::{NAME_TAKEN, RecallServer, withhold};
 use crate::cli::run::routing::{Origin, Routing};
+use crate::platform;
 
 const OVERRIDE: [&str; 2] = ["-c", "--config"];
 const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
@@ -78,10 +79,7 @@ fn config(launch: &Launch) -> Result<Value, Doubt> {
         }
     }
     let profile = launch.value(&["-p", "--profile"]);
-    let mut paths = vec![
-        variable("ProgramData")
-            .map_or("/etc/codex/config.toml".into(), |all| PathBuf::from(all).join("OpenAI/Codex/config.toml")),
-    ];
+    let mut paths = vec![platform::codex_folder().join("config.toml")];
     paths.extend((!launch.has(&["--ignore-user-config"])).then_some(own));
     paths.extend(profile.as_ref().map(|name| home().join(format!("{name}.config.toml"))));
     let files = layered(paths)?;

@@ -10,6 +10,7 @@ use crate::cli::run::files::{Doubt, folder, layered, merged, read, text, upwards
 use crate::cli::run::launch::{Launch, with_loopback};
 use crate::cli::run::recall::RecallServer;
 use crate::cli::run::routing::{BEDROCK, Bedrock, Origin, Routing};
+use crate::platform;
 
 const PROVIDER: &str = "anthropic";
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
@@ -17,11 +18,11 @@ const BEDROCK_URL: &str = "ANTHROPIC_BEDROCK_BASE_URL";
 const OTHER_CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE"];
 /// In its settings, these give Claude Code credentials that Plimsoll would not find.
 const OWN_CREDENTIALS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"];
-const MANAGED: [&str; 3] = [
-    "/etc/claude-code/managed-settings.json",
-    "/Library/Application Support/ClaudeCode/managed-settings.json",
-    "C:/Program Files/ClaudeCode/managed-settings.json",
-];
+
+/// The files in which an administrator may have set Claude Code up.
+fn managed_settings() -> impl Iterator<Item = PathBuf> {
+    platform::CLAUDE_CODE_FOLDERS.iter().map(|folder| Path::new(folder).join("managed-settings.json"))
+}
 
 pub(super) fn point(launch: &mut Launch, routing: &mut Routing, recall: Option<&RecallServer>) -> anyhow::Result<()> {
     let settings = match Settings::read(launch) {
@@ -71,7 +72,7 @@ struct Settings {
 
 impl Settings {
     fn read(launch: &Launch) -> Result<Self, Doubt> {
-        let managed = layered(MANAGED.map(PathBuf::from))?;
+        let managed = layered(managed_settings())?;
         if let Some(name) = [BASE_URL, BEDROCK_URL].into_iter().find(|name| !managed["env"][name].is_null()) {
             return Err(format!("managed settings fix {name}"));
         }

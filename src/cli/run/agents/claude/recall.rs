@@ -1,10 +1,10 @@
 //! Gives Claude Code the recall tool. Its `--mcp-config` and `--allowedTools` add to those that the user gives.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::MANAGED;
+use super::managed_settings;
 use crate::cli::mcp::{SERVER, TOOL};
 use crate::cli::run::files::{folder, merged, read, upwards};
 use crate::cli::run::launch::Launch;
@@ -43,12 +43,12 @@ pub(super) fn offer(launch: &mut Launch, server: &RecallServer) {
 /// Under these policies, Claude Code refuses to start with `--mcp-config`.
 fn is_forbidden() -> bool {
     let mut policies = vec![folder("CLAUDE_CONFIG_DIR", ".claude").join("remote-settings.json")];
-    for settings in MANAGED.map(Path::new) {
+    for settings in managed_settings() {
         if settings.with_file_name("managed-mcp.json").exists() {
             return true;
         }
         let parts = std::fs::read_dir(settings.with_extension("d")).into_iter().flatten().flatten();
-        policies.extend(parts.map(|part| part.path()).chain([settings.to_owned()]));
+        policies.extend(parts.map(|part| part.path()).chain([settings]));
     }
     policies.iter().any(|path| read(path).is_ok_and(|policy| policy["disableSideloadFlags"] == true))
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::conversation::ConversationDetail;
 use super::forgetting;
 use super::reply::Problem;
+use crate::blocking::{self, Work};
 use crate::compact::{Checkpoint, Command, Exceptions, MIN_REMOVABLE, WaitingCommand};
 use crate::count::Profile;
 use crate::dialect::Dialect;
@@ -86,13 +87,13 @@ impl CommandRequest {
                 (Command::Compact { instructions }, "will be compacted")
             }
             Self::Replace { summary } => {
-                require_room(detail, &summary)?;
+                require_room(detail, &summary).await?;
                 (Command::Replace { summary }, "will carry this text in place of its history")
             }
             Self::Edit { summary, generation } => {
                 require_current(detail, generation)?;
                 require_summary(detail)?;
-                require_room(detail, &summary)?;
+                require_room(detail, &summary).await?;
                 (Command::Edit { summary }, "will carry the edited summary")
             }
             Self::Omit { result } => (Command::Omit { result }, "will leave that result out"),
@@ -199,10 +200,11 @@ fn require_summary(detail: &ConversationDetail) -> Result<(), Problem> {
 }
 
 /// The request judges this again too.
-fn require_room(detail: &ConversationDetail, summary: &str) -> Result<(), Problem> {
+async fn require_room(detail: &ConversationDetail, summary: &str) -> Result<(), Problem> {
     let room = detail.snapshot().and_then(|it| Some(it.room?.saturating_sub(it.fill.system + it.fill.tools)));
     let model = detail.listed.overview.as_ref().map_or("", |it| &it.model);
-    let tokens = Profile::of(Dialect::Chat, model).text(summary);
+    let (profile, text) = (Profile::of(Dialect::Chat, model), summary.to_owned());
+    let tokens = blocking::run(Work::counting(text.len()), move || profile.text(&text)).await.unwrap_or(0);
     match room.filter(|room| tokens > *room) {
         Some(room) => {
             let message = format!("the text has about {tokens} tokens, and the window has room for fewer than {room}");

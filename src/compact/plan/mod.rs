@@ -137,13 +137,13 @@ impl<'a> Plan<'a> {
         let distinct: HashMap<u64, usize> = items.iter().skip(opening).map(|item| item.facts.rules).collect();
         let rules = unit.scale(distinct.values().sum::<usize>() as u64 / BYTES_PER_TOKEN);
         let total = required.total() + retained.size();
-        let shares = Shares::new(&budget, (required.prompt, total), rules, options.summary_tokens.is_some());
+        let shares = Shares::new(&budget, (required.prompt, total), rules, options.summary_tokens.is_some())
+            .expecting(unit.scale(usual_message_bytes(parsed) / BYTES_PER_TOKEN));
         let plan = Self {
             parsed,
             parent,
             unit,
             budget,
-
             lasting: if options.revises_newest { parsed.chain.last_whole_reply() } else { parsed.chain.steps() },
             opening,
             retained,
@@ -348,6 +348,15 @@ fn cuts_between_calls(parsed: &ParsedRequest) -> Vec<Cut> {
     let (speakers, chain) = (Speakers::of(&parsed.request.items), &parsed.chain);
     let next_step = |cut: &Cut| chain.index_after(chain.steps_before(cut.index) + 1).saturating_sub(1);
     cuts(&parsed.request.items).into_iter().filter(|cut| !speakers.is_output(next_step(cut))).collect()
+}
+
+/// The median of the user's messages, which a long paste does not move.
+fn usual_message_bytes(parsed: &ParsedRequest) -> u64 {
+    let (items, speakers) = (&parsed.request.items, Speakers::of(&parsed.request.items));
+    let messages = items.iter().enumerate().filter(|(index, _)| speakers.is_message(*index));
+    let mut lengths: Vec<usize> = messages.map(|(_, item)| item.raw.len()).collect();
+    lengths.sort_unstable();
+    lengths.get(lengths.len().saturating_sub(1) / 2).map_or(0, |bytes| *bytes as u64)
 }
 
 /// The sum from each place on, and a zero for the end.

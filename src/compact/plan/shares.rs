@@ -39,6 +39,9 @@ const SUMMARY: Share = Share::percent(20);
 const LEDGER: Share = Share::percent(30);
 /// The most for the user's words beyond the ledger's share. With it, those of most long chats fit a window of 32,000.
 const SAID: Share = Share::percent(45);
+/// They leave room for so many more messages of the usual size. Where the user's words are what fills a small window,
+/// keeping more of them would only bring the next summary forward.
+const MESSAGES_AHEAD: u64 = 5;
 const MIN_RECENT: Share = Share::percent(20);
 const _: () = assert!(SET_SUMMARY.of(100) + LEDGER.of(100) + MIN_RECENT.of(100) <= 100);
 /// Chapters get this much of the summary's room on top of it, and what a short summary leaves.
@@ -105,6 +108,8 @@ pub(super) struct Shares {
     working_set: u64,
     landing: u64,
     stretched: u64,
+    /// The line for the user's words.
+    said_landing: u64,
 }
 
 impl Shares {
@@ -148,7 +153,13 @@ impl Shares {
             working_set: budget.working_set,
             landing,
             stretched,
+            said_landing: landing,
         }
+    }
+
+    /// The shares for a user whose messages usually have this size.
+    pub fn expecting(self, message: u64) -> Self {
+        Self { said_landing: self.landing.min(self.room.saturating_sub(MESSAGES_AHEAD * message)), ..self }
     }
 
     /// The room for chapters, beside a summary of this size.
@@ -188,7 +199,7 @@ impl Shares {
         fill(&mut given.pasted, wanted.pasted.min(SAID.of(self.landing)), self.landing);
         // A short summary leaves its room empty, so that the next one is needed later.
         let unused = self.summary.saturating_sub(told);
-        fill(&mut given.said, wanted.said, self.landing.saturating_sub(unused));
+        fill(&mut given.said, wanted.said, self.said_landing.saturating_sub(unused));
         fill(&mut given.pasted, wanted.pasted, self.stretched);
         let landing = self.stretched.min(self.landing + given.state);
         fill(&mut given.edited, wanted.edited, landing);

@@ -1,7 +1,7 @@
-//! Where a request's work runs. Light work stays on the async worker. Anything longer goes to the blocking pool,
-//! where it stalls no other request.
+//! Where a request's work runs. Light work stays on the async worker. Anything longer takes a thread of the
+//! blocking pool, where it stalls no other request.
 //!
-//! Short and long work each have a queue there, served in order by as many threads as there are cores. So a burst of
+//! Short and long work each have a queue, served in order by as many threads as there are cores. So a burst of
 //! large histories neither crowds out the async workers, nor holds up a small one.
 
 use std::num::NonZero;
@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::join_all;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Semaphore;
 
 /// Light work parses at most so many bytes, which takes a fraction of a millisecond.
@@ -59,6 +60,10 @@ pub(crate) async fn run<T: Send + 'static>(kind: Work, work: impl FnOnce() -> T 
         Work::Long => &LONG_QUEUE,
     };
     let turn = queue.acquire().await;
+    // The worker hands its other tasks on and does the work itself, so the request waits for no thread to wake.
+    if kind == Work::Short && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+        return tokio::task::block_in_place(|| catch_unwind(AssertUnwindSafe(work)).ok());
+    }
     tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.ok()
 }
 

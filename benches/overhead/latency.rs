@@ -9,7 +9,7 @@ use plimsoll::sim::Api;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::proxies::{Proxy, Terminator};
-use crate::wire::{Answer, BYPASS, Client, THINK, ms};
+use crate::wire::{Answer, BYPASS, CALL, Client, THINK, ms};
 use crate::{Field, KEEP_RECENT, SIZES, figure, heading, quantile, spread, traffic};
 
 /// Lets what one proxy does after its reply end before the next is timed.
@@ -137,6 +137,8 @@ fn growing(field: &Field, apis: &[Api], checkpoints: &[bool], more: &str) {
 }
 
 /// Beside the build that `PLIMSOLL_BASELINE` names, which takes LiteLLM's column.
+///
+/// A history that holds the provider's own tool calls is known to be one user's. A scripted one could be anybody's.
 pub fn baseline(field: &Field) {
     let Some(program) = std::env::var("BASELINE").ok().filter(|it| !it.is_empty()) else {
         return println!("skipped: PLIMSOLL_BASELINE is not set");
@@ -144,22 +146,26 @@ pub fn baseline(field: &Field) {
     let both = |keep_recent| {
         [Proxy::plimsoll(field.upstream, keep_recent), Proxy::baseline(&program, field.upstream, keep_recent)]
     };
-    heading(&["Request", "Checkpoint", "Direct", "nginx", "Plimsoll", "Baseline"]);
-    for ((label, size), checkpoint) in SIZES[1..3].iter().flat_map(|size| [(size, false), (size, true)]) {
+    heading(&["Request", "Replies", "Checkpoint", "Direct", "nginx", "Plimsoll", "Baseline"]);
+    let cases = [("the provider's", false), ("the provider's", true), ("scripted", false), ("scripted", true)];
+    for ((label, size), (replies, checkpoint)) in SIZES[1..3].iter().flat_map(|size| cases.map(|case| (size, case))) {
         let [ours, theirs] = both(KEEP_RECENT.min(*size as u64 / 40));
         let mut ways = Ways::to(field, [field.upstream, field.nginx.port, ours.port, theirs.port]);
         let mut added = Added::default();
         while added.0[DIRECT].len() < 300 {
-            let mut requests = traffic::around(Api::Chat, false, *size);
-            ways.send(
-                Api::Chat,
-                if checkpoint { "x-plimsoll-compact: \r\n" } else { "" },
-                &requests.next().unwrap(),
-                true,
-            );
-            requests.for_each(|body| added.push(&ways.send(Api::Chat, "", &body, true), |answer| answer.ms));
+            let mut requests = traffic::around(Api::Chat, false, *size).enumerate().peekable();
+            while let Some((nth, body)) = requests.next() {
+                let call =
+                    requests.peek().and_then(|(_, next)| traffic::last_call(next)).filter(|_| replies != "scripted");
+                let call = call.map_or_else(String::new, |id| format!("{CALL}: {id}\r\n"));
+                let demand = if checkpoint && nth == 0 { "x-plimsoll-compact: \r\n" } else { "" };
+                let answers = ways.send(Api::Chat, &(call + demand), &body, true);
+                if nth > 0 {
+                    added.push(&answers, |answer| answer.ms);
+                }
+            }
         }
-        println!("| {label} | {} | {} |", if checkpoint { "yes" } else { "no" }, added.cells());
+        println!("| {label} | {replies} | {} | {} |", if checkpoint { "yes" } else { "no" }, added.cells());
     }
     println!();
     heading(&["Resident memory after 100 conversations", "MiB"]);

@@ -52,6 +52,12 @@ pub fn unseen(api: Api, size: usize) -> Bytes {
     growing(api, false, size, size).next().unwrap()
 }
 
+/// The id of the last tool call that a Chat request answers.
+pub fn last_call(body: &[u8]) -> Option<&str> {
+    let key = br#""tool_call_id":""#;
+    str::from_utf8(body[memchr::memmem::rfind(body, key)? + key.len()..].split(|byte| *byte == b'"').next()?).ok()
+}
+
 /// The real conversation, if `benches/run.sh` has been told where it is.
 pub fn real() -> Option<Conversation> {
     let file = std::env::var("CONVERSATION").ok().and_then(|path| std::fs::read(path).ok());

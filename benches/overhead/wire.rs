@@ -19,6 +19,8 @@ const STAMP: &str = "@@";
 pub const THINK: &str = "x-think";
 /// As [`THINK`], for summary calls alone.
 pub const THINK_OF_SUMMARY: &str = "x-think-of-summary";
+/// The id of a tool call that the upstream should answer with.
+pub const CALL: &str = "x-call";
 /// It has to pass for a summary. After a digest, every few requests would start another job beside those measured.
 const SUMMARY: &str = concat!(
     r"## Goal\nThe user wants the work that was asked for to be finished.\n",
@@ -145,13 +147,18 @@ fn serve(stream: TcpStream) -> std::io::Result<()> {
         let is_summary = header(&head, "x-plimsoll-purpose") == Some("summary");
         SUMMARY_CALLS.fetch_add(is_summary.into(), Ordering::Relaxed);
         let text = if is_summary { SUMMARY } else { "The work goes on." };
+        let calls = header(&head, CALL).filter(|_| !is_summary).map_or_else(String::new, |id| {
+            format!(
+                r#","tool_calls":[{{"id":"{id}","type":"function","function":{{"name":"read","arguments":"{{}}"}}}}]"#
+            )
+        });
         let reply = if head.starts_with("POST /v1/messages") {
             format!(
                 r#"{{"id":"msg_1","type":"message","role":"assistant","model":"claude-sonnet-4-5","content":[{{"type":"text","text":"{text}"}}],"stop_reason":"end_turn","usage":{{"input_tokens":{tokens},"output_tokens":5}}}}"#
             )
         } else {
             format!(
-                r#"{{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4.1","choices":[{{"index":0,"message":{{"role":"assistant","content":"{text}"}},"finish_reason":"stop"}}],"usage":{{"prompt_tokens":{tokens},"completion_tokens":5,"total_tokens":{}}}}}"#,
+                r#"{{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4.1","choices":[{{"index":0,"message":{{"role":"assistant","content":"{text}"{calls}}},"finish_reason":"stop"}}],"usage":{{"prompt_tokens":{tokens},"completion_tokens":5,"total_tokens":{}}}}}"#,
                 tokens + 5
             )
         };

@@ -141,14 +141,23 @@ pub struct StoreError(pub String);
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
+/// A record and its place.
+pub type Entry = (Slot, Vec<u8>);
+
 /// The best checkpoint with its stamp, and the records of commands.
-pub type Lookup = (Option<(Slot, i64)>, Vec<(Slot, Vec<u8>)>);
+pub type Lookup = (Option<(Slot, i64)>, Vec<Entry>);
 
 /// Records that expire. An expired record is as good as absent. Several processes may share one store.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// The best record that matches `chain`, with its [`stamp`].
     async fn find(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<(Slot, i64)>>;
+
+    /// The same record with its bytes.
+    async fn find_whole(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<Entry>> {
+        let Some((slot, _)) = self.find(owner, kind, chain).await? else { return Ok(None) };
+        Ok(self.get(slot).await?.map(|body| (slot, body)))
+    }
 
     /// What [`Self::find`] says of checkpoints and [`Self::list`] of commands. Every request asks for both.
     async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
@@ -158,7 +167,7 @@ pub trait Store: Send + Sync {
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;
 
     /// The records in those of `slots` that are filled.
-    async fn get_all(&self, slots: Vec<Slot>) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn get_all(&self, slots: Vec<Slot>) -> Result<Vec<Entry>> {
         let mut all = Vec::new();
         for slot in slots {
             all.extend(self.get(slot).await?.map(|body| (slot, body)));
@@ -169,6 +178,14 @@ pub trait Store: Send + Sync {
     /// Fills the slot if it is empty. If not, the first writer wins, and its record is returned.
     async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>>;
 
+    /// Inserts the `first` record and, if that one was the first writer's, the `second`. Returns what each slot held.
+    async fn insert_both(&self, first: Entry, second: Entry, lifetime: Duration) -> Result<[Option<Vec<u8>>; 2]> {
+        match self.insert(first.0, first.1, lifetime).await? {
+            None => Ok([None, self.insert(second.0, second.1, lifetime).await?]),
+            held => Ok([held, None]),
+        }
+    }
+
     /// Fills the slot, whatever was in it.
     async fn put(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<()>;
 
@@ -178,13 +195,13 @@ pub trait Store: Send + Sync {
     async fn delete(&self, slot: Slot) -> Result<()>;
 
     /// An owner's best [`MAX_LISTED`] records of one kind, best first.
-    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>>;
+    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<Entry>>;
 
     /// Up to [`MAX_LISTED`] conversations whose hexadecimal form begins with `prefix`, last used first.
     async fn owners(&self, prefix: &str) -> Result<Vec<ChainHash>>;
 
     /// The journal's overviews of all conversations.
-    async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn overviews(&self) -> Result<Vec<Entry>> {
         let mut all = Vec::new();
         for owner in self.owners("").await? {
             all.extend(self.list(owner, Kind::Overview).await?);

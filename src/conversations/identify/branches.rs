@@ -95,6 +95,7 @@ impl Branches<'_> {
             record.branch.conversation = earlier.filter(|_| is_blank).unwrap_or(record.branch.conversation);
             return Some(Placed { record: self.updated(record), parted_from: None });
         }
+        let mut added = None;
         let is_same = if !has_gone_on {
             // A client adds to its request when a reply was paused, or did not come.
             let is_extended = reply > record.branch.since
@@ -104,8 +105,9 @@ impl Branches<'_> {
             false
         } else {
             if record.branch.next.is_none() {
-                let claimed = Branch { next: Some(here), ..record.branch };
-                record.branch = self.repository.branches().add(record.root, record.place, claimed).await.0;
+                let own = (here, self.successor(&record.branch)?);
+                let claim = (record.place, Branch { next: Some(here), ..record.branch });
+                (record.branch, added) = self.repository.branches().go_on(record.root, claim, own).await;
             }
             record.branch.next.is_some_and(|next| self.holds(next))
         };
@@ -120,17 +122,21 @@ impl Branches<'_> {
             None if may_be_rewind && self.is_costly_to_part(&record).await => Some(parent.conversation),
             earlier => earlier,
         };
-        let (conversation, since) = match rewound.or(is_same.then_some(parent.conversation)) {
-            Some(conversation) => (conversation, parent.since),
-            None => (stranger, reply),
+        let ours = match rewound {
+            None if is_same => self.successor(parent)?,
+            None => self.new_record(stranger, reply, stranger == parent.conversation && self.ticks(parent))?,
+            Some(conversation) => {
+                let ticks = conversation == parent.conversation && self.ticks(parent);
+                Branch { is_settled: true, ..self.new_record(conversation, parent.since, ticks)? }
+            }
         };
-        let is_settled = rewound.is_some() || (is_same && (self.is_proven || reply >= since + SETTLING_STEPS));
-        let ticks = conversation == parent.conversation && self.ticks(parent);
-        let ours = Branch { is_settled, ..self.new_record(conversation, since, ticks)? };
         // Where only the newest message differs, the record at the reply is the other history's.
         let own_place = (self.chain.steps(), request);
-        let mut place = if has_gone_on || is_settled { here } else { own_place };
-        let (mut branch, mut is_ours) = self.repository.branches().add(record.root, place, ours.clone()).await;
+        let mut place = if has_gone_on || ours.is_settled { here } else { own_place };
+        let (mut branch, mut is_ours) = match added {
+            Some(added) => added,
+            None => self.repository.branches().add(record.root, place, ours.clone()).await,
+        };
         if !branch.is_settled && branch.request != request {
             // Another history has come as far at the same moment.
             place = own_place;
@@ -211,6 +217,12 @@ impl Branches<'_> {
 
     async fn is_shared(&self, branch: &Branch) -> bool {
         self.repository.tags().is_shared(branch.conversation).await
+    }
+
+    /// The record of this request, where it goes on from the `parent`'s in the same conversation.
+    fn successor(&self, parent: &Branch) -> Option<Branch> {
+        let is_settled = self.is_proven || self.reply() >= parent.since + SETTLING_STEPS;
+        Some(Branch { is_settled, ..self.new_record(parent.conversation, parent.since, self.ticks(parent))? })
     }
 
     /// The record of this request, in a conversation that has not gone on from it.

@@ -59,27 +59,35 @@ impl WindowPlace {
     }
 }
 
+/// A step, the chain through it, and the record that is to stand there.
+type Placement = ((usize, ChainHash), Branch);
+
 /// The records of branches and of windows.
 pub(crate) struct Branches<'a>(pub(super) &'a Repository);
 
 impl Branches<'_> {
     /// The record of the longest beginning of this history, and that beginning's step and key.
-    pub async fn find(&self, root: ChainHash, chain: &Chain) -> Result<Option<((usize, ChainHash), Branch)>> {
-        let Some((slot, _)) = self.0.read(self.0.store.find(branches_of(root), Kind::Branch, chain)).await? else {
-            return Ok(None);
-        };
-        Ok(self.0.get(slot).await.ok().flatten().map(|branch| ((slot.step, slot.key), branch)))
+    pub async fn find(&self, root: ChainHash, chain: &Chain) -> Result<Option<Placement>> {
+        let found = self.0.find(branches_of(root), Kind::Branch, chain).await?;
+        Ok(found.map(|(slot, branch)| ((slot.step, slot.key), branch)))
     }
 
     /// Returns the record that holds the place, and whether that is this one and not an earlier writer's.
     pub async fn add(&self, root: ChainHash, place: (usize, ChainHash), branch: Branch) -> (Branch, bool) {
         let first =
             self.0.write(self.0.store.insert(branch.slot(root, place), encode(&branch), self.0.retention)).await;
-        first
-            .ok()
-            .flatten()
-            .and_then(|first| serde_json::from_slice(&first).ok())
-            .map_or((branch, true), |first| (first, false))
+        holder(first.ok().flatten(), branch)
+    }
+
+    /// Adds the `claim` that the history has gone on from one place and, if nobody had claimed that, its `own` record.
+    ///
+    /// Returns the claim that holds, and what [`Self::add`] would have of the second record, if it came to that.
+    pub async fn go_on(&self, root: ChainHash, claim: Placement, own: Placement) -> (Branch, Option<(Branch, bool)>) {
+        let entry = |(place, branch): &Placement| (branch.slot(root, *place), encode(branch));
+        let insert = self.0.store.insert_both(entry(&claim), entry(&own), self.0.retention);
+        let [first_claim, first_own] = self.0.write(insert).await.unwrap_or_default();
+        let (claim, is_ours) = holder(first_claim, claim.1);
+        (claim, is_ours.then(|| holder(first_own, own.1)))
     }
 
     /// Stores it in the background, in place of an earlier form.
@@ -101,8 +109,7 @@ impl Branches<'_> {
 
     /// That checkpoint itself.
     pub async fn checkpoint_of(&self, conversation: ChainHash, chain: &Chain) -> Option<StoredCheckpoint> {
-        let (slot, _) = self.0.read(self.0.store.find(conversation, Kind::Checkpoint, chain)).await.ok()??;
-        self.0.get(slot).await.ok()?
+        Some(self.0.find(conversation, Kind::Checkpoint, chain).await.ok()??.1)
     }
 
     pub async fn has_checkpoints(&self, conversation: ChainHash) -> bool {
@@ -122,6 +129,11 @@ impl Branches<'_> {
             self.0.put(slot, &ambiguous).await.ok();
         }
     }
+}
+
+/// The `first` writer's record if there was one, or else `ours`, and whether it is ours.
+fn holder(first: Option<Vec<u8>>, ours: Branch) -> (Branch, bool) {
+    first.and_then(|first| serde_json::from_slice(&first).ok()).map_or((ours, true), |first| (first, false))
 }
 
 /// They have an owner of their own, so that forgetting the first of these conversations leaves the others alone.

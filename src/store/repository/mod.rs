@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Kind, Result, Slot, Store, StoreError, encode};
 use crate::count::Calibration;
-use crate::history::ChainHash;
+use crate::history::{Chain, ChainHash};
 use branches::Branches;
 pub(crate) use branches::{Branch, WindowPlace};
 use journal::JournalRecords;
@@ -131,6 +131,17 @@ impl Repository {
 
     pub(super) async fn get<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>> {
         Ok(self.read(self.store.get(slot)).await?.and_then(|body| self.decode(slot, &body)))
+    }
+
+    /// An owner's best record of one kind for this history.
+    async fn find<T: DeserializeOwned>(
+        &self,
+        owner: ChainHash,
+        kind: Kind,
+        chain: &Chain,
+    ) -> Result<Option<(Slot, T)>> {
+        let found = self.read(self.store.find_whole(owner, kind, chain)).await?;
+        Ok(found.and_then(|(slot, body)| Some((slot, self.decode(slot, &body)?))))
     }
 
     /// An owner's records of one kind, best first.

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, ffi, params};
 use tokio::sync::Semaphore;
 
-use super::{Kind, Lookup, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use super::{Entry, Kind, Lookup, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
 use file::{Access, Database};
 
@@ -58,6 +58,16 @@ impl Store for Sqlite {
         self.run(Access::Read, move |db| find(db, owner, kind, &chain)).await
     }
 
+    async fn find_whole(&self, owner: ChainHash, kind: Kind, chain: &Chain) -> Result<Option<Entry>> {
+        let chain = chain.clone();
+        self.run(Access::Read, move |db| {
+            let transaction = db.transaction()?;
+            let Some((slot, _)) = find(&transaction, owner, kind, &chain)? else { return Ok(None) };
+            Ok(get(&transaction, slot)?.map(|body| (slot, body)))
+        })
+        .await
+    }
+
     async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
         let chain = chain.clone();
         self.run(Access::Read, move |db| {
@@ -74,11 +84,20 @@ impl Store for Sqlite {
     async fn insert(&self, slot: Slot, body: Vec<u8>, lifetime: Duration) -> Result<Option<Vec<u8>>> {
         self.run(Access::Write, move |db| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            if let Some(first) = get(&transaction, slot)? {
-                return Ok(Some(first));
-            }
-            put(&transaction, slot, &body, lifetime)?;
-            transaction.commit().map(|()| None)
+            let held = insert(&transaction, slot, &body, lifetime)?;
+            transaction.commit().map(|()| held)
+        })
+        .await
+    }
+
+    async fn insert_both(&self, first: Entry, second: Entry, lifetime: Duration) -> Result<[Option<Vec<u8>>; 2]> {
+        self.run(Access::Write, move |db| {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let held = match insert(&transaction, first.0, &first.1, lifetime)? {
+                None => [None, insert(&transaction, second.0, &second.1, lifetime)?],
+                held => [held, None],
+            };
+            transaction.commit().map(|()| held)
         })
         .await
     }
@@ -101,7 +120,7 @@ impl Store for Sqlite {
             .await
     }
 
-    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<Entry>> {
         self.run(Access::Read, move |db| list(db, owner, kind)).await
     }
 
@@ -120,7 +139,7 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn overviews(&self) -> Result<Vec<Entry>> {
         self.run(Access::Scan, move |db| {
             // The order has the key's index read, in place of every record.
             let mut query = db.prepare_cached(
@@ -196,7 +215,7 @@ fn find(db: &Connection, owner: ChainHash, kind: Kind, chain: &Chain) -> rusqlit
     Ok(None)
 }
 
-fn list(db: &Connection, owner: ChainHash, kind: Kind) -> rusqlite::Result<Vec<(Slot, Vec<u8>)>> {
+fn list(db: &Connection, owner: ChainHash, kind: Kind) -> rusqlite::Result<Vec<Entry>> {
     let mut query = db.prepare_cached(
         "SELECT step, key, generation, body FROM records WHERE owner = ?1 AND kind = ?2 AND expires > ?3
          ORDER BY step DESC, generation DESC",
@@ -217,6 +236,13 @@ fn get(db: &Connection, slot: Slot) -> rusqlite::Result<Option<Vec<u8>>> {
     let (owner, kind, step, key, generation) = address(slot);
     let mut query = db.prepare_cached(&format!("SELECT body FROM records WHERE {AT_SLOT} AND expires > ?6"))?;
     query.query_row(params![owner, kind, step, key, generation, now()], |row| row.get(0)).optional()
+}
+
+fn insert(db: &Connection, slot: Slot, body: &[u8], lifetime: Duration) -> rusqlite::Result<Option<Vec<u8>>> {
+    match get(db, slot)? {
+        None => put(db, slot, body, lifetime).map(|()| None),
+        held => Ok(held),
+    }
 }
 
 fn put(db: &Connection, slot: Slot, body: &[u8], lifetime: Duration) -> rusqlite::Result<()> {

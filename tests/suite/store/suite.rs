@@ -110,6 +110,23 @@ async fn the_first_writer_wins() {
 }
 
 #[tokio::test]
+async fn of_two_records_the_second_is_written_only_by_the_first_writer_of_the_first() {
+    on_both(async |store| {
+        let both = |writer: u8| {
+            store.insert_both((slot("ab", 1), vec![writer]), (slot("abcd", writer.into()), vec![writer]), DAY)
+        };
+        let outcomes: Vec<_> = join_all((0..16).map(both)).await.into_iter().map(Result::unwrap).collect();
+        let winner = outcomes.iter().position(|held| *held == [None, None]).unwrap();
+        assert_eq!(outcomes.iter().filter(|held| **held == [Some(vec![winner as u8]), None]).count(), 15);
+        let (found, body) =
+            store.find_whole(slot("ab", 1).owner, Kind::Checkpoint, &chain("abcd")).await.unwrap().unwrap();
+        assert_eq!((found, body), (slot("abcd", winner as u32), vec![winner as u8]));
+        assert_eq!(store.list(found.owner, found.kind).await.unwrap().len(), 2);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_record_expires_unless_it_is_used_and_its_slot_is_then_free() {
     on_both(async |store| {
         let (unused, used, brief) = (slot("abcdef", 1), slot("abcd", 1), Duration::from_secs(2));

@@ -136,8 +136,8 @@ pub(crate) fn restrictions(request: &Request) -> Vec<&'static str> {
 /// It is streamed, because such a server sees that a call was cancelled only when it next writes to it.
 pub(crate) fn adjusted(dialect: Dialect, body: &str, is_self_hosted: bool, schema: Option<&str>) -> Option<String> {
     let body = Json::parse(body.as_bytes()).filter(|_| is_self_hosted && dialect != Dialect::Gemini)?.object();
-    let format =
-        schema.map(|schema| format!(r#"{{"type":"json_schema","json_schema":{{"name":"quotes","schema":{schema}}}}}"#));
+    let format = schema
+        .map(|schema| format!(r#"{{"type":"json_schema","json_schema":{{"name":"summary","schema":{schema}}}}}"#));
     let mut changes = vec![("stream", "true")];
     match dialect {
         Dialect::Chat => {

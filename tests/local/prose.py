@@ -52,7 +52,7 @@ def main(_llama: str, ollama_server: str, gguf: str, program: str, folder: str, 
         for text in ENDING:
             took = say(text, 0)
             print(f"{took:5.1f} s, {'with' if '<plimsoll-recall>' in sent()[-1] else 'without'} a recall: {text}")
-    sys.exit(0 if written else "no summary was adopted")
+    sys.exit(0 if any("- The " in text for text in written) else "no summary in prose was adopted")
 
 
 if __name__ == "__main__":

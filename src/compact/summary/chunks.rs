@@ -91,10 +91,14 @@ impl Chunks {
         (section("conversation", "", &join(&history)) + &unfinished, !span.is_empty())
     }
 
-    /// Drops the chunk that is under way. Returns the index of the first item that is left.
-    pub fn advance(&mut self) -> Option<usize> {
+    /// The index of the first item that the chunk under way leaves.
+    pub fn rest(&self) -> Option<usize> {
+        self.entries.get(self.taken).map(|next| next.index)
+    }
+
+    /// Drops the chunk that is under way.
+    pub fn advance(&mut self) {
         self.entries.drain(..std::mem::take(&mut self.taken).min(self.entries.len()));
-        self.entries.front().map(|next| next.index)
     }
 
     /// Divides a first entry that is too large for one chunk. Each division shortens it, so there is an end to them.

@@ -264,12 +264,13 @@ impl SummaryJob {
         let ParsedRequest { request, .. } = &*self.parsed;
         let (items, speakers) = (&request.items, Speakers::of(&request.items));
         let works = |(index, item): (usize, &Item)| !item.facts.calls.is_empty() || speakers.is_output(index);
+        let is_first = self.previous.is_empty() && self.chapters.is_empty();
         Wording {
             instructions: &self.options.instructions,
             is_for_branch: self.options.branch,
             is_chat: !self.options.branch && !items.iter().enumerate().any(works),
             has_chapter: self.has_chapters(),
-            follows: self.chapters.last().map(|_| self.first_words()).unwrap_or_default(),
+            follows: if is_first { String::new() } else { self.first_words() },
         }
     }
 

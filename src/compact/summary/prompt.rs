@@ -13,6 +13,7 @@ const CHAT_GUIDE: &str = "Write a value that has changed as \"now X, was Y\", an
 under Conflicts. ";
 const PAUSE: &str = "Pause the task, and call no tool. The conversation so far is about to be replaced by a summary that \
 you write now, as your whole reply. Fold in any earlier summary, and keep all of it that is still true.";
+const WHOLE: &str = "the whole conversation above, from its beginning";
 const EXACT: &str = "Keep paths, names, numbers and error messages exact, and write in the conversation's language.";
 const BESIDE: &str = "The latest turns and the user's own messages stay beside the summary, and older text can be looked \
 up. Where room is short, leave out finished steps and general advice first. ";
@@ -26,7 +27,7 @@ pub(super) struct Wording<'a> {
     /// No tool has been called, so there is no task whose progress could be told.
     pub is_chat: bool,
     pub has_chapter: bool,
-    /// How the first message after the last chapter begins.
+    /// How the first message after the last summary begins.
     pub follows: String,
 }
 
@@ -39,12 +40,17 @@ impl Wording<'_> {
         };
         match spec.form {
             Form::Quotes => self.requirements(spec, ""),
+            Form::Notes if self.follows.is_empty() => format!("Pause. {}", self.requirements(spec, WHOLE)),
+            Form::Notes => format!("Pause. {}", self.requirements(spec, &range)),
             Form::Sections | Form::List => format!("{PAUSE} {}", self.requirements(spec, &range)),
         }
     }
 
     /// What follows a transcript.
     pub fn after_transcript(&self, spec: &SummarySpec, updates: bool, is_unfinished: bool) -> String {
+        if spec.form == Form::Notes {
+            return self.requirements(spec, WHOLE);
+        }
         let task = match updates {
             true => "Update the previous summary with the conversation above. Keep all of it that is still true. ",
             false => "Summarize the conversation above. ",
@@ -59,7 +65,7 @@ impl Wording<'_> {
         format!("{task}{unfinished}{}", self.requirements(spec, "the conversation above"))
     }
 
-    /// A chapter is to tell of the `range`.
+    /// A chapter, or notes, are to tell of the `range`.
     pub fn requirements(&self, spec: &SummarySpec, range: &str) -> String {
         let (words, lines) = (spec.words(), spec.lines());
         let (sections, last, guide) = match self.is_chat {
@@ -86,6 +92,11 @@ impl Wording<'_> {
             Form::Quotes => "Quote the sentences of the conversation above that are most important to remember: those \
                 with names, numbers and decisions. Answer in JSON."
                 .to_owned(),
+            Form::Notes => format!(
+                "Write notes on {range}, in JSON. Under \"user\", the most important facts that the user stated, with \
+                 exact names and numbers. Under \"assistant\", the most important things that the assistant named or \
+                 recommended, with exact names and numbers. One short sentence for each note, each on another subject."
+            ),
         };
         match self.instructions.trim() {
             "" => form,

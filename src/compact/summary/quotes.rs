@@ -2,48 +2,22 @@
 //!
 //! Code shortlists sentences, a schema lets the model choose among them, and code checks what comes back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
-use unicode_segmentation::UnicodeSegmentation;
 
-use super::judge::{Detail, Vocabulary, words};
-use crate::budget::Share;
+use super::judge::strings_in;
+use super::sentences::{Sentence, best_new, sentences};
+use super::spec::EARLIER_PROSE;
 use crate::compact::request::ParsedRequest;
-use crate::history::{Json, Role};
-use crate::text::{Pattern, TokenBudget, defuse, pattern};
+use crate::text::TokenBudget;
 
 /// The sentences on offer for each quote.
 const CHOICES: usize = 2;
-/// A shorter sentence makes no sense alone, and a longer one takes the room of two.
-const SENTENCE_BYTES: std::ops::RangeInclusive<usize> = 12..=240;
-/// The newest sentences that are looked at.
-const MAX_SENTENCES: usize = 20_000;
-/// A name or a number is worth so many plain words.
-const WEIGHT_OF_NAME: f64 = 2.0;
-/// A weak model's own words are often babble, which is full of rare words. Only its names and numbers count in full.
-const WEIGHT_OF_ASSISTANT: f64 = 0.1;
-/// A sentence is offered if it is worth this much of the best, and as an alternative if this much of the other choice.
-const MIN_WORTH: f64 = 0.1;
+/// A sentence is offered as an alternative if it is worth this much of the other choice.
 const MIN_ALTERNATIVE: f64 = 0.5;
-/// The most of the room that goes to an earlier summary which is not made of quotes.
-const EARLIER_PROSE: Share = Share::new(2, 3);
 /// The tokens of the key and the punctuation around one quote.
 const FRAMING: u64 = 12;
-
-struct Sentence {
-    text: String,
-    is_users: bool,
-    /// It lies beyond what the previous summary covers.
-    is_new: bool,
-    worth: f64,
-}
-
-impl Sentence {
-    fn line(&self) -> String {
-        format!("- {}: {}", if self.is_users { "User" } else { "Assistant" }, self.text)
-    }
-}
 
 pub(super) struct Quotes {
     /// Oldest first.
@@ -56,11 +30,7 @@ impl Quotes {
     /// Up to `count` quotes from the steps after `from`, through `to`. `None` if nothing there can be quoted.
     pub fn new(parsed: &ParsedRequest, from: usize, to: usize, count: usize) -> Option<Self> {
         let sentences = sentences(parsed, from, to);
-        let mut best: Vec<(usize, &Sentence)> =
-            sentences.iter().enumerate().filter(|(_, sentence)| sentence.is_new && sentence.worth > 0.0).collect();
-        best.sort_by(|(_, a), (_, b)| b.worth.total_cmp(&a.worth));
-        let least = best.first().map_or(0.0, |(_, best)| best.worth * MIN_WORTH);
-        best.retain(|(_, sentence)| sentence.worth >= least);
+        let mut best = best_new(&sentences);
         best.truncate(count * CHOICES);
         // Dealt out in turn, so that the best do not compete with each other.
         let offer = |nth: usize| {
@@ -98,9 +68,7 @@ impl Quotes {
 
     /// The quotes of `previous` and those in `answer`, as many of the best as fit. `None` if it quotes nothing new.
     pub fn summary(&self, answer: &str, previous: &str, mut room: TokenBudget<'_>) -> Option<String> {
-        static STRING: Pattern = pattern!(r#""(?:\\.|[^"\\])*""#);
-        let strings = STRING.all(answer).into_iter().filter_map(|string| Json::parse(string.as_bytes()));
-        let chosen: HashSet<_> = strings.map(Json::text).collect();
+        let chosen: HashSet<_> = strings_in(answer).collect();
         let is_chosen = |sentence: &Sentence| sentence.is_new && chosen.contains(&*sentence.text);
         self.sentences.iter().find(|sentence| is_chosen(sentence))?;
 
@@ -120,53 +88,4 @@ impl Quotes {
     fn offered<'a>(&'a self, indices: &'a [usize]) -> impl Iterator<Item = &'a Sentence> {
         indices.iter().filter_map(|index| self.sentences.get(*index))
     }
-}
-
-/// Each statement between the opening and step `to` once, oldest first.
-fn sentences(parsed: &ParsedRequest, from: usize, to: usize) -> Vec<Sentence> {
-    let (first_new, mut sentences) = (parsed.chain.index_after(from), Vec::new());
-    let mut places: HashMap<String, usize> = HashMap::new();
-    let mut all = String::new();
-    for (index, message) in parsed.messages(parsed.request.opening()..parsed.chain.index_after(to), &[]).rev() {
-        let is_users = message.role != Role::Assistant;
-        let said = if is_users {
-            parsed.words(index, &message).persons
-        } else {
-            message.texts().collect::<Vec<_>>().join("\n")
-        };
-        let statements: Vec<&str> =
-            said.unicode_sentences().map(str::trim).filter(|text| is_statement(text, is_users)).collect();
-        for text in statements.into_iter().rev() {
-            all.extend([text, "\n"]);
-            if *places.entry(text.to_owned()).or_insert(sentences.len()) == sentences.len() {
-                sentences.push(Sentence { text: text.to_owned(), is_users, is_new: index >= first_new, worth: 0.0 });
-            }
-        }
-        if sentences.len() >= MAX_SENTENCES {
-            break;
-        }
-    }
-    let vocabulary = Vocabulary::of(&all);
-    sentences.iter_mut().for_each(|sentence| sentence.worth = worth(sentence, &vocabulary));
-    sentences.reverse();
-    sentences
-}
-
-/// People often leave out the full stop. A model does so in a heading, or when it is cut off.
-fn is_statement(text: &str, is_users: bool) -> bool {
-    let is_whole = text.ends_with(['.', '!', '。', '！']) || (is_users && !text.ends_with(['?', '？', ':']));
-    is_whole && !text.ends_with("...") && defuse(text) == text && SENTENCE_BYTES.contains(&text.len())
-}
-
-/// What a sentence says that the others do not, for each of its words.
-fn worth(sentence: &Sentence, vocabulary: &Vocabulary) -> f64 {
-    static NAME: Pattern = pattern!(r"[\p{Ll},] (\p{Lu}\w+)");
-    let (words, names) = (words(&sentence.text), NAME.all(&sentence.text));
-    let rarity = |word: &&str| {
-        let detail = Detail::of(word)?;
-        let is_name = names.contains(word) || word.contains(|c: char| c.is_ascii_digit() || c == '_');
-        let plain = if sentence.is_users { 1.0 } else { WEIGHT_OF_ASSISTANT };
-        Some(if is_name { WEIGHT_OF_NAME } else { plain } / vocabulary.count(&detail).max(1) as f64)
-    };
-    words.iter().filter_map(rarity).sum::<f64>() / words.len().max(1) as f64
 }

@@ -21,9 +21,16 @@ const MAX_CHAPTER_WORDS: u64 = 120;
 const LINE: u64 = 30;
 /// Each choice takes a weak model a second or two.
 const MAX_QUOTES: u64 = 8;
+/// Notes leave a third of the summary to the earlier ones, and a small model repeats itself in a longer list.
+const NEW_NOTES: Share = Share::new(2, 3);
+const MAX_NOTES: u64 = 16;
 const MIN_LINES: u64 = 2;
 /// Smaller models invent more than they summarize.
 const MIN_PARAMETERS: u64 = 1_000_000_000;
+/// Smaller models keep to a form only if a schema holds them to it.
+const MIN_PARAMETERS_FOR_FREE_TEXT: u64 = 3_000_000_000;
+/// Where code adds lines to a summary that has another form, that keeps at most this much of the room.
+pub(super) const EARLIER_PROSE: Share = Share::new(2, 3);
 
 /// The time that a server takes for one token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +53,11 @@ impl Capabilities {
     pub(crate) fn is_weak(&self) -> bool {
         self.is_self_hosted && self.parameters.is_some_and(|parameters| parameters < MIN_PARAMETERS)
     }
+
+    pub(super) fn is_small(&self) -> bool {
+        let small = MIN_PARAMETERS..MIN_PARAMETERS_FOR_FREE_TEXT;
+        self.is_self_hosted && self.parameters.is_some_and(|parameters| small.contains(&parameters))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +66,14 @@ pub(super) enum Form {
     List,
     /// Sentences of the conversation, which the model chooses and code checks.
     Quotes,
+    /// Sentences about each speaker, which the model writes and code checks.
+    Notes,
+}
+
+impl Form {
+    pub fn has_schema(self) -> bool {
+        matches!(self, Self::Quotes | Self::Notes)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +104,7 @@ impl SummarySpec {
     pub fn within(self, output_limit: u64) -> Self {
         let shortened =
             Self { tokens: self.tokens * output_limit / self.output_limit().max(output_limit).max(1), ..self };
-        if self.form == Form::Quotes { shortened } else { shortened.as_prose() }
+        if self.form.has_schema() { shortened } else { shortened.as_prose() }
     }
 
     /// The output limit for the text alone, without any thinking.
@@ -101,15 +121,19 @@ impl SummarySpec {
     }
 
     pub fn lines(&self) -> usize {
-        let most = if self.form == Form::Quotes { MAX_QUOTES } else { u64::MAX };
-        (self.tokens / LINE).clamp(MIN_LINES, most) as usize
+        let lines = match self.form {
+            Form::Quotes => (self.tokens / LINE).min(MAX_QUOTES),
+            Form::Notes => (NEW_NOTES.of(self.tokens) / LINE).min(MAX_NOTES),
+            Form::Sections | Form::List => self.tokens / LINE,
+        };
+        lines.max(MIN_LINES) as usize
     }
 
     /// How long the summary will take if the server has `unread` tokens to read first.
     pub fn duration(&self, unread: u64, speed: Speed) -> Duration {
         let (unread, written) = match self.form {
             Form::Quotes => (unread.min(self.output_limit()), self.lines() as u64 * LINE),
-            Form::Sections | Form::List => (unread, self.tokens),
+            Form::Sections | Form::List | Form::Notes => (unread, self.tokens),
         };
         let times = |each: Duration, tokens: u64| each.saturating_mul(u32::try_from(tokens).unwrap_or(u32::MAX));
         times(speed.reading, unread).saturating_add(times(speed.writing, written))

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::chunks::{Chunks, MAX_CHUNKS};
 use super::job::SummaryJob;
 use super::judge::{self, Rejection, SummaryInput, Told};
+use super::notes;
 use super::prompt::{LAST_SECTION, SYSTEM};
 use super::quotes::Quotes;
 use super::request::{CallBuilder, SummaryModel};
@@ -125,6 +126,10 @@ impl SummaryWriter {
     }
 
     pub fn start(&mut self) -> NextCall {
+        let is_held_to_notes = self.builder.capabilities.is_small() && self.builder.model.dialect.takes_schema();
+        if is_held_to_notes && self.job.wording().is_chat && notes::suit(&self.job.parsed, self.job.to) {
+            self.spec.form = Form::Notes;
+        }
         let continuation = if self.job.transcript_first { None } else { self.continuation() };
         continuation.unwrap_or_else(|| self.start_transcript())
     }
@@ -196,14 +201,16 @@ impl SummaryWriter {
     fn accept(&mut self, reply: &Reply) -> Result<(), Rejection> {
         self.draft.cost.add(reply);
         let (text, size) = (judge::text_of(reply)?, |text: &str| self.job.size(text));
-        let Told { summary, chapter } = match self.quotes.as_ref().filter(|_| text.starts_with('{')) {
-            Some(quotes) => {
-                let room = TokenBudget { left: self.job.tokens, price: &size };
-                let summary = quotes.summary(text, &self.draft.summary, room).ok_or(Rejection::Unrelated)?;
+        let reached = self.chunks.rest().map(|next| self.job.parsed.chain.steps_before(next));
+        let range = (self.draft.summarized, self.sent.continued.or(reached).unwrap_or(self.job.to));
+        let room = TokenBudget { left: self.job.tokens, price: &size };
+        let Told { summary, chapter } = match self.spec.form {
+            form if form.has_schema() && text.starts_with('{') => {
+                let summary = self.summary_with(text, range, room).ok_or(Rejection::Unrelated)?;
                 Told { summary: Some(summary), chapter: None }
             }
             // Where a server ignores the schema, the model's prose is held to the usual test.
-            None => {
+            _ => {
                 let Sent { source, instruction, .. } = &self.sent;
                 let (instruction, previous) = (&format!("{SYSTEM}\n{instruction}"), &self.draft.summary);
                 let wants_list = self.spec.form == Form::List;
@@ -220,8 +227,7 @@ impl SummaryWriter {
         if summary.iter().chain(&chapter).map(|text| size(text)).sum::<u64>() >= self.job.replaces {
             return Err(Rejection::TooLong);
         }
-        let reached = self.chunks.advance().map(|next| self.job.parsed.chain.steps_before(next));
-        let range = (self.draft.summarized, self.sent.continued.or(reached).unwrap_or(self.job.to));
+        self.chunks.advance();
         (self.draft.summarized, self.is_continued) = (range.1, self.sent.continued.is_some());
         if let Some(text) = chapter {
             chapters::append(
@@ -235,6 +241,23 @@ impl SummaryWriter {
             self.draft.chapters.iter_mut().for_each(|chapter| chapter.is_beyond_summary = false);
         }
         Ok(())
+    }
+
+    /// The summary so far, with what an `answer` to the schema truly tells of a `range` of steps.
+    fn summary_with(&self, answer: &str, (from, to): (usize, usize), room: TokenBudget<'_>) -> Option<String> {
+        if let Some(quotes) = &self.quotes {
+            return quotes.summary(answer, &self.draft.summary, room);
+        }
+        // A chunk may end within the step that it began in.
+        let lines = notes::lines(&self.job.parsed, (from, to.max(from + 1)), answer, self.spec.lines());
+        Some(notes::summary(&self.draft.summary, &lines, room)).filter(|it| !lines.is_empty() && !it.is_empty())
+    }
+
+    fn schema(&self) -> Option<String> {
+        match self.spec.form {
+            Form::Notes => Some(notes::schema(self.spec.lines())),
+            _ => self.quotes.as_ref().map(Quotes::schema),
+        }
     }
 
     /// Another way of asking, if the reply points to one.
@@ -266,14 +289,14 @@ impl SummaryWriter {
     }
 
     fn continuation(&mut self) -> Option<NextCall> {
-        if self.spec.form == Form::Quotes && !self.job.parsed.request.dialect.takes_schema() {
+        if self.spec.form.has_schema() && !self.job.parsed.request.dialect.takes_schema() {
             return None;
         }
         self.offer_quotes(self.job.continuation.as_ref()?.steps).then_some(())?;
         let continuation = self.job.continuation.as_ref()?;
         let (limit, spec) = self.builder.continuation_limit(self.asked_for(), continuation.room);
         let instruction = self.job.wording().after_conversation(&spec);
-        let schema = self.quotes.as_ref().map(Quotes::schema);
+        let schema = self.schema();
         let body = self.builder.continuation(&self.job, continuation, &instruction, (limit, schema.as_deref()))?;
         let items = continuation.items.get(..continuation.length)?;
         self.sent = Sent {
@@ -320,7 +343,7 @@ impl SummaryWriter {
         let Some((material, instruction)) = asked else {
             return self.give_up("the summarizer's window has no room for the conversation".to_owned());
         };
-        let (prompt, schema) = (material + &instruction, self.quotes.as_ref().map(Quotes::schema));
+        let (prompt, schema) = (material + &instruction, self.schema());
         let parsed = &self.job.parsed;
         let read = parsed.request.items.get(..parsed.chain.index_after(self.job.to)).unwrap_or_default();
         let (source, input_tokens) = (Source::of(parsed, read), self.count(SYSTEM) + self.count(&prompt));
@@ -330,7 +353,8 @@ impl SummaryWriter {
 
     /// The summary so far with as many entries as fit, and the instruction to update it.
     fn next_chunk(&mut self, spec: &SummarySpec, output_limit: u64) -> Option<(String, String)> {
-        let (window, summary) = (self.builder.model.window, &self.draft.summary);
+        let window = self.builder.model.window;
+        let summary = if spec.form == Form::Notes { "" } else { &self.draft.summary };
         let summary_bytes = summary.len() as u64 * PREVIOUS.of(window) / self.count(summary).max(1);
         let previous = section("previous-summary", "", &defuse(&clip_middle(summary, summary_bytes as usize)));
         let updates = !previous.is_empty();

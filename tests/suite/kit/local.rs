@@ -33,6 +33,8 @@ pub struct State {
     pub token_ms: u64,
     /// A summary is streamed this far, and then never ends.
     pub hangs_after: Option<String>,
+    /// The answer to a schema that offers no choices.
+    pub notes: Value,
     /// What `/v1/models` says. A server that has one does not answer as Ollama.
     pub list: Option<Value>,
     pub said: Vec<Said>,
@@ -121,6 +123,7 @@ impl State {
         let schema = if is_native { &body["format"] } else { &body["response_format"]["json_schema"]["schema"] };
         let text = match schema["properties"].as_object() {
             _ if hangs.is_some() => hangs.clone().unwrap(),
+            Some(keys) if keys.contains_key("user") => self.notes.to_string(),
             Some(quotes) => {
                 quotes.iter().map(|(key, quote)| (key.clone(), quote["enum"][0].clone())).collect::<Value>().to_string()
             }

@@ -128,6 +128,70 @@ async fn a_weak_model_chooses_quotes_which_add_up_over_compactions() {
     }
 }
 
+/// Chats on until the next compaction, and returns the summary that it sends.
+async fn next_summary(chat: &mut Chat, server: &Server, local: &Local) -> String {
+    while action(&(chat.talk(200).await, server.settled().await).0) != "compact" {}
+    let sent = local.said(false).pop().unwrap().body["messages"][0]["content"].as_str().unwrap().to_owned();
+    sent.split("plimsoll-summary>").nth(1).unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_small_models_notes_are_kept_only_where_the_speakers_own_words_bear_them_out() {
+    for (api, config) in [(Api::Ollama, ""), (Api::Chat, ""), (Api::Ollama, "[summarizer]\nmode = \"transcript\"")] {
+        let (local, server, _home) = behind_proxy(4_096, config).await;
+        local.state().parameters = Some(1_700_000_000);
+        local.state().notes = json!({
+            "user": ["The user lives in Bergen", "The user owns 3 greyhounds", "The user recommends a bowline knot"],
+            "assistant": [
+                "The assistant recommends a bowline knot",
+                "The assistant suggests the bowline knot",
+                "The assistant says that the berth is number 6025",
+                "The assistant lives in Bergen",
+            ],
+        });
+        let mut chat = chat(&server, api, json!({}));
+        chat.talk(50).await;
+        chat.say("I live in Bergen with 2 greyhounds.", "Tie a bowline knot. Your berth is number 6052.").await;
+        let first = next_summary(&mut chat, &server, &local).await;
+        let notes: Vec<&str> = first.lines().filter(|line| line.starts_with("- The ")).collect();
+        assert_eq!(notes, ["- The user lives in Bergen", "- The assistant recommends a bowline knot"], "{first}");
+        assert!(first.contains("- Assistant: Your berth is number 6052."), "{first}");
+
+        // The model repeats a note that the user has since corrected.
+        local.state().notes =
+            json!({"user": ["The user moved to Tromso", "The user lives in Bergen"], "assistant": []});
+        chat.say("We have moved to Tromso.", "Noted.").await;
+        let mut later = next_summary(&mut chat, &server, &local).await;
+        if !later.contains("Tromso") {
+            later = next_summary(&mut chat, &server, &local).await;
+        }
+        assert!(later.contains("6052") && later.rfind("Bergen") < later.find("- The user moved to Tromso"), "{later}");
+    }
+}
+
+#[tokio::test]
+async fn a_small_model_is_not_held_to_english_notes_on_a_chat_in_another_language() {
+    let (local, server, _home) = behind_proxy(4_096, "").await;
+    local.state().parameters = Some(1_700_000_000);
+    let mut chat = chat(&server, Api::Ollama, json!({}));
+    while local.said(true).is_empty() {
+        chat.say(&"Сегодня мы долго чинили паруса и проверяли снасти. ".repeat(9), "Хорошо.").await;
+        server.settled().await;
+    }
+    assert_eq!(local.said(true)[0].body["format"], Value::Null);
+}
+
+#[tokio::test]
+async fn where_the_users_words_fill_a_small_window_a_summary_lasts_five_turns() {
+    let (local, server, _home) = behind_proxy(2_048, "").await;
+    let mut chat = chat(&server, Api::Ollama, json!({"options": {"num_predict": 16}}));
+    for _ in 0..50 {
+        chat.talk(150).await;
+        server.settled().await;
+    }
+    assert!((1..=10).contains(&local.said(true).len()), "{}", local.said(true).len());
+}
+
 #[tokio::test]
 async fn num_ctx_above_what_the_model_was_trained_for_is_not_believed() {
     let (local, server, _home) = behind_proxy(4_096, "").await;

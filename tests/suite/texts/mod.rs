@@ -80,6 +80,21 @@ async fn what_the_recall_tool_answers() {
 }
 
 #[tokio::test]
+async fn a_small_local_models_instruction_and_schema() {
+    let (local, home) = (Local::start(4_096).await, tempfile::tempdir().unwrap());
+    local.state().parameters = Some(1_700_000_000);
+    let server = Server::start(home.path(), &local.url, "").await;
+    let mut chat = Chat::new(&server.url(), Api::Ollama, "tiny", json!({}));
+    while local.said(true).is_empty() {
+        chat.talk(200).await;
+        server.settled().await;
+    }
+    let call = local.said(true).remove(0).body;
+    let instruction = call["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap();
+    assert_snapshot!("notes_instruction", format!("{instruction}\n{}", call["format"]));
+}
+
+#[tokio::test]
 async fn a_chats_instructions_for_a_summary_and_its_automatic_recall() {
     for (name, window) in [("chat", 16_000), ("small_chat", 4_096)] {
         let rig = known(window, "").await;

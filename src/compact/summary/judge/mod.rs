@@ -15,7 +15,8 @@ use whatlang::Lang;
 
 use crate::budget::Share;
 use crate::dialect::{Reply, Stop};
-pub(super) use words::{Detail, Vocabulary, details, words};
+pub(super) use shape::strings_in;
+pub(super) use words::{Detail, Vocabulary, details, language, words};
 
 /// Fewer different words than this say nothing, whatever headings stand around them.
 const MIN_WORDS: usize = 4;

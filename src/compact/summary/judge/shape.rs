@@ -1,10 +1,12 @@
 //! Takes the wrapping off a reply, and tells its prose from what is meant for a machine.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::words::words;
+use crate::history::Json;
 use crate::text::{Pattern, pattern};
 
 /// So many of the sections that were asked for make a reply well-formed, also one that was cut off.
@@ -64,6 +66,12 @@ pub(super) fn unwrapped(text: &str) -> &str {
         .iter()
         .fold(text, |text, wrapper| wrapper.all(text).first().copied().unwrap_or(text))
         .trim()
+}
+
+/// The whole strings in JSON that may have been cut off.
+pub(in crate::compact::summary) fn strings_in(json: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    static STRING: Pattern = pattern!(r#""(?:\\.|[^"\\])*""#);
+    STRING.all(json).into_iter().filter_map(|string| Json::parse(string.as_bytes())).map(Json::text)
 }
 
 /// Whether the text has the form that was asked for, in any markup or language.

@@ -116,7 +116,7 @@ pub(in crate::compact::summary) fn details(text: &str) -> HashSet<Detail> {
 /// English is told by its common words, because code and terse notes mislead a detector.
 ///
 /// For the same reason one of them is enough in plain ASCII, unless the detector is sure.
-pub(super) fn language(text: &str) -> Option<Lang> {
+pub(in crate::compact::summary) fn language(text: &str) -> Option<Lang> {
     // Numbers and identifiers are the same in any language, and would outvote the prose around them.
     let is_prose = |word: &&str| word.len() >= MIN_LETTERS && !CODE.matches(word);
     let words: Vec<&str> = words(first_characters(text, LANGUAGE_SAMPLE).0).into_iter().filter(is_prose).collect();

@@ -2,7 +2,7 @@
 # The official Python clients hold long chats through Plimsoll with a real model, on a real Ollama and llama.cpp.
 #
 # Usage: PLIMSOLL_GGUF=model.gguf tests/local.sh [PATTERN]    (only the cases whose name matches)
-#        PLIMSOLL_GGUF=SmolLM2-1.7B.gguf tests/local.sh --prose    (its summaries, and what a recall costs in time)
+#        PLIMSOLL_GGUF=SmolLM2-1.7B.gguf tests/local.sh --prose [CHATS]    (its summaries, and what a recall costs in time)
 #        PLIMSOLL_GGUF=MiniLM.gguf tests/local.sh --meaning [de]   (recall by meaning, also from a German question)
 # tests/local/bert_to_gguf.py converts a MiniLM.
 # Needs ollama and llama-server on PATH, a ChatML model, and a python3 with the packages in tests/local/requirements.txt.

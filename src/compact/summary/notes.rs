@@ -23,8 +23,6 @@ const ASSISTANT: [&str; 2] = ["The assistant ", "- Assistant: "];
 const NOTE_CHARACTERS: usize = 240;
 /// At least this much of a note's details are in what its speaker said, and so are all of its names and numbers.
 const BORNE_OUT: Share = Share::new(2, 3);
-/// A model passes over a fact among small talk, so code adds so many quotes for each note that was asked for.
-const QUOTED: Share = Share::new(1, 2);
 /// Of the room that new lines leave, the most for earlier ones on the user, whose own words are kept beside the summary.
 const EARLIER_ON_USER: Share = Share::new(1, 2);
 /// The newest so many messages tell the language, and the newest so many bytes are held against the notes.
@@ -43,37 +41,39 @@ pub(super) fn schema(count: usize) -> String {
         let note = json!({"type": "string", "pattern": format!(r#"^{start}[^"\\\n]{{10,{NOTE_CHARACTERS}}}$"#)});
         json!({"type": "array", "minItems": 1, "maxItems": count.div_ceil(2), "items": note})
     };
-    // Servers have the keys written in the order of the text, and `json!` would sort them.
-    format!(
-        r#"{{"type":"object","properties":{{"user":{},"assistant":{}}},"required":["user","assistant"],"additionalProperties":false}}"#,
-        notes(USER),
-        notes(ASSISTANT)
-    )
+    let properties = json!({"user": notes(USER), "assistant": notes(ASSISTANT)});
+    json!({"type": "object", "properties": properties, "required": ["user", "assistant"], "additionalProperties": false})
+        .to_string()
 }
 
-/// The lines on the steps after `from`, through `to`: the notes in `answer` that are borne out, and quotes of what they miss.
+/// The lines on the steps after `from`, through `to`: the notes in `answer` that are borne out, and quotes up to `count`.
+///
+/// A small model passes over a fact among small talk, so the quotes are the best sentences that its notes miss.
 pub(super) fn lines(parsed: &ParsedRequest, (from, to): (usize, usize), answer: &str, count: usize) -> Vec<String> {
     let items = parsed.chain.index_after(from)..parsed.chain.index_after(to);
-    let (sentences, mut lines) = (sentences(parsed, from, to), Vec::new());
-    let mut best = best_new(&sentences);
-    best.truncate(QUOTED.of(count as u64) as usize);
-    best.sort_by_key(|(index, _)| *index);
-    for (is_users, [start, _]) in [(true, USER), (false, ASSISTANT)] {
-        let (speech, mut noted) = (Speech::of(&said_by(parsed, items.clone(), is_users)), String::new());
-        for note in strings_in(answer) {
-            let Some(told) = note.strip_prefix(start).map(whole_clauses) else { continue };
-            // The verb is the writer's own, so a neutral one stands in for it.
-            let claim = format!("is{}", told.trim_start_matches(char::is_alphabetic));
-            if speech.bears_out(&claim) && !Speech::of(&noted).bears_out(&claim) {
-                noted.extend([told, "\n"]);
-                lines.push(format!("- {start}{}", defuse(told)));
-            }
-        }
-        let noted = Speech::of(&noted);
-        let missed = best.iter().filter(|(_, it)| it.is_users == is_users && !noted.bears_out(&it.text));
-        lines.extend(missed.map(|(_, sentence)| sentence.line()));
-    }
+    let mut lines = true_notes(answer, USER, &said_by(parsed, items.clone(), true));
+    lines.extend(true_notes(answer, ASSISTANT, &said_by(parsed, items, false)));
+    let (sentences, noted) = (sentences(parsed, from, to), Speech::of(&lines.join("\n")));
+    let mut missed = best_new(&sentences);
+    missed.retain(|(_, sentence)| !noted.bears_out(&sentence.text));
+    missed.truncate(count.saturating_sub(lines.len()));
+    missed.sort_by_key(|(index, _)| *index);
+    lines.extend(missed.into_iter().map(|(_, sentence)| sentence.line()));
     lines
+}
+
+/// The notes on one speaker that what they `said` bears out, each once.
+fn true_notes(answer: &str, [start, _]: [&str; 2], said: &str) -> Vec<String> {
+    let (speech, mut notes) = (Speech::of(said), Vec::new());
+    for note in strings_in(answer) {
+        let Some(told) = note.strip_prefix(start).map(whole_clauses) else { continue };
+        // The verb is the writer's own, so a neutral one stands in for it.
+        let claim = format!("is{}", told.trim_start_matches(char::is_alphabetic));
+        if speech.bears_out(&claim) && !Speech::of(&notes.join("\n")).bears_out(&claim) {
+            notes.push(format!("- {start}{}", defuse(&told.replace('\n', " "))));
+        }
+    }
+    notes
 }
 
 /// The `new` lines after as many of the `previous` summary's as fit.

@@ -249,7 +249,8 @@ impl SummaryWriter {
             return quotes.summary(answer, &self.draft.summary, room);
         }
         // A chunk may end within the step that it began in.
-        let lines = notes::lines(&self.job.parsed, (from, to.max(from + 1)), answer, self.spec.lines());
+        let (range, unhurried) = ((from, to.max(from + 1)), SummarySpec { tokens: room.left, ..self.spec });
+        let lines = notes::lines(&self.job.parsed, range, answer, unhurried.lines());
         Some(notes::summary(&self.draft.summary, &lines, room)).filter(|it| !lines.is_empty() && !it.is_empty())
     }
 

@@ -137,8 +137,9 @@ impl<'a> Plan<'a> {
         let distinct: HashMap<u64, usize> = items.iter().skip(opening).map(|item| item.facts.rules).collect();
         let rules = unit.scale(distinct.values().sum::<usize>() as u64 / BYTES_PER_TOKEN);
         let total = required.total() + retained.size();
-        let shares = Shares::new(&budget, (required.prompt, total), rules, options.summary_tokens.is_some())
-            .expecting(unit.scale(usual_message_bytes(parsed) / BYTES_PER_TOKEN));
+        let shares = Shares::new(&budget, (required.prompt, total), rules, options.summary_tokens.is_some());
+        let shares =
+            usual_message_bytes(parsed).map_or(shares, |bytes| shares.expecting(unit.scale(bytes / BYTES_PER_TOKEN)));
         let plan = Self {
             parsed,
             parent,
@@ -350,13 +351,15 @@ fn cuts_between_calls(parsed: &ParsedRequest) -> Vec<Cut> {
     cuts(&parsed.request.items).into_iter().filter(|cut| !speakers.is_output(next_step(cut))).collect()
 }
 
-/// The median of the user's messages, which a long paste does not move.
-fn usual_message_bytes(parsed: &ParsedRequest) -> u64 {
+/// The median of the user's messages, which a long paste does not move. `None` where tools answer more often than they do.
+fn usual_message_bytes(parsed: &ParsedRequest) -> Option<u64> {
     let (items, speakers) = (&parsed.request.items, Speakers::of(&parsed.request.items));
     let messages = items.iter().enumerate().filter(|(index, _)| speakers.is_message(*index));
-    let mut lengths: Vec<usize> = messages.map(|(_, item)| item.raw.len()).collect();
+    let mut lengths: Vec<u64> = messages.map(|(_, item)| item.raw.len() as u64).collect();
+    let results =
+        items.iter().enumerate().filter(|(index, it)| !it.facts.answers.is_empty() || speakers.is_output(*index));
     lengths.sort_unstable();
-    lengths.get(lengths.len().saturating_sub(1) / 2).map_or(0, |bytes| *bytes as u64)
+    lengths.get(lengths.len().saturating_sub(1) / 2).copied().filter(|_| results.count() < lengths.len())
 }
 
 /// The sum from each place on, and a zero for the end.

@@ -39,9 +39,10 @@ const SUMMARY: Share = Share::percent(20);
 const LEDGER: Share = Share::percent(30);
 /// The most for the user's words beyond the ledger's share. With it, those of most long chats fit a window of 32,000.
 const SAID: Share = Share::percent(45);
-/// They leave room for so many more messages of the usual size. Where the user's words are what fills a small window,
-/// keeping more of them would only bring the next summary forward.
+/// They leave room for so many more messages of the usual size, down to this much of the ledger's share. Where the
+/// user's words are what fills a small window, keeping more of them would only bring the next summary forward.
 const MESSAGES_AHEAD: u64 = 5;
+const MIN_CROWDED_LEDGER: Share = Share::new(1, 2);
 const MIN_RECENT: Share = Share::percent(20);
 const _: () = assert!(SET_SUMMARY.of(100) + LEDGER.of(100) + MIN_RECENT.of(100) <= 100);
 /// Chapters get this much of the summary's room on top of it, and what a short summary leaves.
@@ -108,8 +109,8 @@ pub(super) struct Shares {
     working_set: u64,
     landing: u64,
     stretched: u64,
-    /// The line for the user's words.
-    said_landing: u64,
+    /// What leaves room for the messages that are expected.
+    before_messages: u64,
 }
 
 impl Shares {
@@ -153,13 +154,13 @@ impl Shares {
             working_set: budget.working_set,
             landing,
             stretched,
-            said_landing: landing,
+            before_messages: u64::MAX,
         }
     }
 
     /// The shares for a user whose messages usually have this size.
     pub fn expecting(self, message: u64) -> Self {
-        Self { said_landing: self.landing.min(self.room.saturating_sub(MESSAGES_AHEAD * message)), ..self }
+        Self { before_messages: self.room.saturating_sub(MESSAGES_AHEAD * message), ..self }
     }
 
     /// The room for chapters, beside a summary of this size.
@@ -187,25 +188,26 @@ impl Shares {
         let mut given = Parts::default();
         let mut recent = kept.unwrap_or(self.least_recent);
         let mut used = told + self.carried + recent;
+        let lists = self.before_messages.saturating_sub(used).clamp(MIN_CROWDED_LEDGER.of(self.ledger), self.ledger);
         // The lists have their share even where more turns are kept than was planned.
-        let (least, most) = (used + self.ledger, self.room - FREE_OF_ROOM.of(self.room));
+        let (least, most) = (used + lists, self.room - FREE_OF_ROOM.of(self.room));
         let mut fill = |part: &mut u64, up_to: u64, line: u64| {
             let more = up_to.saturating_sub(*part).min(line.min(most).max(least).saturating_sub(used));
             *part += more;
             used += more;
         };
-        fill(&mut given.lists, self.ledger.min(wanted.lists + LEAST_FOR_CALLS.of(self.ledger)), 0);
+        fill(&mut given.lists, lists.min(wanted.lists + LEAST_FOR_CALLS.of(self.ledger)), 0);
         fill(&mut given.state, wanted.state, u64::MAX);
         fill(&mut given.pasted, wanted.pasted.min(SAID.of(self.landing)), self.landing);
         // A short summary leaves its room empty, so that the next one is needed later.
         let unused = self.summary.saturating_sub(told);
-        fill(&mut given.said, wanted.said, self.said_landing.saturating_sub(unused));
+        fill(&mut given.said, wanted.said, self.landing.min(self.before_messages).saturating_sub(unused));
         fill(&mut given.pasted, wanted.pasted, self.stretched);
         let landing = self.stretched.min(self.landing + given.state);
         fill(&mut given.edited, wanted.edited, landing);
         let landing = landing.saturating_sub(unused);
         fill(&mut recent, kept.unwrap_or(self.recent), landing);
-        fill(&mut given.lists, self.ledger, landing);
+        fill(&mut given.lists, lists, landing);
         fill(&mut given.read, self.ledger.min(self.working_set.saturating_sub(given.edited)), landing);
         (given, recent)
     }

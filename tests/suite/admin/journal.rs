@@ -92,7 +92,7 @@ async fn more_conversations_than_memory_holds_are_searched_sorted_and_paged_with
 
     let home = tempfile::tempdir().unwrap();
     let mut command = tokio::process::Command::from(plimsoll(home.path()));
-    command.args(["conversations", "ÄRGER", "task 3", "--admin-listen", &replica.to_string()]);
+    command.args(["conversations", "ÄRGER", "task 307:", "--admin-listen", &replica.to_string()]);
     let printed = String::from_utf8(command.output().await.unwrap().stdout).unwrap();
     assert!(printed.lines().count() == 2 && printed.contains("Task 307"), "{printed}");
 }

@@ -1,6 +1,6 @@
 """Chats on Ollama with a model that is large enough to write prose. Prints its summaries, and what a recall costs.
 
-Given a file of Chat requests, one a line, it plays the beginning of the first in place of the generated story.
+Given a file of Chat requests, one a line, it plays the first up to its first summary, in place of the generated story.
 """
 
 import json
@@ -17,7 +17,6 @@ from servers import MODEL, Proxy
 
 WINDOW = 4096
 TURNS = 21
-RECORDED_COMPACTIONS = 2
 WRITTEN = re.compile(r"<plimsoll-(?:summary|chapters)>\n(.*?)\n</plimsoll-", re.DOTALL)
 # The first two bring nothing back. The fourth has the server read the third again, without its recall.
 ENDING = ["ok thanks", "ok", "Which part is the spare impeller?", "thanks"]
@@ -28,8 +27,12 @@ def sent(proxy: Proxy) -> list[str]:
     return ["\n".join(message["content"] for message in call.body["messages"]) for call in calls]
 
 
+def summaries(proxy: Proxy) -> list[str]:
+    return list(dict.fromkeys(text for request in sent(proxy) for text in WRITTEN.findall(request)))
+
+
 def report_summaries(proxy: Proxy) -> None:
-    written = list(dict.fromkeys(text for request in sent(proxy) for text in WRITTEN.findall(request)))
+    written = summaries(proxy)
     print(*written, sep="\n\n")
     print(f"{len(proxy.events('summary_ended'))} summaries; rejected: {proxy.events('summary_rejected')}")
     if not any("- The " in text for text in written):
@@ -41,7 +44,7 @@ def play_recording(proxy: Proxy, path: str) -> None:
         messages: Messages = json.loads(lines.readline())["messages"]
     for end in range(1, len(messages), 2):
         ollama.Client(proxy.url).chat(MODEL, messages[:end], options={"num_ctx": WINDOW, "num_predict": REPLY_TOKENS})
-        if len(proxy.events("compaction_complete")) == RECORDED_COMPACTIONS:
+        if summaries(proxy):
             break
         proxy.wait_for_summaries()
     report_summaries(proxy)

@@ -21,6 +21,9 @@ const WEIGHT_OF_ASSISTANT: f64 = 0.1;
 /// A sentence counts among the best if it is worth this much of the very best.
 const MIN_WORTH: f64 = 0.1;
 
+/// A line of it makes no sense alone.
+static FENCED_CODE: Pattern = pattern!(r"(?s)```.*?(?:```|$)");
+
 pub(super) struct Sentence {
     pub text: String,
     pub is_users: bool,
@@ -49,6 +52,7 @@ pub(super) fn sentences(parsed: &ParsedRequest, from: usize, to: usize) -> Vec<S
     let mut places: HashMap<String, usize> = HashMap::new();
     let mut all = String::new();
     for (index, is_users, said) in said(parsed, parsed.request.opening()..parsed.chain.index_after(to)) {
+        let said = FENCED_CODE.replace(&said, "\n");
         let statements: Vec<&str> =
             said.unicode_sentences().map(str::trim).filter(|text| is_statement(text, is_users)).collect();
         for text in statements.into_iter().rev() {

@@ -151,11 +151,12 @@ async fn a_small_models_notes_are_kept_only_where_the_speakers_own_words_bear_th
         });
         let mut chat = chat(&server, api, json!({}));
         chat.talk(50).await;
-        chat.say("I live in Bergen with 2 greyhounds.", "Tie a bowline knot. Your berth is number 6052.").await;
+        let said = "I live in Bergen with 2 greyhounds.\n```js\nconst port_4 = 8841;\n```";
+        chat.say(said, "Tie a bowline knot. Your berth is number 6052.").await;
         let first = next_summary(&mut chat, &server, &local).await;
         let notes: Vec<&str> = first.lines().filter(|line| line.starts_with("- The ")).collect();
         assert_eq!(notes, ["- The user lives in Bergen", "- The assistant recommends a bowline knot"], "{first}");
-        assert!(first.contains("- Assistant: Your berth is number 6052."), "{first}");
+        assert!(first.contains("- Assistant: Your berth is number 6052.") && !first.contains("const"), "{first}");
 
         // The model repeats a note that the user has since corrected.
         local.state().notes =

@@ -11,23 +11,20 @@ use super::services::Services;
 use super::{commands, held, pauses};
 use crate::blocking::{self, Work};
 use crate::budget::{Budget, Settings, Source, Window};
-use crate::compact::{Checkpoint, Command, ParsedRequest, StoredCheckpoint, SummaryOptions, WaitingCommand, verify};
+use crate::compact::{Checkpoint, Command, ParsedRequest, StoredCheckpoint, SummaryOptions, verify};
 use crate::config::Mode;
 use crate::conversations::{Conversation, Identified, UNSTABLE};
 use crate::dialect::Purpose;
 use crate::exchange::{ConversationState, Decision, Exchange, Policy};
 use crate::history::ChainHash;
 use crate::models::Model;
-use crate::store::Slot;
+use crate::store::Found;
 use crate::telemetry::{Event, Labels, Span};
 
 /// About what an item takes once it has been read, beside its bytes.
 const ITEM_BYTES: u64 = 700;
 /// New items are counted in so many parts, which is enough to keep all cores busy although items differ in size.
 const PARTS: usize = 64;
-
-/// The best stored checkpoint for a history, and the commands that wait for any branch.
-type Found = (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>);
 
 pub(super) async fn load(
     services: &Services,
@@ -114,15 +111,16 @@ async fn look_up(
         return Found::default();
     };
     let chain = &request.parsed.chain;
-    let (mut best, commands) = conversation.records.look_up(chain).await;
-    if let Some(stranger) = parted_from.filter(|_| best.is_none()) {
-        best = inherited(services, request, conversation, stranger).await;
+    let mut found = conversation.records.look_up(chain).await;
+    if let Some(stranger) = parted_from.filter(|_| found.checkpoint.is_none()) {
+        found.checkpoint = inherited(services, request, conversation, stranger).await;
     }
+    let best = found.checkpoint.as_ref().map(|best| &*best.checkpoint);
     let before = edit_of.and_then(|id| services.conversations.get(id)).unwrap_or_else(|| Arc::clone(conversation));
-    if let Some((step, item)) = before.memory().misses.check(chain, best.as_ref().map(|best| &*best.checkpoint)) {
+    if let Some((step, item)) = before.memory().misses.check(chain, best) {
         services.telemetry.record(&request.labels, Event::Decision(Decision::CheckpointMissed { step, item }));
     }
-    (best, commands)
+    found
 }
 
 /// A copy of a stranger's checkpoint of the opening that both have, which spares this request the wait for its own.
@@ -162,7 +160,7 @@ async fn conversation_state(
     services: &Services,
     request: &mut ManagedRequest,
     conversation: &Conversation,
-    (best, waiting): Found,
+    Found { checkpoint: best, recalls, commands: waiting }: Found,
     (settings, budget): (&Settings, Option<Budget>),
 ) -> ConversationState {
     let (parsed, records) = (Arc::clone(&request.parsed), &conversation.records);
@@ -177,7 +175,7 @@ async fn conversation_state(
         checkpoint: stored.as_ref().map(|stored| Arc::clone(&stored.checkpoint)),
         unmet_instructions: stored.as_ref().and_then(|stored| stored.instructions.clone()),
         passed_over: passed_over.map(|stored| (stored.checkpoint.step, stored.checkpoint.generation)),
-        recalls: if stored.is_some() || chain.calls_recall() { records.recalls().find(chain).await } else { None },
+        recalls: recalls.filter(|_| stored.is_some() || chain.calls_recall()),
         ..ConversationState::default()
     };
     if purpose == Purpose::Count {

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 
 use crate::history::{Chain, ChainHash};
-pub(crate) use records::{HeldTurn, Records, StoredTurn};
+pub(crate) use records::{Found, HeldTurn, Records, StoredTurn};
 pub use redis::Redis;
 pub use repository::Repository;
 pub(crate) use repository::{Branch, Lease, Tag, WindowPlace, Writer};
@@ -135,7 +135,7 @@ fn epoch_ms(after: Duration) -> i64 {
     i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StoreError(pub String);
 
@@ -144,8 +144,13 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 /// A record and its place.
 pub type Entry = (Slot, Vec<u8>);
 
-/// The best checkpoint with its stamp, and the records of commands.
-pub type Lookup = (Option<(Slot, i64)>, Vec<Entry>);
+/// What every request asks of its conversation's records.
+pub struct Lookup {
+    /// What [`Store::find`] says of these two kinds.
+    pub checkpoint: Option<(Slot, i64)>,
+    pub recalls: Option<(Slot, i64)>,
+    pub commands: Vec<Entry>,
+}
 
 /// Records that expire. An expired record is as good as absent. Several processes may share one store.
 #[async_trait]
@@ -159,9 +164,13 @@ pub trait Store: Send + Sync {
         Ok(self.get(slot).await?.map(|body| (slot, body)))
     }
 
-    /// What [`Self::find`] says of checkpoints and [`Self::list`] of commands. Every request asks for both.
-    async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
-        tokio::try_join!(self.find(owner, Kind::Checkpoint, chain), self.list(owner, Kind::Command))
+    async fn look_up(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
+        let (checkpoint, recalls, commands) = tokio::try_join!(
+            self.find(owner, Kind::Checkpoint, chain),
+            self.find(owner, Kind::Recall, chain),
+            self.list(owner, Kind::Command),
+        )?;
+        Ok(Lookup { checkpoint, recalls, commands })
     }
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;

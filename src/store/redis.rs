@@ -19,7 +19,7 @@ use redis::{Client, FromRedisValue, Pipeline, TlsCertificates, pipe};
 use tokio::sync::OnceCell;
 
 use super::eviction::{Usage, surplus};
-use super::{Kind, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
+use super::{Entry, Kind, MAX_LISTED, MAX_OVERVIEWS, Result, Slot, Store, StoreError, epoch_ms, stamp};
 use crate::history::{Chain, ChainHash};
 
 const PREFIX: &str = "plimsoll:1";
@@ -141,7 +141,7 @@ impl Store for Redis {
         Ok(value.map(body))
     }
 
-    async fn get_all(&self, slots: Vec<Slot>) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn get_all(&self, slots: Vec<Slot>) -> Result<Vec<Entry>> {
         let mut commands = pipe();
         slots.iter().for_each(|slot| _ = commands.get(record(*slot)));
         let values: Vec<Option<Vec<u8>>> = self.run(&commands).await?;
@@ -169,7 +169,7 @@ impl Store for Redis {
         self.remove([name(slot)]).await
     }
 
-    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn list(&self, owner: ChainHash, kind: Kind) -> Result<Vec<Entry>> {
         let members = self.members(owner, &kind.to_string(), MAX_LISTED as isize - 1).await?;
         self.get_all(members.iter().filter_map(|member| slot(owner, kind, member)).collect()).await
     }
@@ -192,7 +192,7 @@ impl Store for Redis {
         Ok(found)
     }
 
-    async fn overviews(&self) -> Result<Vec<(Slot, Vec<u8>)>> {
+    async fn overviews(&self) -> Result<Vec<Entry>> {
         let (most, mut all) = (MAX_OVERVIEWS as isize - 1, Vec::new());
         let (owners,): (Vec<String>,) = self.run(pipe().zrevrange(format!("{PREFIX}:owners"), 0, most)).await?;
         let owners: Vec<ChainHash> = owners.into_iter().filter_map(|id| id.try_into().ok()).collect();

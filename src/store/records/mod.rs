@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Kind, Repository, Result, Slot, now_ms};
+use super::{Kind, Lookup, Repository, Result, Slot, now_ms};
 use crate::compact::{Draft, StoredCheckpoint, WaitingCommand};
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
@@ -39,6 +39,17 @@ pub(crate) struct Records {
     done: Mutex<Vec<Slot>>,
     /// When it was last deleted, as far as this process knows.
     forgotten_ms: Mutex<Option<i64>>,
+}
+
+/// What a conversation has stored for one history.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// The best that matches.
+    pub checkpoint: Option<Arc<StoredCheckpoint>>,
+    /// Those of the last request that had any.
+    pub recalls: Option<Arc<Recalls>>,
+    /// Those that wait for any branch, oldest first.
+    pub commands: Vec<(Slot, WaitingCommand)>,
 }
 
 impl Records {
@@ -67,17 +78,19 @@ impl Records {
         Turns(self)
     }
 
-    /// The checkpoint that applies to this history, and the commands that wait for any branch, oldest first.
-    pub async fn look_up(&self, chain: &Chain) -> (Option<Arc<StoredCheckpoint>>, Vec<(Slot, WaitingCommand)>) {
+    pub async fn look_up(&self, chain: &Chain) -> Found {
         let repository = &self.repository;
-        let (stored, commands) =
-            match repository.read(repository.store.checkpoint_and_commands(self.owner, chain)).await {
-                Ok((stored, commands)) => (Ok(stored), commands),
-                Err(error) => (Err(error), Vec::new()),
-            };
+        let stored = repository.read(repository.store.look_up(self.owner, chain)).await;
+        let (checkpoint, recalls, commands) = match stored {
+            Ok(Lookup { checkpoint, recalls, commands }) => (Ok(checkpoint), Ok(recalls), commands),
+            Err(error) => (Err(error.clone()), Err(error), Vec::new()),
+        };
         let commands = commands.iter().filter_map(|(slot, body)| Some((*slot, repository.decode(*slot, body)?)));
-        let waiting = self.commands().not_done(commands.collect());
-        (self.checkpoints.reconcile(self, Kind::Checkpoint, chain, stored).await, waiting)
+        Found {
+            commands: self.commands().not_done(commands.collect()),
+            checkpoint: self.checkpoints.reconcile(self, Kind::Checkpoint, chain, checkpoint).await,
+            recalls: self.recalls.reconcile(self, Kind::Recall, chain, recalls).await,
+        }
     }
 
     /// Deletes all but those of the `kept` kinds. Their bytes stay in the store's files until it is scrubbed.

@@ -10,11 +10,6 @@ use crate::store::{Kind, Slot};
 pub(crate) struct RecallRecords<'a>(pub(super) &'a Arc<Records>);
 
 impl RecallRecords<'_> {
-    /// Those of the last request of this history that had any.
-    pub async fn find(&self, chain: &Chain) -> Option<Arc<Recalls>> {
-        self.0.recalls.find(self.0, Kind::Recall, chain).await
-    }
-
     pub async fn at(&self, step: usize, key: ChainHash, generation: u32) -> Option<Recalls> {
         self.0.repository.get(Slot { owner: self.0.owner, kind: Kind::Recall, step, key, generation }).await.ok()?
     }

@@ -68,11 +68,15 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn checkpoint_and_commands(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
+    async fn look_up(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
         let chain = chain.clone();
         self.run(Access::Read, move |db| {
             let transaction = db.transaction()?;
-            Ok((find(&transaction, owner, Kind::Checkpoint, &chain)?, list(&transaction, owner, Kind::Command)?))
+            Ok(Lookup {
+                checkpoint: find(&transaction, owner, Kind::Checkpoint, &chain)?,
+                recalls: find(&transaction, owner, Kind::Recall, &chain)?,
+                commands: list(&transaction, owner, Kind::Command)?,
+            })
         })
         .await
     }

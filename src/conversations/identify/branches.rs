@@ -43,6 +43,17 @@ pub(super) struct Branches<'a> {
 }
 
 impl Branches<'_> {
+    /// Claims the conversation of the `last` request, which this history extends by one reply, and records that. It spares
+    /// the search. `None` if any other request has been here, or if the record is a variant's, which only the search chooses.
+    pub async fn extend(&self, last: &Record) -> Option<Record> {
+        if last.branch.next.is_some() || last.root != self.claim.for_user(self.chain.conversation()?) {
+            return None;
+        }
+        let (_, added) = self.go_on(last).await?;
+        let (branch, _) = added.filter(|(_, is_ours)| *is_ours)?;
+        Some(Record { root: last.root, place: self.here()?, branch })
+    }
+
     /// The record of the longest beginning of this history, or a blank one. `None` if the store is away.
     pub async fn look_up(&self) -> Option<Record> {
         let mut root = self.claim.for_user(self.chain.conversation()?);
@@ -83,9 +94,10 @@ impl Branches<'_> {
 
     /// Finds where the history belongs, given what [`Self::look_up`] has found, and records that.
     pub async fn place(&self, mut record: Record) -> Option<Placed> {
-        let (reply, request) = (Some(self.reply()).filter(|reply| *reply > 0)?, self.request()?);
-        let (here, has_gone_on, is_blank) =
-            ((reply, self.chain.at(reply)?), record.place.0 < reply, record.place.0 == 0);
+        let here @ (reply, _) = self.here()?;
+        let request = self.request()?;
+        let has_gone_on = record.place.0 < reply;
+        let is_blank = record.place.0 == 0;
         let earlier = if is_blank || record.branch.overlooked.is_none() {
             self.earlier_conversation(&record).await
         } else {
@@ -105,9 +117,7 @@ impl Branches<'_> {
             false
         } else {
             if record.branch.next.is_none() {
-                let own = (here, self.successor(&record.branch)?);
-                let claim = (record.place, Branch { next: Some(here), ..record.branch });
-                (record.branch, added) = self.repository.branches().go_on(record.root, claim, own).await;
+                (record.branch, added) = self.go_on(&record).await?;
             }
             record.branch.next.is_some_and(|next| self.holds(next))
         };
@@ -124,7 +134,7 @@ impl Branches<'_> {
         };
         let ours = match rewound {
             None if is_same => self.successor(parent)?,
-            None => self.new_record(stranger, reply, stranger == parent.conversation && self.ticks(parent))?,
+            None => self.new_record(stranger, reply, false)?,
             Some(conversation) => {
                 let ticks = conversation == parent.conversation && self.ticks(parent);
                 Branch { is_settled: true, ..self.new_record(conversation, parent.since, ticks)? }
@@ -152,6 +162,14 @@ impl Branches<'_> {
         }
         let parted_from = Some(parent.conversation).filter(|parent| *parent != branch.conversation);
         Some(Placed { record: Record { root: record.root, place, branch }, parted_from })
+    }
+
+    /// Claims that the conversation of `record` has gone on to this request. Returns the claim that holds and, if that is
+    /// this one, the record at the last reply and whether that is this request's.
+    async fn go_on(&self, record: &Record) -> Option<(Branch, Option<(Branch, bool)>)> {
+        let here = self.here()?;
+        let claim = (record.place, Branch { next: Some(here), ..record.branch.clone() });
+        Some(self.repository.branches().go_on(record.root, claim, (here, self.successor(&record.branch)?)).await)
     }
 
     /// Whether the history is still all that the record says of it.
@@ -254,6 +272,12 @@ impl Branches<'_> {
 
     fn holds(&self, (step, key): (usize, ChainHash)) -> bool {
         self.chain.at(step) == Some(key)
+    }
+
+    /// The last reply, and the chain through it.
+    fn here(&self) -> Option<(usize, ChainHash)> {
+        let reply = Some(self.reply()).filter(|reply| *reply > 0)?;
+        Some((reply, self.chain.at(reply)?))
     }
 
     fn reply(&self) -> usize {

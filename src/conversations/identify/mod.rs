@@ -21,7 +21,7 @@ use super::table::Conversations;
 use crate::compact::ParsedRequest;
 use crate::history::{Chain, ChainHash, Item, Lineage, Reading, shows_housekeeping};
 use crate::store::{Repository, Tag};
-use branches::{Branches, Placed, Record};
+use branches::{Branches, Record};
 pub(crate) use claim::Claim;
 use floating::FloatingNotes;
 pub(crate) use windows::UNSTABLE;
@@ -47,8 +47,8 @@ pub(crate) struct Identifier {
 #[derive(Clone)]
 struct Known {
     conversation: ChainHash,
-    /// The record that names the conversation of all that continues this history, and when it was last stored.
-    settled: Option<(Arc<Record>, Instant)>,
+    /// The record of its branch, and when that was last stored.
+    record: Option<(Arc<Record>, Instant)>,
     /// The steps of the request, and the chain through them.
     request: (usize, Option<ChainHash>),
     revises_newest: bool,
@@ -117,9 +117,15 @@ impl Identifier {
         let is_proven = earlier.as_ref().is_some_and(|known| known.is_proven && !is_revised(known));
         let branches = Branches { repository: &self.repository, chain: &chain, items, claim, is_proven };
 
-        let settled = earlier.as_ref().and_then(|it| it.settled.clone()).filter(|(it, _)| branches.matches(&it.branch));
-        let record = if settled.is_none() && claim.name.is_none() { branches.look_up().await } else { None };
-        let is_known = earlier.is_some() || record.as_ref().is_some_and(|record| branches.continues(record));
+        let last = earlier.as_ref().and_then(|it| it.record.clone()).filter(|(it, _)| branches.matches(&it.branch));
+        let is_next = back == Some(1) && !revises_newest && claim.advances;
+        let mut record = match last {
+            Some(last) if last.0.branch.is_settled => Some(self.renewed(last)),
+            Some((last, _)) if is_next => branches.extend(&last).await.map(just_stored),
+            _ => None,
+        };
+        let found = if record.is_none() && claim.name.is_none() { branches.look_up().await } else { None };
+        let is_known = earlier.is_some() || found.as_ref().is_some_and(|found| branches.continues(found));
         let kinship = if is_known { None } else { self.windows.follow(&chain, items, claim).await };
         let (edit_of, mismatches) = match kinship {
             Some(Kinship::Edit(edited, mismatches)) => (Some(edited), mismatches),
@@ -128,25 +134,25 @@ impl Identifier {
         let is_resent = back > Some(0) || kinship.is_some();
 
         let has_gone_on = is_resent || (is_known && back.is_none());
-        let (mut settled, mut lineage, mut parted_from) =
-            (settled.map(|it| self.renewed(it)), Lineage::default(), None);
-        let is_unsettled = record.as_ref().is_none_or(|record| !record.branch.is_settled);
-        let conversation = match (&kinship, claim.named(), record) {
+        let mut parted_from = None;
+        let is_unsettled = found.as_ref().is_none_or(|found| !found.branch.is_settled);
+        let conversation = match (&kinship, claim.named(), found) {
             (Some(Kinship::Window(conversation, _)), ..) => Some(*conversation),
             (_, Some(named), _) => Some(self.named_conversation(named, &chain, claim, earlier.as_ref()).await),
             (Some(Kinship::Edit(conversation, UNSTABLE..)), ..) if is_unsettled => Some(*conversation),
-            (_, _, Some(record)) => branches.place(record).await.map(|Placed { record, parted_from: parent }| {
-                (lineage.since, lineage.clock_ticks) = (record.branch.since, record.branch.clock_ticks);
-                parted_from = parent;
-                let conversation = record.branch.conversation;
-                settled = record.branch.is_settled.then(|| (Arc::new(record), Instant::now()));
-                conversation
+            (_, _, Some(found)) => branches.place(found).await.map(|placed| {
+                parted_from = placed.parted_from;
+                record.insert(just_stored(placed.record)).0.branch.conversation
             }),
             (_, _, None) => earlier.as_ref().map(|known| known.conversation),
         };
-        if let Some((record, _)) = &settled {
-            (lineage.since, lineage.clock_ticks) = (record.branch.since, record.branch.clock_ticks);
-        }
+        let branch = record.as_ref().map(|(record, _)| &record.branch);
+        let is_settled = branch.is_some_and(|branch| branch.is_settled);
+        let mut lineage = branch.map_or_else(Lineage::default, |branch| Lineage {
+            since: branch.since,
+            clock_ticks: branch.clock_ticks,
+            ..Lineage::default()
+        });
         let chain = if let Some(Kinship::Window(_, aligned)) = &kinship { aligned.clone() } else { chain.clone() };
         let Some(root) = chain.conversation() else {
             return Identified {
@@ -174,19 +180,13 @@ impl Identifier {
         if claim.advances {
             let (chain, steps) = (&parsed.chain, parsed.chain.steps());
             let placed = earlier.map(|known| known.placed).filter(|placed| {
-                (settled.is_some() || claim.name.is_some()) && (*placed..placed + STEPS_BETWEEN_PLACES).contains(&steps)
+                (is_settled || claim.name.is_some()) && (*placed..placed + STEPS_BETWEEN_PLACES).contains(&steps)
             });
             let reply = Some(chain.last_whole_reply()).filter(|reply| *reply > 0 && chain.reading().gap.is_none());
             if let Some(key) = reply.and_then(|reply| chain.at(reply)) {
                 let (request, is_proven) = ((steps, chain.at(steps)), lineage.proven_from.is_some());
-                let known = Known {
-                    conversation,
-                    settled,
-                    request,
-                    revises_newest,
-                    is_proven,
-                    placed: placed.unwrap_or(steps),
-                };
+                let known =
+                    Known { conversation, record, request, revises_newest, is_proven, placed: placed.unwrap_or(steps) };
                 self.known.insert(claim.within(key), known);
             }
             self.windows
@@ -264,4 +264,8 @@ impl Identifier {
         self.repository.branches().renew(record.root, record.place, &record.branch);
         (record, Instant::now())
     }
+}
+
+fn just_stored(record: Record) -> (Arc<Record>, Instant) {
+    (Arc::new(record), Instant::now())
 }

@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 
+use super::Message;
 use crate::text::{Pattern, pattern};
 
 /// The elements that agents write, and what each holds.
@@ -56,6 +57,9 @@ const BEGINNINGS: [(&str, Note); 14] = [
     ("[ERROR] You did not use a tool", Note::Status),
     ("# task_progress", Note::Status),
 ];
+
+/// What Claude Code puts in the assistant's role where the model has said nothing.
+const FILLERS: [&str; 2] = ["No response requested.", "(no content)"];
 
 /// What the agent program has to say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +120,12 @@ impl<'a> Authored<'a> {
         };
         texts.into_iter().filter(|text| !text.is_empty()).map(authored).collect()
     }
+}
+
+/// What the model itself has written in one of the assistant's messages.
+pub(crate) fn models_words(message: &Message<'_>) -> String {
+    let texts: Vec<&str> = message.texts().filter(|text| !FILLERS.contains(&text.trim())).collect();
+    texts.join("\n").trim().to_owned()
 }
 
 /// For agents that are not known: one element whose name says that a program wrote it, or a command that was run.

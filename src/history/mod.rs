@@ -21,7 +21,7 @@ mod speakers;
 mod text_calls;
 mod traits;
 
-pub(crate) use authors::{Authored, Note};
+pub(crate) use authors::{Authored, Note, models_words};
 pub(crate) use call_id::looks_random;
 pub use chain::Chain;
 pub(crate) use chain::Reading;

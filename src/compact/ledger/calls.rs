@@ -33,6 +33,9 @@ const FULL: Detail = Detail { arguments: 200, output: 160, ids: 8 };
 /// For when there is no room for all calls in full. Ids stand for the result, where it has any.
 const BRIEF: Detail = Detail { arguments: 60, output: 48, ids: 3 };
 
+/// Of a sub-agent's report, a line shows so many times as much as of another result.
+const REPORT_FACTOR: usize = 5;
+
 /// The calls of which no other part of the ledger tells, oldest first.
 pub(super) struct Calls<'a>(Vec<(&'a CallRecord<'a>, Option<String>)>, &'a Record<'a>);
 
@@ -142,11 +145,9 @@ fn is_lookup(record: &CallRecord<'_>) -> bool {
     VERB.matches(&record.call.name)
 }
 
-fn line(
-    record: &Record<'_>,
-    CallRecord { index, call, output, outcome, .. }: &CallRecord<'_>,
-    detail: Detail,
-) -> String {
+fn line(record: &Record<'_>, called: &CallRecord<'_>, detail: Detail) -> String {
+    let CallRecord { index, call, output, outcome, .. } = called;
+    let is_report = called.delegates() && *outcome == Outcome::Succeeded;
     let arguments = if call.arguments.len() <= detail.arguments {
         call.arguments.to_string()
     } else {
@@ -160,6 +161,9 @@ fn line(
         record.number(*index),
         one_line(&format!("{} {arguments}", call.name), call.name.len() + 1 + detail.arguments)
     );
+    if is_report {
+        return format!("{called} -> tool output: {}", start(&findings(output), detail.output * REPORT_FACTOR));
+    }
     let (start, mut seen) = (start(output, detail.output), HashSet::new());
     let searched = clip_middle(output, SEARCHED_BYTES);
     let new = ids(&searched).filter(|id| !call.arguments.contains(id) && seen.insert(*id));
@@ -171,6 +175,14 @@ fn line(
     ids.retain(|id| !start.contains(id));
     let more = if ids.is_empty() { String::new() } else { format!(" also has {}", ids.join(" ")) };
     format!("{called} -> {outcome}: {start}{more}")
+}
+
+/// A report without the remarks that come shortly before its first heading.
+fn findings(report: &str) -> String {
+    match report.find("\n#").filter(|at| *at <= NOTE_CHARACTERS && !report.starts_with('#')) {
+        Some(at) => format!("[...]{}", report.split_at(at).1),
+        None => report.to_owned(),
+    }
 }
 
 /// The start of a result as a quotation, without the tags that an agent puts around output.

@@ -1,10 +1,12 @@
 //! One line for each step, written by code where there is no summary.
 
+use std::borrow::Cow;
+
 use super::record::speaker;
 use crate::compact::checkpoint::Checkpoint;
 use crate::compact::request::{ParsedRequest, Words};
-use crate::history::{Message, Part, Role, Speakers, quote};
-use crate::text::one_line;
+use crate::history::{Call, Message, Part, Role, Speakers, models_words, quote};
+use crate::text::{Pattern, one_line, pattern};
 
 const WORDS: usize = 160;
 const ARGUMENTS: usize = 120;
@@ -53,7 +55,7 @@ fn line(parsed: &ParsedRequest, index: usize, message: &Message<'_>, is_output: 
     let Words { persons, programs } = parsed.words(index, message);
     pieces.extend(programs.first().map(|(_, text)| format!("agent program: {}", quote(&one_line(text, RESULT)))));
     let (role, mut words) = match message.role {
-        Role::Assistant => ("assistant", message.texts().collect::<Vec<_>>().join(" ")),
+        Role::Assistant => ("assistant", models_words(message)),
         _ => ("user", persons),
     };
     words = one_line(&words, WORDS);
@@ -66,7 +68,13 @@ fn line(parsed: &ParsedRequest, index: usize, message: &Message<'_>, is_output: 
     if !words.is_empty() {
         pieces.push(format!("{}: {words}", format!("{role} {}", speaker(message)).trim_end()));
     }
-    let calls = message.calls().map(|call| one_line(&format!("called {} {}", call.name, call.arguments), ARGUMENTS));
-    pieces.extend(calls);
+    let called = |call: &Call<'_>| format!("called {} {}", call.name, with_short_paths(&call.arguments));
+    pieces.extend(message.calls().map(|call| one_line(&called(call), ARGUMENTS)));
     (!pieces.is_empty()).then(|| pieces.join("; "))
+}
+
+/// With only the last two names of each long path. The ledger's lists of files have them whole.
+fn with_short_paths(text: &str) -> Cow<'_, str> {
+    static PATH: Pattern = pattern!(r#"(\A|[\s"'=])~?(?:/[\w.@+-]+){3,}((?:/[\w.@+-]+){2})"#);
+    PATH.replace(text, "$1...$2")
 }

@@ -1,21 +1,13 @@
-//! What people wrote, word for word, each message with as much of the talk around it as it needs to be understood.
+//! What people wrote, word for word, each message with the question before it and the answer after it.
 
 use std::collections::{HashMap, HashSet};
 
+use super::question::{ASKED, asked};
 use super::record::{Occasion, Record, UserMessage};
 use super::worth::{Worth, shortened};
 use crate::budget::Share;
-use crate::text::{TokenBudget, defuse, last_bytes, one_line};
+use crate::text::{TokenBudget, defuse, one_line};
 
-/// After a question, a message of up to so many characters is an answer that means little alone.
-const SHORT_REPLY: usize = 80;
-/// One of up to so many means little alone after any reply, as "go ahead" does.
-const BARE_REPLY: usize = 10;
-/// A question is shown with so many bytes before its mark, which say what it is about, and after it, which list options.
-const BEFORE_QUESTION: usize = 300;
-const AFTER_QUESTION: usize = 300;
-/// Of a reply that asks nothing, this much of the end is shown.
-const REPLY_END: usize = 120;
 const ANSWER_CHARACTERS: usize = 80;
 
 /// The most of the budget for a request that is still open to go before shorter messages.
@@ -177,43 +169,6 @@ pub(super) fn label(record: &Record<'_>, message: &UserMessage) -> String {
 
 pub(super) fn line(before: &str, words: &str) -> String {
     if words.is_empty() { before.to_owned() } else { format!("{before} <said>{words}</said>") }
-}
-
-/// A line with what a message replies to, if it needs one.
-pub(super) fn asked(record: &Record<'_>, message: &UserMessage) -> String {
-    match &message.occasion {
-        Some(Occasion::Question(question)) if !question.is_empty() => format!("{ASKED}{}\n", defuse(question)),
-        Some(Occasion::Refusal(_)) => String::new(),
-        _ if message.words.is_empty() => String::new(),
-        _ => question(record, message.index, &message.words),
-    }
-}
-
-const ASKED: &str = "Assistant asked: ";
-
-/// A line with what the message at `index` replies to, if it is too short to stand alone.
-fn question(record: &Record<'_>, index: usize, words: &str) -> String {
-    // A character of Chinese says about as much as three letters.
-    let length: usize = words.chars().map(|c| if c.len_utf8() > 2 { 3 } else { 1 }).sum();
-    let is_last_said = |at: usize| record.messages_before(index).last().is_none_or(|earlier| earlier.index < at);
-    let reply = record.reply_before(index).filter(|(at, _)| length <= SHORT_REPLY && is_last_said(*at));
-    let Some((_, reply)) = reply else { return String::new() };
-    let end = last_bytes(reply, BEFORE_QUESTION + AFTER_QUESTION * 2);
-    match end.rfind(['?', '？', '؟']).map(|at| at + reply.len() - end.len()) {
-        Some(at) if length <= BARE_REPLY || !words.ends_with(['?', '？']) => {
-            let (before, after) = reply.split_at(at);
-            let after = after.split_at(after.floor_char_boundary(AFTER_QUESTION)).0;
-            format!("{ASKED}{}\n", one_line(&(ending(before, BEFORE_QUESTION) + after), usize::MAX))
-        }
-        None if length <= BARE_REPLY => {
-            format!("Assistant said: {}\n", one_line(&ending(reply, REPLY_END), usize::MAX))
-        }
-        _ => String::new(),
-    }
-}
-
-fn ending(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes { text.to_owned() } else { format!("...{}", last_bytes(text, bytes)) }
 }
 
 /// A line with the start of the reply that ended the assistant's turn after this message, if that is removed too.

@@ -10,7 +10,7 @@ use super::tools::Tool;
 use super::worth::Worth;
 use crate::compact::checkpoint::{Checkpoint, OMITTED};
 use crate::compact::request::{ParsedRequest, Words};
-use crate::history::{Call, Message, Note, Part, Role, Speakers, quote, text_calls};
+use crate::history::{Call, Message, Note, Part, Role, Speakers, models_words, quote, text_calls};
 use crate::text::{Pattern, one_line, pattern};
 
 const NAME_CHARACTERS: usize = 64;
@@ -91,8 +91,8 @@ impl<'a> Record<'a> {
             if speakers.is_output(index) {
                 record.add_text_calls(index, &parsed.output_in(&message));
             } else if message.role == Role::Assistant {
-                let text = message.texts().collect::<Vec<_>>().join("\n");
-                record.replies.extend((!text.trim().is_empty()).then(|| (index, text.trim().to_owned())));
+                let text = models_words(&message);
+                record.replies.extend((!text.is_empty()).then_some((index, text)));
             } else {
                 record.add_message(index, &message);
             }
@@ -230,6 +230,12 @@ impl<'a> CallRecord<'a> {
     pub fn searches_files(&self) -> bool {
         static SEARCH: Pattern = pattern!(r"(?i)grep|glob|^(?:ls|find|list)$|(?:search|list|find)_?(?:file|dir|code)");
         SEARCH.matches(&self.call.name)
+    }
+
+    /// Whether its result is another agent's report, which calling it again would not bring back.
+    pub fn delegates(&self) -> bool {
+        static AGENT: Pattern = pattern!(r"(?i)^(?:new_?)?task(?:_?output)?$|agent|delegate|investigator");
+        AGENT.matches(&self.call.name)
     }
 
     /// The tool, and what it was to work on.

@@ -159,6 +159,30 @@ async fn of_each_agents_todo_list_the_latest_stays_whole() {
 }
 
 #[tokio::test]
+async fn a_choice_by_its_letter_comes_with_the_option_and_the_question() {
+    let offer = format!(
+        "When do we launch?\n\n| **A. At dawn** | On the flood. |\n| **B. At noon** | With tugs. |\n\n{}\n\nWhich?",
+        prose(1, 300)
+    );
+    let checkpoint = checkpoint_after(opened().say("Plan the launch.", &offer).say("B.", "Noted.")).await;
+    let expected = "Assistant asked: When do we launch? [...] | **B. At noon** | With tugs. |\n[#5 user] <said>B.";
+    assert!(checkpoint.contains(expected), "{checkpoint}");
+}
+
+#[tokio::test]
+async fn the_agent_programs_filler_is_not_the_assistants_answer() {
+    let checkpoint = checkpoint_after(opened().say("Tar the hull.", "No response requested.").say("Hello?", "")).await;
+    assert!(said(&checkpoint).contains("Tar the hull.") && !checkpoint.contains("No response"), "{checkpoint}");
+}
+
+#[tokio::test]
+async fn a_sub_agents_findings_are_quoted_and_not_only_its_identifiers() {
+    let report = format!("Now I can write it up.\n\n## Findings\nThe keel is rotten at frame F-12.\n{}", prose(1, 900));
+    let checkpoint = checkpoint_after(opened().call("Survey it.", "Task", json!({"prompt": "Survey"}), &report)).await;
+    assert!(tagged(&checkpoint, "calls")[0].contains("The keel is rotten at frame F-12."), "{checkpoint}");
+}
+
+#[tokio::test]
 async fn notifications_and_searches_do_not_fill_the_checkpoint() {
     let step = |story: Story, n: u64| {
         let lines: String = (0..30).map(|line| format!("hold/crate{n}.go-{line}- stow()\n")).collect();

@@ -66,7 +66,8 @@ async fn command(State(admin): Shared, Path((id, action)): Path<(String, String)
     let _alone = admin.submitting.lock().await;
     let detail = ConversationDetail::open(&admin.proxy, &id).await?;
     require_changes(&admin.proxy)?;
-    Ok(reply::json(StatusCode::ACCEPTED, &command.submit(&admin.proxy, &detail).await?))
+    let message = command.submit(&admin.proxy, &detail).await?;
+    Ok(reply::json(StatusCode::ACCEPTED, &json!({"id": detail.listed.id.short(), "message": message})))
 }
 
 async fn forget_user(State(admin): Shared, request: Request) -> Answer {

@@ -50,12 +50,6 @@ pub(super) enum CommandRequest {
     Forget {},
 }
 
-#[derive(Serialize)]
-pub(super) struct Accepted {
-    id: String,
-    message: String,
-}
-
 impl CommandRequest {
     pub(super) fn read(action: &str, fields: Value) -> Result<Self, Problem> {
         if !ACTIONS.contains(&action) {
@@ -63,10 +57,8 @@ impl CommandRequest {
             return Err(Problem::new(StatusCode::NOT_FOUND, "no_route", message));
         }
         let masked = Secrets::default().mask(&json!({action: fields}).to_string()).into_owned();
-        match serde_json::from_str::<Value>(&masked)
-            .and_then(serde_json::from_value)
-            .map_err(|error| Problem::invalid(error.to_string()))?
-        {
+        let command = serde_json::from_str::<Value>(&masked).and_then(serde_json::from_value);
+        match command.map_err(|error| Problem::invalid(error.to_string()))? {
             Self::Replace { summary } | Self::Edit { summary, .. } if summary.trim().is_empty() => {
                 Err(Problem::invalid("the summary is empty; write the text that the model is to read"))
             }
@@ -80,7 +72,8 @@ impl CommandRequest {
         }
     }
 
-    pub(super) async fn submit(self, proxy: &Proxy, detail: &ConversationDetail) -> Result<Accepted, Problem> {
+    /// Returns the message for the user.
+    pub(super) async fn submit(self, proxy: &Proxy, detail: &ConversationDetail) -> Result<String, Problem> {
         let (command, effect) = match self {
             Self::Compact { instructions } => {
                 require_length(detail)?;
@@ -106,12 +99,10 @@ impl CommandRequest {
                     UndoAction::Withdraw(slot) => detail.records.commands().withdraw(slot).await?,
                     UndoAction::GoBack(to) => queue(detail, Command::Undo { to }).await?,
                 }
-                return Ok(Accepted::of(detail, message));
+                return Ok(message);
             }
-            Self::Withdraw {} => return Ok(Accepted::of(detail, withdraw(detail).await?)),
-            Self::Forget {} => {
-                return Ok(Accepted::of(detail, forgetting::conversation(proxy, detail.listed.id).await?));
-            }
+            Self::Withdraw {} => return withdraw(detail).await,
+            Self::Forget {} => return forgetting::conversation(proxy, detail.listed.id).await,
         };
         // The same command twice over is a second click, or a client's retry.
         let is_repeated =
@@ -119,13 +110,7 @@ impl CommandRequest {
         if !detail.commands.last().is_some_and(is_repeated) {
             queue(detail, command).await?;
         }
-        Ok(Accepted::of(detail, format!("The next request {effect}.")))
-    }
-}
-
-impl Accepted {
-    fn of(detail: &ConversationDetail, message: String) -> Self {
-        Self { id: detail.listed.id.short(), message }
+        Ok(format!("The next request {effect}."))
     }
 }
 
@@ -172,25 +157,18 @@ async fn queue(detail: &ConversationDetail, command: Command) -> Result<(), Prob
 /// The request judges again, with its own turns. This only spares the user the wait for a plain refusal.
 fn require_length(detail: &ConversationDetail) -> Result<(), Problem> {
     let turns = detail.snapshot().map(|it| it.fill.user + it.fill.assistant + it.fill.results + it.fill.media);
-    match turns.filter(|tokens| *tokens < MIN_REMOVABLE && detail.in_force().is_none()) {
-        Some(tokens) => Err(Problem::conflict(
-            "too_short",
-            format!(
-                "its turns have only {tokens} tokens, so a summary would make the request larger; compact it later"
-            ),
-        )),
-        None => Ok(()),
-    }
+    let Some(tokens) = turns.filter(|tokens| *tokens < MIN_REMOVABLE && detail.in_force().is_none()) else {
+        return Ok(());
+    };
+    let message =
+        format!("its turns have only {tokens} tokens, so a summary would make the request larger; compact it later");
+    Err(Problem::conflict("too_short", message))
 }
 
 fn require_current(detail: &ConversationDetail, seen: Option<u32>) -> Result<(), Problem> {
-    match seen.filter(|seen| detail.in_force().is_none_or(|checkpoint| checkpoint.generation != *seen)) {
-        Some(seen) => Err(Problem::conflict(
-            "stale",
-            format!("checkpoint {seen} is no longer in force; look at the new one first"),
-        )),
-        None => Ok(()),
-    }
+    let is_stale = |seen: &u32| detail.in_force().is_none_or(|checkpoint| checkpoint.generation != *seen);
+    let Some(seen) = seen.filter(is_stale) else { return Ok(()) };
+    Err(Problem::conflict("stale", format!("checkpoint {seen} is no longer in force; look at the new one first")))
 }
 
 /// An edit needs a summary to be in force once the commands before it have been carried out.
@@ -205,13 +183,9 @@ async fn require_room(detail: &ConversationDetail, summary: &str) -> Result<(), 
     let model = detail.listed.overview.as_ref().map_or("", |it| &it.model);
     let (profile, text) = (Profile::of(Dialect::Chat, model), summary.to_owned());
     let tokens = blocking::run(Work::counting(text.len()), move || profile.text(&text)).await.unwrap_or(0);
-    match room.filter(|room| tokens > *room) {
-        Some(room) => {
-            let message = format!("the text has about {tokens} tokens, and the window has room for fewer than {room}");
-            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message))
-        }
-        None => Ok(()),
-    }
+    let Some(room) = room.filter(|room| tokens > *room) else { return Ok(()) };
+    let message = format!("the text has about {tokens} tokens, and the window has room for fewer than {room}");
+    Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message))
 }
 
 /// The checkpoint before the one in force, or before the one that a waiting undo leads to. `None` is the original.
@@ -238,10 +212,8 @@ async fn withdraw(detail: &ConversationDetail) -> Result<String, Problem> {
     let waiting = detail.commands.iter().filter(|(_, queued)| !matches!(queued.command, Command::Forget { .. }));
     let slots: Vec<_> = waiting.map(|(slot, _)| *slot).collect();
     if slots.is_empty() {
-        return Err(Problem::conflict(
-            "nothing_waiting",
-            "no command is waiting any more; undo takes back one that was carried out",
-        ));
+        let message = "no command is waiting any more; undo takes back one that was carried out";
+        return Err(Problem::conflict("nothing_waiting", message));
     }
     for slot in slots {
         detail.records.commands().withdraw(slot).await?;

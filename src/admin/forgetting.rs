@@ -39,22 +39,16 @@ pub(super) async fn user(proxy: &Proxy, fields: Value) -> Result<Value, Problem>
 
 /// Each gets a command that makes its next request drop thinking which is bound to what was deleted, on any branch.
 async fn forget(proxy: &Proxy, ids: Vec<ChainHash>) -> Result<Vec<ChainHash>, Problem> {
-    let repository = proxy.repository();
-    let (ids, mut generations) = (repository.tags().with_linked(ids).await?, Vec::new());
+    let ids = proxy.repository().tags().with_linked(ids).await?;
+    let mut generations = Vec::new();
     for id in &ids {
         generations.push(last_generation(proxy, *id).await?);
     }
     proxy.services.journal.forget(&ids, &[]).await?;
     for (id, generation) in ids.iter().zip(generations) {
-        let command = Command::Forget { generation };
-        proxy
-            .services
-            .conversations
-            .open(*id)
-            .records
-            .commands()
-            .add(&WaitingCommand { command, branch: None, trunk: None, checkpoint: None })
-            .await?;
+        let waiting =
+            WaitingCommand { command: Command::Forget { generation }, branch: None, trunk: None, checkpoint: None };
+        proxy.services.conversations.open(*id).records.commands().add(&waiting).await?;
     }
     Ok(ids)
 }

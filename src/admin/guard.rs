@@ -6,7 +6,7 @@ use axum::extract::Query;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
-use http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, ORIGIN};
 use http::request::Parts;
 
 use super::reply::Problem;
@@ -65,8 +65,7 @@ impl Guard {
             Some(_) => {
                 let message = "the admin token is missing or wrong: open the link that Plimsoll has printed, give the commands its \
                     --data-dir or PLIMSOLL_ADMIN_TOKEN, or send `Authorization: Bearer TOKEN`";
-                let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
-                Err(problem.with_header(WWW_AUTHENTICATE, "Basic realm=\"Plimsoll\""))
+                Err(Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", message))
             }
         }
     }

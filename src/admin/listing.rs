@@ -43,10 +43,8 @@ pub(super) struct ListQuery {
     limit: Option<usize>,
 }
 
-pub(super) async fn list(
-    proxy: &Proxy,
-    ListQuery { q: search, user, sort, offset, limit }: ListQuery,
-) -> Result<Value, Problem> {
+pub(super) async fn list(proxy: &Proxy, query: ListQuery) -> Result<Value, Problem> {
+    let ListQuery { q: search, user, sort, offset, limit } = query;
     let limit = limit.unwrap_or(MAX_LISTED).min(MAX_LISTED);
     let (mut all, store_error) = proxy.services.journal.conversations().await;
     if let Some(user) = &user {

@@ -22,12 +22,11 @@ pub(super) struct Problem {
     status: StatusCode,
     code: &'static str,
     message: String,
-    header: Option<(HeaderName, &'static str)>,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), header: None }
+        Self { status, code, message: message.into() }
     }
 
     pub(super) fn invalid(message: impl Into<String>) -> Self {
@@ -52,10 +51,6 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, "no_route", message)
     }
 
-    pub(super) fn with_header(self, name: HeaderName, value: &'static str) -> Self {
-        Self { header: Some((name, value)), ..self }
-    }
-
     pub(super) fn wrong_method() -> Self {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "method", "use POST for a command, and GET for any other path")
     }
@@ -64,7 +59,11 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let mut response = json(self.status, &json!({"error": {"code": self.code, "message": self.message}}));
-        response.headers_mut().extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if self.status == StatusCode::UNAUTHORIZED {
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Plimsoll\""));
+        }
         response
     }
 }
@@ -83,11 +82,8 @@ impl From<StoreError> for Problem {
 
 /// What an earlier release has stored may hold keys.
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    with(
-        status,
-        "application/json",
-        Secrets::default().mask(&serde_json::to_string(value).unwrap_or_default()).into_owned(),
-    )
+    let text = serde_json::to_string(value).unwrap_or_default();
+    with(status, "application/json", Secrets::default().mask(&text).into_owned())
 }
 
 pub(super) fn with(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {

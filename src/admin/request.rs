@@ -12,8 +12,7 @@ use super::query::{Search, choice};
 use super::reply::Problem;
 use crate::blocking::on_blocking_pool;
 use crate::compact::{Mark, Row};
-use crate::conversations::Journal;
-use crate::conversations::LastRequest;
+use crate::conversations::{Journal, LastRequest};
 use crate::history::ChainHash;
 use crate::text::first_characters;
 

@@ -84,12 +84,10 @@ struct RecallView<'a> {
 impl<'a> DetailView<'a> {
     pub(super) fn of(detail: &'a ConversationDetail) -> Self {
         let in_force = detail.in_force();
-        let checkpoints = (detail.checkpoints.iter())
-            .map(|checkpoint| {
-                CheckpointView::of(checkpoint, detail, in_force.is_some_and(|it| std::ptr::eq(it, checkpoint)))
-            })
-            .enumerate()
-            .filter_map(|(place, view)| (place < MAX_CHECKPOINTS || view.in_force).then_some(view));
+        let checkpoints = detail.checkpoints.iter().enumerate().filter_map(|(place, checkpoint)| {
+            let is_in_force = in_force.is_some_and(|it| std::ptr::eq(it, checkpoint));
+            (place < MAX_CHECKPOINTS || is_in_force).then(|| CheckpointView::of(checkpoint, detail, is_in_force))
+        });
         let events = detail.page.events.iter().skip(detail.page.events.len().saturating_sub(MAX_EVENTS));
         let recalls = detail.recalls.iter().map(|(time_ms, recall)| RecallView {
             time_ms: *time_ms,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ModelEntry;
-use super::problems::Mistake;
+use super::problems::Problem;
 use super::reader::Table;
 use super::upstream::Names;
 use super::values::{boolean, count, duration, percent, positive};
@@ -16,7 +16,7 @@ const MAX_KEEP_WARM: Duration = Duration::from_hours(24);
 pub(super) fn settings(table: &mut Table<'_>) -> Settings {
     let (tiers, keep_warm) = (tiers(table), table.get("keep_warm", duration));
     if keep_warm > Some(MAX_KEEP_WARM) {
-        table.report("keep_warm", Mistake::new("longer than a day", "use a time such as \"45m\""));
+        table.report("keep_warm", Problem::new("longer than a day", "use a time such as \"45m\""));
     }
     Settings {
         reserve_tokens: table.get("reserve_tokens", count),
@@ -48,7 +48,7 @@ pub(super) fn models(
                 Err(_) => format!("UPSTREAM/{name}.{rest}"),
             };
             let hint = format!("quote the whole name: [models.\"{name}\"]");
-            return table.report_heading(Mistake::new("the name is split at its dots", hint));
+            return table.report_heading(Problem::new("the name is split at its dots", hint));
         }
         let entry = ModelEntry {
             context_window: table.get("context_window", positive),
@@ -75,7 +75,7 @@ fn tiers(table: &mut Table<'_>) -> Option<Threshold> {
         is_whole.then_some(Tier { min_window: min_window.unwrap_or(0), max_window, percent })
     })?;
     let hint = "start at min_window = 0, begin each tier at the max_window before it, and give the last no max_window";
-    let report = |(index, error): (usize, _)| table.report_item(key, index, Mistake::new(format!("{error}"), hint));
+    let report = |(index, error): (usize, _)| table.report_item(key, index, Problem::new(format!("{error}"), hint));
     Tiers::new(&tiers).map(Threshold::Tiers).map_err(|errors| errors.into_iter().for_each(report)).ok()
 }
 
@@ -84,7 +84,7 @@ fn check_budget(table: &Table<'_>, entry: &ModelEntry, global: &Settings) {
     let Some(window) = entry.window().or(entry.input_limit.map(unbounded)) else { return };
     if entry.input_limit.is_some_and(|limit| limit > window.tokens) {
         let message = format!("above the context_window of {}", window.tokens);
-        table.report("input_limit", Mistake::new(message, "lower it, or remove it"));
+        table.report("input_limit", Problem::new(message, "lower it, or remove it"));
     }
 
     let settings = entry.settings.or(global);
@@ -93,7 +93,7 @@ fn check_budget(table: &Table<'_>, entry: &ModelEntry, global: &Settings) {
             true => "lower it, or remove it to get a default that suits the window",
             false => "this model takes it from [compaction]: set a smaller value here, or remove it there",
         };
-        table.report(key, Mistake::new(message, hint));
+        table.report(key, Problem::new(message, hint));
     };
     if !settings.fits(window) {
         let (reserve, margin) = (settings.reserve_tokens.unwrap_or(0), settings.safety_margin_tokens.unwrap_or(0));

@@ -6,7 +6,7 @@ use anyhow::Context;
 use http::HeaderValue;
 use toml::de::DeValue;
 
-use super::problems::Mistake;
+use super::problems::Problem;
 use super::reader::Table;
 use super::values::{self, path, text};
 
@@ -22,16 +22,10 @@ impl KeySource {
         let variable = table.get("api_key_env", variable_name).map(Self::Variable);
         let file = table.get("api_key_file", |value| path(value, folder)).map(Self::File);
         if variable.is_some() && file.is_some() {
-            table.report("api_key_file", Mistake::new("`api_key_env` names a key too", "keep one of the two"));
+            table.report("api_key_file", Problem::new("`api_key_env` names a key too", "keep one of the two"));
         }
-        for key in ["api_key_env", "api_key_file"]
-            .into_iter()
-            .filter(|key| table.has(key) && !table.has(owner))
-            .collect::<Vec<_>>()
-        {
-            let hint = format!("add {owner} = \"upstream/model\", or remove it");
-            table.report(key, Mistake::new(format!("has no effect without `{owner}`"), hint));
-        }
+        table.needs("api_key_env", owner, "upstream/model");
+        table.needs("api_key_file", owner, "upstream/model");
         variable.or(file)
     }
 
@@ -56,10 +50,10 @@ impl KeySource {
     }
 }
 
-fn variable_name(value: &DeValue<'_>) -> Result<String, Mistake> {
+fn variable_name(value: &DeValue<'_>) -> Result<String, Problem> {
     let name = text(value)?;
     if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Ok(name);
     }
-    Err(Mistake::new("not the name of an environment variable", "give a name such as \"OPENAI_API_KEY\", not the key"))
+    Err(Problem::new("not the name of an environment variable", "give a name such as \"OPENAI_API_KEY\", not the key"))
 }

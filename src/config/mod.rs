@@ -12,7 +12,6 @@ mod values;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,7 +87,7 @@ pub struct Config {
 impl Config {
     /// Reads a file. Relative paths in it start from its folder.
     pub fn load(path: &Path) -> Result<Config, Problems> {
-        let text = values::read_text(path).map_err(|mistake| Problems::new(vec![mistake.at(None)]));
+        let text = values::read_text(path).map_err(|problem| Problems::new(vec![problem]));
         let folder = path.parent().unwrap_or(Path::new(""));
         text.and_then(|text| reader::read(&text, |root| sections::config(root, folder)))
             .map_err(|problems| problems.in_file(path))
@@ -104,18 +103,12 @@ impl Config {
         self.models.get(upstream)?.get(model)
     }
 
-    /// The entries that apply to a model: that of its exact name first, then the longest.
-    fn matching(&self, upstream: &str, model: &str) -> Vec<&ModelEntry> {
+    /// Each key from the first of a model's entries that sets it: that of its exact name, then the longest.
+    pub(crate) fn entry(&self, upstream: &str, model: &str) -> ModelEntry {
         let all = self.models.get(upstream).into_iter().flatten();
         let mut matching: Vec<_> = all.filter(|(name, _)| entry_matches(name, model)).collect();
         matching.sort_by_key(|(name, _)| std::cmp::Reverse((*name == model, name.len())));
-        matching.into_iter().map(|(_, entry)| entry).collect()
-    }
-
-    /// Each key from the first entry of a model that sets it.
-    pub(crate) fn entry(&self, upstream: &str, model: &str) -> ModelEntry {
-        let entries = self.matching(upstream, model).into_iter();
-        let merged = entries.fold(ModelEntry::default(), |first, next| ModelEntry {
+        let merged = matching.into_iter().fold(ModelEntry::default(), |first, (_, next)| ModelEntry {
             context_window: first.context_window.or(next.context_window),
             input_limit: first.input_limit.or(next.input_limit),
             settings: first.settings.or(&next.settings),
@@ -302,13 +295,7 @@ pub struct Store {
 
 impl Default for Store {
     fn default() -> Self {
-        Self {
-            url: None,
-            ca_file: None,
-            scope: None,
-            retention: Duration::from_secs(30 * 24 * 60 * 60),
-            max_size: 1 << 30,
-        }
+        Self { url: None, ca_file: None, scope: None, retention: Duration::from_hours(30 * 24), max_size: 1 << 30 }
     }
 }
 

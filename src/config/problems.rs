@@ -51,19 +51,10 @@ pub struct Problem {
     pub hint: String,
 }
 
-/// A problem that does not know its place yet.
-pub(super) struct Mistake {
-    pub message: String,
-    pub hint: String,
-}
-
-impl Mistake {
+impl Problem {
+    /// One that does not know its line yet.
     pub(super) fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: hint.into() }
-    }
-
-    pub(super) fn at(self, line: Option<usize>) -> Problem {
-        Problem { line, message: self.message, hint: self.hint }
+        Self { line: None, message: message.into(), hint: hint.into() }
     }
 }
 

@@ -5,12 +5,11 @@ use std::cell::RefCell;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::problems::{Mistake, Problem, Problems, suggest};
+use super::problems::{Problem, Problems, suggest};
 
 /// Parses `text` and hands its root to `build`, whose result counts only if nothing was reported.
 pub(super) fn read<T>(text: &str, build: impl FnOnce(&mut Table<'_>) -> T) -> Result<T, Problems> {
-    let document =
-        Document { text, problems: RefCell::default(), homes: RefCell::default(), strays: RefCell::default() };
+    let document = Document { text, ..Document::default() };
     let (root, errors) = DeTable::parse_recoverable(text);
     // What follows a syntax error is guesswork, so the keys are not judged.
     if !errors.is_empty() {
@@ -36,7 +35,7 @@ impl<'a> Table<'a> {
     pub(super) fn get<T>(
         &mut self,
         key: &'static str,
-        parse: impl FnOnce(&DeValue<'_>) -> Result<T, Mistake>,
+        parse: impl FnOnce(&DeValue<'_>) -> Result<T, Problem>,
     ) -> Option<T> {
         let value = self.ask(key)?;
         parse(value.get_ref()).map_err(|mistake| self.report(key, mistake)).ok()
@@ -46,10 +45,10 @@ impl<'a> Table<'a> {
     pub(super) fn require<T>(
         &mut self,
         key: &'static str,
-        parse: impl FnOnce(&DeValue<'_>) -> Result<T, Mistake>,
+        parse: impl FnOnce(&DeValue<'_>) -> Result<T, Problem>,
     ) -> Option<T> {
         if !self.has(key) {
-            self.report(key, Mistake::new("missing", format!("add `{key} = ...`")));
+            self.report(key, Problem::new("missing", format!("add `{key} = ...`")));
         }
         self.get(key, parse)
     }
@@ -67,7 +66,7 @@ impl<'a> Table<'a> {
         mut build: impl FnMut(&mut Table<'_>) -> Option<T>,
     ) -> Option<Vec<T>> {
         let Some(items) = self.ask(key)?.get_ref().as_array() else {
-            self.report(key, Mistake::new("expected a list of tables", format!("write `[[{}]]`", self.path_of(key))));
+            self.report(key, Problem::new("expected a list of tables", format!("write `[[{}]]`", self.path_of(key))));
             return None;
         };
         let built: Vec<_> = items.iter().map(|item| self.descend(self.path_of(key), item, &mut build)?).collect();
@@ -107,13 +106,21 @@ impl<'a> Table<'a> {
     }
 
     /// Reports a mistake at `key`, or at the table's heading if the key is not there.
-    pub(super) fn report(&self, key: &str, mistake: Mistake) {
+    pub(super) fn report(&self, key: &str, mistake: Problem) {
         let offset = self.entries.get(key).map_or(self.offset, |value| value.span().start);
         self.document.report(offset, &self.path_of(key), mistake);
     }
 
+    /// Reports `key` if it stands without `owner`, for which the hint suggests this value.
+    pub(super) fn needs(&self, key: &str, owner: &str, value: &str) {
+        if self.has(key) && !self.has(owner) {
+            let hint = format!("add {owner} = \"{value}\", or remove it");
+            self.report(key, Problem::new(format!("has no effect without `{owner}`"), hint));
+        }
+    }
+
     /// Reports a mistake at one item of the array `key`.
-    pub(super) fn report_item(&self, key: &str, index: usize, mistake: Mistake) {
+    pub(super) fn report_item(&self, key: &str, index: usize, mistake: Problem) {
         match self.entries.get(key).and_then(|array| array.get_ref().get(index)) {
             Some(item) => self.document.report(item.span().start, &self.path_of(key), mistake),
             None => self.report(key, mistake),
@@ -121,7 +128,7 @@ impl<'a> Table<'a> {
     }
 
     /// Reports a mistake at the table's heading.
-    pub(super) fn report_heading(&self, mistake: Mistake) {
+    pub(super) fn report_heading(&self, mistake: Problem) {
         self.document.report(self.offset, &self.path, mistake);
     }
 
@@ -154,11 +161,8 @@ impl<'a> Table<'a> {
         let offset = value.span().start;
         let Some(entries) = value.get_ref().as_table() else {
             let message = format!("expected a table, found {}", value.get_ref().type_str());
-            self.document.report(
-                offset,
-                &path,
-                Mistake::new(message, format!("write `[{path}]`, with its keys below")),
-            );
+            let hint = format!("write `[{path}]`, with its keys below");
+            self.document.report(offset, &path, Problem::new(message, hint));
             return None;
         };
         Some(Self::visit(self.document, entries, path, offset, build))
@@ -187,6 +191,7 @@ impl<'a> Table<'a> {
     }
 }
 
+#[derive(Default)]
 struct Document<'a> {
     text: &'a str,
     problems: RefCell<Vec<Problem>>,
@@ -204,9 +209,9 @@ struct Stray {
 }
 
 impl Document<'_> {
-    fn report(&self, offset: usize, path: &str, mistake: Mistake) {
-        let mistake = Mistake { message: format!("{path}: {}", mistake.message), ..mistake };
-        self.problems.borrow_mut().push(mistake.at(Some(self.line(offset))));
+    fn report(&self, offset: usize, path: &str, mistake: Problem) {
+        let message = format!("{path}: {}", mistake.message);
+        self.problems.borrow_mut().push(Problem { line: Some(self.line(offset)), message, ..mistake });
     }
 
     fn finish(&self) -> Result<(), Problems> {
@@ -216,7 +221,7 @@ impl Document<'_> {
                 Some((_, home)) if !stray.hint.ends_with('?') => format!("it belongs under [{home}]"),
                 _ => stray.hint,
             };
-            self.report(stray.offset, &stray.path, Mistake::new("unknown key", hint));
+            self.report(stray.offset, &stray.path, Problem::new("unknown key", hint));
         }
         let problems = self.problems.take();
         if problems.is_empty() { Ok(()) } else { Err(Problems::new(problems)) }
@@ -232,7 +237,7 @@ impl Document<'_> {
             _ if source.contains('\\') => "put text with backslashes in single quotes",
             _ => "write `key = value`, with text in quotes and numbers like 16384 or 16_384",
         };
-        Mistake::new(error.message(), hint).at(line)
+        Problem { line, ..Problem::new(error.message(), hint) }
     }
 
     fn line(&self, offset: usize) -> usize {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
-use super::problems::{Mistake, suggest};
+use super::problems::{Problem, suggest};
 use super::reader::Table;
 use super::upstream::{self, Names};
 use super::values::{self, address, boolean, choice, duration, path, positive, rate, size, text, timeout};
@@ -56,7 +56,7 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     };
     if config.listen == config.admin_listen && config.listen.port() != 0 {
         let key = if root.has("admin_listen") { "admin_listen" } else { "listen" };
-        root.report(key, Mistake::new("listen and admin_listen are the same address", "give each its own port"));
+        root.report(key, Problem::new("listen and admin_listen are the same address", "give each its own port"));
     }
     config
 }
@@ -73,7 +73,7 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> (Summa
     let max_tokens = table.get("max_tokens", positive);
     if max_tokens.is_some_and(|tokens| tokens < MIN_SUMMARY) {
         let hint = format!("use at least {MIN_SUMMARY}, or mode = \"none\" for no summaries");
-        table.report("max_tokens", Mistake::new("too short for a summary", hint));
+        table.report("max_tokens", Problem::new("too short for a summary", hint));
     }
     let dialects = ["chat", "responses", "anthropic", "gemini", "ollama", "converse"].map(|name| (name, name));
     let summarizer = Summarizer {
@@ -85,12 +85,9 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> (Summa
     };
     if summarizer.mode == Mode::Continuation && table.has("model") {
         let message = "a continuation is written by the request's own model";
-        table.report("mode", Mistake::new(message, "remove `model`, or use mode = \"transcript\""));
+        table.report("mode", Problem::new(message, "remove `model`, or use mode = \"transcript\""));
     }
-    if table.has("dialect") && !table.has("model") {
-        let hint = "add model = \"upstream/model\", or remove it";
-        table.report("dialect", Mistake::new("has no effect without `model`", hint));
-    }
+    table.needs("dialect", "model", "upstream/model");
     (summarizer, mode.is_some(), max_tokens)
 }
 
@@ -99,7 +96,7 @@ fn recall(table: &mut Table<'_>) -> RecallOptions {
     let tokens = table.get("tokens", positive);
     if tokens.is_some_and(|tokens| tokens < MIN_RECALL) {
         let hint = format!("use at least {MIN_RECALL}, or auto = false for no automatic recall");
-        table.report("tokens", Mistake::new("too few for a passage", hint));
+        table.report("tokens", Problem::new("too few for a passage", hint));
     }
     RecallOptions { by_meaning: table.has("embeddings"), auto, tokens }
 }
@@ -118,8 +115,8 @@ fn pin(table: &mut Table<'_>) -> Option<PinPattern> {
 }
 
 /// A syntax error draws the pattern over several lines, and gives the cause on the last.
-fn bad_regex(error: &impl ToString, hint: &str) -> Mistake {
-    Mistake::new(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "), hint)
+fn bad_regex(error: &impl ToString, hint: &str) -> Problem {
+    Problem::new(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "), hint)
 }
 
 fn store(table: &mut Table<'_>, folder: &Path) -> Store {
@@ -131,7 +128,7 @@ fn store(table: &mut Table<'_>, folder: &Path) -> Store {
         max_size: table.get("max_size", size).unwrap_or(Store::default().max_size),
     };
     if store.retention.is_zero() {
-        table.report("retention", Mistake::new("no checkpoint would ever be used twice", "use a time such as \"30d\""));
+        table.report("retention", Problem::new("no checkpoint would ever be used twice", "use a time such as \"30d\""));
     }
     store
 }
@@ -166,32 +163,32 @@ fn wording(table: &mut Table<'_>) -> Option<Wording> {
     })
 }
 
-fn scope(value: &DeValue<'_>) -> Result<Scope, Mistake> {
+fn scope(value: &DeValue<'_>) -> Result<Scope, Problem> {
     let scope = text(value)?;
     match (scope.as_str(), scope.strip_prefix("header:")) {
         ("shared", _) => Ok(Scope::Shared),
         ("credential", _) => Ok(Scope::Credential),
         (_, Some(name)) => (name.trim().parse().map(Scope::Header))
-            .map_err(|_| Mistake::new("not a header's name", "write it like \"header:x-user-id\"")),
-        _ => Err(Mistake::new("unknown scope", suggest(&scope, &["shared", "credential", "header:NAME"]))),
+            .map_err(|_| Problem::new("not a header's name", "write it like \"header:x-user-id\"")),
+        _ => Err(Problem::new("unknown scope", suggest(&scope, &["shared", "credential", "header:NAME"]))),
     }
 }
 
-fn redis_url(value: &DeValue<'_>) -> Result<String, Mistake> {
+fn redis_url(value: &DeValue<'_>) -> Result<String, Problem> {
     let url = text(value)?;
     match url.split_once("://") {
         Some(("redis" | "rediss", rest)) if !rest.is_empty() => Ok(url),
-        _ => Err(Mistake::new("not a redis:// or rediss:// URL", "remove the key to use SQLite in the data folder")),
+        _ => Err(Problem::new("not a redis:// or rediss:// URL", "remove the key to use SQLite in the data folder")),
     }
 }
 
-fn existing(path: PathBuf) -> Result<PathBuf, Mistake> {
+fn existing(path: PathBuf) -> Result<PathBuf, Problem> {
     std::fs::File::open(&path).map_err(|error| values::unreadable(&path, &error))?;
     Ok(path)
 }
 
-fn catalog(path: &Path) -> Result<Catalog, Mistake> {
+fn catalog(path: &Path) -> Result<Catalog, Problem> {
     Catalog::parse(&values::read_text(path)?).map_err(|error| {
-        Mistake::new(format!("{}: {error}", path.display()), "the file must have the form of models.dev's api.json")
+        Problem::new(format!("{}: {error}", path.display()), "the file must have the form of models.dev's api.json")
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toml::de::DeValue;
 
-use super::problems::{Mistake, suggest};
+use super::problems::{Problem, suggest};
 use super::reader::Table;
 use super::values;
 
@@ -79,14 +79,14 @@ pub(super) struct Names(Vec<String>);
 
 impl Names {
     /// Splits `upstream/model` at its first slash.
-    pub(super) fn split(&self, name: &str) -> Result<(String, String), Mistake> {
+    pub(super) fn split(&self, name: &str) -> Result<(String, String), Problem> {
         let parts = name.split_once('/').filter(|(upstream, model)| !upstream.contains(':') && !model.is_empty());
         let Some((upstream, model)) = parts else {
-            return Err(Mistake::new("expected upstream/model", "put the upstream first, as in \"openai/gpt-5\""));
+            return Err(Problem::new("expected upstream/model", "put the upstream first, as in \"openai/gpt-5\""));
         };
         let known: Vec<_> = self.0.iter().map(String::as_str).collect();
         if !known.contains(&upstream) {
-            return Err(Mistake::new(format!("unknown upstream `{upstream}`"), suggest(upstream, &known)));
+            return Err(Problem::new(format!("unknown upstream `{upstream}`"), suggest(upstream, &known)));
         }
         Ok((upstream.to_owned(), model.to_owned()))
     }
@@ -102,15 +102,15 @@ pub(super) fn read(root: &mut Table<'_>) -> (BTreeMap<String, UpstreamConfig>, B
     root.named_tables("upstreams", |name, table| {
         if let Some(rest) = table.take_dotted_rest() {
             let hint = format!("quote it: [upstreams.\"{name}.{rest}\"]");
-            return table.report_heading(Mistake::new("the name is split at its dots", hint));
+            return table.report_heading(Problem::new("the name is split at its dots", hint));
         }
         let is_segment = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if !is_segment {
-            table.report_heading(Mistake::new("the name cannot be part of a path", "use letters, digits, - and _"));
+            table.report_heading(Problem::new("the name cannot be part of a path", "use letters, digits, - and _"));
         }
         if upstreams.contains_key(name) {
-            table.report_heading(Mistake::new("also set by the top-level key `upstream`", "keep one of the two"));
+            table.report_heading(Problem::new("also set by the top-level key `upstream`", "keep one of the two"));
         }
         if !names.iter().any(|known| known == name) {
             names.push(name.to_owned());
@@ -126,20 +126,18 @@ fn signing(table: &mut Table<'_>, upstream: Option<&UpstreamConfig>) -> Option<S
     let hint = "write it like region = \"us-east-1\"";
     let sign = table.get("sign", |value| values::choice(value, &[("aws", ())]));
     let region = table.get("region", |value| {
-        Some(values::text(value)?).filter(|text| Signing::is_region(text)).ok_or(Mistake::new("not a region", hint))
+        Some(values::text(value)?).filter(|text| Signing::is_region(text)).ok_or(Problem::new("not a region", hint))
     });
-    if table.has("region") && !table.has("sign") {
-        table.report("region", Mistake::new("has no effect without `sign`", "add sign = \"aws\", or remove it"));
-    }
+    table.needs("region", "sign", "aws");
     let host = sign.and(upstream)?.url.host()?;
     let region = region.or_else(|| Signing::region_in(host));
     if region.is_none() && !table.has("region") {
-        table.report("sign", Mistake::new("the URL names no region, so `region` is needed", hint));
+        table.report("sign", Problem::new("the URL names no region, so `region` is needed", hint));
     }
     Some(Signing { region: region?, profile: None })
 }
 
-fn url(value: &DeValue<'_>) -> Result<UpstreamConfig, Mistake> {
+fn url(value: &DeValue<'_>) -> Result<UpstreamConfig, Problem> {
     UpstreamConfig::parse(&values::text(value)?)
-        .map_err(|why| Mistake::new(why, "write it like \"http://127.0.0.1:8080\""))
+        .map_err(|why| Problem::new(why, "write it like \"http://127.0.0.1:8080\""))
 }

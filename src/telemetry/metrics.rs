@@ -1,23 +1,40 @@
-//! Prometheus metrics. Every label has a small, fixed set of values, apart from the configured upstreams' names.
+//! Prometheus metrics. Every label has a small, fixed set of values, apart from the names of upstreams and models.
 
+use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
-use super::token_metrics::{Counters, TokenMetrics};
-use super::{Event, EventRecord, Gauges, name, writer};
+use super::{Event, EventRecord, Gauges, Totals, name, writer};
 use crate::compact::Caches;
 use crate::exchange::Decision;
 
+const PREFIX: &str = "plimsoll";
+/// Clients choose the models' names, so only so many get a label of their own.
+const MAX_MODELS: usize = 50;
+const OTHER: &str = "other";
+
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+
 pub(super) struct Metrics {
+    registry: Registry,
+    received: Counters,
+    sent: Counters,
+    summary_tokens: Counters,
+    recalled: Counters,
+    saved: Family<Labels, Gauge<f64, AtomicU64>>,
     requests: Counters,
     compactions: Counters,
     recoveries: Counters,
-    summary_rejections: Counters,
+    rejections: Counters,
     recalls: Counters,
     interruptions: Counters,
     reloads: Counters,
@@ -27,26 +44,38 @@ pub(super) struct Metrics {
     over_budget: Counter,
     waits: Histogram,
     added: Histogram,
-    pub tokens: TokenMetrics,
+    /// The names that have a label.
+    models: Mutex<HashSet<String>>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
+        let mut all = Registry::with_prefix(PREFIX);
+        let info: Family<_, Gauge> = register(&mut all, "build_info", "The version that is running");
+        info.get_or_create(&[("version", env!("CARGO_PKG_VERSION")), ("commit", env!("BUILT_FROM"))]).set(1);
+        let added = Histogram::new(exponential_buckets(0.00025, 2.0, 19));
+        let waits = Histogram::new(exponential_buckets(0.25, 2.0, 10));
         Self {
-            requests: Counters::default(),
-            compactions: Counters::default(),
-            recoveries: Counters::default(),
-            summary_rejections: Counters::default(),
-            recalls: Counters::default(),
-            interruptions: Counters::default(),
-            reloads: Counters::default(),
-            pins_dropped: Counter::default(),
-            truncations: Counter::default(),
-            summary_failures: Counter::default(),
-            over_budget: Counter::default(),
-            waits: Histogram::new(exponential_buckets(0.25, 2.0, 10)),
-            added: Histogram::new(exponential_buckets(0.00025, 2.0, 19)),
-            tokens: TokenMetrics::default(),
+            received: register(&mut all, "received_tokens", "Input tokens as agents sent them"),
+            sent: register(&mut all, "sent_tokens", "Input tokens as providers got them"),
+            summary_tokens: register(&mut all, "summary_tokens", "Usage of summary calls"),
+            recalled: register(&mut all, "recalled_tokens", "Tokens of recalls"),
+            saved: register(&mut all, "net_saved_tokens", "Modelled cost saved, net of summaries and cache breaks"),
+            added: share(&mut all, "added_latency_seconds", "Time that Plimsoll itself added to requests", added),
+            requests: register(&mut all, "requests", "Requests answered"),
+            compactions: register(&mut all, "compactions", "Checkpoints made"),
+            recoveries: register(&mut all, "recoveries", "Decisions about a provider's error"),
+            reloads: register(&mut all, "config_reloads", "Reloads of the config"),
+            rejections: register(&mut all, "summaries_rejected", "Replies of a summarizer that were no summary"),
+            interruptions: register(&mut all, "interrupted", "Requests that ended without their whole reply"),
+            recalls: register(&mut all, "recalls", "Recalls added to requests"),
+            summary_failures: register(&mut all, "summary_failures", "Summary jobs that brought no summary"),
+            over_budget: register(&mut all, "over_budget", "Requests that could not be brought under the hard line"),
+            pins_dropped: register(&mut all, "pins_dropped", "Pins that a checkpoint had no room for"),
+            truncations: register(&mut all, "truncations", "Requests that a server was found to have cut"),
+            waits: share(&mut all, "wait_seconds", "Time that requests waited for a summary", waits),
+            models: Mutex::default(),
+            registry: all,
         }
     }
 }
@@ -87,7 +116,7 @@ impl Metrics {
             Event::Recall { kind, .. } => drop(self.recalls.get_or_create(&vec![("kind", name(kind))]).inc()),
             Event::PinsDropped { pins } => drop(self.pins_dropped.inc_by(*pins as u64)),
             Event::SummaryRejected { reason } => {
-                self.summary_rejections.get_or_create(&vec![("reason", name(reason))]).inc();
+                self.rejections.get_or_create(&vec![("reason", name(reason))]).inc();
             }
             Event::Interrupted { outcome, .. } => {
                 self.interruptions.get_or_create(&vec![("outcome", name(outcome))]).inc();
@@ -97,36 +126,33 @@ impl Metrics {
         }
     }
 
+    /// A request that failed adds no tokens, so a mistyped name takes no label.
+    pub(super) fn count_tokens(&self, model: &str, event: &Event, added: &Totals) {
+        let labels = || vec![("model", self.label(model))];
+        if added.tokens_received > 0 {
+            self.received.get_or_create(&labels()).inc_by(added.tokens_received);
+            self.sent.get_or_create(&labels()).inc_by(added.tokens_sent);
+        }
+        if added.cost_without > 0.0 || added.cost_with > 0.0 {
+            self.saved.get_or_create(&labels()).inc_by(added.cost_without - added.cost_with);
+        }
+        match event {
+            Event::Recall { tokens, .. } => drop(self.recalled.get_or_create(&labels()).inc_by(*tokens)),
+            Event::SummaryEnded { cost, .. } if cost.calls > 0 => {
+                for (kind, tokens) in
+                    [("input", cost.input_tokens), ("cached", cost.cached_tokens), ("output", cost.output_tokens)]
+                {
+                    self.summary_tokens.get_or_create(&[vec![("kind", kind.into())], labels()].concat()).inc_by(tokens);
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn encode(&self, gauges: &Gauges, caches: &Caches, dropped: u64) -> String {
-        let mut registry = Registry::with_prefix("plimsoll");
-        let build = [("version", env!("CARGO_PKG_VERSION")), ("commit", env!("BUILT_FROM"))];
-        let info = Family::<_, Gauge>::default();
-        info.get_or_create(&build).set(1);
-        registry.register("build_info", "The version that is running", info);
         // An alert on the first failure needs the zero before it.
         _ = [true, false].map(|has_succeeded| self.reloads(has_succeeded));
-        self.tokens.register(&mut registry);
-        registry.register("added_latency_seconds", "Time that Plimsoll itself added to requests", self.added.clone());
-        for (name, help, counters) in [
-            ("requests", "Requests answered", &self.requests),
-            ("compactions", "Checkpoints made", &self.compactions),
-            ("recoveries", "Decisions about a provider's error", &self.recoveries),
-            ("config_reloads", "Reloads of the config", &self.reloads),
-            ("summaries_rejected", "Replies of a summarizer that were no summary", &self.summary_rejections),
-            ("interrupted", "Requests that ended without their whole reply", &self.interruptions),
-            ("recalls", "Recalls added to requests", &self.recalls),
-        ] {
-            registry.register(name, help, counters.clone());
-        }
-        registry.register("summary_failures", "Summary jobs that brought no summary", self.summary_failures.clone());
-        registry.register(
-            "over_budget",
-            "Requests that could not be brought under the hard line",
-            self.over_budget.clone(),
-        );
-        registry.register("pins_dropped", "Pins that a checkpoint had no room for", self.pins_dropped.clone());
-        registry.register("truncations", "Requests that a server was found to have cut", self.truncations.clone());
-        registry.register("wait_seconds", "Time that requests waited for a summary", self.waits.clone());
+        let mut registry = Registry::with_prefix(PREFIX);
         for (name, help, value) in [
             ("store_failures", "Calls to the store that failed", gauges.store_failures),
             ("dropped_events", "Events that did not fit into the queue", dropped),
@@ -144,6 +170,27 @@ impl Metrics {
             registry.register(name, help, ConstGauge::new(value));
         }
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text).unwrap_or_default()
+        let written = encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &registry));
+        written.map(|()| text).unwrap_or_default()
     }
+
+    /// The encoder escapes nothing, so a name must not be able to end its label.
+    fn label(&self, model: &str) -> String {
+        let name = model.replace(|c: char| c.is_control() || c == '"' || c == '\\', "_");
+        let mut models = self.models.lock();
+        if models.len() < MAX_MODELS {
+            models.insert(name.clone());
+        }
+        if models.contains(&name) { name } else { OTHER.into() }
+    }
+}
+
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    share(registry, name, help, M::default())
+}
+
+/// Registers a clone of `metric`, which has the same values.
+fn share<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
 }

@@ -9,7 +9,6 @@ mod log;
 mod metrics;
 mod recent;
 mod span;
-mod token_metrics;
 mod totals;
 mod traces;
 mod writer;
@@ -129,16 +128,11 @@ impl Telemetry {
         }
     }
 
-    pub(crate) fn record_with(&self, labels: &Labels, event: Event, particulars: Particulars) {
+    pub(crate) fn record_with(&self, labels: &Labels, what: Event, more: Particulars) {
         let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        particulars.interruption.inspect(|outcome| labels.span.note_interruption(*outcome));
-        labels.span.note(&event);
-        self.send(Message::Event(Box::new(Recorded {
-            labels: labels.clone(),
-            time_ms,
-            what: event,
-            more: particulars,
-        })));
+        more.interruption.inspect(|outcome| labels.span.note_interruption(*outcome));
+        labels.span.note(&what);
+        self.send(Message::Event(Box::new(Recorded { labels: labels.clone(), time_ms, what, more })));
     }
 
     pub(crate) fn note_reload(&self, problem: Option<String>) {
@@ -197,7 +191,6 @@ impl Sinks {
             for message in records.try_iter() {
                 match message {
                     Message::Event(event) => self.keep_event(*event),
-
                     Message::Flush(done) => done.send(()).unwrap_or_default(),
                 }
             }
@@ -217,7 +210,7 @@ impl Sinks {
         recent.add(Entry { event: Arc::clone(&record), arrived_ms, totals, snapshot, is_off_record });
         drop(recent);
         self.metrics.count(&record, more.added);
-        self.metrics.tokens.count(more.model.as_ref().unwrap_or(&record.about.model), &record.what, &totals);
+        self.metrics.count_tokens(more.model.as_ref().unwrap_or(&record.about.model), &record.what, &totals);
         log::write(&record, more.interruption, trace_id);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::journal::{Entry, KeptEvent, Overview, Page};
-use super::{EventLabels, EventRecord, Totals};
+use super::{EventRecord, Totals};
 use crate::exchange::Snapshot;
 use crate::history::ChainHash;
 
@@ -24,7 +24,6 @@ pub struct RecentEvents {
     sequence: u64,
     /// Of this process.
     pub totals: Totals,
-
     /// Oldest first.
     unsaved: VecDeque<Entry>,
     /// When each conversation was last deleted.
@@ -82,7 +81,7 @@ impl RecentEvents {
 
     /// Drops what came of the requests that arrived until `time_ms`, now and when they end. False if that is no news.
     pub(crate) fn forget_until(&mut self, id: ChainHash, time_ms: i64) -> bool {
-        if self.forgotten.get(&id).is_some_and(|known| *known >= time_ms) {
+        if self.is_forgotten(id, time_ms) {
             return false;
         }
         self.forgotten.insert(id, time_ms);
@@ -126,7 +125,6 @@ impl RecentEvents {
     fn add_to(&mut self, id: ChainHash, entry: &Entry) {
         let kept = self.conversations.entry(id).or_default();
         kept.overview.add(entry);
-
         kept.arrived_ms = Some(kept.arrived_ms.unwrap_or(i64::MAX).min(entry.arrived_ms));
         if let Some(snapshot) = &entry.snapshot {
             kept.snapshot = Some((entry.event.time_ms, Arc::clone(snapshot)));
@@ -138,11 +136,8 @@ impl RecentEvents {
 
     fn keep_only_unsaved(&mut self, id: ChainHash) {
         let left: Vec<Entry> = self.unsaved.iter().filter(|entry| entry.conversation() == Some(id)).cloned().collect();
-        let stays = |about: &EventLabels, sequence: u64| {
-            about.conversation != Some(id) || left.iter().any(|entry| entry.event.sequence == sequence)
-        };
-        self.events.retain(|record| stays(&record.about, record.sequence));
-
+        let is_left = |record: &EventRecord| left.iter().any(|entry| entry.event.sequence == record.sequence);
+        self.events.retain(|record| record.about.conversation != Some(id) || is_left(record));
         self.remove(id);
         left.iter().for_each(|entry| self.add_to(id, entry));
     }

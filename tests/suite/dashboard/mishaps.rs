@@ -1,15 +1,14 @@
 //! Slips of the hand, and commands that cannot be done.
 
 use super::browser::{Browser, ESCAPE};
+use super::compacted;
 use crate::admin::desk::{Desk, script};
 use crate::kit::*;
 
 #[tokio::test]
 async fn a_double_click_is_one_action_and_escape_keeps_a_draft() {
     let Some(browser) = Browser::start().await else { return };
-    let desk = Desk::start().await;
-    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 20).await;
-    desk.compact(&mut agent, &id).await;
+    let (desk, mut agent, id) = compacted().await;
     browser.open(&format!("http://{}/", desk.admin)).await;
     browser.click("[data-action=edit]").await;
     browser.press(&format!("A long edit. {ESCAPE}")).await;

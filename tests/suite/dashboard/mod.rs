@@ -11,8 +11,16 @@ use std::net::Ipv4Addr;
 use crate::admin::desk::{Desk, HOSTILE, admin_of, script, summary_naming};
 use crate::admin::recall::{FACT, about_to_ask};
 use browser::{Browser, DOWN, ENTER, TAB};
-use plimsoll::sim::{Api, Input, Summary};
+use plimsoll::sim::{Agent, Api, Input, Summary};
 use serde_json::json;
+
+/// A desk with one conversation that has been compacted once, its agent and its id.
+async fn compacted() -> (Desk, Agent, String) {
+    let desk = Desk::start().await;
+    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 20).await;
+    desk.compact(&mut agent, &id).await;
+    (desk, agent, id)
+}
 
 #[tokio::test]
 async fn a_summary_is_edited_and_a_checkpoint_undone_in_the_page_and_the_provider_sees_each() {

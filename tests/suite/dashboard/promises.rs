@@ -5,6 +5,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::browser::{Browser, ESCAPE};
+use super::compacted;
 use crate::admin::desk::{Desk, script, summary_naming};
 use crate::kit::*;
 use crate::store::redis_server::RedisServer;
@@ -81,9 +82,7 @@ async fn of_three_parallel_results_only_the_omitted_one_is_marked_and_a_pin_brin
 #[tokio::test]
 async fn an_edit_goes_out_after_a_waiting_compaction_and_starts_from_the_summary_that_an_undo_leads_to() {
     let Some(browser) = Browser::start().await else { return };
-    let desk = Desk::start().await;
-    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 20).await;
-    desk.compact(&mut agent, &id).await;
+    let (desk, mut agent, id) = compacted().await;
     agent.play_to(40).await.unwrap();
     let later = summary_naming("the invoices (summary 2)") + "\n## Chapter\nThe work on the invoices went on.";
     desk.rig.provider.set_summary(Summary::Text(later));
@@ -140,9 +139,7 @@ async fn an_edit_goes_out_across_the_hard_line_and_one_without_room_is_refused_o
 #[tokio::test]
 async fn a_kept_draft_is_stale_once_a_newer_checkpoint_has_come() {
     let Some(browser) = Browser::start().await else { return };
-    let desk = Desk::start().await;
-    let (mut agent, id) = desk.agent(script("Mend the invoices."), Api::Chat, 20).await;
-    desk.compact(&mut agent, &id).await;
+    let (desk, mut agent, id) = compacted().await;
     browser.open(&format!("http://{}/", desk.admin)).await;
     browser.click("[data-action=edit]").await;
     browser.press(&format!("An old draft. {ESCAPE}")).await;

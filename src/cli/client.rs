@@ -1,6 +1,5 @@
 //! The client of the admin API, and the flags of the commands that use it.
 
-use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,7 +14,7 @@ use serde_json::Value;
 
 use super::runs;
 use super::shared::{ConfigFile, address, data_dir};
-use super::terminal::{inert, inert_json};
+use super::terminal::{inert, print};
 use super::token::{self, AdminToken};
 use crate::admin::MAX_BODY_BYTES;
 use crate::config::Config;
@@ -58,11 +57,8 @@ impl Remote {
         let runs = folder.map(|folder| runs::find(&folder)).unwrap_or_default();
         let configured = self.configured()?;
         let is_wanted = runs.is_empty() || (!runs.contains(&configured.address) && configured.is_ready().await);
-        is_wanted
-            .then_some(Ok(configured))
-            .into_iter()
-            .chain(runs.into_iter().map(|it| self.client_for(it, None)))
-            .collect()
+        let of_runs = runs.into_iter().map(|address| self.client_for(address, None));
+        is_wanted.then_some(Ok(configured)).into_iter().chain(of_runs).collect()
     }
 
     /// The proxy that served this conversation last, or else one that knows it, or else the first.
@@ -89,7 +85,7 @@ impl Remote {
     }
 
     fn client_for(&self, mut address: SocketAddr, certificate: Option<&Path>) -> anyhow::Result<Client> {
-        let given = self.token.text()?;
+        let given = self.token.read()?.map(|(_, text)| text);
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
@@ -103,10 +99,9 @@ impl Remote {
         Ok(Client { scheme, address, token: given.or(kept), http })
     }
 
-    /// Prints a reply as JSON, or as `words` puts it. Neither can steer the terminal.
+    /// Prints a reply as JSON, or as `words` puts it.
     pub(super) fn print(&self, reply: &Value, words: impl FnOnce(&Value) -> String) -> std::io::Result<()> {
-        let text = if self.json { inert_json(reply) } else { inert(words(reply).trim_end()) };
-        writeln!(std::io::stdout(), "{text}")
+        print(self.json, reply, words(reply).trim_end())
     }
 }
 

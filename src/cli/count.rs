@@ -1,13 +1,12 @@
 //! `plimsoll count`.
 
 use std::cmp::Reverse;
-use std::io::Write;
 
 use serde::Serialize;
 
 use super::saved::{Recorded, Saved, missing_note};
 use super::shared::{ConfigFile, tokens};
-use super::terminal::{grouped, inert, inert_json};
+use super::terminal::{grouped, print};
 use crate::budget::{Budget, Source, Window};
 use crate::compact::{ParsedRequest, one_line};
 use crate::dialect::Dialect;
@@ -66,8 +65,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let given = args.window.or(parsed.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
     let budget = given.or(model.window(&config)).map(|window| model.budget(&config, window));
     let count = Count::of(&parsed, budget, recorded);
-    let text = if args.json { inert_json(&count) } else { inert(&count.table()) };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    Ok(print(args.json, &count, &count.table())?)
 }
 
 impl Count {

@@ -1,6 +1,5 @@
 //! `plimsoll doctor`. It sends no key and asks no model, so it costs nothing.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use serde_json::json;
 
 use super::run::{KNOWN_AGENTS, rehearse};
 use super::shared::{DefaultWindow, Settings, data_dir, idle_proxy, open_store};
-use super::terminal::{grouped, inert, inert_json};
+use super::terminal::{grouped, print};
 use crate::config::Config;
 use crate::history::ChainHash;
 use crate::server::Proxy;
@@ -74,11 +73,8 @@ impl Check {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let checks = check_all(&args).await.unwrap_or_else(|error| vec![Check::of("config", Err(error))]);
     let is_ok = checks.iter().all(|check| check.status != Status::Failed);
-    let text = match args.json {
-        true => inert_json(&json!({"ok": is_ok, "checks": checks})),
-        false => inert(&checks.iter().map(Check::line).collect::<Vec<_>>().join("\n")),
-    };
-    writeln!(std::io::stdout(), "{text}")?;
+    let lines: Vec<String> = checks.iter().map(Check::line).collect();
+    print(args.json, &json!({"ok": is_ok, "checks": checks}), &lines.join("\n"))?;
     Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -160,14 +156,10 @@ fn agent(name: &str, config: &Config) -> Vec<Check> {
         Ok(rehearsal) => rehearsal,
         Err(error) => return vec![Check::of(&subject, Err(error))],
     };
-    let redirected = match upstreams.is_empty() {
-        true => Check::new(Status::Warning, &subject, "`plimsoll run` would not redirect it"),
-        false => {
-            Check::new(Status::Ok, &subject, format!("`plimsoll run` would redirect it, for {}", upstreams.join(", ")))
-        }
+    let (status, message) = match upstreams.is_empty() {
+        true => (Status::Warning, "`plimsoll run` would not redirect it".to_owned()),
+        false => (Status::Ok, format!("`plimsoll run` would redirect it, for {}", upstreams.join(", "))),
     };
-    [redirected]
-        .into_iter()
-        .chain(left_alone.into_iter().map(|why| Check::new(Status::Warning, &subject, why)))
-        .collect()
+    let warnings = left_alone.into_iter().map(|why| Check::new(Status::Warning, &subject, why));
+    [Check::new(status, &subject, message)].into_iter().chain(warnings).collect()
 }

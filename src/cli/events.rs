@@ -26,10 +26,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.remote.client(args.id.as_deref()).await?;
-    let filter = args
-        .id
-        .map(|id| format!("&conversation={}", form_urlencoded::byte_serialize(id.as_bytes()).collect::<String>()))
-        .unwrap_or_default();
+    let encoded = |id: String| form_urlencoded::byte_serialize(id.as_bytes()).collect::<String>();
+    let filter = args.id.map(|id| format!("&conversation={}", encoded(id))).unwrap_or_default();
     let (mut query, mut seen) = (format!("limit={}", args.last), 0);
     loop {
         let reply = client.get(&format!("events?{query}{filter}")).await?;

@@ -68,17 +68,12 @@ impl ServerHandler for Stub {
 }
 
 fn tool() -> Tool {
-    let schema = JsonObject::from_iter([
-        ("type".into(), json!("object")),
-        (
-            "properties".into(),
-            json!({
-                "query": {"type": "string", "description": QUERY},
-                "from": {"type": "integer", "description": FROM},
-                "to": {"type": "integer", "description": TO},
-            }),
-        ),
-    ]);
+    let properties = json!({
+        "query": {"type": "string", "description": QUERY},
+        "from": {"type": "integer", "description": FROM},
+        "to": {"type": "integer", "description": TO},
+    });
+    let schema = JsonObject::from_iter([("type".into(), json!("object")), ("properties".into(), properties)]);
     let hints = ToolAnnotations::new().read_only(true).destructive(false).idempotent(true).open_world(false);
     Tool::new(TOOL, DESCRIPTION, schema).with_annotations(hints)
 }

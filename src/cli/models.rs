@@ -1,11 +1,9 @@
 //! `plimsoll models`.
 
-use std::io::Write;
-
 use serde::Serialize;
 
 use super::shared::{self, Model, idle_proxy};
-use super::terminal::{grouped, inert, inert_json};
+use super::terminal::{grouped, print};
 use crate::budget::{Settings, Window, table};
 use crate::config::Config;
 
@@ -37,30 +35,23 @@ struct Value {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.settings.load()?;
     (config.summarizer.key, config.embeddings) = (None, None);
-    let text = match &args.name {
-        Some(name) => {
-            let model = Model::find(&config, name);
-            let asked = match config.upstreams.contains_key(&model.upstream) {
-                true => idle_proxy(config.clone())?.window(&model.upstream, &model.name).await?,
-                false => model.window(&config),
-            };
-            let described = describe(&config, &model, asked);
-            if args.json { inert_json(&described) } else { described.details() }
-        }
-        None => {
-            let all = list(&config);
-            if args.json { inert_json(&all) } else { overview(&all) }
-        }
+    let Some(name) = &args.name else {
+        let all = list(&config);
+        return Ok(print(args.json, &all, &overview(&all))?);
     };
-    Ok(writeln!(std::io::stdout(), "{}", inert(&text))?)
+    let model = Model::find(&config, name);
+    let asked = match config.upstreams.contains_key(&model.upstream) {
+        true => idle_proxy(config.clone())?.window(&model.upstream, &model.name).await?,
+        false => model.window(&config),
+    };
+    let described = describe(&config, &model, asked);
+    Ok(print(args.json, &described, &described.details())?)
 }
 
 fn list(config: &Config) -> Vec<Described> {
     let model = |upstream: &str, name: &str| Model { upstream: upstream.to_owned(), name: name.to_owned() };
-    let configured = config
-        .models()
-        .map(|(upstream, name, _)| model(upstream, name))
-        .map(|m| describe(config, &m, m.window(config)));
+    let configured = config.models().map(|(upstream, name, _)| model(upstream, name));
+    let configured = configured.map(|model| describe(config, &model, model.window(config)));
     let listed =
         config.catalog.models().map(|(provider, name, window)| describe(config, &model(provider, name), Some(window)));
     let families = table::rules().iter().map(|rule| {
@@ -132,11 +123,8 @@ fn overview(all: &[Described]) -> String {
         let value = |name| described.values.iter().find(|value| value.name == name);
         let [window, proactive, hard] =
             ["window", "proactive_line", "hard_line"].map(|name| value(name).map_or("-".into(), |v| grouped(v.tokens)));
-        format!(
-            "\n{window:>11}{proactive:>11}{hard:>11}  {:<8} {}",
-            value("window").map_or("", |v| &v.source),
-            described.model
-        )
+        let source = value("window").map_or("", |value| &value.source);
+        format!("\n{window:>11}{proactive:>11}{hard:>11}  {source:<8} {}", described.model)
     };
     format!("{:>11}{:>11}{:>11}  {:<8} Model", "Window", "Proactive", "Hard", "Source")
         + &all.iter().map(row).collect::<String>()

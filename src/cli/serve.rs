@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
 use super::logging;
 use super::reload::{self, Watch};
-use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store, secret};
-use super::token::{Access, AdminAccess};
+use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
+use super::token::{self, Access, AdminAccess};
 use crate::admin;
 use crate::blocking::on_blocking_pool;
 use crate::config::Config;
@@ -78,12 +78,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     served
 }
 
-async fn serve(
-    args: Args,
-    config: Config,
-    Access { token, query, warning }: Access,
-    watch: Watch,
-) -> anyhow::Result<()> {
+async fn serve(args: Args, config: Config, access: Access, watch: Watch) -> anyhow::Result<()> {
+    let Access { token, query, warning } = access;
     let (mut stops, reloads) = (Stops::catch()?, Reloads::catch()?);
     platform::allow_many_connections();
 
@@ -127,9 +123,8 @@ impl Args {
         config.listen = self.listen.unwrap_or(config.listen);
         config.admin_listen = self.admin_listen.unwrap_or(config.admin_listen);
         config.default_window = self.window.window;
-        let token = secret("--proxy-token", &self.proxy_token, &self.proxy_token_file)?;
-        let token = token.as_deref().map(str::parse).transpose();
-        config.proxy_token = token.map_err(|problem| anyhow!("--proxy-token: {problem}"))?;
+        let token = token::given("--proxy-token", &self.proxy_token, &self.proxy_token_file)?;
+        config.proxy_token = token.map(|(token, _)| token);
         let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
         config.tls = files.map(|(certificate, key)| tls::server(certificate, key)).transpose()?;
         let is_open = config.proxy_token.is_none() && !config.listen.ip().is_loopback();

@@ -84,8 +84,8 @@ fn words(it: &Value, chosen: &Value) -> String {
         it,
         &["recovery", "compaction_failed", "order_dropped", "order_passed_over", "over_budget", "interrupted"],
     );
-    let chapters = chosen["chapters"].as_array().into_iter().flatten();
-    let chapters = chapters
+    let chapters = list(&chosen["chapters"])
+        .iter()
         .map(|it| format!("#{} to #{}: {}\n", it["first"], it["last"], it["text"].as_str().unwrap_or_default()));
     let sections = [
         ("Waiting for the next request".to_owned(), commands.collect()),
@@ -101,10 +101,8 @@ fn words(it: &Value, chosen: &Value) -> String {
         (of_chosen("Ledger"), text("ledger")),
     ];
     let sections = sections.into_iter().filter(|(_, body)| !body.is_empty()).map(|(heading, body)| {
-        format!(
-            "\n{heading}\n{}",
-            body.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())).collect::<String>()
-        )
+        let indented: String = body.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())).collect();
+        format!("\n{heading}\n{indented}")
     });
     std::iter::once(heading(it)).chain(sections).collect()
 }

@@ -1,12 +1,10 @@
 //! `plimsoll summarize`.
 
-use std::io::Write;
-
 use anyhow::{Context, anyhow, ensure};
 
 use super::saved::Saved;
 use super::shared::{Model, Settings, idle_proxy};
-use super::terminal::{inert, inert_json};
+use super::terminal::print;
 use crate::compact::SummaryOptions;
 use crate::config::{BUILT_IN, Config, DEFAULT_UPSTREAM, KeySource};
 use crate::upstream::Routes;
@@ -42,12 +40,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let style = SummaryOptions { instructions, branch: args.branch, ..SummaryOptions::default() };
     let proxy = idle_proxy(config)?;
     let draft = proxy.summarize(parsed, args.from, style).await.map_err(|problem| anyhow!("no summary: {problem}"))?;
-    let text = if args.json {
-        inert_json(&serde_json::json!({"summary": draft.summary, "cost": draft.cost}))
-    } else {
-        inert(&draft.summary)
-    };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    Ok(print(args.json, &serde_json::json!({"summary": draft.summary, "cost": draft.cost}), &draft.summary)?)
 }
 
 /// Makes `model` the summarizer if an upstream's URL or that model was given as a flag, or the config names none.

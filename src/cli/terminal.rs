@@ -1,5 +1,12 @@
 //! Text for a terminal.
 
+use std::io::Write;
+
+/// Prints `value` as JSON, or else `words`. Neither can steer the terminal.
+pub(super) fn print(as_json: bool, value: &impl serde::Serialize, words: &str) -> std::io::Result<()> {
+    writeln!(std::io::stdout(), "{}", if as_json { inert_json(value) } else { inert(words) })
+}
+
 /// `text` with every character that could steer a terminal spelled out. Line breaks and tabs stay.
 pub(super) fn inert(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -46,25 +46,14 @@ pub(super) struct Access {
 }
 
 impl AdminToken {
-    pub(super) fn parse(&self) -> anyhow::Result<Option<Token>> {
-        Ok(self.text()?.and_then(|text| text.parse().ok()))
-    }
-
-    /// A valid token. The check is not left to clap, whose errors repeat the value.
-    pub(super) fn text(&self) -> anyhow::Result<Option<String>> {
-        let text = secret("--admin-token", &self.admin_token, &self.admin_token_file)?;
-        text.as_deref().map(str::parse::<Token>).transpose().map_err(|problem| anyhow!("--admin-token: {problem}"))?;
-        Ok(text)
+    pub(super) fn read(&self) -> anyhow::Result<Option<(Token, String)>> {
+        given("--admin-token", &self.admin_token, &self.admin_token_file)
     }
 }
 
 impl AdminAccess {
-    pub(super) fn resolve(
-        &self,
-        listener: SocketAddr,
-        data_dir: anyhow::Result<impl AsRef<Path>>,
-    ) -> anyhow::Result<Access> {
-        let given = self.token.parse()?;
+    pub(super) fn resolve(&self, listener: SocketAddr, data_dir: anyhow::Result<PathBuf>) -> anyhow::Result<Access> {
+        let given = self.token.read()?.map(|(token, _)| token);
         if self.admin_open {
             ensure!(given.is_none(), "--admin-open asks for no token, and --admin-token for one; choose one of them");
             ensure!(
@@ -78,7 +67,7 @@ impl AdminAccess {
         let random: [u8; 32] =
             ring::rand::generate(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?.expose();
         let new = blake3::Hash::from(random).to_string();
-        let (text, warning) = match data_dir.and_then(|folder| Ok(keep(folder.as_ref(), &new)?)) {
+        let (text, warning) = match data_dir.and_then(|folder| Ok(keep(&folder, &new)?)) {
             Ok(kept) => (kept, None),
             Err(error) => {
                 (new, Some(format!("the admin token cannot be kept for the commands ({error}); set --admin-token")))
@@ -88,6 +77,16 @@ impl AdminAccess {
             format!("?{}", form_urlencoded::Serializer::new(String::new()).append_pair("token", &text).finish());
         Ok(Access { token: Some(text.parse().map_err(|problem| anyhow!("{FILE}: {problem}"))?), query, warning })
     }
+}
+
+/// The token that `flag` or its file gives, and its text. The check is not left to clap, whose errors repeat the value.
+pub(super) fn given(
+    flag: &str,
+    value: &Option<String>,
+    file: &Option<PathBuf>,
+) -> anyhow::Result<Option<(Token, String)>> {
+    let Some(text) = secret(flag, value, file)? else { return Ok(None) };
+    Ok(Some((text.parse().map_err(|problem| anyhow!("{flag}: {problem}"))?, text)))
 }
 
 /// The token in a data folder.

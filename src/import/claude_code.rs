@@ -39,16 +39,13 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
         results.extend(answers.filter_map(|block| Some((block["tool_use_id"].as_str()?, (row, block)))));
     }
     let Some(leaf) = rows.iter().rfind(is_message) else { return transcript };
-    for row in branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"], &mut transcript.warnings)
-        .into_iter()
-        .filter(is_message)
-    {
+    let branch = branch(rows, leaf, "uuid", &["parentUuid", "logicalParentUuid"], &mut transcript.warnings);
+    for row in branch.into_iter().filter(is_message) {
         if row["type"] == "user" {
             let said: Vec<Value> = content(row).filter(|block| block["type"] != "tool_result").collect();
             let is_programs = |text: &&str| row["isMeta"] == true || PROGRAMS.iter().any(|it| text.starts_with(it));
-            transcript
-                .programs_texts
-                .extend(said.iter().map(|it| it.str("text")).filter(is_programs).map(str::to_owned));
+            let programs = said.iter().map(|it| it.str("text")).filter(is_programs);
+            transcript.programs_texts.extend(programs.map(str::to_owned));
             if !said.is_empty() {
                 transcript.push(json!({"role": "user", "content": said}), time_of(row));
             }

@@ -30,10 +30,8 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
             ("response_item", _) => transcript.push(payload.clone(), time_of(row)),
             ("event_msg", "token_count") => {
                 let usage = &payload["info"]["last_token_usage"];
-                transcript.note_usage(
-                    last_reply(&transcript.entries),
-                    Usage::of(&[&usage["input_tokens"]], &usage["cached_input_tokens"]),
-                );
+                let usage = Usage::of(&[&usage["input_tokens"]], &usage["cached_input_tokens"]);
+                transcript.note_usage(last_reply(&transcript.entries), usage);
             }
             ("event_msg", "thread_rolled_back") => {
                 for _ in 0..payload["num_turns"].as_u64().unwrap_or(0) {

@@ -32,11 +32,8 @@ fn add(message: &Value, transcript: &mut Transcript) {
                 .iter()
                 .map(|it| json!({"functionCall": {"id": it["id"], "name": it["name"], "args": it["args"]}}));
             let parts: Value = [json!({"text": text})].into_iter().chain(made).collect();
-            transcript.push_reply(
-                json!({"role": "model", "parts": parts}),
-                time_of(message),
-                Usage::of(&[&message["tokens"]["input"]], &message["tokens"]["cached"]),
-            );
+            let usage = Usage::of(&[&message["tokens"]["input"]], &message["tokens"]["cached"]);
+            transcript.push_reply(json!({"role": "model", "parts": parts}), time_of(message), usage);
             let results: Vec<Value> = calls.iter().filter(|call| call.has("result")).map(result).collect();
             if !results.is_empty() {
                 transcript.push(json!({"role": "user", "parts": results}), calls.iter().filter_map(time_of).max());

@@ -26,20 +26,12 @@ pub(super) fn read(file: &Value) -> Option<Transcript> {
             let reply =
                 chat_reply(&text(step), calls().map(|it| (it.str("callID"), it.str("tool"), &it["state"]["input"])));
             let tokens = step.last().and_then(|last| last.get("tokens")).unwrap_or(&info["tokens"]);
-            transcript.push_reply(
-                reply,
-                time,
-                Usage::of(
-                    &[&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]],
-                    &tokens["cache"]["read"],
-                ),
-            );
+            let (read, written) = (&tokens["cache"]["read"], &tokens["cache"]["write"]);
+            transcript.push_reply(reply, time, Usage::of(&[&tokens["input"], read, written], read));
             for (id, state) in calls().map(|call| (call.str("callID"), &call["state"])) {
                 if let Some(result) = state["output"].as_str().or(state["error"].as_str()) {
-                    transcript.push(
-                        json!({"role": "tool", "tool_call_id": id, "content": result}),
-                        moment(&state["time"]["end"]),
-                    );
+                    let item = json!({"role": "tool", "tool_call_id": id, "content": result});
+                    transcript.push(item, moment(&state["time"]["end"]));
                 }
             }
         }

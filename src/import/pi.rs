@@ -37,14 +37,9 @@ pub(super) fn read(rows: &[Value]) -> Transcript {
                 transcript.note_model(message.str("model"));
                 let calls = message["content"].items().iter().filter(|block| block["type"] == "toolCall");
                 let reply = chat_reply(&text, calls.map(|call| (call.str("id"), call.str("name"), &call["arguments"])));
-                transcript.push_reply(
-                    reply,
-                    time_of(row),
-                    Usage::of(
-                        &["input", "cacheRead", "cacheWrite"].map(|count| &message["usage"][count]),
-                        &message["usage"]["cacheRead"],
-                    ),
-                );
+                let usage = &message["usage"];
+                let counts = ["input", "cacheRead", "cacheWrite"].map(|count| &usage[count]);
+                transcript.push_reply(reply, time_of(row), Usage::of(&counts, &usage["cacheRead"]));
                 continue;
             }
             _ if row["type"] == "custom_message" => json!({"role": "user", "content": text_of(&row["content"])}),

@@ -32,6 +32,10 @@ impl Api {
     /// Every API.
     pub const ALL: [Self; 5] = [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
 
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(name))
+    }
+
     /// The path and query of a request for a reply, to append to a base URL that stops before `/v1`.
     pub fn path(self, model: &str, stream: bool) -> String {
         match self {

@@ -33,11 +33,7 @@ pub fn count_text(text: &str) -> u64 {
 }
 
 fn run(bytes: &[u8], belongs: impl Fn(u8) -> bool) -> usize {
-    let mut length = 0;
-    while length < bytes.len() && belongs(bytes[length]) {
-        length += 1;
-    }
-    length
+    bytes.iter().position(|byte| !belongs(*byte)).unwrap_or(bytes.len())
 }
 
 /// Counts what a model reads of a message or block: its text, arguments and media, but no ids or signatures.

@@ -50,18 +50,16 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let listener = args.dashboard.then(|| bind(args.admin_listen, "--admin-listen")).transpose()?;
-    let token = args.token.parse()?;
+    let token = args.token.read()?.map(|(token, _)| token);
     story::tell(&rig(true).await?).await?;
     let Some(listener) = listener else {
-        return Ok(writeln!(
-            std::io::stdout(),
-            "\nTo watch it and give commands in a browser: plimsoll demo --dashboard"
-        )?);
+        let hint = "To watch it and give commands in a browser: plimsoll demo --dashboard";
+        return Ok(writeln!(std::io::stdout(), "\n{hint}")?);
     };
 
     let rig = rig(false).await?;
-    let (address, options) =
-        (listener.local_addr()?, admin::Options { token, agents: Some(rig.address), ..admin::Options::default() });
+    let address = listener.local_addr()?;
+    let options = admin::Options { token, agents: Some(rig.address), ..admin::Options::default() };
     let play = async {
         let cast = live::Cast::enter(&rig).await?;
         writeln!(std::io::stdout(), "\nThree simulated agents are at work. Stop them with Ctrl-C.")?;

@@ -12,7 +12,7 @@ use crate::cli::shared::{Model, idle_proxy};
 use crate::cli::terminal::{grouped, inert};
 use crate::config::{Config, Mode, UpstreamConfig};
 use crate::server::Proxy;
-use crate::sim::{Api, Asked, FILLER, FullReport, LIVE, strings};
+use crate::sim::{Api, Asked, FILLER, LIVE, Report, strings};
 use crate::upstream::Routes;
 
 /// About what a real model writes for a summary with its chapter, and for an answer.
@@ -37,7 +37,7 @@ impl Live {
 
     pub fn api(&self) -> anyhow::Result<Api> {
         let dialect = self.proxy.summarizer_dialect()?.name();
-        super::api(dialect).ok().with_context(|| format!("--live cannot play a conversation in the dialect {dialect}"))
+        Api::named(dialect).with_context(|| format!("--live cannot play a conversation in the dialect {dialect}"))
     }
 
     /// `config`, in which summaries go past the simulator to the model.
@@ -53,11 +53,11 @@ impl Live {
     }
 
     /// Says what the calls will cost, going by a `trial` against the simulator, and fails unless the user agrees.
-    pub fn confirm(&self, trial: &FullReport, is_agreed: bool) -> anyhow::Result<()> {
-        let (report, questions) = (&trial.report, trial.asked.len() as u64);
-        let summaries = report.summary_calls as u64;
-        let whole = report.peak_tokens_without;
-        let input = whole + summaries * SUMMARY_TOKENS + questions * (report.peak_tokens + whole);
+    pub fn confirm(&self, trial: &Report, is_agreed: bool) -> anyhow::Result<()> {
+        let questions = trial.asked.len() as u64;
+        let summaries = trial.summary_calls as u64;
+        let whole = trial.peak_tokens_without;
+        let input = whole + summaries * SUMMARY_TOKENS + questions * (trial.peak_tokens + whole);
         let output = summaries * SUMMARY_TOKENS + 2 * questions * ANSWER_TOKENS;
         let money = self.price.map(|price| format!("up to about {}", dollars(price.below_step(input, 0, output))));
         eprintln!(
@@ -95,7 +95,7 @@ impl Live {
 }
 
 /// The summary and the chapters in the last request.
-pub(super) fn written(report: &FullReport) -> String {
+pub(super) fn written(report: &Report) -> String {
     let sent = serde_json::from_slice(&report.last_request).map(|body| strings(&body)).unwrap_or_default();
     let part = |tag: &str| Some(sent.split_once(&format!("<plimsoll-{tag}>"))?.1.split_once("</plimsoll-")?.0.trim());
     let parts: Vec<&str> = ["summary", "chapters"].into_iter().filter_map(part).collect();

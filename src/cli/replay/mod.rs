@@ -20,7 +20,7 @@ use super::summarize::choose_summarizer;
 use super::terminal::{inert, inert_json};
 use crate::config::{Config, DEFAULT_UPSTREAM, UpstreamConfig};
 use crate::import::{LoadError, Missing, Script, Sizing};
-use crate::sim::{Api, FullReport, Replay, Setting, Style};
+use crate::sim::{Api, Replay, Report, Setting, Style};
 use live::Live;
 use questions::Question;
 use recorded::Recorded;
@@ -75,9 +75,9 @@ pub(super) struct Args {
 #[derive(Serialize)]
 struct Reports {
     #[serde(flatten)]
-    first: FullReport,
+    first: Report,
     #[serde(skip_serializing_if = "Option::is_none")]
-    economy: Option<FullReport>,
+    economy: Option<Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
     recorded: Option<Recorded>,
     #[serde(skip)]
@@ -125,22 +125,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         settings.economy = economy.or(settings.economy);
         // The simulator is at another host, where the model might have another step.
         settings.price_step = price.and_then(|price| price.step).map(|step| step.tokens);
+        let cache_marker = model.settings(&config).keep_warm.is_some();
         let replay = Replay {
             conversation: Arc::clone(&conversation),
             api,
-            style: Style {
-                model: model.name.clone(),
-                cache_marker: model.settings(&config).keep_warm.is_some(),
-                ..Style::default()
-            },
+            style: Style { model: model.name.clone(), cache_marker, ..Style::default() },
             upstream: model.upstream.clone(),
             window,
             config,
             summary_turns: args.summary_turns,
         };
-        let report = replay.run_in(setting, || bar.inc(1)).await;
+        let report = replay.run(setting, || bar.inc(1)).await;
         bar.finish_and_clear();
-        anyhow::Ok(FullReport { from_usage: missing.prompt, ..report? })
+        anyhow::Ok(Report { from_usage: missing.prompt, ..report? })
     };
     let mut first = play(config.clone(), compares.then_some(false)).await?;
     let economy = if compares { Some(play(config.clone(), Some(true)).await?) } else { None };
@@ -161,7 +158,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if !args.json && !reports.questions.is_empty() {
         writeln!(std::io::stdout(), "\n{}", questions::listed(&reports.questions))?;
     }
-    let error = reports.first.report.error.or(reports.economy.and_then(|full| full.report.error));
+    let error = reports.first.error.or(reports.economy.and_then(|report| report.error));
     error.map_or(Ok(()), |error| Err(anyhow!("the conversation did not finish: {}", inert(&error))))
 }
 
@@ -178,6 +175,5 @@ fn live_model(args: &Args, config: &mut Config, name: &str) -> anyhow::Result<Li
 }
 
 fn api(name: &str) -> Result<Api, &'static str> {
-    let named = Api::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(name));
-    named.ok_or("choose chat, responses, anthropic, gemini or ollama")
+    Api::named(name).ok_or("choose chat, responses, anthropic, gemini or ollama")
 }

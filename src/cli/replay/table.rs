@@ -5,17 +5,17 @@ use super::recorded::Recorded;
 use crate::cli::fields::dollars;
 use crate::cli::saved::missing_note;
 use crate::cli::terminal::{grouped, inert};
-use crate::sim::{Bill, Count, FullReport};
+use crate::sim::{Bill, Count, Report};
 
 pub(super) fn table(reports: &Reports) -> String {
     let Reports { first, economy, recorded, missing, summary, .. } = reports;
     let names = rows(first, recorded.as_ref()).into_iter().map(|(name, _)| name);
     let column =
-        |full: &FullReport| rows(full, recorded.as_ref()).into_iter().map(|(_, value)| value).collect::<Vec<_>>();
+        |report: &Report| rows(report, recorded.as_ref()).into_iter().map(|(_, value)| value).collect::<Vec<_>>();
     let columns = [
         recorded.as_ref().map(|it| ("As recorded", names.clone().map(|name| as_recorded(it, name)).collect())),
         Some(("Default", column(first))),
-        economy.as_ref().map(|full| ("Economy", column(full))),
+        economy.as_ref().map(|report| ("Economy", column(report))),
     ];
     let columns: Vec<(&str, Vec<String>)> = columns.into_iter().flatten().collect();
     let line = |name: &str, row: Option<usize>| {
@@ -35,7 +35,7 @@ pub(super) fn table(reports: &Reports) -> String {
             "The system prompt and tools leave little room, so compactions are many. A window of {window} would do."
         )
     }));
-    if first.report.peak_tokens_without > first.report.window {
+    if first.peak_tokens_without > first.window {
         lines.push("Sending everything is only a yardstick here: the model would refuse the longer requests.".into());
     }
     lines.extend(recorded.as_ref().filter(|it| it.compactions > 0).map(|_| {
@@ -59,12 +59,14 @@ fn as_recorded(recorded: &Recorded, row: &str) -> String {
     }
 }
 
-fn rows(full: &FullReport, recorded: Option<&Recorded>) -> Vec<(&'static str, String)> {
-    let FullReport { report, counts, cache_expiries, recalls, .. } = full;
-    let mut sizes = full.recent_tokens.clone();
+fn rows(report: &Report, recorded: Option<&Recorded>) -> Vec<(&'static str, String)> {
+    let Report { counts, cache_expiries, recalls, .. } = report;
+    let mut sizes = report.recent_tokens.clone();
     sizes.sort_unstable();
-    let recent =
-        sizes.first().zip(sizes.get(sizes.len() / 2)).map(|(least, median)| (grouped(*least), grouped(*median)));
+    let recent = match sizes.first().zip(sizes.get(sizes.len() / 2)) {
+        Some((least, median)) => format!("{} at the least, {} as the median", grouped(*least), grouped(*median)),
+        None => "all".into(),
+    };
     let money = |(with, without): (Bill, Bill)| {
         let above =
             if without.above_step > 0 { format!("; {} calls above the step", with.above_step) } else { String::new() };
@@ -77,6 +79,10 @@ fn rows(full: &FullReport, recorded: Option<&Recorded>) -> Vec<(&'static str, St
         Some(share) => format!("{:.1}% ({} of {})", share * 100.0, count.kept, count.total),
         None => "none to keep".to_owned(),
     };
+    let peak = format!("{} ({} without Plimsoll)", grouped(report.peak_tokens), grouped(report.peak_tokens_without));
+    let recalled =
+        format!("{} of {} tokens in all, {} dropped again", recalls.added, grouped(recalls.tokens), recalls.dropped);
+    let misattributed = (counts.attributed_bytes.total - counts.attributed_bytes.kept) as u64;
     vec![
         ("Window", grouped(report.window)),
         ("Turns finished", format!("{} of {}", report.turns_finished, report.turns)),
@@ -84,34 +90,17 @@ fn rows(full: &FullReport, recorded: Option<&Recorded>) -> Vec<(&'static str, St
         ("Requests that waited", report.waits.to_string()),
         ("Requests refused", report.refused.to_string()),
         ("Cache breaks", report.cache_breaks.to_string()),
-        (
-            "Peak tokens",
-            format!("{} ({} without Plimsoll)", grouped(report.peak_tokens), grouped(report.peak_tokens_without)),
-        ),
-        (
-            "Recalls",
-            format!(
-                "{} of {} tokens in all, {} dropped again",
-                recalls.added,
-                grouped(recalls.tokens),
-                recalls.dropped
-            ),
-        ),
+        ("Peak tokens", peak),
+        ("Recalls", recalled),
         ("Cache expiries", format!("{} by timestamps, {} assumed", cache_expiries.timed, cache_expiries.assumed)),
-        ("Calls to keep it warm", full.warming_calls.to_string()),
+        ("Calls to keep it warm", report.warming_calls.to_string()),
         ("Cost", format!("{:.3} of sending everything", report.cost_ratio)),
-        ("At list prices", full.bill.zip(full.bill_without).map_or("the price is not known".into(), money)),
-        (
-            "Recent tokens kept",
-            recent.map_or("all".into(), |(least, median)| format!("{least} at the least, {median} as the median")),
-        ),
+        ("At list prices", report.bill.zip(report.bill_without).map_or("the price is not known".into(), money)),
+        ("Recent tokens kept", recent),
         ("User messages kept", kept(counts.user_messages)),
         ("Words in results kept", kept(counts.words_in_results)),
         ("Todos and plan kept", kept(counts.state)),
-        (
-            "Misattributed text",
-            format!("{} bytes", grouped((counts.attributed_bytes.total - counts.attributed_bytes.kept) as u64)),
-        ),
+        ("Misattributed text", format!("{} bytes", grouped(misattributed))),
         ("Changed files named", kept(counts.changed_files)),
         ("Needed literals kept", kept(counts.needed_literals)),
         ("Edits of unseen text", format!("{} of {}", counts.edits.total - counts.edits.kept, counts.edits.total)),

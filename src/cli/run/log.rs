@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use tracing_subscriber::fmt::MakeWriter;
 
 use crate::platform;
 
@@ -37,15 +36,7 @@ impl Log {
     }
 }
 
-impl<'a> MakeWriter<'a> for Log {
-    type Writer = &'a Self;
-
-    fn make_writer(&'a self) -> &'a Self {
-        self
-    }
-}
-
-impl Write for &Log {
+impl Write for Log {
     /// Each line begins with the process id, and is appended in one piece.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.open()?.write_all(&[format!("[{}] ", std::process::id()).as_bytes(), line].concat())?;

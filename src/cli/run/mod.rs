@@ -67,12 +67,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     (config.limits.drain_timeout, config.default_window) = (DRAIN, args.window.window);
     let folder = data_dir(&config)?;
     let log = Log::create(&folder)?;
-    logging::start(logging::Format::Text, false, log.clone());
+    let writer = log.clone();
+    logging::start(logging::Format::Text, false, move || writer.clone());
     let traces = Traces::start();
     let listener = bind((Ipv4Addr::LOCALHOST, 0).into(), "`plimsoll serve --listen`")?;
     let admins = bind(args.admin_listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()), "--admin-listen")?;
     let (agents, admin) = (listener.local_addr()?, admins.local_addr()?);
-    let Access { token, query, warning } = args.access.resolve(admin, Ok(&folder))?;
+    let Access { token, query, warning } = args.access.resolve(admin, Ok(folder.clone()))?;
     let _listed = Listing::create(&folder, admin)?;
 
     let (program, arguments) = args.command.split_first().context("name an agent to run")?;

@@ -9,9 +9,8 @@ use serde_json::Value;
 
 use super::transcript::Transcript;
 use crate::dialect::Dialect;
-use crate::sim::as_responses_item;
 use crate::sim::json::{Lenient, blocks, text_of};
-use crate::sim::{Api, Conversation, Input};
+use crate::sim::{Api, Conversation, Input, as_responses_item};
 use builder::{Builder, input};
 pub use sizing::Sizing;
 
@@ -46,7 +45,7 @@ impl Script {
                 Dialect::Gemini => gemini_content(&entry.item, &mut script),
             }
         }
-        let api = Api::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(held_in.name()));
+        let api = Api::named(held_in.name());
         let mut script =
             script.finish(api.unwrap_or(if *held_in == Dialect::Interactions { Api::Gemini } else { Api::Anthropic }));
         script.conversation.programs_texts.clone_from(programs_texts);
@@ -114,11 +113,8 @@ fn gemini_content(content: &Value, script: &mut Builder) {
             script.call(call.str("id"), call.str("name"), input(&call["args"]));
         } else if answer.is_object() {
             let response = &answer["response"];
-            script.result(
-                answer.str("id"),
-                response["output"].as_str().map_or_else(|| response.to_string(), Into::into),
-                response.has("error"),
-            );
+            let output = response["output"].as_str().map_or_else(|| response.to_string(), Into::into);
+            script.result(answer.str("id"), output, response.has("error"));
         } else {
             say(content.str("role"), part.str("text"), script);
         }

@@ -6,10 +6,10 @@ use super::cache::Lookup;
 use super::encoding::{MAX_BODY_BYTES, decompress};
 use super::held::Items;
 use super::script::{CUT_SHORT_DIVISOR, Plan};
-use super::{Call, Fault, Options, Outcome, Shared, Summary, bedrock, summary};
+use super::{Call, Fault, Options, Outcome, Shared, Summary, bedrock, demands, summary};
 use crate::sim::api::Route;
 use crate::sim::json::Lenient;
-use crate::sim::validate::validate;
+use crate::sim::validate::{require, validate};
 use crate::sim::wire::errors::{self, Excess};
 use crate::sim::wire::{self, EncodedReply, Usage};
 use crate::sim::{Api, Endpoint, Invalid, Reply, Request, Stop};
@@ -44,10 +44,8 @@ fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Cal
     if let Err(invalid) = validate(&request, options.rules).and_then(|()| betas(&request, call)) {
         return refuse(call, invalid);
     }
-    let state = shared.state.lock();
-    let (demands, extends) = (state.demands, request.is_resumed() && state.cache.look_up(&request).extends);
-    drop(state);
-    if let Err(invalid) = demands.check(&request, extends) {
+    let extends = request.is_resumed() && shared.state.lock().cache.look_up(&request).extends;
+    if let Err(invalid) = demands::check(options, &request, extends) {
         return refuse(call, invalid);
     }
     if route.endpoint == Endpoint::CountTokens {
@@ -59,10 +57,10 @@ fn plan_in_api(shared: &Shared, options: &Options, route: &Route, call: &mut Cal
         if call.summary { None } else { state.faults.pop_front() }
     };
     let (gate, fault) = match fault {
-        Some(Fault::Hold(gate)) => (Some(gate), Fault::Pass),
-        fault => (None, fault.unwrap_or(Fault::Pass)),
+        Some(Fault::Hold(gate)) => (Some(gate), None),
+        fault => (None, fault),
     };
-    let excess = if matches!(fault, Fault::Pass) { fit(&mut request, options, call) } else { None };
+    let excess = if fault.is_none() { fit(&mut request, options, call) } else { None };
     let lookup = shared.state.lock().cache.look_up(&request);
     call.extends_previous = lookup.extends;
     let mut valid = ValidRequest { shared, options, request, input, lookup, call };
@@ -106,9 +104,9 @@ fn refuse(call: &mut Call, invalid: Invalid) -> Plan {
 
 fn betas(request: &Request, call: &Call) -> Result<(), Invalid> {
     let mut betas = call.headers.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok());
-    if request.body["thinking"].has("block_binding") && !betas.any(|list| list.contains("thinking-binding-controls")) {
-        return Err(Invalid::new("beta", "thinking.block_binding: Extra inputs are not permitted"));
-    }
+    let is_allowed = betas.any(|list| list.contains("thinking-binding-controls"));
+    let binds = request.body["thinking"].has("block_binding");
+    require!(is_allowed || !binds, "beta", "thinking.block_binding: Extra inputs are not permitted");
     Ok(())
 }
 
@@ -152,12 +150,11 @@ struct ValidRequest<'a> {
 }
 
 impl ValidRequest<'_> {
-    fn reply(&mut self, fault: Fault) -> Plan {
-        if !matches!(fault, Fault::Pass) {
-            self.call.outcome = Outcome::Fault;
-        }
+    fn reply(&mut self, fault: Option<Fault>) -> Plan {
+        let Some(fault) = fault else { return self.accept(&self.model_reply(), None).into() };
+        self.call.outcome = Outcome::Fault;
         match fault {
-            Fault::Pass | Fault::Hold(_) => self.accept(&self.model_reply(), None).into(),
+            Fault::Hold(_) => self.accept(&self.model_reply(), None).into(),
             Fault::Usage(input) => self.accept(&self.model_reply(), Some(input)).into(),
             Fault::Length => self.accept(&Reply::default().with_stop(Stop::Length), None).into(),
             Fault::Reset => Plan::cut_short(self.accept(&self.model_reply(), None)),
@@ -167,8 +164,8 @@ impl ValidRequest<'_> {
                 let excess = Excess { input: self.call.input_tokens, output: None, limit };
                 errors::overflow(&self.request, &excess, self.options.error_numbers).into()
             }
-            Fault::Raw { status, content_type, headers, chunks } => {
-                Plan { gate: None, status, content_type, headers, chunks }
+            Fault::Raw { status, content_type, chunks } => {
+                Plan { gate: None, status, content_type, headers: Vec::new(), chunks }
             }
         }
     }

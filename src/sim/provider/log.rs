@@ -7,7 +7,7 @@ use http::{HeaderMap, Method};
 use serde_json::Value;
 
 use super::encoding::decompress;
-use crate::sim::{Api, Endpoint, Invalid, json};
+use crate::sim::{Api, Invalid, json};
 
 /// One request for a model.
 #[derive(Clone, Debug)]
@@ -22,8 +22,6 @@ pub struct Call {
     pub body: Bytes,
     /// The API that the path names.
     pub api: Api,
-    /// What the path asks for.
-    pub endpoint: Endpoint,
     /// Whether it carried `x-plimsoll-purpose: summary`.
     pub summary: bool,
     /// Whether it carried `x-plimsoll-purpose: warm`.

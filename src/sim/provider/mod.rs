@@ -25,7 +25,6 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-pub use demands::Demands;
 pub use discovery::Reveal;
 pub use gate::Gate;
 pub(crate) use interactions::as_responses_item;
@@ -65,6 +64,12 @@ pub struct Options {
     pub model: String,
     /// It offers the Responses API over a WebSocket, which lasts for so many responses. Off by default.
     pub socket_turns: Option<usize>,
+    /// Every assistant message must have `reasoning_content`. Off by default.
+    pub needs_reasoning_content: bool,
+    /// The most images, documents and recordings in a request.
+    pub max_media: Option<usize>,
+    /// The most items in its history.
+    pub max_items: Option<usize>,
 }
 
 impl Default for Options {
@@ -80,6 +85,9 @@ impl Default for Options {
             reveal: Reveal::Nothing,
             model: "sim-model".into(),
             socket_turns: None,
+            needs_reasoning_content: false,
+            max_media: None,
+            max_items: None,
         }
     }
 }
@@ -95,7 +103,6 @@ struct Shared {
 #[derive(Default)]
 struct State {
     options: Options,
-    demands: Demands,
     replier: Option<Replier>,
     faults: VecDeque<Fault>,
     summary: Summary,
@@ -141,11 +148,6 @@ impl Provider {
     /// Changes any option for later requests.
     pub fn configure(&self, change: impl FnOnce(&mut Options)) {
         change(&mut self.shared.state.lock().options);
-    }
-
-    /// Changes what it demands beyond its [`Rules`].
-    pub fn demand(&self, change: impl FnOnce(&mut Demands)) {
-        change(&mut self.shared.state.lock().demands);
     }
 
     /// Sets what the model replies to accepted requests other than summary calls.

@@ -8,24 +8,13 @@ use crate::sim::wire::{EVENT_STREAM, EncodedReply};
 /// A reply that is cut short ends halfway, so that it has clearly begun and is clearly incomplete.
 pub(super) const CUT_SHORT_DIVISOR: usize = 2;
 
-/// What happens to one valid request. Only `Pass` and `Hold` leave the window check in place.
+/// What happens to one valid request. Only `Hold` leaves the window check in place.
 #[derive(Clone, Debug)]
 pub enum Fault {
-    /// Nothing, so that the next fault meets a later request.
-    Pass,
     /// The normal reply, once the gate lets it pass.
     Hold(Gate),
     /// Exactly this reply.
-    Raw {
-        /// The status.
-        status: u16,
-        /// The content type.
-        content_type: String,
-        /// Further headers.
-        headers: Vec<(String, String)>,
-        /// The body.
-        chunks: Vec<Chunk>,
-    },
+    Raw { status: u16, content_type: String, chunks: Vec<Chunk> },
     /// An error with this status and message, in the API's shape.
     Error(u16, String),
     /// The API's overflow error with this stated limit, whatever the request's size.
@@ -56,13 +45,12 @@ pub enum Chunk {
 impl Fault {
     /// A reply in one piece.
     pub fn status(status: u16, content_type: &str, body: impl Into<Bytes>) -> Self {
-        Self::Raw { status, content_type: content_type.into(), headers: Vec::new(), chunks: vec![Chunk::data(body)] }
+        Self::Raw { status, content_type: content_type.into(), chunks: vec![Chunk::data(body)] }
     }
 
     /// An event stream with status 200.
     pub fn stream(chunks: impl IntoIterator<Item = Chunk>) -> Self {
-        let chunks = chunks.into_iter().collect();
-        Self::Raw { status: 200, content_type: EVENT_STREAM.into(), headers: Vec::new(), chunks }
+        Self::Raw { status: 200, content_type: EVENT_STREAM.into(), chunks: chunks.into_iter().collect() }
     }
 }
 

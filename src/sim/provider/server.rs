@@ -66,8 +66,8 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result
     };
     let options = shared.state.lock().options.clone();
     let (plan, number) = decide(&shared, &options, head, body);
-    let mut response = http::Response::builder().status(plan.status).header(header::CONTENT_TYPE, plan.content_type);
-    for (name, value) in plan.headers {
+    let mut response = http::Response::builder().status(plan.status).header(header::CONTENT_TYPE, &plan.content_type);
+    for (name, value) in &plan.headers {
         response = response.header(name, value);
     }
     if options.reveal == Reveal::LlamaCpp {
@@ -76,11 +76,7 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result
     if let [Chunk::Data(whole)] = plan.chunks.as_slice() {
         response = response.header(header::CONTENT_LENGTH, whole.len());
     }
-    let mut stream = ReplyStream { shared, number, chunks: plan.chunks.into(), sent: Vec::new(), ended: false };
-    if let Some(gate) = plan.gate {
-        gate.pass().await;
-    }
-    stream.begin(plan.status);
+    let stream = ReplyStream::begin(shared, number, plan).await;
     let frames = futures_util::stream::unfold(stream, |mut stream| async move {
         Some((stream.next().await?.map(Frame::data), stream))
     });
@@ -99,9 +95,8 @@ async fn converse(
     while let Some(Message::Text(frame)) = client.next().await.transpose()? {
         let (path, headers, body) = (head.uri.path().to_owned(), head.headers.clone(), Bytes::from(frame));
         let (step, options) = (connection.receive(&body), shared.state.lock().options.clone());
-        shared
-            .log
-            .send_modify(|log| log.push_other(OtherCall { method: Method::GET, path, headers, body, status: 101 }));
+        let call = OtherCall { method: Method::GET, path, headers, body, status: 101 };
+        shared.log.send_modify(|log| log.push_other(call));
         let request = match step {
             Step::Post(request) => request,
             Step::Say(events) => {
@@ -112,23 +107,14 @@ async fn converse(
             }
         };
         let (plan, number) = decide(&shared, &options, head.clone(), Some(request.to_string().into()));
-        let mut reply = ReplyStream {
-            shared: Arc::clone(&shared),
-            number,
-            chunks: plan.chunks.into(),
-            sent: Vec::new(),
-            ended: false,
-        };
-        if let Some(gate) = plan.gate {
-            gate.pass().await;
-        }
-        reply.begin(plan.status);
+        let status = plan.status;
+        let mut reply = ReplyStream::begin(Arc::clone(&shared), number, plan).await;
         while let Some(chunk) = reply.next().await.transpose()? {
             let event = json::parse(chunk.split_at(memchr::memchr(b'{', &chunk).unwrap_or(0)).1).unwrap_or_default();
             if event["type"] == "response.completed" {
                 connection.remember(request.clone(), &event["response"]);
             }
-            let event = if plan.status == 200 { event } else { socket::error(plan.status, &event["error"]) };
+            let event = if status == 200 { event } else { socket::error(status, &event["error"]) };
             client.send(Message::text(event.to_string())).await?;
         }
     }
@@ -148,9 +134,8 @@ fn decide(
     // A copy, because a small body would otherwise pin the connection's whole read buffer.
     let kept = if options.keep_bodies { Bytes::copy_from_slice(&body) } else { Bytes::new() };
     let headers = detached(&headers);
-    let Some(route) = Route::find(uri.path(), uri.query().unwrap_or_default()).filter(|_| method == Method::POST)
-    else {
-        let query = uri.query().unwrap_or_default();
+    let query = uri.query().unwrap_or_default();
+    let Some(route) = Route::find(uri.path(), query).filter(|_| method == Method::POST) else {
         let held = shared.state.lock().held.answer(&method, &headers, uri.path(), query);
         let held = held.or_else(|| shared.state.lock().interactions.get(&headers, uri.path(), query));
         let wire = held.unwrap_or_else(|| discovery::answer(&mut shared.state.lock(), &method, uri.path(), &body));
@@ -166,7 +151,6 @@ fn decide(
         headers,
         body,
         api: route.api,
-        endpoint: route.endpoint,
         input_tokens: 0,
         cached_tokens: 0,
         output_tokens: 0,
@@ -203,13 +187,19 @@ struct ReplyStream {
 }
 
 impl ReplyStream {
-    fn begin(&mut self, status: u16) {
-        if let Some(number) = self.number {
-            self.shared.log.send_modify(|log| log.begin(number, status));
+    /// Returns once the reply has passed its gate.
+    async fn begin(shared: Arc<Shared>, number: Option<usize>, plan: Plan) -> Self {
+        let mut stream = Self { shared, number, chunks: plan.chunks.into(), sent: Vec::new(), ended: false };
+        if let Some(gate) = plan.gate {
+            gate.pass().await;
         }
-        if self.chunks.iter().all(|chunk| matches!(chunk, Chunk::Data(bytes) if bytes.is_empty())) {
-            self.end(false);
+        if let Some(number) = number {
+            stream.shared.log.send_modify(|log| log.begin(number, plan.status));
         }
+        if stream.chunks.iter().all(|chunk| matches!(chunk, Chunk::Data(bytes) if bytes.is_empty())) {
+            stream.end(false);
+        }
+        stream
     }
 
     async fn next(&mut self) -> Option<io::Result<Bytes>> {

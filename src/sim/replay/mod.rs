@@ -5,17 +5,16 @@ mod report;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::api::Route;
-use super::cost::{Bill, Cost, Expiries};
-use super::recalls::RecallCounts;
+use super::cost::{Bill, Cost};
 use super::retention::{Scorer, recent_tokens};
 use super::{Agent, Api, Call, Conversation, Options, Provider, Request, Response, Rig, Style, Turn, render};
 use crate::budget::Price;
 use crate::config::Config;
+pub(crate) use report::Asked;
 pub use report::Report;
-pub(crate) use report::{Asked, FullReport};
 
 /// A window that no conversation fills, with room left for the sums that are made with it.
 const UNLIMITED_WINDOW: u64 = u64::MAX / 2;
@@ -39,12 +38,13 @@ pub struct Replay {
     pub summary_turns: usize,
 }
 
-/// What a transcript and the command line add to a [`Replay`].
+/// What a transcript and the command line add to a [`Replay`]. Without times, the prompt cache expires before each
+/// message that a person typed.
 #[derive(Clone, Copy)]
-pub(crate) struct Setting<'a> {
+pub struct Setting<'a> {
     /// When each turn's request was sent, where that is known.
     pub times: &'a [Option<SystemTime>],
-    pub price: Option<Price>,
+    pub(crate) price: Option<Price>,
     pub cache_lifetime: Duration,
     /// The provider's tokens for each of the simulator's.
     pub scale: f64,
@@ -68,16 +68,8 @@ impl Default for Setting<'_> {
 }
 
 impl Replay {
-    /// `progress` is called after each turn. The prompt cache expires before each message that a person typed.
-    pub async fn run(self, progress: impl FnMut()) -> anyhow::Result<Report> {
-        Ok(self.run_in(Setting::default(), progress).await?.report)
-    }
-
-    pub(crate) async fn run_in(
-        mut self,
-        setting: Setting<'_>,
-        mut progress: impl FnMut(),
-    ) -> anyhow::Result<FullReport> {
+    /// `progress` is called after each turn.
+    pub async fn run(mut self, setting: Setting<'_>, mut progress: impl FnMut()) -> anyhow::Result<Report> {
         let Setting { times, price, cache_lifetime, scale, first_turn, questions } = setting;
         self.config.set_window(&self.upstream, &self.style.model, self.window);
         self.config.entry_mut(&self.upstream, &self.style.model).settings.cache_lifetime = Some(cache_lifetime);
@@ -98,11 +90,11 @@ impl Replay {
         let turns = self.conversation.turns.len() - first_turn;
         let mut report = Report { turns, window: self.window, ..Report::default() };
         let mut scorer = Scorer::new(&self.conversation);
-        let (mut cache_expiries, mut recalls) = (Expiries::default(), RecallCounts::default());
-        let (mut summary_age, mut recent) = (0, Vec::new());
+        let mut summary_age = 0;
         while !proxied.is_done() {
             let turn = proxied.turn();
-            let pause = cache_expiries.pause(times, turn, turn > first_turn && scorer.is_typed(turn), cache_lifetime);
+            let is_typed = turn > first_turn && scorer.is_typed(turn);
+            let pause = report.cache_expiries.pause(times, turn, is_typed, cache_lifetime);
             let is_cold = pass(&rig, pause, keep_warm.max(cache_lifetime), cache_lifetime).await;
             if pause > cache_lifetime {
                 finish_summaries(&rig).await;
@@ -115,22 +107,18 @@ impl Replay {
             let body = proxied.body();
             let (response, plain) = tokio::join!(step(&rig, proxied.step()), direct.step());
             let (response, plain) = (response?, plain?);
-            anyhow::ensure!(
-                plain.is_ok(),
-                "turn {} is not a valid request even without Plimsoll: {}",
-                turn + 1,
-                plain.text()
-            );
+            let number = turn + 1;
+            ensure!(plain.is_ok(), "turn {number} is not a valid request even without Plimsoll: {}", plain.text());
             if !response.is_ok() {
-                report.error = Some(format!("turn {}: status {}: {}", turn + 1, response.status, response.text()));
+                report.error = Some(format!("turn {number}: status {}: {}", response.status, response.text()));
                 break;
             }
             let (sent, whole) = last_request(&rig).zip(unlimited.last_call()).context("nothing was sent")?;
             let is_compaction = response.header("x-plimsoll-action") == Some("compact");
             scorer.score(turn, (&sent, &whole), is_compaction);
-            recalls.add(turn, &sent, is_compaction);
+            report.recalls.add(turn, &sent, is_compaction);
             if is_compaction {
-                recent.extend(recent_tokens(&body, &sent).map(|tokens| (tokens as f64 * scale) as u64));
+                report.recent_tokens.extend(recent_tokens(&body, &sent).map(|tokens| (tokens as f64 * scale) as u64));
             }
             rig.until(|| rig.proxy.summaries().0 == 0 || gate.held() > 0).await;
             summary_age =
@@ -148,28 +136,22 @@ impl Replay {
         (report.compactions, report.waits, report.retention) = (totals.compactions, totals.waits, scorer.counts.into());
         let (calls, mut calls_without) = (rig.provider.calls(), unlimited.calls());
         calls_without.truncate(report.turns_finished);
-        let (cost_parts, cost_parts_without) = (Cost::of(&calls), Cost::of(&calls_without));
-        (report.cost, report.cost_without) = (cost_parts.total(), cost_parts_without.total());
+        (report.cost_parts, report.cost_parts_without) = (Cost::of(&calls), Cost::of(&calls_without));
+        (report.cost, report.cost_without) = (report.cost_parts.total(), report.cost_parts_without.total());
         report.cost_ratio = report.cost / report.cost_without.max(1.0);
         report.count_calls(&calls, &calls_without);
         report.summary_calls = report.summary_calls.max(totals.summary_calls as usize);
-        report.cache_breaks = report.cache_breaks.saturating_sub(recalls.dropped);
+        report.cache_breaks = report.cache_breaks.saturating_sub(report.recalls.dropped);
         let first_size = calls_without.first().filter(|_| first_turn == 0).map(|first| first.input_tokens);
-        Ok(FullReport {
+        Ok(Report {
             last_request: last_request(&rig).map(|call| call.body).unwrap_or_default(),
             asked: ask(&rig, (&proxied, self.api), questions.iter().filter(|_| report.error.is_none())).await?,
-            report,
             counts: scorer.counts,
-            cost_parts,
-            cost_parts_without,
-            cache_expiries,
-            recalls,
-            from_usage: 0,
             roomy_window: first_size.map(|size| size * ROOMY).filter(|window| *window > self.window),
             bill: price.map(|price| Bill::of(&calls, price)),
             bill_without: price.map(|price| Bill::of(&calls_without, price)),
-            recent_tokens: recent,
             warming_calls: calls.iter().filter(|call| call.warms).count(),
+            ..report
         })
     }
 }
@@ -212,7 +194,7 @@ async fn ask(
         conversation.turns.push(Turn { user: vec![question.clone()], ..Turn::default() });
         let whole = render(&conversation, api, agent.turn(), &agent.style);
         let response = step(rig, agent.send_body(whole.clone())).await?;
-        anyhow::ensure!(response.is_ok(), "a question got status {}: {}", response.status, response.text());
+        ensure!(response.is_ok(), "a question got status {}: {}", response.status, response.text());
         asked.push(Asked { sent: last_request(rig).context("nothing was sent")?.body, whole });
     }
     Ok(asked)

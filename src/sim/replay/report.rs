@@ -9,7 +9,7 @@ use crate::sim::retention::{Counts, Retention};
 use crate::sim::{Call, Outcome};
 
 /// Tokens are the simulator's, at the scale of a transcript's own usage.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub turns: usize,
     /// Fewer than `turns` if the agent got an error.
@@ -31,34 +31,27 @@ pub struct Report {
     pub cost_without: f64,
     pub cost_ratio: f64,
     pub retention: Retention,
-}
-
-/// A [`Report`], and what its figures are made of.
-#[derive(Debug, Serialize)]
-pub(crate) struct FullReport {
-    #[serde(flatten)]
-    pub report: Report,
-    pub counts: Counts,
-    pub cost_parts: Cost,
-    pub cost_parts_without: Cost,
-    pub cache_expiries: Expiries,
-    pub recalls: RecallCounts,
+    pub(crate) counts: Counts,
+    pub(crate) cost_parts: Cost,
+    pub(crate) cost_parts_without: Cost,
+    pub(crate) cache_expiries: Expiries,
+    pub(crate) recalls: RecallCounts,
     /// The tokens that were added for a system prompt and tools which the transcript lacks.
-    pub from_usage: u64,
+    pub(crate) from_usage: u64,
     /// Where the system prompt and tools take over a third of the window, one of which they would not.
-    pub roomy_window: Option<u64>,
+    pub(crate) roomy_window: Option<u64>,
     /// `None` where the model's price is not known.
-    pub bill: Option<Bill>,
-    pub bill_without: Option<Bill>,
+    pub(crate) bill: Option<Bill>,
+    pub(crate) bill_without: Option<Bill>,
     /// For each compaction, the tokens at the end of the history that it kept word for word.
-    pub recent_tokens: Vec<u64>,
+    pub(crate) recent_tokens: Vec<u64>,
     /// The calls that kept the prompt cache alive.
-    pub warming_calls: usize,
+    pub(crate) warming_calls: usize,
     /// The last request as the provider got it.
     #[serde(skip)]
-    pub last_request: Bytes,
+    pub(crate) last_request: Bytes,
     #[serde(skip)]
-    pub asked: Vec<Asked>,
+    pub(crate) asked: Vec<Asked>,
 }
 
 /// The request that asks one question after the history.

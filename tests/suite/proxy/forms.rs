@@ -115,7 +115,7 @@ async fn the_log_names_the_restrictions_that_another_upstreams_summarizer_does_n
 #[tokio::test]
 async fn an_inserted_reply_has_reasoning_where_the_historys_own_replies_have_it() {
     let rig = known(WINDOW, "[summarizer]\nmode = \"continuation\"").await;
-    rig.provider.demand(|demands| demands.reasoning_content = true);
+    rig.provider.configure(|options| options.needs_reasoning_content = true);
     let mut chat = chat(&rig.url(), Api::Chat, json!({"tools": [{"type": "function", "function": {"name": "look"}}]}));
     chat.add("user", "Look at everything.");
     let mut actions = Vec::new();

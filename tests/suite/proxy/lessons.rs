@@ -16,7 +16,7 @@ fn anthropic(rig: &Rig) -> Chat {
 #[tokio::test]
 async fn a_cap_on_images_is_met_by_removing_old_ones() {
     let rig = known(200_000, "").await;
-    rig.provider.demand(|demands| demands.max_media = Some(20));
+    rig.provider.configure(|options| options.max_media = Some(20));
     let mut chat = anthropic(&rig);
     for turn in 0..60 {
         let text = json!({"type": "text", "text": format!("What is on screen {turn}?")});
@@ -32,7 +32,7 @@ async fn a_cap_on_images_is_met_by_removing_old_ones() {
 async fn a_cap_on_items_is_met_in_every_dialect() {
     for api in [Api::Chat, Api::Responses, Api::Anthropic, Api::Gemini] {
         let rig = known(200_000, "").await;
-        rig.provider.demand(|demands| demands.max_items = Some(60));
+        rig.provider.configure(|options| options.max_items = Some(60));
         assert!(compactions(&play(&mut agent(&rig, api, 70)).await) >= 1, "{api}");
         assert!(refusals(&rig.provider).len() <= 7, "{api}");
     }
@@ -41,7 +41,7 @@ async fn a_cap_on_items_is_met_in_every_dialect() {
 #[tokio::test]
 async fn a_cap_that_the_newest_message_breaks_is_relayed_at_once() {
     let rig = known(200_000, "").await;
-    rig.provider.demand(|demands| demands.max_media = Some(5));
+    rig.provider.configure(|options| options.max_media = Some(5));
     let mut chat = anthropic(&rig);
     for _ in 0..6 {
         chat.talk(500).await;

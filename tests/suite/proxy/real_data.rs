@@ -8,7 +8,7 @@ use crate::kit::*;
 async fn replay(conversation: &Conversation, api: Api, window: u64, style: Style) -> Report {
     let (conversation, config) = (conversation.clone().into(), Config::default());
     let replay = Replay { conversation, api, upstream: "default".into(), style, window, config, summary_turns: 3 };
-    let report = replay.run(|| {}).await.unwrap();
+    let report = replay.run(Setting::default(), || {}).await.unwrap();
     println!("{api}: {}", json!(report));
     assert_eq!((report.turns_finished, report.refused), (480, 0));
     // At 32k the first checkpoint only clips a new result, which breaks no cache.

@@ -46,9 +46,7 @@ pub struct Config {
     pub enabled: bool,
     /// The settings for models that have none of their own.
     pub compaction: Settings,
-    /// Who writes summaries, and how.
     pub summarizer: Summarizer,
-    /// Where and how long checkpoints are kept.
     pub store: Store,
     /// Bounds on the calls that Plimsoll makes of its own accord.
     pub limits: Limits,
@@ -246,7 +244,6 @@ impl ModelEntry {
 /// The `[summarizer]` table.
 #[derive(Clone, Debug, Default)]
 pub struct Summarizer {
-    /// How the history is put before the summarizer.
     pub mode: Mode,
     /// The upstream and model that write summaries, if not the request's own.
     pub model: Option<(String, String)>,

@@ -45,9 +45,7 @@ impl std::error::Error for Problems {}
 pub struct Problem {
     /// The line, counted from 1, unless the whole file is at fault.
     pub line: Option<usize>,
-    /// What is wrong.
     pub message: String,
-    /// What to do about it.
     pub hint: String,
 }
 

@@ -10,18 +10,14 @@ use crate::sim::json::{self, Lenient};
 /// Why a file cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
-    /// The file is not JSON or JSON Lines.
     #[error("line {line} is not valid JSON: {reason}")]
     Syntax {
         /// Counted from 1.
         line: usize,
-        /// What the parser found.
         reason: String,
     },
-    /// The JSON is of no known kind.
     #[error("this is neither a request body nor a transcript of Claude Code, Codex, Gemini CLI, OpenCode or Pi")]
     UnknownFormat,
-    /// There is nothing to read.
     #[error("the file holds no messages")]
     Empty,
 }

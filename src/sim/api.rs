@@ -29,7 +29,6 @@ pub enum Endpoint {
 }
 
 impl Api {
-    /// Every API.
     pub const ALL: [Self; 5] = [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
 
     pub(crate) fn named(name: &str) -> Option<Self> {

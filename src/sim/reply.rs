@@ -13,16 +13,13 @@ pub struct Reply {
     pub text: String,
     /// The provider gives each call a new id.
     pub calls: Vec<ToolCall>,
-    /// Why the reply ends.
     pub stop: Stop,
 }
 
 /// A tool call in a reply.
 #[derive(Clone, Debug)]
 pub struct ToolCall {
-    /// The tool.
     pub name: String,
-    /// What the tool is given.
     pub input: Input,
 }
 
@@ -43,7 +40,6 @@ pub enum Stop {
     End,
     /// The output was cut off.
     Length,
-    /// The model refused.
     Refusal,
 }
 
@@ -53,24 +49,20 @@ impl Reply {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Adds thinking.
     pub fn with_thinking(self, thinking: impl Into<String>) -> Self {
         Self { thinking: Some(thinking.into()), ..self }
     }
 
-    /// Adds a function call.
     pub fn with_call(mut self, name: impl Into<String>, arguments: Value) -> Self {
         self.calls.push(ToolCall { name: name.into(), input: Input::Json(arguments) });
         self
     }
 
-    /// Adds a call to a custom tool.
     pub fn with_custom_call(mut self, name: impl Into<String>, input: impl Into<String>) -> Self {
         self.calls.push(ToolCall { name: name.into(), input: Input::Custom(input.into()) });
         self
     }
 
-    /// Sets why the reply ends.
     pub fn with_stop(self, stop: Stop) -> Self {
         Self { stop, ..self }
     }

@@ -10,19 +10,14 @@ use super::tokens::{count_content, count_data};
 /// A parsed request, as given to the closure that writes replies.
 #[derive(Debug)]
 pub struct Request {
-    /// The API that it is written in.
     pub api: Api,
-    /// What it asks for.
     pub endpoint: Endpoint,
     /// From the body, or else from the path.
     pub model: String,
     /// The decompressed body.
     pub body: Value,
-    /// Whether it asks for a stream.
     pub stream: bool,
-    /// Whether it turns thinking on.
     pub thinking: bool,
-    /// Its limit on output tokens.
     pub max_output: Option<u64>,
     pub(super) sse: bool,
     /// The history in `body` has been completed from what the provider holds.

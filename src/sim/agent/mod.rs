@@ -76,18 +76,15 @@ pub enum AgentError {
     /// The base URL or a header is malformed.
     #[error("cannot build the request: {0}")]
     Request(#[from] http::Error),
-    /// No reply arrived.
     #[error("cannot send the request: {0}")]
     Send(#[from] hyper_util::client::legacy::Error),
     /// The reply broke off, or was over 64 MiB.
     #[error("cannot read the reply: {0}")]
     Read(Box<dyn std::error::Error + Send + Sync>),
-    /// The reply was an error.
     #[error("turn {turn} failed with status {}: {}", .response.status, .response.text())]
     Refused {
         /// Counted from 0.
         turn: usize,
-        /// The reply.
         response: Box<Response>,
     },
 }
@@ -124,7 +121,6 @@ impl Agent {
         }
     }
 
-    /// The script.
     pub fn conversation(&self) -> &Conversation {
         &self.conversation
     }
@@ -139,7 +135,6 @@ impl Agent {
         self.history.len()
     }
 
-    /// Whether every turn has been played.
     pub fn is_done(&self) -> bool {
         self.turn() >= self.conversation.turns.len()
     }

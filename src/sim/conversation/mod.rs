@@ -18,9 +18,7 @@ use super::Input;
 pub struct Conversation {
     /// The system prompt. It may be empty.
     pub system: String,
-    /// The tools on offer.
     pub tools: Vec<Tool>,
-    /// The turns, in order.
     pub turns: Vec<Turn>,
     /// The user messages that the transcript shows to be the agent program's own.
     pub programs_texts: HashSet<String>,
@@ -29,9 +27,7 @@ pub struct Conversation {
 /// A tool's definition.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
-    /// The name that calls use.
     pub name: String,
-    /// What the model is told about it.
     pub description: String,
     /// The JSON schema of its arguments.
     pub parameters: Value,
@@ -53,11 +49,8 @@ pub struct Turn {
 pub struct Step {
     /// Unique within the conversation.
     pub id: String,
-    /// The tool.
     pub name: String,
-    /// What the tool is given.
     pub input: Input,
-    /// What the tool returns.
     pub result: String,
     /// The agent has marked the result as an error, which only Anthropic's API can say.
     pub failed: bool,

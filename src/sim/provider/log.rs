@@ -14,9 +14,7 @@ use crate::sim::{Api, Invalid, json};
 pub struct Call {
     /// Its position among all calls, from 0.
     pub number: usize,
-    /// The path and query.
     pub path: String,
-    /// The request's headers.
     pub headers: HeaderMap,
     /// The body as it arrived, still compressed. Empty if bodies are not kept.
     pub body: Bytes,
@@ -34,7 +32,6 @@ pub struct Call {
     pub output_tokens: u64,
     /// Whether it begins with the last accepted request that was no summary call. True if there was none.
     pub extends_previous: bool,
-    /// What the provider made of it.
     pub outcome: Outcome,
     /// The reply's status, or 0 while none was sent.
     pub status: u16,
@@ -71,15 +68,11 @@ pub enum Outcome {
 /// A request that was not for a model.
 #[derive(Clone, Debug)]
 pub struct OtherCall {
-    /// The request's method.
     pub method: Method,
-    /// The path and query.
     pub path: String,
-    /// The request's headers.
     pub headers: HeaderMap,
     /// The body as it arrived. Empty if bodies are not kept.
     pub body: Bytes,
-    /// The reply's status.
     pub status: u16,
 }
 

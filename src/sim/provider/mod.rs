@@ -46,7 +46,6 @@ pub struct Provider {
 pub struct Options {
     /// The context window: 200,000 by default. Ollama's `options.num_ctx` overrides it.
     pub window: u64,
-    /// The rules on which real providers differ.
     pub rules: Rules,
     /// Whether overflow errors state their numbers, where the API has such a wording. On by default.
     pub error_numbers: bool,
@@ -58,7 +57,6 @@ pub struct Options {
     pub keep_bodies: bool,
     /// Its tokens for each of [`count_text`](super::count_text)'s. One by default.
     pub scale: f64,
-    /// How the window can be discovered.
     pub reveal: Reveal,
     /// The model that the discovery endpoints list: `sim-model` by default. Requests may name any model.
     pub model: String,
@@ -200,7 +198,6 @@ impl Provider {
         self.shared.log.borrow().calls.iter().cloned().collect()
     }
 
-    /// The newest model request.
     pub fn last_call(&self) -> Option<Call> {
         self.shared.log.borrow().calls.back().cloned()
     }

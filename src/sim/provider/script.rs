@@ -32,9 +32,7 @@ pub enum Fault {
 /// One step of a reply's body.
 #[derive(Clone, Debug)]
 pub enum Chunk {
-    /// Sends these bytes.
     Data(Bytes),
-    /// Waits at a gate.
     Wait(Gate),
     /// Sends nothing more, and stays open.
     Hang,
@@ -55,7 +53,6 @@ impl Fault {
 }
 
 impl Chunk {
-    /// Sends these bytes.
     pub fn data(bytes: impl Into<Bytes>) -> Self {
         Self::Data(bytes.into())
     }

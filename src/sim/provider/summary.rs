@@ -26,7 +26,6 @@ pub enum Summary {
     CutOff,
     /// A sentence and a tool call.
     ToolCall,
-    /// A refusal.
     Refusal,
 }
 

@@ -106,7 +106,7 @@ fn validate(steps: &[Value]) -> Result<(), Invalid> {
     for (index, step) in steps.iter().enumerate() {
         match step.str("type") {
             "thought" => signed = Some(step.str("signature")),
-            "function_call" if Some(index) > turn && steps[index - 1]["type"] != "function_call" => {
+            "function_call" if Some(index) > turn && (index == 0 || steps[index - 1]["type"] != "function_call") => {
                 require!(
                     signed == Some(&signature(step)),
                     "signature",

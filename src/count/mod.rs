@@ -18,4 +18,5 @@ pub use counter::Counter;
 pub use estimate::Estimate;
 pub use profile::Profile;
 pub use tokenizer::Encoding;
-pub use usage::{Calibration, Projection, Route, UsageTracker};
+pub(crate) use usage::Anchors;
+pub use usage::{Calibration, Projection, UsageTracker};

@@ -1,7 +1,9 @@
 //! Corrects estimates with reported usage: anchors for prefixes that were measured, a ratio for all else.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -11,7 +13,6 @@ use crate::dialect::Reply;
 use crate::history::{Item, Role};
 
 const REMEMBERED_ANCHORS: usize = 100_000;
-const REMEMBERED_MODELS: usize = 4_096;
 /// The built-in prior weighs as much as this many measured tokens.
 const PRIOR_WEIGHT: f64 = 400.0;
 /// Older measurements fade once the ratio rests on this many tokens.
@@ -47,15 +48,6 @@ const CLEAR_TOKENS: f64 = 20.0;
 const CLEAR_SHARE: f64 = 0.1;
 /// How far one reply moves the surcharge down. It moves up all the way, because a count that is too low loses text.
 const SURCHARGE_STEP: f64 = 0.75;
-
-/// Whose usage it is.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Route {
-    /// A hash of the upstream and the model. They share a ratio.
-    pub model: u64,
-    /// A hash of the scope and the dialect. Anchors are not shared beyond them.
-    pub scope: u64,
-}
 
 /// The count of one outgoing request, without the safety margin.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -151,30 +143,40 @@ struct Correction {
     surcharge: Option<f64>,
 }
 
-pub struct UsageTracker {
-    anchors: Cache<u64, Anchor>,
-    corrections: Cache<u64, Correction>,
+/// The usage of the prefixes that were measured, for all models together. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Anchors(Arc<Cache<u64, Anchor>>);
+
+impl Default for Anchors {
+    fn default() -> Self {
+        Self(Arc::new(Cache::new(REMEMBERED_ANCHORS)))
+    }
 }
 
-impl Default for UsageTracker {
-    fn default() -> Self {
-        Self { anchors: Cache::new(REMEMBERED_ANCHORS), corrections: Cache::new(REMEMBERED_MODELS) }
-    }
+/// What the usage of one model on one upstream has shown.
+#[derive(Default)]
+pub struct UsageTracker {
+    /// A hash of the upstream and the model, which keeps its anchors apart from those of others.
+    model: u64,
+    anchors: Anchors,
+    correction: Mutex<Correction>,
 }
 
 impl UsageTracker {
-    /// Counts the request whose history is `items` and whose estimate is `estimate`.
-    pub fn project(&self, route: Route, items: &[Item], estimate: &Estimate) -> Projection {
-        self.project_as(route, items, items, estimate)
+    pub(crate) fn new(model: u64, anchors: Anchors) -> Self {
+        Self { model, anchors, correction: Mutex::default() }
     }
 
-    /// The same for a history that is `plain` but for its recalls. Its usage anchors `plain`, by the difference of their
-    /// estimates, or else a chat whose recalls come and go would never meet a prefix that was measured.
-    pub(crate) fn project_as(&self, route: Route, plain: &[Item], items: &[Item], estimate: &Estimate) -> Projection {
-        let Correction { calibration, surcharge: share } = self.correction(route.model);
+    /// Counts the request whose history is `items` and whose estimate is `estimate`. Anchors are shared only within
+    /// `scope`, which is a hash of the scope and the dialect.
+    ///
+    /// The history is `plain` but for its recalls. Its usage anchors `plain`, by the difference of their estimates, or
+    /// else a chat whose recalls come and go would never meet a prefix that was measured.
+    pub fn project(&self, scope: u64, plain: &[Item], items: &[Item], estimate: &Estimate) -> Projection {
+        let Correction { calibration, surcharge: share } = *self.correction.lock();
         let other_scripts = share.map_or(0, |_| full_surcharge(items));
         let parts = Parts { other_scripts, ..Parts::of(items, estimate) };
-        let Search { key, believed, doubted } = self.search(route, plain);
+        let Search { key, believed, doubted } = self.search(scope, plain);
         let Anchor { reported: anchor, parts: then, .. } = believed.unwrap_or_default();
 
         let ratio = calibration.unwrap_or_default().ratio();
@@ -189,8 +191,8 @@ impl UsageTracker {
     }
 
     /// The system prompt is no part of a key, because some agents change it in every request.
-    fn search(&self, route: Route, items: &[Item]) -> Search {
-        let mut key = route.model ^ route.scope;
+    fn search(&self, scope: u64, items: &[Item]) -> Search {
+        let mut key = self.model ^ scope;
         let mut keys = Vec::with_capacity(items.len());
         for item in items.iter().skip_while(|item| item.role() == Role::System) {
             key = xxh3_64_with_seed(&item.facts.content.to_le_bytes(), key);
@@ -201,7 +203,7 @@ impl UsageTracker {
             keys.push(key);
         }
         let mut doubted = None;
-        let believed = keys.iter().rev().filter_map(|key| self.anchors.get(key)).find(|anchor| {
+        let believed = keys.iter().rev().filter_map(|key| self.anchors.0.get(key)).find(|anchor| {
             doubted = doubted.or(anchor.is_doubted.then_some(anchor.reported));
             !anchor.is_doubted
         });
@@ -211,7 +213,7 @@ impl UsageTracker {
     /// Learns from the reply to a projected request. Returns the usage, if it is a measure of that request.
     ///
     /// `truncates_at` is the window of a server that drops history without saying so.
-    pub fn record(&self, route: Route, sent: &Projection, reply: &Reply, truncates_at: Option<u64>) -> Option<u64> {
+    pub fn record(&self, sent: &Projection, reply: &Reply, truncates_at: Option<u64>) -> Option<u64> {
         let reported = reply.input_tokens.filter(|tokens| !reply.altered && u32::try_from(*tokens).is_ok())?;
         // The price of media that cannot be seen is a guess, which must not discredit a true figure.
         let text = sent.parts.text();
@@ -231,13 +233,13 @@ impl UsageTracker {
         let is_doubted = reported as f64 > sent.tokens as f64 * INFLATED + INFLATED_TOKENS + hidden
             && sent.doubted.is_none_or(|earlier| (reported as f64) < earlier as f64 * MIN_OF_ANCHOR)
             && (sent.parts.media <= sent.anchored.media && truncates_at.is_none());
-        self.anchors.insert(sent.key, Anchor { reported, parts: sent.parts, is_doubted });
+        self.anchors.0.insert(sent.key, Anchor { reported, parts: sent.parts, is_doubted });
         if is_doubted {
             return None;
         }
         if expected > 0.0 && sent.parts.media == sent.anchored.media {
             let other_scripts = sent.parts.other_scripts.saturating_sub(sent.anchored.other_scripts) as f64;
-            self.learn(route.model, grew, expected, other_scripts);
+            self.learn(grew, expected, other_scripts);
         }
         Some(reported)
     }
@@ -245,38 +247,29 @@ impl UsageTracker {
     /// From now on, text in other scripts counts high for this model until its usage shows otherwise.
     ///
     /// A tokenizer made for English spends up to three times the estimate on such text. One ratio cannot cover both.
-    pub(crate) fn count_safely(&self, model: u64, is_multilingual: bool) {
-        if self.correction(model).surcharge.is_none() {
-            self.set_surcharge(model, if is_multilingual { MULTILINGUAL } else { 1.0 });
-        }
+    pub(crate) fn count_safely(&self, is_multilingual: bool) {
+        self.correction.lock().surcharge.get_or_insert(if is_multilingual { MULTILINGUAL } else { 1.0 });
     }
 
     /// Takes in that new text grew the usage by `grew`, where `expected` and a full surcharge of `other_scripts` were estimated.
-    fn learn(&self, model: u64, grew: f64, expected: f64, other_scripts: f64) {
-        let calibration = self.calibration(model).unwrap_or_default();
+    fn learn(&self, grew: f64, expected: f64, other_scripts: f64) {
+        let mut correction = self.correction.lock();
+        let calibration = correction.calibration.unwrap_or_default();
         if other_scripts >= CLEAR_TOKENS.max(expected * CLEAR_SHARE) {
             let seen = ((grew - expected * calibration.ratio()) / other_scripts).clamp(0.0, *PLAUSIBLE.end());
-            let known = self.correction(model).surcharge.unwrap_or(seen);
-            self.set_surcharge(model, seen.max(known + (seen - known) * SURCHARGE_STEP));
+            let known = correction.surcharge.unwrap_or(seen);
+            correction.surcharge = Some(seen.max(known + (seen - known) * SURCHARGE_STEP));
         } else if PLAUSIBLE.contains(&(grew / expected)) {
-            self.calibrate(model, calibration.with(grew, expected));
+            correction.calibration = Some(calibration.with(grew, expected));
         }
     }
 
-    pub fn calibration(&self, model: u64) -> Option<Calibration> {
-        self.correction(model).calibration
+    pub fn calibration(&self) -> Option<Calibration> {
+        self.correction.lock().calibration
     }
 
-    pub fn calibrate(&self, model: u64, calibration: Calibration) {
-        self.corrections.insert(model, Correction { calibration: Some(calibration), ..self.correction(model) });
-    }
-
-    fn set_surcharge(&self, model: u64, share: f64) {
-        self.corrections.insert(model, Correction { surcharge: Some(share), ..self.correction(model) });
-    }
-
-    fn correction(&self, model: u64) -> Correction {
-        self.corrections.get(&model).unwrap_or_default()
+    pub(crate) fn calibrate(&self, calibration: Calibration) {
+        self.correction.lock().calibration = Some(calibration);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::held::HeldHistory;
 use crate::budget::{Budget, Settings, Window};
 use crate::compact::{Checkpoint, Command, RecallOptions, SummaryOptions};
-use crate::count::{Route, UsageTracker};
+use crate::count::UsageTracker;
 use crate::recall::Recalls;
 use crate::recover::Diagnosis;
 
@@ -54,7 +54,8 @@ impl Policy {
 pub struct ModelState {
     pub window: Option<Window>,
     pub usage: Arc<UsageTracker>,
-    pub route: Route,
+    /// A hash of the scope and the dialect. Anchors are not shared beyond them.
+    pub scope: u64,
     /// The provider has refused an input and an output limit that together were above this.
     pub total_limit: Option<u64>,
     /// The largest request that this model accepted within the hour.

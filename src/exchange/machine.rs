@@ -110,7 +110,6 @@ impl Exchange {
         let request = &self.request;
         SentRequest {
             usage: Arc::clone(&request.model.usage),
-            route: request.model.route,
             projection: request.projection,
             budget: request.budget(),
             output_limit: request.output_limit(),

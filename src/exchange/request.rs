@@ -103,8 +103,7 @@ impl OutgoingRequest {
         self.history = self.plain.with_recalls(&self.parsed, &recalls);
         self.recalling.recalls = recalls;
         let estimate = self.parsed.estimate(&self.history.items);
-        self.projection =
-            self.model.usage.project_as(self.model.route, &self.plain.items, &self.history.items, &estimate);
+        self.projection = self.model.usage.project(self.model.scope, &self.plain.items, &self.history.items, &estimate);
     }
 
     pub(crate) fn parsed(&self) -> &Arc<ParsedRequest> {
@@ -145,7 +144,7 @@ impl OutgoingRequest {
 
     /// The unit in which the request has the size `tokens`, and a rewrite of it no less than it will count.
     pub(super) fn unit(&self, tokens: u64) -> SizeUnit {
-        let ratio = self.model.usage.calibration(self.model.route.model).unwrap_or_default().ratio();
+        let ratio = self.model.usage.calibration().unwrap_or_default().ratio();
         SizeUnit::Tokens(ratio.max(tokens as f64 / self.projection.estimate().max(1) as f64))
     }
 

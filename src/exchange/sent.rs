@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::budget::{Budget, Share};
-use crate::count::{Projection, Route, UsageTracker};
+use crate::count::{Projection, UsageTracker};
 use crate::dialect::{Reply, Stop};
 
 /// Without usage, an accepted request is taken to have had at least this much of its count.
@@ -25,7 +25,6 @@ pub enum Observation {
 #[derive(Clone)]
 pub struct SentRequest {
     pub(super) usage: Arc<UsageTracker>,
-    pub(super) route: Route,
     pub(super) projection: Projection,
     pub(super) budget: Option<Budget>,
     pub(super) output_limit: Option<u64>,
@@ -41,7 +40,7 @@ impl SentRequest {
     /// Anchors later counts on the reply's usage. Returns that usage, if it is a measure of the request.
     pub fn record(&self, reply: &Reply) -> Option<u64> {
         let truncates_at = self.budget.filter(|_| self.truncates).map(|budget| budget.window.usable());
-        self.usage.record(self.route, &self.projection, reply, truncates_at)
+        self.usage.record(&self.projection, reply, truncates_at)
     }
 
     /// Whether a server that truncates has read clearly less than was sent.

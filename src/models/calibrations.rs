@@ -2,46 +2,33 @@
 
 use std::sync::Arc;
 
-use quick_cache::sync::Cache;
+use parking_lot::Mutex;
 
-use crate::count::{Calibration, UsageTracker};
-use crate::history::ChainHash;
+use super::model::Model;
 use crate::store::Repository;
 
-const REMEMBERED: usize = 4_096;
 /// A ratio is written again when it has moved by this share, or rests on so many times the tokens.
 const DRIFT: f64 = 0.005;
 const GROWTH: f64 = 2.0;
 
-pub(super) struct Calibrations {
-    /// For each model that was looked up, what the store holds.
-    stored: Cache<ChainHash, Calibration>,
-    usage: Arc<UsageTracker>,
-    repository: Arc<Repository>,
-    is_read_only: bool,
+/// Reads it the first time that the model is used.
+pub(super) async fn load(model: &Model, repository: &Repository) {
+    let read = || async {
+        let stored = repository.calibration(model.key).await;
+        if let Some(calibration) = stored {
+            model.entry.usage.calibrate(calibration);
+        }
+        Mutex::new(stored.unwrap_or_default())
+    };
+    model.entry.stored.get_or_init(read).await;
 }
 
-impl Calibrations {
-    pub(super) fn new(usage: Arc<UsageTracker>, repository: Arc<Repository>, is_read_only: bool) -> Self {
-        Self { stored: Cache::new(REMEMBERED), usage, repository, is_read_only }
-    }
-
-    pub(super) async fn load(&self, model: ChainHash) {
-        let first = async {
-            let stored = self.repository.calibration(model).await;
-            stored.into_iter().for_each(|calibration| self.usage.calibrate(model.number(), calibration));
-            Ok::<_, ()>(stored.unwrap_or_default())
-        };
-        self.stored.get_or_insert_async(&model, first).await.ok();
-    }
-
-    pub(super) fn save(&self, model: ChainHash) {
-        let Some(now) = self.usage.calibration(model.number()).filter(|_| !self.is_read_only) else { return };
-        let stored = self.stored.get(&model).unwrap_or_default();
-        if (now.ratio() / stored.ratio() - 1.0).abs() >= DRIFT || now.estimated >= stored.estimated * GROWTH {
-            self.stored.insert(model, now);
-            let repository = Arc::clone(&self.repository);
-            tokio::spawn(async move { repository.set_calibration(model, now).await });
-        }
+pub(super) fn save(model: &Model, repository: &Arc<Repository>) {
+    let (Some(now), Some(stored)) = (model.entry.usage.calibration(), model.entry.stored.get()) else { return };
+    let mut stored = stored.lock();
+    if (now.ratio() / stored.ratio() - 1.0).abs() >= DRIFT || now.estimated >= stored.estimated * GROWTH {
+        *stored = now;
+        let (key, repository) = (model.key, Arc::clone(repository));
+        tokio::spawn(async move { repository.set_calibration(key, now).await });
     }
 }

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::windows::Learned;
+use super::limits::Learned;
 use crate::history::ChainHash;
 use crate::recover::Diagnosis;
 

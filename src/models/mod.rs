@@ -1,42 +1,52 @@
 //! What is known of each model on each upstream: its window, its server, its tokenizer and its speed.
 
 mod calibrations;
+mod description;
+mod entry;
+mod gate;
 mod lessons;
+mod limits;
 mod model;
 mod probes;
 mod servers;
 mod speeds;
 mod windows;
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use tokio::time::Instant;
 
 use crate::budget::discovery::Server;
 use crate::budget::{Source, Window};
-use crate::compact::Capabilities;
-use crate::count::{Route, UsageTracker};
-use crate::dialect::{Dialect, Reply};
-use crate::exchange::{ModelState, Observation, SentRequest};
-use crate::history::{Chain, ChainHash};
+use crate::count::{Anchors, UsageTracker};
+use crate::dialect::Reply;
+use crate::exchange::{Observation, SentRequest};
+use crate::history::ChainHash;
 use crate::store::Repository;
 use crate::telemetry::{Event, Labels, Telemetry};
-use crate::upstream::Pace;
-use calibrations::Calibrations;
+use crate::upstream::{Pace, Target};
+use entry::Entry;
+use gate::SummaryGate;
+pub(crate) use gate::{RequestTurn, SummaryTurn};
 pub(crate) use lessons::Lessons;
+use limits::{Learned, Limits};
 pub(crate) use model::Model;
 pub(crate) use probes::DISCOVERY_TIME;
-pub(crate) use servers::Servers;
-use speeds::Speeds;
-use tokio::time::Instant;
-use windows::Windows;
+
+const REMEMBERED: usize = 4_096;
 
 pub(crate) struct Models {
-    usage: Arc<UsageTracker>,
-    windows: Windows,
-    pub speeds: Speeds,
-    pub servers: Servers,
-    calibrations: Calibrations,
+    /// By [`Model::key`].
+    entries: Cache<ChainHash, Arc<Entry>>,
+    /// By [`Model::account`].
+    limits: Cache<ChainHash, Arc<Mutex<Limits>>>,
+    anchors: Anchors,
+    repository: Arc<Repository>,
     telemetry: Arc<Telemetry>,
+    is_read_only: bool,
 }
 
 /// A successful reply, and the request that it answers.
@@ -54,14 +64,23 @@ pub(crate) struct Answered {
 impl Models {
     /// Calibrations are read from `repository`, and written to it unless `is_read_only`.
     pub fn new(repository: Arc<Repository>, telemetry: Arc<Telemetry>, is_read_only: bool) -> Self {
-        let usage = Arc::<UsageTracker>::default();
-        Self {
-            calibrations: Calibrations::new(Arc::clone(&usage), repository, is_read_only),
-            usage,
-            windows: Windows::default(),
-            speeds: Speeds::default(),
-            servers: Servers::default(),
-            telemetry,
+        let (entries, limits) = (Cache::new(REMEMBERED), Cache::new(REMEMBERED));
+        Self { entries, limits, anchors: Anchors::default(), repository, telemetry, is_read_only }
+    }
+
+    /// For a question about the model, which must not load it. See [`Model::called`].
+    pub fn named(&self, target: &Arc<Target>, name: &str) -> Model {
+        let key = target.upstream.model_key(name);
+        let account = ChainHash::of(&[key.as_bytes(), target.rate_key.as_bytes(), target.account().as_bytes()]);
+        Model {
+            target: Arc::clone(target),
+            name: name.to_owned(),
+            key,
+            account,
+            requested_window: None,
+            load: None,
+            entry: self.entry(key),
+            limits: remembered(&self.limits, account, Mutex::default),
         }
     }
 
@@ -72,57 +91,48 @@ impl Models {
         lessons: Option<&Lessons>,
         deadline: Instant,
     ) -> (Option<Window>, Server) {
-        let (description, ()) = tokio::join!(self.servers.describe(model, deadline), self.calibrations.load(model.key));
+        let (description, ()) =
+            tokio::join!(servers::describe(model, deadline), calibrations::load(model, &self.repository));
         if description.info.server == Server::Ollama {
-            self.usage.count_safely(model.key.number(), description.card.is_multilingual);
+            model.entry.usage.count_safely(description.card.is_multilingual);
         }
         let guess = lessons.and_then(|lessons| lessons.guess(model.account));
-        (self.windows.resolve(model, guess, &description), description.info.server)
+        (windows::resolve(model, guess, &description), description.info.server)
     }
 
-    /// What an exchange has to know of the model, for a history with this chain.
-    pub fn state(&self, model: &Model, window: Option<Window>, chain: &Chain) -> ModelState {
-        let description = self.servers.last(model.key);
-        ModelState {
-            window,
-            usage: Arc::clone(&self.usage),
-            route: Route { model: model.key.number(), scope: chain.seed().number() },
-            total_limit: self.windows.total_limit(model.account),
-            largest_accepted: self.windows.largest_accepted(model.account),
-            truncates: model.target.endpoint.dialect == Dialect::Ollama || description.info.server == Server::Ollama,
-            takes_turns: description.shares_cache(),
+    /// Where its requests and summaries take turns. `None` on a server that takes none.
+    pub fn gate(&self, model: &Model) -> Option<SummaryGate> {
+        let description = model.description();
+        // Ollama and LM Studio give each model a cache of its own. llama.cpp serves its one model under any name.
+        match description.info.server {
+            Server::Ollama | Server::LmStudio => Some(model.entry.gate.clone()),
+            _ if description.shares_cache() => Some(self.entry(model.target.upstream.model_key("")).gate.clone()),
+            _ => None,
         }
     }
 
-    /// What a summary by this model can be asked for, as far as is known by now.
-    pub fn capabilities(&self, model: ChainHash, max_wait: Duration) -> Capabilities {
-        let description = self.servers.last(model);
-        let server = description.info.server;
-        Capabilities {
-            is_self_hosted: server.is_self_hosted(),
-            parameters: description.card.parameters,
-            // Elsewhere a summary runs beside the requests, so it need not be short to be in time.
-            speed: self.speeds.of(model).filter(|_| description.shares_cache()),
-            max_wait,
-        }
+    /// Clears the server for a request, where that takes turns with summaries.
+    pub async fn take_turn(&self, model: &Model) -> Option<RequestTurn> {
+        Some(self.gate(model)?.for_request().await)
     }
 
     /// If usage falls short of the count, asks the server again. Returns its window if that cut the request.
     pub async fn truncated_to(&self, model: &Model, sent: &SentRequest, reply: &Reply) -> Option<u64> {
-        if !self.may_be_truncated(model, sent, reply) {
+        if !may_be_truncated(model, sent, reply) {
             return None;
         }
-        self.servers.loaded_window(model).await.filter(|window| sent.exceeds(*window))
+        servers::loaded_window(model).await.filter(|window| sent.exceeds(*window))
     }
 
     /// Learns from a reply. Usage that may be that of a truncated request waits for the server's word.
     pub fn learn(self: &Arc<Self>, answered: Answered) {
         let Answered { model, sent, reply, pace, .. } = &answered;
-        self.speeds.note(model.key, sent.new_tokens(), reply.output_tokens, *pace);
-        if !self.may_be_truncated(model, sent, reply) {
+        model.entry.speeds.lock().note(sent.new_tokens(), reply.output_tokens, *pace);
+        if !may_be_truncated(model, sent, reply) {
             return self.learn_from_usage(&answered);
         }
-        self.servers.doubt(model.key);
+        // The next request waits for a new answer, unless one has come by then.
+        model.entry.description.lock().is_confirmed = false;
         let models = Arc::clone(self);
         tokio::spawn(async move {
             let Answered { model, labels, sent, reply, .. } = &answered;
@@ -148,31 +158,46 @@ impl Models {
         );
     }
 
-    fn may_be_truncated(&self, model: &Model, sent: &SentRequest, reply: &Reply) -> bool {
-        sent.fell_short(reply) && self.servers.last(model.key).info.server == Server::Ollama
+    fn entry(&self, key: ChainHash) -> Arc<Entry> {
+        remembered(&self.entries, key, || Entry::new(UsageTracker::new(key.number(), self.anchors.clone())))
     }
 
     fn learn_from_usage(&self, Answered { model, labels, lessons, steps, sent, reply, .. }: &Answered) {
         let measured = sent.record(reply);
-        self.calibrations.save(model.key);
-        sent.total_limit.into_iter().for_each(|tokens| self.windows.note_total_limit(model.account, tokens));
+        if !self.is_read_only {
+            calibrations::save(model, &self.repository);
+        }
+        let mut limits = model.limits.lock();
+        if let Some(tokens) = sent.total_limit {
+            limits.total = Learned::now(tokens);
+        }
         let window = sent.budget().map(|budget| budget.window);
-        let accepted = sent.accepted(measured, reply);
-        let raised =
-            accepted.and_then(|tokens| self.windows.note_accepted(model.account, tokens, sent.tokens(), window));
+        let raised = sent.accepted(measured, reply).and_then(|it| limits.note_accepted(it, sent.tokens(), window));
         let observation = sent.observation(measured);
         match (observation, lessons) {
-            (Some(Observation::Limit(tokens)), _) => self.windows.note_limit(model.account, tokens),
+            (Some(Observation::Limit(tokens)), _) => limits.note_limit(tokens),
             (Some(Observation::Guess(tokens)), Some(lessons)) => lessons.note_guess(model.account, tokens),
             _ => {}
         }
+        drop(limits);
         let learned = observation.or(raised.map(Observation::Limit)).map(|observation| match observation {
             Observation::Limit(tokens) => Event::WindowLearned { tokens, source: Source::Learned },
             Observation::Guess(tokens) => Event::WindowLearned { tokens, source: Source::Guess },
         });
-        learned.into_iter().for_each(|event| self.telemetry.record(labels, event));
+        if let Some(event) = learned {
+            self.telemetry.record(labels, event);
+        }
         if let Some(lessons) = lessons.as_ref().filter(|_| sent.ran_short(reply)) {
             lessons.note_ran_short(*steps);
         }
     }
+}
+
+fn remembered<T>(cache: &Cache<ChainHash, Arc<T>>, key: ChainHash, new: impl FnOnce() -> T) -> Arc<T> {
+    let Ok(found) = cache.get_or_insert_with(&key, || Ok::<_, Infallible>(Arc::new(new())));
+    found
+}
+
+fn may_be_truncated(model: &Model, sent: &SentRequest, reply: &Reply) -> bool {
+    sent.fell_short(reply) && model.server() == Server::Ollama
 }

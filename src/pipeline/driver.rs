@@ -15,9 +15,9 @@ use crate::compact::{Checkpoint, StoredCheckpoint, TakenBack, pins, verify};
 use crate::conversations::LastRequest;
 use crate::dialect::Purpose;
 use crate::exchange::{Action, Erasure, Event, Exchange, OutgoingBody, OutgoingRequest, SummaryRequest};
+use crate::models::RequestTurn;
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
-use crate::summarizer::RequestTurn;
 use crate::telemetry::{self, Span};
 use crate::upstream::HeldResponse;
 
@@ -207,7 +207,7 @@ impl Driver<'_> {
                 conversation.records.commands().mark_done(command).await;
             }
         }
-        let (summarizer, target) = (&self.services.summarizer, &incoming.target);
+        let (models, target) = (&self.services.models, &incoming.target);
         let mut headers = target.headers.clone();
         if body.bytes.is_some() {
             headers::for_new_body(&mut headers);
@@ -219,7 +219,7 @@ impl Driver<'_> {
         let mut turn = None;
         if generates {
             self.keep_for_people(outgoing, &body);
-            turn = summarizer.take_turn(model).await;
+            turn = models.take_turn(model).await;
         }
         let bytes = body.bytes.unwrap_or_else(|| vec![incoming.sent.clone()]);
         *span = labels.call(&target.endpoint, &target.upstream.host);
@@ -232,8 +232,8 @@ impl Driver<'_> {
         }
         let in_background = accepted.elapsed();
         if generates && turn.is_none() && headers::text(&response.head.headers, http::header::SERVER) == "llama.cpp" {
-            self.services.models.servers.note_llama_cpp(model.key);
-            turn = summarizer.take_turn(model).await;
+            model.note_llama_cpp();
+            turn = models.take_turn(model).await;
         }
         if body.hides_usage {
             response.hide_usage();

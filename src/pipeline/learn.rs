@@ -14,10 +14,9 @@ use crate::conversations::Conversation;
 use crate::dialect::Purpose;
 use crate::exchange::{Exchange, OutgoingRequest, SentRequest, Snapshot};
 use crate::history::Chain;
-use crate::models::{Answered, Model};
+use crate::models::{Answered, Model, RequestTurn};
 use crate::net::headers;
 use crate::recover::Class;
-use crate::summarizer::RequestTurn;
 use crate::telemetry::{Event, Labels, Particulars, RequestAction, RequestRecord, Span};
 use crate::upstream::{HeldResponse, Outcome};
 
@@ -159,7 +158,7 @@ impl Learner {
         if let Some((conversation, whole)) = conversation.zip(chain.at(chain.steps())) {
             conversation.memory().lineages.note_issued(whole, &reply.issued);
         }
-        let price = model.price().filter(|_| !services.models.servers.last(model.key).info.server.is_self_hosted());
+        let price = model.price().filter(|_| !model.server().is_self_hosted());
         self.span.answered(record.status, Some(&reply));
         let (is_unstored, added) = (reply.is_unstored, Some(self.added));
         let particulars = Particulars { snapshot, price, interruption, is_unstored, added, model: None };

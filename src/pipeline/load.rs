@@ -17,7 +17,6 @@ use crate::conversations::{Conversation, Identified, UNSTABLE};
 use crate::dialect::Purpose;
 use crate::exchange::{ConversationState, Decision, Exchange, Policy};
 use crate::history::ChainHash;
-use crate::models::Model;
 use crate::store::Found;
 use crate::telemetry::{Event, Labels, Span};
 
@@ -46,7 +45,7 @@ pub(super) async fn load(
         services.identifier.identify(parsed, &claim).await;
     let (target, name) = (&incoming.target, &parsed.request.model);
     let mut request = ManagedRequest {
-        model: Model::called(target, name, Some(&parsed.request)),
+        model: services.models.named(target, name).called(Some(&parsed.request)),
         labels: Labels {
             upstream: target.upstream.name.clone(),
             model: name.chars().take(Labels::MAX_NAME).collect(),
@@ -92,8 +91,7 @@ pub(super) async fn load(
         }
     }
 
-    let (parsed, model) =
-        (Arc::clone(&request.parsed), services.models.state(&request.model, window, &request.parsed.chain));
+    let (parsed, model) = (Arc::clone(&request.parsed), request.model.state(window, &request.parsed.chain));
     count_ahead(&parsed, state.checkpoint.as_deref()).await;
     let work = Work::parsing(parsed.request.body.len()).max(Work::Short);
     let exchange = blocking::run(work, || Exchange::new(parsed, policy, model, state)).await;

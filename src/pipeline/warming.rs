@@ -27,7 +27,7 @@ const MAX_CALL: Duration = Duration::from_secs(60);
 pub(super) fn hold(services: &Services, request: &ManagedRequest, sent: Option<Vec<Bytes>>, tokens: u64) {
     let ManagedRequest { parsed, model, labels, .. } = request;
     if let Some((keep_warm, lifetime)) = request.keep_warm.zip(request.cache_lifetime).filter(|_| tokens >= MIN_TOKENS)
-        && !services.models.servers.last(model.key).info.server.is_self_hosted()
+        && !model.server().is_self_hosted()
         && let Some(room) = services.conversations.room_for(parsed.request.body.len())
         && let Some(mut memory) = request.conversation.as_ref().and_then(|it| it.memory_for(labels.arrived_ms))
     {

@@ -11,7 +11,7 @@ use crate::budget::{Budget, Source, Window};
 use crate::compact::{Draft, ParsedRequest, SummaryJob, SummaryOptions};
 use crate::dialect::Dialect;
 use crate::history::Json;
-use crate::models::{DISCOVERY_TIME, Model};
+use crate::models::DISCOVERY_TIME;
 use crate::telemetry::Labels;
 use crate::upstream::Target;
 
@@ -21,7 +21,7 @@ const ROOMY: u64 = 128_000;
 impl Proxy {
     /// A model's window, as a request would find it now.
     pub async fn window(&self, upstream: &str, model: &str) -> anyhow::Result<Option<Window>> {
-        let model = Model::named(&self.target(upstream, Dialect::Chat)?, model);
+        let model = self.services.models.named(&self.target(upstream, Dialect::Chat)?, model);
         Ok(self.services.models.resolve(&model, None, Instant::now() + DISCOVERY_TIME).await.0)
     }
 

@@ -11,13 +11,12 @@ use tokio::time::{Instant, timeout};
 
 use super::accounts::Accounts;
 use super::choice::Choice;
-use super::gate::{SummaryGate, SummaryTurn};
 use super::jobs::Progress;
 use super::origin::Origin;
 use crate::blocking::{self, Work};
 use crate::budget::Price;
 use crate::compact::{CallOutcome, Cost, Draft, NextCall, SummaryJob, SummaryModel, SummaryWriter};
-use crate::models::Models;
+use crate::models::{Models, SummaryTurn};
 use crate::net::{ProxyError, headers};
 use crate::recover::Class;
 use crate::store::Repository;
@@ -50,7 +49,6 @@ pub(super) struct Services {
     pub repository: Arc<Repository>,
     pub models: Arc<Models>,
     pub telemetry: Arc<Telemetry>,
-    pub gate: SummaryGate,
     pub accounts: Accounts,
 }
 
@@ -64,23 +62,26 @@ pub(super) struct Caller<'a> {
 
 impl Caller<'_> {
     pub async fn write(&self, job: SummaryJob) -> Written {
-        let choice = match Choice::new(&self.origin.agent, &job.parsed.request) {
+        let models = &self.services.models;
+        let choice = match Choice::new(models, &self.origin.agent, &job.parsed.request) {
             Ok(choice) => choice,
             Err(error) => return Written::nothing(error),
         };
-        let below_step =
-            choice.model.settings(self.services.models.servers.last(choice.model.key).info.server).below_step();
+        let below_step = choice.model.settings(choice.model.server()).below_step();
         let window = match choice.is_own {
             true => Some(job.budget.window),
-            false => self.services.models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
+            false => models.resolve(&choice.model, None, Instant::now() + MAX_CALL).await.0,
         };
         let awaited = async { drop(self.progress.subscribe().wait_for(|progress| progress.awaited).await) };
-        let turn = tokio::select! {
-            turn = self.services.gate.for_summary(&choice.model, &self.services.models.servers, awaited) => turn,
-            () = self.origin.cancellation.cancelled() => return Written::nothing(CANCELLED),
+        let turn = match models.gate(&choice.model) {
+            None => None,
+            Some(gate) => match self.origin.cancellation.run_until_cancelled(gate.for_summary(awaited)).await {
+                None => return Written::nothing(CANCELLED),
+                Some(None) => return Written::nothing("the server was never idle"),
+                Some(turn) => turn,
+            },
         };
-        let Ok(turn) = turn else { return Written::nothing("the server was never idle") };
-        let capabilities = self.services.models.capabilities(choice.model.key, choice.max_wait);
+        let capabilities = choice.model.capabilities(choice.max_wait);
         let choice = if capabilities.is_weak() { choice.taking_schema() } else { choice };
         let model = SummaryModel {
             dialect: choice.model.target.endpoint.dialect,
@@ -158,7 +159,7 @@ impl Caller<'_> {
             match ended {
                 Ok((ended, time)) => {
                     if matches!(ended, CallOutcome::Reply(_)) {
-                        self.services.models.speeds.note_summary(&choice.model, time > choice.max_wait);
+                        choice.model.note_summary(time > choice.max_wait);
                     }
                     response
                         .iter()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::accounts::has_own_credentials;
 use crate::dialect::{Dialect, Endpoint, Request};
-use crate::models::Model;
+use crate::models::{Model, Models};
 use crate::net::ProxyError;
 use crate::upstream::Target;
 
@@ -22,7 +22,7 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    pub fn new(agent: &Arc<Target>, request: &Request) -> Result<Self, ProxyError> {
+    pub fn new(models: &Models, agent: &Arc<Target>, request: &Request) -> Result<Self, ProxyError> {
         let setup = &agent.setup;
         let (config, key) = (&setup.config.summarizer, setup.summarizer_key.as_deref());
         let max_wait = setup.config.settings(&agent.upstream.name, &request.model).max_wait();
@@ -30,7 +30,7 @@ impl Choice {
         let Some((upstream, name)) =
             config.model.as_ref().filter(|_| !agent.may_be_from_a_page || !has_own_credentials(agent))
         else {
-            let model = Model::called(agent, &request.model, Some(request));
+            let model = models.named(agent, &request.model).called(Some(request));
             return Ok(Self { model, is_beside_agent: true, is_at_same_upstream: true, is_own: true, max_wait });
         };
         let upstream = setup.routes.named(upstream).ok_or_else(|| ProxyError::NoRoute(upstream.clone()))?;
@@ -43,7 +43,7 @@ impl Choice {
             true => Arc::clone(agent),
             false => Arc::new(Target { rate_key: agent.rate_key, ..Target::own(setup, upstream, dialect, key)? }),
         };
-        let model = Model::called(&target, name, is_beside_agent.then_some(request));
+        let model = models.named(&target, name).called(is_beside_agent.then_some(request));
         Ok(Self { model, is_beside_agent, is_at_same_upstream, is_own: false, max_wait })
     }
 

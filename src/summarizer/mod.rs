@@ -3,7 +3,6 @@
 mod accounts;
 mod calls;
 mod choice;
-mod gate;
 mod jobs;
 mod origin;
 mod worker;
@@ -19,15 +18,13 @@ use crate::compact::{Draft, Reason, SummaryJob};
 use crate::dialect::settings;
 use crate::exchange::SummaryRequest;
 use crate::history::Chain;
-use crate::models::{Model, Models};
+use crate::models::Models;
 use crate::store::Repository;
 use crate::telemetry::{Event, Telemetry};
 use crate::upstream::Target;
 use accounts::Accounts;
 use calls::{Caller, Services};
 use choice::Choice;
-pub(crate) use gate::RequestTurn;
-use gate::SummaryGate;
 use jobs::{Admission, Jobs, Running};
 pub(crate) use origin::{BackOff, Origin};
 use worker::Worker;
@@ -44,8 +41,7 @@ pub(crate) struct Summarizer {
 
 impl Summarizer {
     pub fn new(repository: Arc<Repository>, models: Arc<Models>, telemetry: Arc<Telemetry>) -> Self {
-        let services =
-            Services { repository, models, telemetry, gate: SummaryGate::default(), accounts: Accounts::default() };
+        let services = Services { repository, models, telemetry, accounts: Accounts::default() };
         Self { jobs: Arc::default(), services: Arc::new(services) }
     }
 
@@ -73,13 +69,14 @@ impl Summarizer {
         agent: &Arc<Target>,
         deadline: Instant,
     ) -> bool {
-        let choice = Choice::new(agent, &job.parsed.request).ok().filter(|_| *reason != Reason::Requested);
+        let choice = Choice::new(&self.services.models, agent, &job.parsed.request)
+            .ok()
+            .filter(|_| *reason != Reason::Requested);
         choice.is_some_and(|Choice { model, max_wait, .. }| {
             let running = self.jobs.serving(&job.parsed.chain, job.epoch, job.from);
             let began = running.and_then(|running| running.progress.borrow().began).unwrap_or_else(Instant::now);
-            let duration = job.duration(&self.services.models.capabilities(model.key, max_wait));
-            self.services.models.speeds.is_too_slow(&model)
-                || duration.is_some_and(|duration| duration > deadline - began)
+            let duration = job.duration(&model.capabilities(max_wait));
+            model.is_too_slow() || duration.is_some_and(|duration| duration > deadline - began)
         })
     }
 
@@ -97,11 +94,12 @@ impl Summarizer {
             origin.back_off.note_failure(parsed.chain.steps());
         }
         let progress = running.progress.borrow();
-        let call = progress.call_began.filter(|_| !ended).zip(Choice::new(&origin.agent, &parsed.request).ok());
-        if let Some((began, Choice { model, max_wait, .. })) = call
+        if let Some(began) = progress.call_began.filter(|_| !ended)
+            && let Ok(Choice { model, max_wait, .. }) =
+                Choice::new(&self.services.models, &origin.agent, &parsed.request)
             && began.elapsed().as_millis() as u64 >= MOST_OF_THE_WAIT.of(max_wait.as_millis() as u64)
         {
-            self.services.models.speeds.note_summary(&model, true);
+            model.note_summary(true);
         }
         (progress.draft.clone(), started.elapsed())
     }
@@ -110,11 +108,6 @@ impl Summarizer {
     pub async fn write(&self, job: SummaryJob, origin: &Origin) -> Result<Draft, String> {
         let progress = &tokio::sync::watch::Sender::default();
         Caller { services: &self.services, origin, progress, is_requested: true }.write(job).await.draft
-    }
-
-    /// Clears the server for a request, where that takes turns with summaries.
-    pub async fn take_turn(&self, model: &Model) -> Option<RequestTurn> {
-        self.services.gate.for_request(model, &self.services.models.servers).await
     }
 
     pub fn is_at_work(&self, chain: &Chain, epoch: u32, beyond: usize) -> bool {
@@ -134,8 +127,8 @@ impl Summarizer {
 
     /// The job to wait for, if there is one worth waiting for.
     fn join_or_start(&self, request: SummaryRequest, origin: &Origin) -> Option<Arc<Running>> {
-        let Services { accounts, telemetry, .. } = &*self.services;
-        let choice = Choice::new(&origin.agent, &request.job.parsed.request).ok();
+        let Services { models, accounts, telemetry, .. } = &*self.services;
+        let choice = Choice::new(models, &origin.agent, &request.job.parsed.request).ok();
         let is_paused = choice.as_ref().is_some_and(|choice| accounts.is_paused(&choice.model.target));
         let registration = match self.jobs.admit(&request, origin, self.may_start_now(&origin.agent) && !is_paused) {
             Admission::Joined(running) => return Some(running),

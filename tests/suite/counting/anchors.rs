@@ -1,17 +1,15 @@
 //! When reported usage is leaned on, and when it is not.
 
-use plimsoll::count::{Counter, Profile, Projection, Route, UsageTracker};
+use plimsoll::count::{Counter, Profile, Projection, UsageTracker};
 use plimsoll::dialect::{Dialect, Reader, Reply};
 use serde_json::{Value, json};
 
 use super::{read, user, words};
 
-const ROUTE: Route = Route { model: 1, scope: 2 };
-
 fn project(meter: &UsageTracker, dialect: Dialect, messages: &[Value]) -> Projection {
     let request = read(&Reader::default(), dialect, &json!({"messages": messages})).unwrap();
     let estimate = Counter::default().estimate(&Profile::of(dialect, "gpt-4o"), &request, &request.items);
-    meter.project(ROUTE, &request.items, &estimate)
+    meter.project(0, &request.items, &request.items, &estimate)
 }
 
 fn usage(tokens: u64) -> Reply {
@@ -20,7 +18,7 @@ fn usage(tokens: u64) -> Reply {
 
 fn measured(dialect: Dialect, messages: &[Value], tokens: u64) -> UsageTracker {
     let meter = UsageTracker::default();
-    assert_eq!(meter.record(ROUTE, &project(&meter, dialect, messages), &usage(tokens), None), Some(tokens));
+    assert_eq!(meter.record(&project(&meter, dialect, messages), &usage(tokens), None), Some(tokens));
     meter
 }
 
@@ -70,7 +68,7 @@ fn zero_altered_truncated_or_absurd_usage_is_no_anchor() {
         (usage(4_090), Some(4_096)),
     ] {
         let (meter, messages) = (UsageTracker::default(), history(100, 5_000));
-        assert_eq!(meter.record(ROUTE, &project(&meter, Dialect::Chat, &messages), &reply, truncates_at), None);
+        assert_eq!(meter.record(&project(&meter, Dialect::Chat, &messages), &reply, truncates_at), None);
         assert_eq!(project(&meter, Dialect::Chat, &messages).anchor, 0, "{reply:?}");
     }
 }
@@ -85,5 +83,5 @@ fn the_ratio_learned_in_one_conversation_serves_the_next() {
 fn a_wrong_guess_at_remote_media_is_anchored_but_teaches_no_ratio() {
     let messages = [json!({"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]})];
     let meter = measured(Dialect::Chat, &messages, 20);
-    assert_eq!((project(&meter, Dialect::Chat, &messages).tokens, meter.calibration(ROUTE.model)), (20, None));
+    assert_eq!((project(&meter, Dialect::Chat, &messages).tokens, meter.calibration()), (20, None));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll::count::{Counter, Encoding, Profile, Route, UsageTracker};
+use plimsoll::count::{Counter, Encoding, Profile, UsageTracker};
 use plimsoll::dialect::{Dialect, Reader, Reply};
 use serde_json::{Value, json};
 
@@ -114,13 +114,13 @@ fn with_usage_a_long_conversation_is_counted_to_a_tenth_of_a_percent() {
     let turns: Vec<Value> = serde_json::from_str(&corpus("conversations/refactor.usage.json").unwrap()).unwrap();
     let (reader, counter, meter) = (Reader::default(), Counter::default(), UsageTracker::default());
     let profile = Profile::of(Dialect::Chat, conversation["model"].as_str().unwrap());
-    let route = Route { model: 1, scope: 2 };
     let (mut ours, mut baseline, mut sizes) = (Vec::new(), Vec::new(), Vec::<[u64; 3]>::new());
     for turn in &turns {
         let messages = &conversation["messages"].as_array().unwrap()[..turn["messages"].as_u64().unwrap() as usize];
         let body = json!({"messages": messages});
         let request = read(&reader, Dialect::Chat, &body).unwrap();
-        let projection = meter.project(route, &request.items, &counter.estimate(&profile, &request, &request.items));
+        let estimate = counter.estimate(&profile, &request, &request.items);
+        let projection = meter.project(0, &request.items, &request.items, &estimate);
         let (reported, quarter) = (turn["input_tokens"].as_u64().unwrap(), quarter(&body));
         // The first turn has no usage to lean on, and its real system prompt is not in the corpus.
         if let Some([last_reported, _, last_quarter]) = sizes.last() {
@@ -128,7 +128,7 @@ fn with_usage_a_long_conversation_is_counted_to_a_tenth_of_a_percent() {
             baseline.push(error(last_reported + quarter - last_quarter, reported));
         }
         let reply = Reply { input_tokens: Some(reported), ..Reply::default() };
-        assert_eq!(meter.record(route, &projection, &reply, None), Some(reported));
+        assert_eq!(meter.record(&projection, &reply, None), Some(reported));
         sizes.push([reported, projection.estimate(), quarter]);
     }
     for (method, errors) in [("Plimsoll", &ours), ("last usage + characters / 4", &baseline)] {

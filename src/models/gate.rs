@@ -4,15 +4,9 @@
 
 use std::time::Duration;
 
-use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::budget::discovery::Server;
-use crate::history::ChainHash;
-use crate::models::{Model, Servers};
-
-const REMEMBERED: usize = 1_024;
 /// On a server that is never idle, a summary is given up after this long.
 const MAX_IDLE_WAIT: Duration = Duration::from_secs(5 * 60);
 /// A summary hangs up at once. This only bounds the request's wait for that.
@@ -22,7 +16,8 @@ const HANGING_UP: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(4);
 
-pub(crate) struct SummaryGate(Cache<ChainHash, watch::Sender<Traffic>>);
+#[derive(Clone, Default)]
+pub(crate) struct SummaryGate(watch::Sender<Traffic>);
 
 #[derive(Clone, Copy, Default)]
 struct Traffic {
@@ -48,25 +43,16 @@ pub(crate) struct RequestTurn {
 }
 
 /// A summary's presence on the server.
-pub(super) struct SummaryTurn {
+pub(crate) struct SummaryTurn {
     traffic: watch::Sender<Traffic>,
     /// The arrivals before it.
     arrivals: u64,
 }
 
-/// The server was never idle.
-pub(super) struct Busy;
-
-impl Default for SummaryGate {
-    fn default() -> Self {
-        Self(Cache::new(REMEMBERED))
-    }
-}
-
 impl SummaryGate {
-    /// Makes a running summary give way. `None` on a server that takes no turns.
-    pub async fn for_request(&self, model: &Model, servers: &Servers) -> Option<RequestTurn> {
-        let traffic = self.traffic(model, servers)?;
+    /// Makes a running summary give way.
+    pub(super) async fn for_request(self) -> RequestTurn {
+        let Self(traffic) = self;
         let mut preempted_summary = false;
         traffic.send_modify(|now| {
             (now.requests, now.arrivals) = (now.requests + 1, now.arrivals.wrapping_add(1));
@@ -76,17 +62,13 @@ impl SummaryGate {
         if preempted_summary {
             timeout(HANGING_UP, turn.traffic.subscribe().wait_for(|now| !now.has_summary)).await.ok();
         }
-        Some(turn)
+        turn
     }
 
     /// Waits for a pause. Once `awaited` resolves, the summary goes in place of the request that waits for it.
-    pub(super) async fn for_summary(
-        &self,
-        model: &Model,
-        servers: &Servers,
-        awaited: impl Future<Output = ()>,
-    ) -> Result<Option<SummaryTurn>, Busy> {
-        let Some(traffic) = self.traffic(model, servers) else { return Ok(None) };
+    /// `None` if the server was never idle.
+    pub async fn for_summary(self, awaited: impl Future<Output = ()>) -> Option<SummaryTurn> {
+        let Self(traffic) = self;
         let mut arrivals = 0;
         let mut take = |is_awaited: bool| {
             traffic.send_if_modified(|now| {
@@ -110,16 +92,8 @@ impl SummaryGate {
                 }
             }
         };
-        timeout(MAX_IDLE_WAIT, taken).await.map_err(|_| Busy)?;
-        Ok(Some(SummaryTurn { traffic, arrivals }))
-    }
-
-    fn traffic(&self, model: &Model, servers: &Servers) -> Option<watch::Sender<Traffic>> {
-        let description = Some(servers.last(model.key)).filter(|description| description.shares_cache())?;
-        // Ollama and LM Studio give each model a cache of its own. llama.cpp serves its one model under any name.
-        let has_own_cache = matches!(description.info.server, Server::Ollama | Server::LmStudio);
-        let key = if has_own_cache { model.key } else { model.target.upstream.model_key("") };
-        self.0.get_or_insert_with(&key, || Ok::<_, ()>(watch::Sender::default())).ok()
+        timeout(MAX_IDLE_WAIT, taken).await.ok()?;
+        Some(SummaryTurn { traffic, arrivals })
     }
 }
 

@@ -1,35 +1,42 @@
 //! The estimate of a request from its text alone. Each item and field is tokenized once.
 
-use std::hash::Hash;
-
 use quick_cache::sync::Cache;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::estimate::Estimate;
-use super::settings::{self, Settings};
+use super::settings::Settings;
 use super::{Profile, message, tools};
 use crate::dialect::{Dialect, Request};
 use crate::history::{Item, Json, Role, Size};
 
-const REMEMBERED_SETTINGS: usize = 4_096;
 const REMEMBERED_SIZES: usize = 100_000;
+/// Every field that may hold an output schema, in any dialect.
+const SCHEMA_FIELDS: [&str; 7] = [
+    "response_format",
+    "text",
+    "output_config",
+    "output_format",
+    "outputConfig",
+    "generationConfig",
+    "generation_config",
+];
 
 pub struct Counter {
     /// By what was counted, its fingerprint and the profile's id. An item holds the size by its first profile itself.
     sizes: Cache<(Counted, u128, u64), Option<Size>>,
-    settings: Cache<u64, Settings>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Counted {
     SystemPrompt,
     Tools,
+    OutputSchema,
     Item,
 }
 
 impl Default for Counter {
     fn default() -> Self {
-        Self { sizes: Cache::new(REMEMBERED_SIZES), settings: Cache::new(REMEMBERED_SETTINGS) }
+        Self { sizes: Cache::new(REMEMBERED_SIZES) }
     }
 }
 
@@ -37,15 +44,16 @@ impl Counter {
     /// Estimates `request` as if its history were `items`.
     pub fn estimate(&self, profile: &Profile, request: &Request, items: &[Item]) -> Estimate {
         let (keys, rules) = (request.wire().keys(), &profile.rules);
-        let settings = remembered(&self.settings, settings_key(profile, request), || Settings::read(profile, request));
+        let settings = Settings::read(profile, request);
         let field = |counted: Counted, names: &[&str], count: fn(&Profile, Json<'_>) -> Option<u64>| {
             let field = request.field(names)?;
             let size = || count(profile, field.json()).map(|text| Size { text, ..Size::default() });
-            Some(remembered(&self.sizes, (counted, field.fingerprint, profile.id), size)?.text)
+            Some(self.remembered((counted, field.fingerprint, profile.id), size)?.text)
         };
         let prompt = field(Counted::SystemPrompt, keys.system, system_prompt).unwrap_or(0);
         let definitions = field(Counted::Tools, keys.tools, tools::definitions);
-        let mut tools = definitions.map_or(0, |tokens| tokens + settings.tool_prompt) + settings.output_schema;
+        let mut tools =
+            definitions.map_or(0, |tokens| tokens + settings.tool_prompt) + self.output_schema(profile, request);
         if tools > 0 && prompt == 0 && items.first().is_none_or(|item| item.role() != Role::System) {
             tools += rules.tools.own_message;
         }
@@ -54,6 +62,17 @@ impl Counter {
             tools,
             items: self.history(&profile.at(settings.resolution), request, items),
         }
+    }
+
+    fn output_schema(&self, profile: &Profile, request: &Request) -> u64 {
+        let fingerprints =
+            SCHEMA_FIELDS.map(|name| request.field(&[name]).map_or(0, |it| it.fingerprint).to_le_bytes());
+        let fingerprint = xxh3_128_with_seed(fingerprints.as_flattened(), request.dialect as u64);
+        let count = || {
+            let text = tools::output_schema(profile, request.wire().output_schema(request));
+            Some(Size { text, ..Size::default() })
+        };
+        self.remembered((Counted::OutputSchema, fingerprint, profile.id), count).unwrap_or_default().text
     }
 
     fn history(&self, profile: &Profile, request: &Request, items: &[Item]) -> Vec<Size> {
@@ -75,24 +94,19 @@ impl Counter {
         let count = || message::size(profile, &request.message(item));
         match *item.facts.size.get_or_init(|| (profile.id, count())) {
             (by, size) if by == profile.id => size,
-            _ => remembered(&self.sizes, (Counted::Item, item.facts.fingerprint, profile.id), || Some(count()))
+            _ => self
+                .remembered((Counted::Item, item.facts.fingerprint, profile.id), || Some(count()))
                 .unwrap_or_default(),
         }
     }
-}
 
-fn settings_key(profile: &Profile, request: &Request) -> u64 {
-    settings::FIELDS.iter().fold(profile.id ^ request.dialect as u64, |key, name| {
-        xxh3_64_with_seed(&request.field(&[name]).map_or(0, |field| field.fingerprint).to_le_bytes(), key)
-    })
-}
-
-fn remembered<K: Eq + Hash, V: Copy>(cache: &Cache<K, V>, key: K, compute: impl FnOnce() -> V) -> V {
-    cache.get(&key).unwrap_or_else(|| {
-        let value = compute();
-        cache.insert(key, value);
-        value
-    })
+    fn remembered(&self, key: (Counted, u128, u64), count: impl FnOnce() -> Option<Size>) -> Option<Size> {
+        self.sizes.get(&key).unwrap_or_else(|| {
+            let size = count();
+            self.sizes.insert(key, size);
+            size
+        })
+    }
 }
 
 /// A string, a list of blocks, or an object with parts.

@@ -1,27 +1,16 @@
 //! The settings of a request that change what the model reads.
 
+use memchr::memmem;
+
+use super::Profile;
 use super::media::Resolution;
-use super::{Profile, tools};
-use crate::dialect::Request;
+use crate::dialect::{Field, Request};
 
-/// Every field that [`Settings::read`] looks at, in any dialect.
-pub(super) const FIELDS: [&str; 9] = [
-    "tool_choice",
-    "function_call",
-    "thinking",
-    "response_format",
-    "text",
-    "output_config",
-    "output_format",
-    "generationConfig",
-    "generation_config",
-];
+const RESOLUTION: [&str; 2] = ["mediaResolution", "media_resolution"];
 
-#[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     /// The instructions that come with tools, if there are any.
     pub tool_prompt: u64,
-    pub output_schema: u64,
     pub thinking_prompt: u64,
     pub resolution: Resolution,
 }
@@ -33,12 +22,15 @@ impl Settings {
         let kind = if choice.is_object() { choice.object().any(&["mode", "type", "name"]) } else { choice };
         let forced = !matches!(&*kind.text(), "" | "auto" | "none");
         let budgeted = request.get("thinking").get("type").text() == "enabled";
-        let config = request.any(&["generationConfig", "generation_config"]).object();
+        // Gemini's config may hold a large schema, so it is parsed only if it may name a resolution.
+        let may_name =
+            |config: &&Field| RESOLUTION.iter().any(|key| memmem::find(&config.value, key.as_bytes()).is_some());
+        let config = request.field(&["generationConfig", "generation_config"]).filter(may_name);
+        let config = config.map(|config| config.json().object()).unwrap_or_default();
         Self {
             tool_prompt: if forced { prompts.forced } else { prompts.free },
-            output_schema: tools::output_schema(profile, request.wire().output_schema(request)),
             thinking_prompt: if budgeted { prompts.thinking_budget } else { 0 },
-            resolution: Resolution::named(&config.any(&["mediaResolution", "media_resolution"]).text()),
+            resolution: Resolution::named(&config.any(&RESOLUTION).text()),
         }
     }
 }

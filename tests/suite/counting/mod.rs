@@ -78,6 +78,18 @@ fn one_counter_follows_changes_of_model_and_settings() {
 }
 
 #[test]
+fn one_counter_follows_changes_of_the_output_schema() {
+    let (reader, counter) = (Reader::default(), Counter::default());
+    let count = |length: usize| {
+        let format = json!({"textFormat": {"schema": {"description": words(length)}}});
+        let body = json!({"messages": [{"role": "user", "content": [{"text": "Hi"}]}], "outputConfig": format});
+        let request = read(&reader, Dialect::Converse, &body).unwrap();
+        counter.estimate(&Profile::of(Dialect::Converse, "claude-opus-4-5"), &request, &request.items).tools
+    };
+    assert!(count(10) + 400 < count(500));
+}
+
+#[test]
 fn a_deferred_tool_costs_nothing() {
     let tools = |deferred: usize| {
         let mut tools = vec![json!({"name": "later", "description": words(500), "defer_loading": true}); deferred];

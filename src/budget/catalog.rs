@@ -17,7 +17,7 @@ pub struct Catalog {
 impl Catalog {
     /// Reads `{"PROVIDER": {"api": URL, "models": {"MODEL": {"limit": {"context": N, "input": N}}}}}`.
     /// Other fields, and models with no limit, are ignored.
-    pub fn parse(json: &str) -> Result<Self, CatalogError> {
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
         let raw: BTreeMap<String, RawProvider> = serde_json::from_str(json)?;
         let providers = raw.into_iter().map(|(id, provider)| Provider {
             id,
@@ -62,11 +62,6 @@ impl Catalog {
         })
     }
 }
-
-/// The text is not in the form of `api.json`.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct CatalogError(#[from] serde_json::Error);
 
 #[derive(Debug)]
 struct Provider {

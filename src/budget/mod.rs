@@ -14,7 +14,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use catalog::{Catalog, CatalogError};
+pub use catalog::Catalog;
 pub use price::input_cost;
 pub(crate) use price::{Price, PriceStep, output_cost};
 pub use settings::{Budget, Settings};

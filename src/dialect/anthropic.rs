@@ -1,6 +1,5 @@
 //! Anthropic Messages, also on Vertex and Bedrock.
 
-use super::settings::inherited;
 use super::{
     ACKNOWLEDGEMENT, Frame, Keys, Reply, Request, SummaryCall, THINKING_DIVISOR, Unread, WireFormat, all_blocks, union,
 };
@@ -128,9 +127,8 @@ impl WireFormat for Anthropic {
         };
         let (system, prompt) = (quote(ask.system), self.say(Role::User, ask.prompt));
         let body = format!(r#"{{{target},"system":{system},"messages":[{prompt}]}}"#);
-        let mut settings = inherited(ask.like, ask.model, "temperature top_p top_k thinking anthropic_beta");
-        let config = inherited(ask.like, ask.model, "output_config").pop();
-        let effort = config.and_then(|(_, config)| Json::parse(config.as_bytes())?.get("effort").present());
+        let mut settings = ask.inherited("temperature top_p top_k thinking anthropic_beta");
+        let effort = ask.setting("output_config").get("effort").present();
         let config = effort.map(|effort| format!(r#"{{"effort":{}}}"#, effort.raw()));
         settings.extend(config.as_deref().map(|config| ("output_config", config)));
         let body = Json::parse(body.as_bytes()).unwrap_or(Json::NULL).object().with(&settings);

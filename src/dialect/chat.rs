@@ -1,6 +1,5 @@
 //! OpenAI Chat Completions, and the many servers that copy it.
 
-use super::settings::inherited;
 use super::{
     Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, paragraphs, union,
 };
@@ -135,15 +134,14 @@ impl WireFormat for Chat {
     }
 
     fn ask(&self, ask: &SummaryCall<'_>) -> String {
-        let same_model = ask.like.filter(|like| like.model == ask.model);
         let usual = output_limit_key(ask.model);
         let guess = OUTPUT_LIMITS.into_iter().find(|key| (*key != usual) == ask.respelled).unwrap_or(usual);
-        let shown = same_model.and_then(|like| like.field(&OUTPUT_LIMITS)).map(|field| &*field.key);
+        let shown = ask.same_model().and_then(|like| like.field(&OUTPUT_LIMITS)).map(|field| &*field.key);
         let limit_key = shown.unwrap_or(guess);
         let (model, messages, limit) = (quote(ask.model), ask_messages(ask), ask.output_limit.to_string());
         let mut fields = vec![("model", &*model), ("messages", &messages), (limit_key, &limit)];
-        fields.extend(inherited(ask.like, ask.model, SAMPLING_AND_THINKING));
-        let template = same_model.map(|like| like.get("chat_template_kwargs").object()).unwrap_or_default();
+        fields.extend(ask.inherited(SAMPLING_AND_THINKING));
+        let template = ask.setting("chat_template_kwargs").object();
         let thinking: Vec<_> =
             TEMPLATE_THINKING.into_iter().filter_map(|key| Some((key, template.get(key).present()?.raw()))).collect();
         let template = Object::default().with(&thinking);

@@ -1,7 +1,7 @@
 //! Bedrock Converse. A block is an object with one key, which says what it is.
 
 use super::anthropic::lowered_thinking;
-use super::settings::{MODEL_FIELDS, inherited};
+use super::settings::MODEL_FIELDS;
 use super::{ACKNOWLEDGEMENT, Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, bedrock, role_name, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
@@ -112,12 +112,11 @@ impl WireFormat for Converse {
 
     fn ask(&self, ask: &SummaryCall<'_>) -> String {
         let (system, messages) = (text_blocks(ask.system), array([self.say(Role::User, ask.prompt)]));
-        let config = ask.like.filter(|like| like.model == ask.model).map(|like| like.get("inferenceConfig").object());
-        let config = config.unwrap_or_default().without(&["stopSequences"]).with(&[]);
+        let config = ask.setting("inferenceConfig").object().without(&["stopSequences"]).with(&[]);
         let mut fields = vec![("system", &*system), ("messages", &messages), ("inferenceConfig", &config)];
-        fields.extend(inherited(ask.like, ask.model, MODEL_FIELDS));
-        let effort = ask.like.filter(|like| like.model == ask.model).map(|like| like.get("outputConfig").get("effort"));
-        let effort = effort.and_then(Json::present).map(|effort| format!(r#"{{"effort":{}}}"#, effort.raw()));
+        fields.extend(ask.inherited(MODEL_FIELDS));
+        let effort = ask.setting("outputConfig").get("effort").present();
+        let effort = effort.map(|effort| format!(r#"{{"effort":{}}}"#, effort.raw()));
         fields.extend(effort.as_deref().map(|effort| ("outputConfig", effort)));
         let body = Object::default().with(&fields);
         self.with_output_limit(&Json::parse(body.as_bytes()).unwrap_or(Json::NULL).object(), ask.output_limit)

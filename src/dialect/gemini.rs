@@ -120,8 +120,7 @@ impl WireFormat for Gemini {
     }
 
     fn ask(&self, ask: &SummaryCall<'_>) -> String {
-        let config =
-            ask.like.filter(|like| like.model == ask.model).map(|like| like.any(&CONFIG).object()).unwrap_or_default();
+        let config = ask.same_model().map(|like| like.any(&CONFIG).object()).unwrap_or_default();
         let keys = ["temperature", "topP", "top_p", "topK", "top_k", "seed"].into_iter().chain(THINKING);
         let settings: Vec<_> = keys.filter_map(|key| Some((key, config.get(key).present()?.raw()))).collect();
         let request = format!(

@@ -2,7 +2,7 @@
 
 use super::gemini::Gemini;
 use super::steps::{PREVIOUS, is_content, is_input};
-use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, union};
+use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, listed, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, quote};
 
 pub(super) struct Interactions;
@@ -96,8 +96,8 @@ impl WireFormat for Interactions {
     }
 
     fn ask(&self, ask: &SummaryCall<'_>) -> String {
-        let config = ask.like.filter(|like| like.model == ask.model).map(|like| like.get(CONFIG).object());
-        let (config, limit) = (config.unwrap_or_default(), ask.output_limit.to_string());
+        let config = ask.setting(CONFIG).object();
+        let limit = ask.output_limit.to_string();
         let keys = ["temperature", "top_p", "seed", "thinking_level"].into_iter();
         let kept = keys.filter_map(|key| Some((key, config.get(key).present()?.raw())));
         let config = Object::default().with(&kept.chain([("max_output_tokens", &*limit)]).collect::<Vec<_>>());
@@ -113,8 +113,7 @@ impl WireFormat for Interactions {
 }
 
 fn content(content: Json<'_>) -> Vec<Part<'_>> {
-    let blocks = if content.is_array() { content.elements() } else { content.present().into_iter().collect() };
-    blocks.into_iter().map(block).collect()
+    listed(content).into_iter().map(block).collect()
 }
 
 fn block(block: Json<'_>) -> Part<'_> {

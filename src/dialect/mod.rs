@@ -28,7 +28,7 @@ pub use endpoint::{Endpoint, Purpose};
 pub(crate) use memo::DEFAULT_MEMO_BYTES;
 pub use reader::Reader;
 pub(crate) use reply::Timings;
-pub use reply::{Framing, Reply, ReplyReader, Stop};
+pub use reply::{Reply, ReplyReader, Stop};
 pub use request::{Field, Request, Unread};
 pub(crate) use settings::Thinking;
 
@@ -174,6 +174,23 @@ pub struct SummaryCall<'a> {
     pub respelled: bool,
 }
 
+impl<'a> SummaryCall<'a> {
+    /// The agent's request, if the summary is by the same model. Another one may refuse its settings.
+    fn same_model(&self) -> Option<&'a Request> {
+        self.like.filter(|like| like.model == self.model)
+    }
+
+    /// The agent's value for a setting that suits one model, or `null`.
+    fn setting(&self, key: &str) -> Json<'a> {
+        self.same_model().map_or(Json::NULL, |request| request.get(key))
+    }
+
+    /// The agent's values for those of `keys` that it sets.
+    fn inherited(&self, keys: &'a str) -> Vec<(&'a str, &'a str)> {
+        keys.split_whitespace().filter_map(|key| Some((key, self.setting(key).present()?.raw()))).collect()
+    }
+}
+
 /// One wire format. Methods that return a `String` return JSON.
 pub trait WireFormat: Sync {
     fn keys(&self) -> &'static Keys;
@@ -256,6 +273,11 @@ fn blocks(content: Json<'_>, kind: &str) -> Vec<String> {
         return vec![format!(r#"{{"type":"{kind}","text":{}}}"#, content.raw())];
     }
     content.elements().into_iter().map(|block| block.raw().to_owned()).collect()
+}
+
+/// The elements of an array, or the one value that stands for it.
+fn listed(json: Json<'_>) -> Vec<Json<'_>> {
+    if json.is_array() { json.elements() } else { json.present().into_iter().collect() }
 }
 
 /// The fields of all `messages`. Where several have one, the first wins.

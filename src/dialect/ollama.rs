@@ -1,7 +1,6 @@
 //! Ollama's native chat API. Its messages are those of OpenAI Chat, with string content and a list of images.
 
 use super::chat::{Chat, ask_messages};
-use super::settings::inherited;
 use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, paragraphs, union};
 use crate::history::{Json, Message, Object, array, quote};
 
@@ -70,7 +69,7 @@ impl WireFormat for Ollama {
             ("model", &*model),
             ("messages", &messages),
             ("stream", "false"),
-            ("think", inherited(ask.like, ask.model, "think").pop().map_or("false", |(_, think)| think)),
+            ("think", ask.setting("think").present().map_or("false", Json::raw)),
             ("options", &options),
         ];
         fields.extend(["keep_alive", "shift"].into_iter().filter_map(|key| Some((key, setting(key).present()?.raw()))));

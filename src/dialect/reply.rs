@@ -106,9 +106,12 @@ impl Timings {
 }
 
 /// How a reply's bytes divide into events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framing {
-    Events,
+enum Framing {
+    Events(SseDecoder),
+    /// Bedrock's frames.
+    Binary(MessageFrameDecoder),
+    /// The same, after one that could not be read.
+    Damaged,
     /// JSON objects one after another: in lines, or in an array that is written as it grows.
     Sequence,
     Whole,
@@ -117,7 +120,6 @@ pub enum Framing {
 pub struct ReplyReader {
     dialect: Dialect,
     framing: Framing,
-    events: Events,
     pending: Vec<u8>,
     pub reply: Reply,
     pub(crate) timings: Option<Timings>,
@@ -125,28 +127,21 @@ pub struct ReplyReader {
     pub(crate) response: Option<Response>,
 }
 
-enum Events {
-    Text(SseDecoder),
-    Binary(MessageFrameDecoder),
-    Damaged,
-}
-
 impl ReplyReader {
     /// A reader for a reply of this content type.
     pub fn new(dialect: Dialect, content_type: &str) -> Self {
-        let is_binary = content_type.contains(bedrock::STREAM_TYPE);
+        // The Codex backend streams without naming a content type.
+        let has_events =
+            content_type.contains("event-stream") || (dialect == Dialect::Responses && content_type.is_empty());
         let framing = match dialect {
-            // The Codex backend streams without naming a content type.
-            Dialect::Responses if content_type.is_empty() => Framing::Events,
-            _ if is_binary || content_type.contains("event-stream") => Framing::Events,
+            _ if content_type.contains(bedrock::STREAM_TYPE) => Framing::Binary(MessageFrameDecoder::new()),
+            _ if has_events => {
+                Framing::Events(SseDecoder::with_limit(NonZeroUsize::new(MAX_EVENT).unwrap_or(NonZeroUsize::MIN)))
+            }
             Dialect::Gemini | Dialect::Ollama => Framing::Sequence,
             _ => Framing::Whole,
         };
-        let events = match is_binary {
-            true => Events::Binary(MessageFrameDecoder::new()),
-            false => Events::Text(SseDecoder::with_limit(NonZeroUsize::new(MAX_EVENT).unwrap_or(NonZeroUsize::MIN))),
-        };
-        Self { dialect, framing, events, pending: Vec::new(), reply: Reply::default(), timings: None, response: None }
+        Self { dialect, framing, pending: Vec::new(), reply: Reply::default(), timings: None, response: None }
     }
 
     /// Also keeps the reply's text.
@@ -155,14 +150,14 @@ impl ReplyReader {
         self
     }
 
-    pub fn framing(&self) -> Framing {
-        self.framing
+    pub(crate) fn is_stream(&self) -> bool {
+        !matches!(self.framing, Framing::Whole)
     }
 
     pub fn push(&mut self, mut bytes: &[u8]) {
-        match &mut self.events {
-            Events::Text(_) if self.framing == Framing::Events => {
-                while let Events::Text(decoder) = &mut self.events
+        match &mut self.framing {
+            Framing::Events(_) => {
+                while let Framing::Events(decoder) = &mut self.framing
                     && let Some(event) = decoder.next(&mut bytes)
                 {
                     match event {
@@ -174,16 +169,16 @@ impl ReplyReader {
                     }
                 }
             }
-            Events::Binary(decoder) if self.pending.len() < MAX_EVENT => {
+            Framing::Binary(decoder) if self.pending.len() < MAX_EVENT => {
                 self.pending.extend_from_slice(bytes);
                 match bedrock::take_events(decoder, &mut self.pending) {
                     Some(events) => events.iter().for_each(|event| self.observe(Json::parse(event))),
-                    None => self.events = Events::Damaged,
+                    None => self.framing = Framing::Damaged,
                 }
             }
-            Events::Text(_) if self.pending.len() < MAX_EVENT => {
+            Framing::Sequence | Framing::Whole if self.pending.len() < MAX_EVENT => {
                 self.pending.extend_from_slice(bytes);
-                if self.framing == Framing::Sequence && bytes.contains(&b'}') {
+                if self.is_stream() && bytes.contains(&b'}') {
                     self.drain();
                 }
             }
@@ -194,8 +189,9 @@ impl ReplyReader {
     /// Call when the body has ended.
     pub fn finish(&mut self) {
         match self.framing {
-            Framing::Events => self.push(b"\n\n"),
-            _ => self.drain(),
+            Framing::Events(_) => self.push(b"\n\n"),
+            Framing::Sequence | Framing::Whole => self.drain(),
+            Framing::Binary(_) | Framing::Damaged => {}
         }
     }
 

@@ -1,8 +1,7 @@
 //! OpenAI Responses.
 
 use super::held::{is_reference, is_unstored};
-use super::settings::inherited;
-use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, union};
+use super::{Frame, Keys, Reply, Request, SummaryCall, Unread, WireFormat, all_blocks, free_to_answer, listed, union};
 use crate::history::{Call, Json, Media, MediaKind, Message, Object, Output, Part, Role, array, quote};
 
 pub(super) struct Responses;
@@ -121,7 +120,7 @@ impl WireFormat for Responses {
         let stream = ask.like.is_some_and(|like| like.get("stream").is_true());
         let limited = ask.like.is_none_or(|like| like.frame.output_limit.is_some() || !stream);
         let limit = if limited { format!(r#","max_output_tokens":{}"#, ask.output_limit) } else { String::new() };
-        let settings = inherited(ask.like, ask.model, "temperature top_p reasoning");
+        let settings = ask.inherited("temperature top_p reasoning");
         let settings: String = settings.iter().map(|(key, value)| format!(r#","{key}":{value}"#)).collect();
         let (model, system, prompt) = (quote(ask.model), quote(ask.system), user_message(ask.prompt));
         format!(
@@ -138,10 +137,7 @@ fn content(content: Json<'_>) -> Vec<Part<'_>> {
     if content.is_string() {
         return vec![Part::Text(content.text())];
     }
-    if content.is_array() { content.elements() } else { content.present().into_iter().collect() }
-        .into_iter()
-        .map(block)
-        .collect()
+    listed(content).into_iter().map(block).collect()
 }
 
 fn block(block: Json<'_>) -> Part<'_> {

@@ -96,12 +96,6 @@ fn only_warms(cache_options: Json<'_>) -> bool {
     cache_options.get("prewarm").is_true()
 }
 
-/// The agent's values for those of `keys` that it sets. Another model may refuse them, so it gets none.
-pub(super) fn inherited<'a>(like: Option<&'a Request>, model: &str, keys: &'a str) -> Vec<(&'a str, &'a str)> {
-    let Some(request) = like.filter(|like| like.model == model) else { return Vec::new() };
-    keys.split_whitespace().filter_map(|key| Some((key, request.get(key).present()?.raw()))).collect()
-}
-
 /// A summary call with all fields of the agent's request that it lacks, but for those that are left behind.
 pub(crate) fn with_agents_fields(body: &str, request: &Request) -> Option<String> {
     let stays = |key: &str| LEFT_BEHIND.iter().flat_map(|keys| keys.split_whitespace()).all(|it| it != key);

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use super::listed;
 use crate::history::{Json, Object, array};
 
 pub(super) const PREVIOUS: &str = "previous_interaction_id";
 
 /// An `input`, or one item of it, as steps. A text or a list of contents stands for one step of the user's.
 pub(super) fn as_steps(input: Json<'_>) -> Vec<String> {
-    let items = if input.is_array() { input.elements() } else { input.present().into_iter().collect() };
+    let items = listed(input);
     match items.first() {
         Some(text) if text.is_string() => {
             vec![format!(r#"{{"type":"user_input","content":[{{"type":"text","text":{}}}]}}"#, text.raw())]

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memmem, memrchr};
 
+use super::listed;
 use crate::history::Json;
 
 const MIN_IMAGE_BYTES: usize = 32 << 10;
@@ -29,9 +30,8 @@ pub(crate) fn stubbed(item: String) -> (String, Vec<Image>) {
         return (item, Vec::new());
     };
     let content = json.object().any(&["content", "output", "result"]);
-    let blocks = if content.is_array() { content.elements() } else { vec![content] };
     let (mut edits, mut images) = (Vec::new(), Vec::new());
-    for block in blocks.into_iter().map(Json::object) {
+    for block in listed(content).into_iter().map(Json::object) {
         let source = match &*block.text("type") {
             "input_image" | "computer_screenshot" => block.get("image_url"),
             "image" => block.get("data"),

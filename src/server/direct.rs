@@ -75,15 +75,11 @@ impl Proxy {
     }
 
     fn summarizer(&self) -> anyhow::Result<(Target, String)> {
-        let setup = self.setup();
-        let summarizer = &setup.config.summarizer;
-        let (name, model) = summarizer.model.as_ref().context("no summarizer is configured")?;
-        let upstream = setup.routes.named(name).with_context(|| format!("there is no upstream `{name}`"))?;
-        let dialect = summarizer.dialect.as_deref().and_then(Dialect::named).or(upstream.dialect());
-        Ok((
-            Target::own(&setup, upstream, dialect.unwrap_or(Dialect::Chat), setup.summarizer_key.as_deref())?,
-            model.clone(),
-        ))
+        let config = self.config();
+        let (name, model) = config.summarizer.model.as_ref().context("no summarizer is configured")?;
+        let Target { setup, upstream, endpoint, .. } = &*self.target(name, Dialect::Chat)?;
+        let dialect = config.summarizer.dialect.as_deref().and_then(Dialect::named).unwrap_or(endpoint.dialect);
+        Ok((Target::own(setup, upstream, dialect, setup.summarizer_key.as_deref())?, model.clone()))
     }
 
     fn target(&self, name: &str, otherwise: Dialect) -> anyhow::Result<Arc<Target>> {

@@ -126,7 +126,7 @@ impl Intake {
             keeps_signature && headers::authority(&head).is_some_and(|host| !upstream.is_at(&host));
         let secrets = Secrets::new(headers::keys(&head).chain(setup.summarizer_key.as_deref()));
         headers::for_upstream(&mut head.headers);
-        let charge = Arc::new(setup.buffered.charge(limits));
+        let charge = Arc::new(setup.charge());
         let unread_labels = labels.clone();
         let mut passthrough = Passthrough {
             telemetry: &self.services.telemetry,

@@ -1,7 +1,6 @@
 //! The summary jobs under way in this process.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -22,7 +21,8 @@ const FOR_JOBS: Share = Share::new(1, 4);
 #[derive(Default)]
 pub(super) struct Jobs {
     running: Mutex<Vec<Arc<Running>>>,
-    waiting: AtomicUsize,
+    /// Each waiting request holds a copy, which it drops also if its agent hangs up.
+    waiting: Arc<()>,
 }
 
 pub(super) struct Running {
@@ -109,7 +109,7 @@ impl Jobs {
 
     /// The jobs under way, and the requests that wait for one.
     pub fn counts(&self) -> (usize, usize) {
-        (self.running.lock().len(), self.waiting.load(Ordering::Relaxed))
+        (self.running.lock().len(), Arc::strong_count(&self.waiting) - 1)
     }
 
     /// The newest job that is at work on this history.
@@ -123,7 +123,7 @@ impl Jobs {
 
     /// Waits for a job to end. False if the deadline came first.
     pub async fn wait(&self, running: &Running, deadline: Instant) -> bool {
-        let _waiting = Waiting::among(&self.waiting);
+        let _waiting = Arc::clone(&self.waiting);
         running.progress.send_modify(|progress| progress.awaited = true);
         timeout_at(deadline, running.progress.subscribe().wait_for(|progress| progress.ended)).await.is_ok()
     }
@@ -145,21 +145,5 @@ impl Drop for Registration {
     fn drop(&mut self) {
         self.jobs.running.lock().retain(|running| !Arc::ptr_eq(running, &self.running));
         self.running.progress.send_modify(|progress| (progress.announced, progress.ended) = (true, true));
-    }
-}
-
-/// Counts a waiting request, also if its agent hangs up.
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl<'a> Waiting<'a> {
-    fn among(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Ordering::Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

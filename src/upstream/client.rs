@@ -110,7 +110,7 @@ impl Client {
             let replied = tokio::time::timeout(self.limits.idle_timeout, pool.request(request)).await;
             match (replied.map_err(|_| ProxyError::UpstreamSilent(upstream.name.clone()))?, again) {
                 (Ok(mut response), _) => {
-                    response.extensions_mut().insert(Arc::new(place));
+                    response.extensions_mut().insert(place);
                     return Ok(response);
                 }
                 (Err(error), Some(again)) if sends < MAX_SENDS && causes(&error).any(is_unprocessed) => body = again,

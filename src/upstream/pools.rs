@@ -2,7 +2,6 @@
 //! many streams on that.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
@@ -12,12 +11,13 @@ const REQUESTS_PER_POOL: usize = 64;
 const MAX_POOLS: usize = 1_024;
 
 pub(super) struct Pools<P> {
-    all: Mutex<Vec<(P, Arc<AtomicUsize>)>>,
+    all: Mutex<Vec<(P, Place)>>,
     create: Box<dyn Fn() -> P + Send + Sync>,
 }
 
-/// A request's place in its pool. It is kept until the reply has ended.
-pub(super) struct Place(Arc<AtomicUsize>);
+/// A request's place in its pool. It is kept until the reply has ended. The pool has a copy, by which it counts the others.
+#[derive(Clone, Default)]
+pub(super) struct Place(Arc<()>);
 
 impl<P: Clone> Pools<P> {
     pub fn new(create: impl Fn() -> P + Send + Sync + 'static) -> Self {
@@ -27,16 +27,8 @@ impl<P: Clone> Pools<P> {
     /// The first pool that has room, so that a quiet proxy has one connection.
     pub fn take(&self) -> (P, Place) {
         let mut all = self.all.lock();
-        let free = all.iter().find(|(_, taken)| taken.load(Ordering::Relaxed) < REQUESTS_PER_POOL);
+        let free = all.iter().find(|(_, Place(copies))| Arc::strong_count(copies) <= REQUESTS_PER_POOL);
         let found = free.or(all.get(MAX_POOLS - 1)).cloned();
-        let (pool, taken) = found.unwrap_or_else(|| all.push_mut(((self.create)(), Arc::default())).clone());
-        taken.fetch_add(1, Ordering::Relaxed);
-        (pool, Place(taken))
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        found.unwrap_or_else(|| all.push_mut(((self.create)(), Place::default())).clone())
     }
 }

@@ -1,7 +1,6 @@
 //! An upstream's reply. It is read as it arrives, and held for as long as it may still be retried.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::pools::Place;
 use super::usage_filter::UsageFilter;
-use crate::dialect::{Dialect, Framing, Reply, ReplyReader, Timings, held};
+use crate::dialect::{Dialect, Reply, ReplyReader, Timings, held};
 use crate::net::{Body, BoxError, headers};
 use crate::telemetry::Interruption;
 
@@ -52,7 +51,7 @@ pub(crate) struct HeldResponse {
     /// When output first showed in a reply that had not ended with it.
     first_output: Option<Instant>,
     last_frame: Instant,
-    _place: Option<Arc<Place>>,
+    _place: Option<Place>,
 }
 
 impl HeldResponse {
@@ -112,7 +111,7 @@ impl HeldResponse {
     }
 
     pub fn is_stream(&self) -> bool {
-        self.reader.as_ref().is_some_and(|reader| reader.framing() != Framing::Whole)
+        self.reader.as_ref().is_some_and(ReplyReader::is_stream)
     }
 
     /// What has been read of a successful reply.

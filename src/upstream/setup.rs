@@ -15,7 +15,7 @@ use crate::config::{Config, Limits};
 use crate::dialect::Reader;
 use crate::history::ChainHash;
 use crate::net::headers::VIA_MARK;
-use crate::net::{Buffered, ProxyError};
+use crate::net::{Buffered, Charge, ProxyError};
 
 pub(crate) struct Setup {
     pub(crate) config: Arc<Config>,
@@ -66,6 +66,11 @@ impl Setup {
             config: Arc::new(config),
             via,
         })
+    }
+
+    /// An empty share of `limits.max_buffered`.
+    pub(crate) fn charge(&self) -> Charge {
+        self.buffered.charge(&self.config.limits)
     }
 
     /// Signs a POST, if Plimsoll signs those to this place. No model call has a query, so a signed one loses its own.

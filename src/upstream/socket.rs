@@ -23,7 +23,6 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::client::Outgoing;
 use super::response::HeldResponse;
 use super::target::Target;
 use crate::blocking::{self, Work};
@@ -64,9 +63,8 @@ impl Socket {
         headers.remove(header::CONTENT_TYPE);
         headers.insert(header::SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"));
         headers.insert(header::SEC_WEBSOCKET_KEY, generate_key().try_into().ok()?);
-        let (setup, place) = (&target.setup, (Method::GET, target.uri.clone()));
-        let sent = setup.client.send(&target.upstream, place, headers, Outgoing::Whole(Vec::new()), target.is_managed);
-        let answer = timeout(setup.config.limits.connect_timeout, sent).await.ok()?.ok();
+        let sent = target.send(Method::GET, target.uri.clone(), headers, Vec::new());
+        let answer = timeout(target.setup.config.limits.connect_timeout, sent).await.ok()?.ok();
         let mut answer = answer.filter(|answer| answer.status() == StatusCode::SWITCHING_PROTOCOLS)?;
         let upgraded = TokioIo::new(hyper::upgrade::on(&mut answer).await.ok()?);
         let config = WebSocketConfig::default().max_frame_size(WebSocketConfig::default().max_message_size);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
-
+use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::client::Outgoing;
@@ -84,11 +84,7 @@ impl Target {
         let body = self.with_images(body).await?;
         self.setup.sign(&self.upstream, &mut uri, &mut headers, &body).await?;
         let asked = Instant::now();
-        let body = Outgoing::Whole(body);
-        let response =
-            self.setup.client.send(&self.upstream, (Method::POST, uri), headers, body, self.is_managed).await?;
-        Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout)
-            .asked_at(asked))
+        Ok(self.held(self.send(Method::POST, uri, headers, body).await?).asked_at(asked))
     }
 
     pub(crate) async fn with_images(&self, body: Vec<Bytes>) -> Result<Vec<Bytes>, ProxyError> {
@@ -100,11 +96,9 @@ impl Target {
 
     /// Fetches a reply that was left to run in the background.
     pub(crate) async fn fetch(&self, uri: Uri) -> Result<HeldResponse, ProxyError> {
-        let (mut headers, body) = (self.own_headers(), Outgoing::Whole(Vec::new()));
+        let mut headers = self.own_headers();
         headers.remove(CONTENT_TYPE);
-        let response =
-            self.setup.client.send(&self.upstream, (Method::GET, uri), headers, body, self.is_managed).await?;
-        Ok(HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout))
+        Ok(self.held(self.send(Method::GET, uri, headers, Vec::new()).await?))
     }
 
     /// Asks the upstream something, with the agent's credentials and query. `None` if no whole answer comes.
@@ -128,16 +122,23 @@ impl Target {
         let query: Vec<String> =
             self.own_query().into_iter().chain((!query.is_empty()).then(|| query.into())).collect();
         let uri = self.upstream.uri(path, (!query.is_empty()).then(|| query.join("&")).as_deref())?;
-        let sent = self.setup.client.send(
-            &self.upstream,
-            (method, uri),
-            headers,
-            Outgoing::Whole(vec![body.to_owned().into()]),
-            self.is_managed,
-        );
-        let (head, body) = sent.await?.into_parts();
+        let (head, body) = self.send(method, uri, headers, vec![body.to_owned().into()]).await?.into_parts();
         let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?;
         Ok((head.status, body.to_bytes()))
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        uri: Uri,
+        headers: HeaderMap,
+        body: Vec<Bytes>,
+    ) -> Result<Response<Incoming>, ProxyError> {
+        self.setup.client.send(&self.upstream, (method, uri), headers, Outgoing::Whole(body), self.is_managed).await
+    }
+
+    fn held(&self, response: Response<Incoming>) -> HeldResponse {
+        HeldResponse::new(response, Some(self.endpoint.dialect), self.setup.config.limits.idle_timeout)
     }
 
     /// Classifies an error that is being held, whether it came as a status or inside a reply.
@@ -151,11 +152,10 @@ impl Target {
     }
 
     fn error(&self, response: &HeldResponse) -> Bytes {
-        let Setup { config, buffered, .. } = &*self.setup;
         let body =
             response.reply().and_then(|reply| reply.error.clone()).map_or_else(|| response.held(), String::into_bytes);
         let encoding = headers::text(&response.head.headers, CONTENT_ENCODING);
-        buffered.charge(&config.limits).decode(encoding, &body).ok().flatten().unwrap_or(body.into())
+        self.setup.charge().decode(encoding, &body).ok().flatten().unwrap_or(body.into())
     }
 
     /// Names the upstream and the credentials.

@@ -64,8 +64,7 @@ impl Shared {
     }
 
     fn charge(&self) -> Charge {
-        let setup = &self.caller.target.setup;
-        setup.buffered.charge(&setup.config.limits)
+        self.caller.target.setup.charge()
     }
 }
 

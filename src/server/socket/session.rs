@@ -120,7 +120,7 @@ impl Session {
 
     fn enqueue(&mut self, id: Option<String>, frame: Utf8Bytes) -> Result<(), ProxyError> {
         let (setup, events) = (&self.shared.caller.target.setup, self.events.clone().ok_or(ProxyError::Stopping)?);
-        let charge = setup.buffered.charge(&setup.config.limits);
+        let charge = setup.charge();
         charge.add(frame.len() as u64)?;
         if !self.lanes.contains_key(&id) {
             let (permit, socket) = match self.first.take() {

@@ -161,10 +161,9 @@ impl Caller<'_> {
                     if matches!(ended, CallOutcome::Reply(_)) {
                         choice.model.note_summary(time > choice.max_wait);
                     }
-                    response
-                        .iter()
-                        .filter(|it| !it.status().is_success())
-                        .for_each(|it| self.services.accounts.note_error(target, it));
+                    if let Some(error) = response.filter(|it| !it.status().is_success()) {
+                        self.services.accounts.note_error(target, &error);
+                    }
                     outcome = Some(ended);
                 }
                 Err(problem) => {

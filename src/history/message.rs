@@ -48,6 +48,11 @@ impl<'a> Message<'a> {
         self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
     }
 
+    /// Its texts, with a line break between them.
+    pub(crate) fn text(&self) -> String {
+        self.texts().collect::<Vec<_>>().join("\n")
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Call<'a>> {
         self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
     }

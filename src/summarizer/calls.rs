@@ -88,13 +88,13 @@ impl Caller<'_> {
             model: choice.model.name.clone(),
             window: window.map_or(ASSUMED_WINDOW, |window| window.usable()).min(below_step.unwrap_or(u64::MAX)),
             beside_agent: choice.is_beside_agent,
+            is_at_same_upstream: choice.is_at_same_upstream,
+            capabilities,
+            has_set_length: self.origin.agent.setup.config.summary_tokens.is_some(),
         };
         let work = Work::counting(job.bytes());
-        let has_set_length = self.origin.agent.setup.config.summary_tokens.is_some();
         let is_local = capabilities.is_self_hosted;
-        let writer = SummaryWriter::new(job, model)
-            .fitted_to(capabilities, has_set_length)
-            .at_same_upstream(choice.is_at_same_upstream);
+        let writer = SummaryWriter::new(job, model);
         self.follow((writer, work), &choice, is_local, turn.as_ref()).await
     }
 

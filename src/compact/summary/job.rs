@@ -256,8 +256,10 @@ impl SummaryJob {
     /// How long the job will take, if the summarizer's speed is known.
     pub(crate) fn duration(&self, capabilities: &Capabilities) -> Option<Duration> {
         let spec = SummarySpec::new(self.tokens, capabilities);
-        let is_cached = self.continuation.is_some() && !self.transcript_first;
-        Some(spec.duration(if is_cached { self.instruction_size(&spec) } else { self.replaces }, capabilities.speed?))
+        Some(spec.duration(
+            if self.reads_cache() { self.instruction_size(&spec) } else { self.replaces },
+            capabilities.speed?,
+        ))
     }
 
     pub(super) fn wording(&self) -> Wording<'_> {
@@ -280,7 +282,7 @@ impl SummaryJob {
     }
 
     /// The chapter on the steps after `from`, through `last`.
-    pub(super) fn chapter(&self, (from, last): (usize, usize), text: String, is_beyond_summary: bool) -> Chapter {
+    pub(super) fn chapter(&self, from: usize, last: usize, text: String, is_beyond_summary: bool) -> Chapter {
         let parsed = &self.parsed;
         let range = parsed.first_kept(from)..parsed.chain.index_after(last);
         let mut messages = parsed.messages(range, &[]).filter(|(_, message)| message.role == Role::User);

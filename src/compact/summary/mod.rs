@@ -8,6 +8,7 @@ mod notes;
 mod prompt;
 mod quotes;
 mod request;
+mod schema;
 mod sentences;
 mod spec;
 mod transcript;

@@ -3,11 +3,12 @@
 //! Code shortlists sentences, a schema lets the model choose among them, and code checks what comes back.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use serde_json::{Map, Value, json};
 
 use super::judge::strings_in;
-use super::sentences::{Sentence, best_new, sentences};
+use super::sentences::{Sentence, best_in, said, sentences};
 use super::spec::EARLIER_PROSE;
 use crate::compact::request::ParsedRequest;
 use crate::text::TokenBudget;
@@ -22,15 +23,17 @@ const FRAMING: u64 = 12;
 pub(super) struct Quotes {
     /// Oldest first.
     sentences: Vec<Sentence>,
+    /// The items that the previous summary does not cover.
+    new: Range<usize>,
     /// For each quote, the indices of the sentences on offer.
     offers: Vec<Vec<usize>>,
 }
 
 impl Quotes {
-    /// Up to `count` quotes from the steps after `from`, through `to`. `None` if nothing there can be quoted.
-    pub fn new(parsed: &ParsedRequest, from: usize, to: usize, count: usize) -> Option<Self> {
-        let sentences = sentences(parsed, from, to);
-        let mut best = best_new(&sentences);
+    /// Up to `count` quotes from the `new` items. `None` if nothing there can be quoted.
+    pub fn new(parsed: &ParsedRequest, new: Range<usize>, count: usize) -> Option<Self> {
+        let sentences = sentences(said(parsed, parsed.request.opening()..new.end));
+        let mut best = best_in(&sentences, &new);
         best.truncate(count * CHOICES);
         // Dealt out in turn, so that the best do not compete with each other.
         let offer = |nth: usize| {
@@ -38,19 +41,16 @@ impl Quotes {
             best.iter().skip(nth).step_by(count).filter(|(_, it)| it.worth >= least).map(|(index, _)| *index).collect()
         };
         let offers: Vec<Vec<usize>> = (0..count.min(best.len())).map(offer).collect();
-        (!offers.is_empty()).then_some(Self { sentences, offers })
+        (!offers.is_empty()).then_some(Self { sentences, new, offers })
     }
 
-    /// A JSON schema that admits only sentences on offer, and none twice.
-    pub fn schema(&self) -> String {
+    /// Those of a schema that admits only sentences on offer, and none twice.
+    pub fn properties(&self) -> Map<String, Value> {
         let choice = |(nth, offer): (usize, &Vec<usize>)| {
             let texts: Vec<&str> = self.offered(offer).map(|sentence| &*sentence.text).collect();
             (format!("quote{}", nth + 1), json!({"type": "string", "enum": texts}))
         };
-        let properties: Map<String, Value> = self.offers.iter().enumerate().map(choice).collect();
-        let required: Vec<&String> = properties.keys().collect();
-        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
-            .to_string()
+        self.offers.iter().enumerate().map(choice).collect()
     }
 
     /// The sentences on offer, oldest first, for a model that does not see the conversation.
@@ -69,7 +69,7 @@ impl Quotes {
     /// The quotes of `previous` and those in `answer`, as many of the best as fit. `None` if it quotes nothing new.
     pub fn summary(&self, answer: &str, previous: &str, mut room: TokenBudget<'_>) -> Option<String> {
         let chosen: HashSet<_> = strings_in(answer).collect();
-        let is_chosen = |sentence: &Sentence| sentence.is_new && chosen.contains(&*sentence.text);
+        let is_chosen = |it: &Sentence| self.new.contains(&it.index) && chosen.contains(&*it.text);
         self.sentences.iter().find(|sentence| is_chosen(sentence))?;
 
         let earlier: HashSet<&str> = previous.lines().collect();
@@ -82,7 +82,7 @@ impl Quotes {
         by_worth.sort_by(|a, b| b.1.total_cmp(&a.1));
         let kept = room.take(room.left, by_worth.into_iter().map(|(line, _)| line));
         lines.extend(quotes.iter().map(|(line, _)| line).filter(|line| kept.contains(line)).map(String::as_str));
-        Some(lines.join("\n")).filter(|summary| !summary.is_empty())
+        Some(lines.join("\n"))
     }
 
     fn offered<'a>(&'a self, indices: &'a [usize]) -> impl Iterator<Item = &'a Sentence> {

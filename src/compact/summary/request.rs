@@ -27,14 +27,16 @@ pub struct SummaryModel {
     pub window: u64,
     /// It is reached through the same endpoint as the agent's request.
     pub beside_agent: bool,
+    /// It is at the agent's upstream in the agent's dialect, though perhaps with another key.
+    pub is_at_same_upstream: bool,
+    pub(crate) capabilities: Capabilities,
+    /// The user has chosen the summary's length, so that also limits a continuation.
+    pub has_set_length: bool,
 }
 
 /// The settings of the next call. They change with what refusals and replies have shown.
 pub(super) struct CallBuilder {
     pub model: SummaryModel,
-    pub capabilities: Capabilities,
-    /// It goes to the agent's upstream in the agent's dialect, though perhaps with another key.
-    pub is_at_same_upstream: bool,
     thinking: Thinking,
     /// The agent's output limit, if the model is the same.
     agents_limit: Option<u64>,
@@ -43,8 +45,6 @@ pub(super) struct CallBuilder {
     /// Chat has two names for the output limit, and a model's name does not always tell which it takes.
     may_respell: bool,
     respelled: bool,
-    /// The length was configured, so it also limits a continuation.
-    limits_continuation: bool,
 }
 
 impl CallBuilder {
@@ -56,16 +56,9 @@ impl CallBuilder {
             may_respell: model.dialect == Dialect::Chat && !(model.beside_agent && agents_limit.is_some()),
             agents_limit,
             model,
-            capabilities: Capabilities::default(),
-            is_at_same_upstream: false,
             is_capped: false,
             respelled: false,
-            limits_continuation: false,
         }
-    }
-
-    pub fn limit_continuations(&mut self) {
-        self.limits_continuation = true;
     }
 
     /// The output limit for a call that stands alone.
@@ -99,12 +92,12 @@ impl CallBuilder {
         let like = beside_agent.then_some(&job.parsed.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
         let body = dialect.wire().ask(&call);
-        let is_at_same_place = *beside_agent || self.is_at_same_upstream;
+        let is_at_same_place = *beside_agent || self.model.is_at_same_upstream;
         let body = is_at_same_place
             .then(|| settings::with_agents_fields(&body, &job.parsed.request))
             .flatten()
             .unwrap_or(body);
-        settings::adjusted(*dialect, &body, self.capabilities.is_self_hosted, schema).unwrap_or(body).into()
+        settings::adjusted(*dialect, &body, self.model.capabilities.is_self_hosted, schema).unwrap_or(body).into()
     }
 
     /// The output limit for a continuation, where that must differ from the agent's, and the spec that fits it.
@@ -112,7 +105,7 @@ impl CallBuilder {
     /// A hosted model ends by itself, so its request stays as it is. A small local one runs on to the limit.
     pub fn continuation_limit(&self, spec: SummarySpec, room: u64) -> (Option<u64>, SummarySpec) {
         let is_tight = self.thinking == Thinking::Off
-            && (self.capabilities.is_self_hosted || (self.limits_continuation && self.agents_limit.is_some()));
+            && (self.model.capabilities.is_self_hosted || (self.model.has_set_length && self.agents_limit.is_some()));
         match self.agents_limit {
             None if !is_tight => (None, spec.within(room)),
             Some(limit) if !is_tight && limit >= self.needed(&spec).min(MIN_KEPT_LIMIT) => {
@@ -138,12 +131,12 @@ impl CallBuilder {
         added.iter_mut().filter(|item| **item == plain).for_each(|item| *item = request.acknowledgement(sent));
         let items: Vec<&[u8]> = sent.iter().map(|item| &*item.raw).chain(added.iter().map(String::as_bytes)).collect();
         let pieces = request.splice(items.join(&b',').into(), usize::MAX);
-        if output_limit.is_none() && !self.capabilities.is_self_hosted {
+        if output_limit.is_none() && !self.model.capabilities.is_self_hosted {
             return Some(pieces);
         }
         let body = String::from_utf8(pieces.concat()).ok()?;
         let body = output_limit.and_then(|limit| request.with_output_limit(body.as_bytes(), limit)).unwrap_or(body);
-        let adjusted = settings::adjusted(request.dialect, &body, self.capabilities.is_self_hosted, schema);
+        let adjusted = settings::adjusted(request.dialect, &body, self.model.capabilities.is_self_hosted, schema);
         Some(vec![adjusted.unwrap_or(body).into()])
     }
 

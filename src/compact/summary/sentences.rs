@@ -1,6 +1,6 @@
 //! What was said in a conversation, as sentences that are ranked by how much each tells that no other does.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::Range;
 
 use unicode_segmentation::UnicodeSegmentation;
@@ -24,41 +24,65 @@ const MIN_WORTH: f64 = 0.1;
 /// A line of it makes no sense alone.
 static FENCED_CODE: Pattern = pattern!(r"(?s)```.*?(?:```|$)");
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Speaker {
+    User,
+    Assistant,
+}
+
+impl Speaker {
+    /// How a line begins that quotes this speaker.
+    pub fn quoted(self) -> &'static str {
+        match self {
+            Self::User => "- User: ",
+            Self::Assistant => "- Assistant: ",
+        }
+    }
+}
+
+/// The words of the item at `index`.
+#[derive(Clone)]
+pub(super) struct Said {
+    pub index: usize,
+    pub speaker: Speaker,
+    pub text: String,
+}
+
 pub(super) struct Sentence {
     pub text: String,
-    pub is_users: bool,
-    /// It lies beyond what the previous summary covers.
-    pub is_new: bool,
+    speaker: Speaker,
+    /// Of the last item that has it.
+    pub index: usize,
     pub worth: f64,
 }
 
 impl Sentence {
     pub fn line(&self) -> String {
-        format!("- {}: {}", if self.is_users { "User" } else { "Assistant" }, self.text)
+        format!("{}{}", self.speaker.quoted(), self.text)
     }
 }
 
-/// The words of each message among `items`, newest first: its index, whether they are the user's, and the text.
-pub(super) fn said(parsed: &ParsedRequest, items: Range<usize>) -> impl Iterator<Item = (usize, bool, String)> {
+/// The words of each message among `items`, newest first.
+pub(super) fn said(parsed: &ParsedRequest, items: Range<usize>) -> impl Iterator<Item = Said> {
     parsed.messages(items, &[]).rev().map(|(index, message)| match message.role {
-        Role::Assistant => (index, false, message.texts().collect::<Vec<_>>().join("\n")),
-        _ => (index, true, parsed.words(index, &message).persons),
+        Role::Assistant => Said { index, speaker: Speaker::Assistant, text: message.text() },
+        _ => Said { index, speaker: Speaker::User, text: parsed.words(index, &message).persons },
     })
 }
 
-/// Each statement between the opening and step `to` once, oldest first.
-pub(super) fn sentences(parsed: &ParsedRequest, from: usize, to: usize) -> Vec<Sentence> {
-    let (first_new, mut sentences) = (parsed.chain.index_after(from), Vec::new());
-    let mut places: HashMap<String, usize> = HashMap::new();
+/// Each statement once, oldest first.
+pub(super) fn sentences(newest_first: impl Iterator<Item = Said>) -> Vec<Sentence> {
+    let mut sentences = Vec::new();
+    let mut seen = HashSet::new();
     let mut all = String::new();
-    for (index, is_users, said) in said(parsed, parsed.request.opening()..parsed.chain.index_after(to)) {
-        let said = FENCED_CODE.replace(&said, "\n");
+    for Said { index, speaker, text } in newest_first {
+        let prose = FENCED_CODE.replace(&text, "\n");
         let statements: Vec<&str> =
-            said.unicode_sentences().map(str::trim).filter(|text| is_statement(text, is_users)).collect();
+            prose.unicode_sentences().map(str::trim).filter(|text| is_statement(text, speaker)).collect();
         for text in statements.into_iter().rev() {
             all.extend([text, "\n"]);
-            if *places.entry(text.to_owned()).or_insert(sentences.len()) == sentences.len() {
-                sentences.push(Sentence { text: text.to_owned(), is_users, is_new: index >= first_new, worth: 0.0 });
+            if seen.insert(text.to_owned()) {
+                sentences.push(Sentence { text: text.to_owned(), speaker, index, worth: 0.0 });
             }
         }
         if sentences.len() >= MAX_SENTENCES {
@@ -72,8 +96,9 @@ pub(super) fn sentences(parsed: &ParsedRequest, from: usize, to: usize) -> Vec<S
 }
 
 /// People often leave out the full stop. A model does so in a heading, or when it is cut off.
-fn is_statement(text: &str, is_users: bool) -> bool {
-    let is_whole = text.ends_with(['.', '!', '。', '！']) || (is_users && !text.ends_with(['?', '？', ':']));
+fn is_statement(text: &str, speaker: Speaker) -> bool {
+    let is_whole =
+        text.ends_with(['.', '!', '。', '！']) || (speaker == Speaker::User && !text.ends_with(['?', '？', ':']));
     is_whole && !text.ends_with("...") && defuse(text) == text && SENTENCE_BYTES.contains(&text.len())
 }
 
@@ -82,16 +107,16 @@ fn worth(sentence: &Sentence, vocabulary: &Vocabulary) -> f64 {
     let (words, names) = (words(&sentence.text), names(&sentence.text));
     let rarity = |word: &&str| {
         let detail = Detail::of(word)?;
-        let plain = if sentence.is_users { 1.0 } else { WEIGHT_OF_ASSISTANT };
+        let plain = if sentence.speaker == Speaker::User { 1.0 } else { WEIGHT_OF_ASSISTANT };
         Some(if names.contains(word) { WEIGHT_OF_NAME } else { plain } / vocabulary.count(&detail).max(1) as f64)
     };
     words.iter().filter_map(rarity).sum::<f64>() / words.len().max(1) as f64
 }
 
-/// The best of the new sentences with their indices, best first.
-pub(super) fn best_new(sentences: &[Sentence]) -> Vec<(usize, &Sentence)> {
+/// The best sentences of these items with their places, best first.
+pub(super) fn best_in<'a>(sentences: &'a [Sentence], items: &Range<usize>) -> Vec<(usize, &'a Sentence)> {
     let mut best: Vec<(usize, &Sentence)> =
-        sentences.iter().enumerate().filter(|(_, sentence)| sentence.is_new && sentence.worth > 0.0).collect();
+        sentences.iter().enumerate().filter(|(_, it)| items.contains(&it.index) && it.worth > 0.0).collect();
     best.sort_by(|(_, a), (_, b)| b.worth.total_cmp(&a.worth));
     let least = best.first().map_or(0.0, |(_, best)| best.worth * MIN_WORTH);
     best.retain(|(_, sentence)| sentence.worth >= least);

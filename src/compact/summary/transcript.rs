@@ -90,7 +90,7 @@ fn text(parsed: &ParsedRequest, index: usize, message: &Message<'_>, excerpt: &d
     lines.extend(notes.map(|(_, text)| format!("[Agent program]: {}", excerpt(text))));
     let (role, mut words) = match message.role {
         Role::System => return String::new(),
-        Role::Assistant => ("Assistant", message.texts().collect::<Vec<_>>().join("\n")),
+        Role::Assistant => ("Assistant", message.text()),
         Role::User | Role::Tool => ("User", persons),
     };
     for part in &message.parts {

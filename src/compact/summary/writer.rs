@@ -1,15 +1,18 @@
 //! Writes one summary: says which call to make next, and takes in each outcome.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::chunks::{Chunks, MAX_CHUNKS};
 use super::job::SummaryJob;
 use super::judge::{self, Rejection, SummaryInput, Told};
-use super::notes;
+use super::notes::Notes;
 use super::prompt::{LAST_SECTION, SYSTEM};
 use super::quotes::Quotes;
 use super::request::{CallBuilder, SummaryModel};
-use super::spec::{Capabilities, Form, SummarySpec};
+use super::schema::Schema;
+use super::spec::{Form, SummarySpec};
 use super::transcript::Source;
 use crate::budget::Share;
 use crate::compact::chapters;
@@ -68,8 +71,8 @@ pub struct SummaryWriter {
     sent: Sent,
     has_continued: bool,
     chunks: Chunks,
-    /// The sentences on offer, while the form is [`Form::Quotes`].
-    quotes: Option<Quotes>,
+    /// For what is yet to be summarized, while the form has one.
+    schema: Option<Schema>,
     /// The summary so far.
     draft: Draft,
     /// The continuation has written it.
@@ -99,35 +102,21 @@ impl SummaryWriter {
                 provenance: None,
             },
             is_continued: false,
-            spec: SummarySpec::new(job.tokens, &Capabilities::default()),
+            spec: SummarySpec::new(job.tokens, &model.capabilities),
             builder: CallBuilder::new(model, &job.parsed.request),
             job,
             sent: Sent::default(),
             has_continued: false,
             chunks: Chunks::default(),
-            quotes: None,
+            schema: None,
             retries: 0,
             rejections: Vec::new(),
         }
     }
 
-    /// Asks only for what this summarizer can give. `has_set_length` if the user has chosen the summary's length.
-    pub(crate) fn fitted_to(mut self, capabilities: Capabilities, has_set_length: bool) -> Self {
-        (self.spec, self.builder.capabilities) = (SummarySpec::new(self.job.tokens, &capabilities), capabilities);
-        if has_set_length {
-            self.builder.limit_continuations();
-        }
-        self
-    }
-
-    pub(crate) fn at_same_upstream(mut self, is_at_same_upstream: bool) -> Self {
-        self.builder.is_at_same_upstream = is_at_same_upstream;
-        self
-    }
-
     pub fn start(&mut self) -> NextCall {
-        let is_held_to_notes = self.builder.capabilities.is_small() && self.builder.model.dialect.takes_schema();
-        if is_held_to_notes && self.job.wording().is_chat && notes::suit(&self.job.parsed, self.job.to) {
+        let is_held_to_notes = self.builder.model.capabilities.is_small() && self.builder.model.dialect.takes_schema();
+        if is_held_to_notes && self.job.wording().is_chat && Notes::suit(&self.job.parsed, self.job.to) {
             self.spec.form = Form::Notes;
         }
         let continuation = if self.job.transcript_first { None } else { self.continuation() };
@@ -202,11 +191,13 @@ impl SummaryWriter {
         self.draft.cost.add(reply);
         let (text, size) = (judge::text_of(reply)?, |text: &str| self.job.size(text));
         let reached = self.chunks.rest().map(|next| self.job.parsed.chain.steps_before(next));
-        let range = (self.draft.summarized, self.sent.continued.or(reached).unwrap_or(self.job.to));
+        let (from, to) = (self.draft.summarized, self.sent.continued.or(reached).unwrap_or(self.job.to));
         let room = TokenBudget { left: self.job.tokens, price: &size };
-        let Told { summary, chapter } = match self.spec.form {
-            form if form.has_schema() && text.starts_with('{') => {
-                let summary = self.summary_with(text, range, room).ok_or(Rejection::Unrelated)?;
+        let Told { summary, chapter } = match &self.schema {
+            Some(schema) if text.starts_with('{') => {
+                // A chunk may end within the step that it began in.
+                let read = self.items_through(to.max(from + 1));
+                let summary = schema.summary(text, read, &self.draft.summary, room).ok_or(Rejection::Unrelated)?;
                 Told { summary: Some(summary), chapter: None }
             }
             // Where a server ignores the schema, the model's prose is held to the usual test.
@@ -228,12 +219,10 @@ impl SummaryWriter {
             return Err(Rejection::TooLong);
         }
         self.chunks.advance();
-        (self.draft.summarized, self.is_continued) = (range.1, self.sent.continued.is_some());
+        (self.draft.summarized, self.is_continued) = (to, self.sent.continued.is_some());
         if let Some(text) = chapter {
-            chapters::append(
-                &mut self.draft.chapters,
-                self.job.chapter((range.0.min(range.1.saturating_sub(1)), range.1), text, summary.is_none()),
-            );
+            let chapter = self.job.chapter(from.min(to.saturating_sub(1)), to, text, summary.is_none());
+            chapters::append(&mut self.draft.chapters, chapter);
         }
         if let Some(summary) = summary {
             let ended = summary.split_once(LAST_SECTION).filter(|_| self.job.options.branch);
@@ -243,22 +232,10 @@ impl SummaryWriter {
         Ok(())
     }
 
-    /// The summary so far, with what an `answer` to the schema truly tells of a `range` of steps.
-    fn summary_with(&self, answer: &str, (from, to): (usize, usize), room: TokenBudget<'_>) -> Option<String> {
-        if let Some(quotes) = &self.quotes {
-            return quotes.summary(answer, &self.draft.summary, room);
-        }
-        // A chunk may end within the step that it began in.
-        let (range, unhurried) = ((from, to.max(from + 1)), SummarySpec { tokens: room.left, ..self.spec });
-        let lines = notes::lines(&self.job.parsed, range, answer, unhurried.lines());
-        Some(notes::summary(&self.draft.summary, &lines, room)).filter(|it| !lines.is_empty() && !it.is_empty())
-    }
-
-    fn schema(&self) -> Option<String> {
-        match self.spec.form {
-            Form::Notes => Some(notes::schema(self.spec.lines())),
-            _ => self.quotes.as_ref().map(Quotes::schema),
-        }
+    /// The items that the summary so far does not cover, through step `to`.
+    fn items_through(&self, to: usize) -> Range<usize> {
+        let chain = &self.job.parsed.chain;
+        chain.index_after(self.draft.summarized)..chain.index_after(to)
     }
 
     /// Another way of asking, if the reply points to one.
@@ -268,20 +245,22 @@ impl SummaryWriter {
         if only_thought && self.builder.make_room_for_thinking() {
             return if self.sent.continued.is_some() { self.continuation() } else { Some(self.ask()) };
         }
-        let can_quote = self.builder.capabilities.is_self_hosted && self.builder.model.dialect.takes_schema();
+        let can_quote = self.builder.model.capabilities.is_self_hosted && self.builder.model.dialect.takes_schema();
         if !can_quote || self.sent.continued.is_some() || self.spec.form == Form::Quotes {
             return None;
         }
         self.spec.form = Form::Quotes;
-        self.offer_quotes(self.job.to).then(|| self.start_transcript())
+        self.prepare_schema(self.job.to).then(|| self.start_transcript())
     }
 
-    /// Shortlists the sentences through step `to`, if quotes are wanted. False if there are none to be had.
-    fn offer_quotes(&mut self, to: usize) -> bool {
-        if self.spec.form == Form::Quotes {
-            self.quotes = Quotes::new(&self.job.parsed, self.draft.summarized, to, self.spec.lines());
-        }
-        self.spec.form != Form::Quotes || self.quotes.is_some()
+    /// Makes the form's schema for the steps through `to`. False if quotes are wanted, and there are none to be had.
+    fn prepare_schema(&mut self, to: usize) -> bool {
+        self.schema = Schema::new(self.spec, &self.job.parsed, self.items_through(to));
+        self.schema.is_some() || !self.spec.form.has_schema()
+    }
+
+    fn quotes(&self) -> Option<&Quotes> {
+        if let Some(Schema::Quotes(quotes)) = &self.schema { Some(quotes) } else { None }
     }
 
     fn retry(&mut self) -> NextCall {
@@ -293,11 +272,11 @@ impl SummaryWriter {
         if self.spec.form.has_schema() && !self.job.parsed.request.dialect.takes_schema() {
             return None;
         }
-        self.offer_quotes(self.job.continuation.as_ref()?.steps).then_some(())?;
+        self.prepare_schema(self.job.continuation.as_ref()?.steps).then_some(())?;
         let continuation = self.job.continuation.as_ref()?;
         let (limit, spec) = self.builder.continuation_limit(self.asked_for(), continuation.room);
         let instruction = self.job.wording().after_conversation(&spec);
-        let schema = self.schema();
+        let schema = self.schema.as_ref().map(Schema::json);
         let body = self.builder.continuation(&self.job, continuation, &instruction, (limit, schema.as_deref()))?;
         let items = continuation.items.get(..continuation.length)?;
         self.sent = Sent {
@@ -311,10 +290,10 @@ impl SummaryWriter {
     }
 
     fn start_transcript(&mut self) -> NextCall {
-        if !self.offer_quotes(self.job.to) {
+        if !self.prepare_schema(self.job.to) {
             return self.give_up("there is nothing new that a weak model could quote".to_owned());
         }
-        self.chunks = match self.quotes {
+        self.chunks = match self.quotes() {
             Some(_) => Chunks::default(),
             None => Chunks::new(&self.job, self.builder.model.window, &|text| self.count(text)),
         };
@@ -323,7 +302,7 @@ impl SummaryWriter {
 
     /// The spec, with room for the longest quotes on offer.
     fn asked_for(&self) -> SummarySpec {
-        let longest = self.quotes.as_ref().map(|quotes| quotes.longest_answer(&|text| self.count(text)));
+        let longest = self.quotes().map(|quotes| quotes.longest_answer(&|text| self.count(text)));
         SummarySpec { tokens: longest.unwrap_or(self.spec.tokens), ..self.spec }
     }
 
@@ -334,7 +313,7 @@ impl SummaryWriter {
         }
         let output_limit = self.builder.output_limit(&self.asked_for());
         let spec = self.spec.within(output_limit);
-        let asked = match &self.quotes {
+        let asked = match self.quotes() {
             Some(quotes) => Some((
                 section("conversation", "", &defuse(&quotes.excerpt())),
                 self.job.wording().requirements(&spec, ""),
@@ -344,7 +323,7 @@ impl SummaryWriter {
         let Some((material, instruction)) = asked else {
             return self.give_up("the summarizer's window has no room for the conversation".to_owned());
         };
-        let (prompt, schema) = (material + &instruction, self.schema());
+        let (prompt, schema) = (material + &instruction, self.schema.as_ref().map(Schema::json));
         let parsed = &self.job.parsed;
         let read = parsed.request.items.get(..parsed.chain.index_after(self.job.to)).unwrap_or_default();
         let (source, input_tokens) = (Source::of(parsed, read), self.count(SYSTEM) + self.count(&prompt));
@@ -355,12 +334,13 @@ impl SummaryWriter {
     /// The summary so far with as many entries as fit, and the instruction to update it.
     fn next_chunk(&mut self, spec: &SummarySpec, output_limit: u64) -> Option<(String, String)> {
         let window = self.builder.model.window;
-        let summary = if spec.form == Form::Notes { "" } else { &self.draft.summary };
+        // Under a schema it is code that adds to the summary, so the model does not see that.
+        let summary = if self.schema.is_some() { "" } else { &self.draft.summary };
         let summary_bytes = summary.len() as u64 * PREVIOUS.of(window) / self.count(summary).max(1);
         let previous = section("previous-summary", "", &defuse(&clip_middle(summary, summary_bytes as usize)));
         let updates = !previous.is_empty();
         let framing = [SYSTEM, &previous, &self.job.wording().after_transcript(spec, updates, true)];
-        let fill = if self.builder.capabilities.is_self_hosted { FILL_SELF_HOSTED } else { FILL };
+        let fill = if self.builder.model.capabilities.is_self_hosted { FILL_SELF_HOSTED } else { FILL };
         let room =
             fill.of(window).saturating_sub(output_limit + framing.map(|text| self.count(text)).iter().sum::<u64>());
         if room < MIN_CHUNK.of(window) || self.chunks.is_empty() {

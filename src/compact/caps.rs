@@ -2,6 +2,7 @@
 
 use super::checkpoint::Checkpoint;
 use super::request::ParsedRequest;
+use super::size::suffix_sums;
 use crate::budget::Share;
 use crate::history::{Item, cuts};
 
@@ -40,12 +41,7 @@ pub(crate) fn cut_for(
     let refused: u64 = sent.iter().map(count).sum();
     // A limit that the count does not exceed is on something that is not counted, such as pages.
     let allowed = limit.filter(|limit| *limit < refused).unwrap_or(refused.checked_sub(1)?);
-    let mut left: Vec<u64> = items
-        .iter()
-        .rev()
-        .scan(0, |sum, item| Some(std::mem::replace(sum, *sum + count(item)) + count(item)))
-        .collect();
-    left.reverse();
+    let left = suffix_sums(items.iter().map(count).collect());
     let opening: u64 = items.iter().take(parsed.request.opening()).map(count).sum();
     let later: Vec<(usize, u64)> = later.map(|cut| (cut, opening + left.get(cut).copied().unwrap_or(0))).collect();
     let goal = KEPT.of(allowed).max(later.last()?.1);

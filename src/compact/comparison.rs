@@ -8,9 +8,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Checkpoint, PREAMBLE};
+use super::pins;
 use super::request::ParsedRequest;
 use super::rewrite::{seam_end, shortened};
-use crate::compact::pins;
 use crate::history::{Item, Json, Part, Role};
 use crate::recall::Recalls;
 
@@ -125,7 +125,7 @@ impl Table<'_> {
         let texts = listed.iter().map(|block| block.get("text").present().unwrap_or(*block));
         let texts = if listed.is_empty() { vec![field] } else { texts.collect() };
         let text = texts.into_iter().map(Json::text_or_canonical).collect::<Vec<_>>().join("\n");
-        let side = self.side(text, tokens);
+        let side = self.side(&text, tokens);
         self.rows.push(Row { received: Some(side.clone()), ..Row::added(role, Mark::Kept, side) });
     }
 
@@ -154,8 +154,7 @@ impl Table<'_> {
                     self.add_item(index, Some(place));
                     next = place + 1;
                 }
-                None if item.role() == Role::User && stays => joined.push(self.add_joined(index, checkpoint)),
-                None if item.role() == Role::User && checkpoint.carried_request == Some(step) => {
+                None if item.role() == Role::User && (stays || checkpoint.carried_request == Some(step)) => {
                     joined.push(self.add_joined(index, checkpoint));
                 }
                 None => self.add_item(index, None),
@@ -167,10 +166,8 @@ impl Table<'_> {
         let beside: u64 = joined.into_iter().chain(kept.map(|index| self.joined(index, checkpoint).1)).sum();
         let recalled =
             self.recalled(&text, parsed.chain.steps_before(leading.start)..parsed.chain.steps_before(leading.end));
-        let own = self
-            .sent
-            .get(seam)
-            .map_or(0, |all| all.saturating_sub(beside + recalled.iter().map(|it| it.1).sum::<u64>()));
+        let recalls: u64 = recalled.iter().map(|(_, tokens)| tokens).sum();
+        let own = self.sent.get(seam).map_or(0, |all| all.saturating_sub(beside + recalls));
         self.add_checkpoint(&text, own);
         let mut later = (seam + 1..head).collect::<Vec<_>>();
         let mut system = Vec::new();
@@ -234,7 +231,7 @@ impl Table<'_> {
             return;
         }
         let (chain, mut text) = (&self.of.parsed.chain, self.of.text(item.json()));
-        let recalled = self.recalled(&text, chain.steps_before(index)..chain.steps_before(index + 1));
+        let recalled = self.recalled(&text, chain.steps_before(index)..chain.step_of(index));
         recalled.iter().for_each(|(recall, _)| text = text.replacen(recall, "", 1).trim_end().to_owned());
         self.add_received(index, Some((text, tokens.saturating_sub(recalled.iter().map(|it| it.1).sum()))));
         recalled.into_iter().for_each(|(text, tokens)| self.add_part(role(item), Mark::Recalled, text, tokens));
@@ -243,7 +240,7 @@ impl Table<'_> {
     /// A row for each part of the agent's item at `index`, if only some of its results are omitted from what was `sent`.
     fn add_by_part(&mut self, index: usize, sent: &Item, tokens: u64) -> Option<()> {
         let (parsed, checkpoint) = (self.of.parsed, self.of.checkpoint?);
-        let (item, step) = (parsed.request.items.get(index)?, parsed.chain.steps_before(index + 1));
+        let (item, step) = (parsed.request.items.get(index)?, parsed.chain.step_of(index));
         let omitted: HashSet<usize> =
             checkpoint.omitted.iter().filter(|it| it.step == step).map(|it| it.result).collect();
         (1..item.facts.answers.len()).contains(&omitted.len()).then_some(())?;
@@ -251,39 +248,14 @@ impl Table<'_> {
         let [old, new] = [(&before, *self.received.get(index)?), (&after, tokens)].map(|(parts, tokens)| {
             let texts: Vec<String> = parts.iter().map(text_of).collect();
             let bytes = texts.iter().map(String::len).sum::<usize>().max(1) as u64;
-            texts
-                .into_iter()
-                .map(|text| (tokens * text.len() as u64 / bytes, text))
-                .map(|(tokens, text)| self.side(text, tokens))
-                .collect::<Vec<_>>()
+            let size = |text: &str| tokens * text.len() as u64 / bytes;
+            texts.iter().map(|text| self.side(text, size(text))).collect::<Vec<_>>()
         });
-        let (pinned, first) = (checkpoint.exceptions.pinned.contains(&step), self.results);
-        let mut new = new.into_iter();
+        let (first, mut new) = (self.results, new.into_iter());
         for (part, received) in before.iter().zip(old) {
-            let (is_result, sent) = (matches!(part, Part::Output(_)), new.next());
-            let mark = match &sent {
-                _ if is_result && omitted.contains(&(self.results - first)) => Mark::Omitted,
-                Some(sent) if sent.text == received.text => {
-                    if pinned {
-                        Mark::Pinned
-                    } else {
-                        Mark::Kept
-                    }
-                }
-                _ if checkpoint.clip_of(step).is_some() => Mark::Clipped,
-                _ => Mark::Recalled,
-            };
-            self.results += usize::from(is_result);
-            let results = is_result.then(|| format!("#{}", self.results)).into_iter().collect();
-            self.rows.push(Row {
-                role: role(item),
-                step: Some(step),
-                mark,
-                results,
-                pinned,
-                received: Some(received),
-                sent,
-            });
+            let is_result = matches!(part, Part::Output(_));
+            let is_omitted = is_result && omitted.contains(&(self.results - first));
+            self.add_row(index, received, new.next(), is_result.into(), is_omitted);
         }
         self.rows.extend(new.map(|side| Row::added(role(item), Mark::Recalled, side)));
         Some(())
@@ -298,14 +270,24 @@ impl Table<'_> {
     fn add_received(&mut self, index: usize, sent: Option<(String, u64)>) {
         let Comparison { parsed, checkpoint, .. } = self.of;
         let Some(item) = parsed.request.items.get(index) else { return };
-        let step = Some(parsed.chain.steps_before(index + 1)).filter(|step| *step > parsed.chain.steps_before(index));
-        let text = self.of.text(item.json());
+        let received = self.side(&self.of.text(item.json()), self.received.get(index).copied().unwrap_or(0));
+        let sent = sent.map(|(text, tokens)| self.side(&text, tokens));
+        let omitted = checkpoint.map_or(&[][..], |checkpoint| &checkpoint.omitted);
+        let is_omitted = omitted.iter().any(|it| parsed.chain.index_of(it.step) == Some(index));
+        self.add_row(index, received, sent, item.facts.answers.len(), is_omitted);
+    }
+
+    /// A row for the agent's item at `index` or for a part of it, which holds so many `results`.
+    fn add_row(&mut self, index: usize, received: Side, sent: Option<Side>, results: usize, is_omitted: bool) {
+        let Comparison { parsed, checkpoint, .. } = self.of;
+        let Some(item) = parsed.request.items.get(index) else { return };
+        let step = Some(parsed.chain.step_of(index)).filter(|step| *step > parsed.chain.steps_before(index));
         let at_step = checkpoint.zip(step);
         let pinned = at_step.is_some_and(|(checkpoint, step)| checkpoint.exceptions.pinned.contains(&step));
         let mark = match &sent {
             None => Mark::Removed,
-            Some(_) if at_step.is_some_and(|(it, step)| it.omitted.iter().any(|it| it.step == step)) => Mark::Omitted,
-            Some((sent, _)) if sent.trim_end() != text.trim_end() => match item.role() {
+            Some(_) if is_omitted => Mark::Omitted,
+            Some(sent) if sent.text.trim_end() != received.text.trim_end() => match item.role() {
                 Role::Assistant => Mark::Stripped,
                 _ if at_step.is_some_and(|(it, step)| it.clip_of(step).is_some()) => Mark::Clipped,
                 _ => Mark::Recalled,
@@ -313,11 +295,10 @@ impl Table<'_> {
             Some(_) if pinned || self.pinned_texts.contains(&index) => Mark::Pinned,
             Some(_) => Mark::Kept,
         };
-        let results = (1..=item.facts.answers.len()).map(|nth| format!("#{}", self.results + nth)).collect();
-        self.results += item.facts.answers.len();
-        let received = Some(self.side(text, self.received.get(index).copied().unwrap_or(0)));
-        let sent = sent.map(|(text, tokens)| self.side(text, tokens));
-        self.rows.push(Row { role: role(item), step, mark, results, pinned, received, sent });
+        let first = self.results + 1;
+        self.results += results;
+        let results = (first..=self.results).map(|number| format!("#{number}")).collect();
+        self.rows.push(Row { role: role(item), step, mark, results, pinned, received: Some(received), sent });
     }
 
     /// An item that stands for none of the agent's at its place.
@@ -328,14 +309,12 @@ impl Table<'_> {
     }
 
     fn add_part(&mut self, role: &'static str, mark: Mark, text: String, tokens: u64) {
-        self.rows.push(Row::added(role, mark, self.side(text, tokens)));
+        self.rows.push(Row::added(role, mark, self.side(&text, tokens)));
     }
 
-    fn side(&self, text: String, estimate: u64) -> Side {
-        Side {
-            text: self.of.parsed.secrets.mask(&text).into_owned(),
-            tokens: (estimate as f64 * self.of.ratio).round() as u64,
-        }
+    fn side(&self, text: &str, estimate: u64) -> Side {
+        let tokens = (estimate as f64 * self.of.ratio).round() as u64;
+        Side { text: self.of.parsed.secrets.mask(text).into_owned(), tokens }
     }
 }
 

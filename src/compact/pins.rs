@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::checkpoint::Checkpoint;
 use super::request::ParsedRequest;
-use crate::history::{Pin, Speakers, kept_blocks};
+use crate::history::{Pin, kept_blocks};
 
 #[derive(Clone)]
 pub(super) struct PinnedText {
@@ -20,8 +20,7 @@ pub(super) fn latest(parsed: &ParsedRequest, start: usize) -> Vec<PinnedText> {
     for (index, pin) in
         pinned_items(parsed).into_iter().rev().filter(|(index, _)| *index >= start && !outdated.contains(index))
     {
-        let Some((_, message)) = parsed.messages(index..index + 1, &[]).next() else { continue };
-        let words = parsed.words(index, &message).persons;
+        let Some(words) = parsed.persons_words(index) else { continue };
         let texts = if pin == Pin::Blocks { kept_blocks(&words) } else { vec![&*words] };
         let new = texts.into_iter().rev().filter(|text| seen.insert((*text).to_owned()));
         pins.extend(new.map(|text| PinnedText { index, text: text.to_owned(), is_whole: pin != Pin::Blocks }));
@@ -41,25 +40,17 @@ pub(super) fn outdated_pins(parsed: &ParsedRequest) -> HashSet<usize> {
 pub(crate) fn pins_dropped(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> usize {
     let opening = parsed.chain.steps_before(parsed.request.opening());
     let is_dropped = |pin: &&PinnedText| {
-        let step = parsed.chain.steps_before(pin.index + 1);
+        let step = parsed.chain.step_of(pin.index);
         checkpoint.removes(step) && checkpoint.carried_request != Some(step) && !checkpoint.ledger.contains(&pin.text)
     };
-    let steps = checkpoint
-        .exceptions
-        .pinned
-        .iter()
-        .copied()
-        .filter(|step| *step > checkpoint.ledger_from.max(opening) && checkpoint.removes(*step));
+    let first = checkpoint.ledger_from.max(opening);
+    let steps = checkpoint.exceptions.pinned.iter().filter(|step| **step > first && checkpoint.removes(**step));
     latest(parsed, parsed.first_kept(checkpoint.ledger_from)).iter().filter(is_dropped).count() + steps.count()
 }
 
 /// A pin has no effect in tool output.
 fn pinned_items(parsed: &ParsedRequest) -> Vec<(usize, Pin)> {
-    let items = parsed.request.items.iter().enumerate();
-    let mut pinned: Vec<_> = items.filter_map(|(index, item)| Some((index, item.facts.pin?))).collect();
-    if !pinned.is_empty() {
-        let speakers = Speakers::of(&parsed.request.items);
-        pinned.retain(|(index, _)| speakers.has_words(*index));
-    }
-    pinned
+    let (items, speakers) = (parsed.request.items.iter().enumerate(), parsed.speakers());
+    let pinned = items.filter_map(|(index, item)| Some((index, item.facts.pin?)));
+    pinned.filter(|(index, _)| speakers.has_words(*index)).collect()
 }

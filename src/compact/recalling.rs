@@ -65,8 +65,8 @@ impl Basis {
 
 /// Whether the provider loses little, and refuses nothing, if an automatic recall is dropped.
 pub(crate) fn may_drop(parsed: &ParsedRequest, recall: &Recall, checkpoint: Option<&Checkpoint>) -> bool {
-    let (start, end) = (parsed.chain.index_after(recall.step), parsed.chain.index_after(parsed.last_input()));
-    let followed = parsed.request.items.get(start..end.saturating_sub(1)).unwrap_or_default();
+    let start = parsed.chain.index_after(recall.step);
+    let followed = parsed.last_input_index().and_then(|end| parsed.request.items.get(start..end)).unwrap_or_default();
     let bytes: usize = followed.iter().map(|item| item.raw.len()).sum();
     matches!(recall.place, Place::Message { is_cached: false, .. })
         && bytes <= FOLLOWED_BYTES.max(recall.text.len() * FOLLOWED_PER_BYTE)
@@ -83,8 +83,7 @@ pub(crate) fn unanswered<'a>(
         return Vec::new();
     }
     let is_open = |ToolResult { index, result, .. }: &ToolResult<'_>| {
-        let (step, place) = (parsed.chain.steps_before(index + 1), Place::Result { result: *result });
-        recalls.recalls.iter().all(|recall| (recall.step, recall.place) != (step, place))
+        !recalls.replaces(parsed.chain.step_of(*index), *result)
             && !parsed.is_omitted(checkpoint.map_or(&[], |it| &it.omitted), *index, *result)
             && !has_bound_thinking_after(parsed, *index, checkpoint)
     };
@@ -108,39 +107,36 @@ pub(crate) fn answer(
         Some(range) if words.is_empty() => search.read(range, tokens),
         _ => search.find(words, range.as_ref(), Demand::Asked, tokens),
     });
-    let Found { text, steps, tokens, chapter } = found.unwrap_or_else(|note| Found {
+    let found = found.unwrap_or_else(|note| Found {
         text: note.to_owned(),
         tokens: parsed.profile.text(note),
         ..Found::default()
     });
-    let (step, place) = (parsed.chain.steps_before(result.index + 1), Place::Result { result: result.result });
-    Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens, chapter }
+    recorded(parsed, result.index, Place::Result { result: result.result }, found)
 }
 
 /// What the person typed in the message that ends the history, if it asks for more than that the model go on.
 pub(crate) fn question_in_message(parsed: &ParsedRequest) -> Option<String> {
-    let index = parsed.chain.index_after(parsed.last_input()).checked_sub(1)?;
-    let (_, message) = parsed.messages(index..index + 1, &[]).next()?;
-    Some(typed(&parsed.words(index, &message).persons).into_owned()).filter(|words| Query::is_worth_asking(words))
+    let words = parsed.persons_words(parsed.last_input_index()?)?;
+    Some(typed(&words).into_owned()).filter(|words| Query::is_worth_asking(words))
 }
 
 /// What follows the message that ends the history, if anything is worth it.
 pub(crate) fn recall_for_message(parsed: &ParsedRequest, search: Search<'_>, tokens: u64) -> Option<Recall> {
-    let (step, items) = (parsed.last_input(), &parsed.request.items);
-    let item = items.get(parsed.chain.index_after(step).checked_sub(1)?)?;
+    let (index, items) = (parsed.last_input_index()?, &parsed.request.items);
+    let item = items.get(index)?;
     let calls: usize = items.iter().map(|item| item.facts.calls.len()).sum();
     let messages = items.iter().filter(|item| item.role() == Role::User && !item.facts.label.is_empty()).count();
     let demand =
         if calls >= MIN_CALLS.max(messages * CALLS_PER_MESSAGE) { Demand::UnaskedInWork } else { Demand::Unasked };
-    let Found { text, steps, tokens, chapter } =
-        search.find(&question_in_message(parsed)?, None, demand, tokens).ok()?;
+    let found = search.find(&question_in_message(parsed)?, None, demand, tokens).ok()?;
     let place = Place::Message { as_block: item.json().get("content").is_array(), is_cached: is_cached(parsed) };
-    Some(Recall { step, place, text, overlooked: Some(overlooked_in(parsed, &steps)), quoted: steps, tokens, chapter })
+    Some(recorded(parsed, index, place, found))
 }
 
 /// Whether a recall after the newest message would be written to the prompt cache, and so would have to stay.
 pub(crate) fn is_cached(parsed: &ParsedRequest) -> bool {
-    let newest = parsed.request.items.get(parsed.chain.index_after(parsed.last_input()).saturating_sub(1)..);
+    let newest = parsed.last_input_index().and_then(|index| parsed.request.items.get(index..));
     let Some((item, later)) = newest.and_then(<[_]>::split_first) else { return false };
     // A marker on the message's own content precedes the recall. Any of these would follow it.
     let is_marked = |item: Json<'_>| {
@@ -181,6 +177,9 @@ pub(super) fn has_bound_thinking_after(parsed: &ParsedRequest, index: usize, che
     later.any(|item| item.facts.has_thinking) && (stripped > 0 || parsed.binds_thinking())
 }
 
-fn overlooked_in(parsed: &ParsedRequest, steps: &[usize]) -> Overlooked {
-    steps.iter().fold(Overlooked::default(), |all, step| all.and(&parsed.overlooked(*step, *step)))
+/// What was `found` as a recall in the item at `index`, with its provenance.
+pub(super) fn recorded(parsed: &ParsedRequest, index: usize, place: Place, found: Found) -> Recall {
+    let Found { text, steps: quoted, tokens, chapter } = found;
+    let overlooked = quoted.iter().fold(Overlooked::default(), |all, step| all.and(&parsed.overlooked(*step, *step)));
+    Recall { step: parsed.chain.step_of(index), place, text, quoted, tokens, overlooked: Some(overlooked), chapter }
 }

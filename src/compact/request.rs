@@ -39,17 +39,16 @@ impl ParsedRequest {
     pub fn new(request: Request, scope: &[u8], upstream: &str, caches: Arc<Caches>) -> Self {
         let seed = ChainHash::of(&[b"plimsoll chain 1", scope, upstream.as_bytes(), request.dialect.name().as_bytes()]);
         let chain = Chain::new(seed, &request.items);
-        Self {
-            profile: Profile::of(request.dialect, &request.model),
-            request,
-            chain,
-            caches,
-            secrets: Secrets::default(),
-        }
+        let profile = Profile::of(request.dialect, &request.model);
+        Self { request, chain, profile, caches, secrets: Secrets::default() }
     }
 
     pub fn estimate(&self, items: &[Item]) -> Estimate {
         self.caches.counter.estimate(&self.profile, &self.request, items)
+    }
+
+    pub(super) fn speakers(&self) -> Speakers<'_> {
+        Speakers::of(&self.request.items)
     }
 
     /// The index of the first item that is kept after `steps` steps are removed.
@@ -64,7 +63,7 @@ impl ParsedRequest {
         omitted: &'a [Omission],
     ) -> impl DoubleEndedIterator<Item = (usize, Message<'a>)> {
         self.unmasked_messages(range, omitted).map(|(index, mut message)| {
-            let is_clock = |item: &Item| self.chain.ignores_clock_at(self.chain.steps_before(index + 1), item);
+            let is_clock = |item: &Item| self.chain.ignores_clock_at(self.chain.step_of(index), item);
             let ticks = self.chain.lineage().clock_ticks && self.request.items.get(index).is_some_and(is_clock);
             for part in &mut message.parts {
                 let text = match part {
@@ -82,6 +81,11 @@ impl ParsedRequest {
             }
             (index, message)
         })
+    }
+
+    /// One of the [`Self::messages`].
+    pub(super) fn message(&self, index: usize) -> Option<Message<'_>> {
+        self.messages(index..index + 1, &[]).next().map(|(_, message)| message)
     }
 
     /// The items in `range`, parsed, each with its index. The `omitted` results read as a note that says so, and so
@@ -117,7 +121,7 @@ impl ParsedRequest {
 
     /// The index of the message that is being worked on: the user's, or a later task from another agent.
     pub(crate) fn current_request(&self) -> Option<usize> {
-        let (items, user) = (&self.request.items, self.span_start(self.request.items.len()));
+        let (items, user) = (&self.request.items, self.speakers().last_message(self.request.items.len()));
         items.iter().enumerate().skip(user.unwrap_or(0)).rfind(|(_, it)| it.facts.is_task()).map(|(at, _)| at).or(user)
     }
 
@@ -126,23 +130,15 @@ impl ParsedRequest {
         let fields = self.request.items.get(index).filter(|it| it.facts.traits().from_agent.is_some())?.json().object();
         let blocks = fields.get("content").elements();
         let texts = blocks.iter().map(|block| block.get("text").present().map_or("[not readable]".into(), Json::text));
-        Some(format!(
-            "(From the agent {}) {}",
-            fields.text("author"),
-            self.secrets.mask(&texts.collect::<Vec<_>>().join("\n"))
-        ))
+        let text = texts.collect::<Vec<_>>().join("\n");
+        Some(format!("(From the agent {}) {}", fields.text("author"), self.secrets.mask(&text)))
     }
 
     /// The index of the newest words that the user has added since then, beside tool results.
     pub(super) fn interjection(&self) -> Option<usize> {
-        let speakers = Speakers::of(&self.request.items);
+        let speakers = self.speakers();
         let newest = (0..self.request.items.len()).rfind(|index| speakers.has_words(*index))?;
         (Some(newest) > self.current_request()).then_some(newest)
-    }
-
-    /// The index of a person's last message before `end`.
-    pub(super) fn span_start(&self, end: usize) -> Option<usize> {
-        Speakers::of(&self.request.items).last_message(end)
     }
 
     /// What the chain overlooks of the steps from `first` through `last`.
@@ -159,17 +155,19 @@ impl ParsedRequest {
         self.chain.reading().gap.filter(|gap| !gap.is_housekeeping).map(|gap| (gap.after, gap.end()))
     }
 
-    /// The steps through the last item that is not the assistant's. Recalls are stored under the chain through them.
+    /// The index of the last step that is not the assistant's.
+    pub(super) fn last_input_index(&self) -> Option<usize> {
+        self.request.items.iter().rposition(|item| item.facts.is_step() && item.role() != Role::Assistant)
+    }
+
+    /// The steps through that. Recalls are stored under the chain through them.
     pub(crate) fn last_input(&self) -> usize {
-        let is_input = |item: &Item| item.facts.is_step() && item.role() != Role::Assistant;
-        self.request.items.iter().rposition(is_input).map_or(0, |index| self.chain.steps_before(index + 1))
+        self.last_input_index().map_or(0, |index| self.chain.step_of(index))
     }
 
     /// Whether the history ends with a person's words.
     pub(crate) fn ends_with_message(&self) -> bool {
-        let index = self.chain.index_after(self.last_input()).saturating_sub(1);
-        self.request.items.get(index).is_some_and(|item| !item.facts.label.is_empty())
-            && Speakers::of(&self.request.items).has_words(index)
+        self.last_input_index().is_some_and(|index| self.speakers().has_words(index))
     }
 
     pub(super) fn markers(&self) -> &Markers {
@@ -180,11 +178,16 @@ impl ParsedRequest {
     pub(super) fn words(&self, index: usize, message: &Message<'_>) -> Words {
         let texts = message.texts().filter(|_| matches!(message.role, Role::User | Role::Tool));
         let own: Vec<_> = texts.map(|text| self.markers().own(text)).collect();
-        let speakers = Speakers::of(&self.request.items);
-        let authored = Authored::of_all(own.iter().map(|own| &**own), !own.is_empty() && speakers.is_announced(index));
+        let is_announced = !own.is_empty() && self.speakers().is_announced(index);
+        let authored = Authored::of_all(own.iter().map(|own| &**own), is_announced);
         let persons: Vec<&str> = authored.iter().map(|it| &*it.persons).filter(|words| !words.is_empty()).collect();
         let programs = authored.iter().flat_map(|it| &it.programs).map(|(note, text)| (*note, (*text).to_owned()));
         Words { persons: persons.join("\n"), programs: programs.collect() }
+    }
+
+    /// What a person says in the item at `index`.
+    pub(super) fn persons_words(&self, index: usize) -> Option<String> {
+        Some(self.words(index, &self.message(index)?).persons)
     }
 
     /// The text of a message that is a call's output. Only whole texts of the agent program are left out, since the

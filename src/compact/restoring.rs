@@ -1,10 +1,10 @@
 //! Puts a file back where a result says only that it is as it was read, and that read has been removed.
 
 use super::checkpoint::Checkpoint;
-use super::recalling::has_bound_thinking_after;
+use super::recalling::{has_bound_thinking_after, recorded};
 use super::request::ParsedRequest;
-use crate::history::{call_of, is_unchanged_notice};
-use crate::recall::{Place, Recall, Recalls};
+use crate::history::{Link, call_of, caller_of, is_unchanged_notice};
+use crate::recall::{Found, Place, Recall, Recalls};
 use crate::text::{clip_middle, defuse};
 
 /// A result, by its item's index and its place among that item's results.
@@ -20,14 +20,11 @@ pub(crate) struct Dangling {
 pub(crate) fn dangling(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>, recalls: &Recalls) -> Vec<Dangling> {
     let Some(checkpoint) = checkpoint else { return Vec::new() };
     let items = &parsed.request.items;
-    let step = |index: usize| parsed.chain.steps_before(index + 1);
-    let kept = items
-        .iter()
-        .enumerate()
-        .skip(parsed.first_kept(checkpoint.first_kept))
-        .filter(|(_, item)| item.facts.points_back);
+    let step = |index: usize| parsed.chain.step_of(index);
+    let kept = items.iter().enumerate().skip(parsed.first_kept(checkpoint.first_kept));
+    let pointing = kept.filter(|(_, item)| item.facts.points_back);
     let mut found: Vec<Dangling> = Vec::new();
-    for (index, item) in kept.filter(|(index, _)| !has_bound_thinking_after(parsed, *index, Some(checkpoint))) {
+    for (index, item) in pointing.filter(|(index, _)| !has_bound_thinking_after(parsed, *index, Some(checkpoint))) {
         for (nth, _) in
             parsed.request.message(item).outputs().enumerate().filter(|(_, it)| is_unchanged_notice(&it.text))
         {
@@ -35,10 +32,7 @@ pub(crate) fn dangling(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>, 
             let is_hidden = checkpoint.removes(step(read.0)) || checkpoint.clip_of(step(read.0)).is_some();
             let is_taken_out = step(read.0) <= checkpoint.ledger_from
                 || [read, (index, nth)].iter().any(|(index, nth)| parsed.is_omitted(&checkpoint.omitted, *index, *nth));
-            let is_back = |it: &Recall| {
-                !it.is_automatic() && (it.step == step(index) && it.place == Place::Result { result: nth })
-            };
-            if is_hidden && !is_taken_out && !recalls.recalls.iter().any(|it| is_back(it)) {
+            if is_hidden && !is_taken_out && !recalls.replaces(step(index), nth) {
                 found.insert(0, Dangling { notice: (index, nth), read });
             }
         }
@@ -48,32 +42,24 @@ pub(crate) fn dangling(parsed: &ParsedRequest, checkpoint: Option<&Checkpoint>, 
 
 /// What replaces the notice, in at most about `tokens`.
 pub(crate) fn restored(parsed: &ParsedRequest, Dangling { notice, read }: &Dangling, tokens: u64) -> Option<Recall> {
-    let (_, message) = parsed.messages(read.0..read.0 + 1, &[]).next()?;
+    let message = parsed.message(read.0)?;
     let whole = parsed.markers().own(&message.outputs().nth(read.1)?.text);
     let bytes = (whole.len() as u64).saturating_mul(tokens) / parsed.profile.text(&whole).max(1);
-    let quoted = parsed.chain.steps_before(read.0 + 1);
+    let quoted = parsed.chain.step_of(read.0);
     let text = format!(
         "The file is unchanged since it was read at #{quoted}. That result was removed to fit the context window, so here it is again:\n{}",
         defuse(&clip_middle(&whole, usize::try_from(bytes).unwrap_or(usize::MAX)))
     );
-    Some(Recall {
-        step: parsed.chain.steps_before(notice.0 + 1),
-        place: Place::Result { result: notice.1 },
-        tokens: parsed.profile.text(&text),
-        text,
-        overlooked: Some(parsed.overlooked(quoted, quoted)),
-        quoted: vec![quoted],
-        chapter: None,
-    })
+    let found = Found { tokens: parsed.profile.text(&text), text, steps: vec![quoted], chapter: None };
+    Some(recorded(parsed, notice.0, Place::Result { result: notice.1 }, found))
 }
 
 /// The last result before the notice that answers the same call with more than a notice.
 fn last_read(parsed: &ParsedRequest, (index, nth): ResultPlace) -> Option<ResultPlace> {
     let items = &parsed.request.items;
     let call = call_of(items, index, nth)?;
-    let arguments = |index: usize, id: u64| {
-        let item = items.iter().take(index).rfind(|item| item.facts.calls.iter().any(|link| link.call == id))?;
-        let place = item.facts.calls.iter().position(|link| link.call == id)?;
+    let arguments = |index: usize, call: &Link| {
+        let (item, place) = caller_of(items.get(..=index)?, call)?;
         Some(parsed.request.message(item).calls().nth(place)?.arguments.to_string())
     };
     let results = (items.iter().enumerate().take(index).rev())
@@ -85,6 +71,6 @@ fn last_read(parsed: &ParsedRequest, (index, nth): ResultPlace) -> Option<Result
         let message = parsed.request.message(item);
         message.outputs().nth(nth).filter(|it| !it.failed && !is_unchanged_notice(&it.text))?;
         // A label holds only the start of the arguments.
-        (arguments(at, earlier.call) == arguments(index, call.call)).then_some((at, nth))
+        (arguments(at, earlier) == arguments(index, call)).then_some((at, nth))
     })
 }

@@ -10,7 +10,7 @@ use memchr::memmem;
 use super::checkpoint::Checkpoint;
 use super::ledger::{Activity, is_same_file};
 use super::request::ParsedRequest;
-use crate::history::{Item, Speakers, call_of};
+use crate::history::{Call, Item, call_of, caller_of};
 use crate::recall::{
     Demand, Found, Frame, History, Meaning, Passage, Query, Quoting, Ranking, Recall, SourceKind, quote_best,
     quote_range, tool,
@@ -55,7 +55,7 @@ impl Search<'_> {
         tokens: u64,
     ) -> Result<Found, &'static str> {
         let (Self { parsed, checkpoint, .. }, query) = (self, &Query::new(words));
-        let speakers = Speakers::of(&parsed.request.items);
+        let speakers = parsed.speakers();
         let is_users = &|passage: &Passage| {
             passage.kind == SourceKind::Words
                 && parsed.chain.index_of(passage.step as usize).is_some_and(|index| speakers.has_words(index))
@@ -140,26 +140,18 @@ impl Search<'_> {
             SourceKind::Call(nth) => request.items.get(index)?.facts.calls.get(usize::from(nth)),
             SourceKind::Result(nth) => call_of(&request.items, index, nth.into()),
         }?;
-        let (caller, nth) = request
-            .items
-            .get(..=index)?
-            .iter()
-            .rev()
-            .find_map(|item| Some((item, item.facts.calls.iter().position(|call| std::ptr::eq(call, link))?)))?;
+        let (caller, nth) = caller_of(request.items.get(..=index)?, link)?;
         let Activity { read, changed, .. } = Activity::of(request.message(caller).calls().nth(nth)?);
         let changes = |item: &Item, path: &String| {
             let name = path.rsplit('/').next().unwrap_or_default();
+            let is_changed = |call: &Call<'_>| Activity::of(call).changed.iter().any(|it| is_same_file(it, path));
             !item.facts.calls.is_empty()
                 && memmem::find(&item.raw, name.as_bytes()).is_some()
-                && request
-                    .message(item)
-                    .calls()
-                    .flat_map(|it| Activity::of(it).changed)
-                    .any(|it| is_same_file(&it, path))
+                && request.message(item).calls().any(is_changed)
         };
         let mut later = request.items.iter().enumerate().skip(index + 1);
         let (first, _) = later.find(|(_, item)| read.iter().chain(&changed).any(|path| changes(item, path)))?;
-        Some(chain.steps_before(first + 1))
+        Some(chain.step_of(first))
     }
 }
 

@@ -64,3 +64,13 @@ impl SizeUnit {
         }
     }
 }
+
+/// The sum from each place on, and a zero for the end.
+pub(super) fn suffix_sums(mut sizes: Vec<u64>) -> Vec<u64> {
+    sizes.push(0);
+    sizes.iter_mut().rev().fold(0, |sum, size| {
+        *size += sum;
+        *size
+    });
+    sizes
+}

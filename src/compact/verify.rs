@@ -128,7 +128,7 @@ pub(crate) fn without(
             && ancestor.ledger_from == next.ledger_from
             && made_from.read < step.max(1)
             && made_from.parts.is_empty()
-            && made_from.context.as_ref().is_none_or(|context| context::holds_context(parsed, context))
+            && is_in_context(parsed, made_from)
     };
     if let Some((ancestor, made_from)) = untouched.find(is_usable) {
         (next.summary, next.summarized) = (ancestor.summary.clone(), ancestor.summarized);
@@ -154,8 +154,7 @@ pub(crate) fn verified(
 ///
 /// Nothing is stored or erased for that, since this may be a side request with a system prompt of its own.
 pub(crate) fn in_context(parsed: &ParsedRequest, checkpoint: Arc<Checkpoint>) -> Arc<Checkpoint> {
-    if provenance_of(parsed, &checkpoint).context.as_ref().is_none_or(|context| context::holds_context(parsed, context))
-    {
+    if is_in_context(parsed, &provenance_of(parsed, &checkpoint)) {
         return checkpoint;
     }
     let mut provenance = provenance_of(parsed, &checkpoint).into_owned();
@@ -168,6 +167,10 @@ pub(crate) fn in_context(parsed: &ParsedRequest, checkpoint: Arc<Checkpoint>) ->
     Arc::new(Checkpoint { provenance: Some(provenance), ..readable })
 }
 
+fn is_in_context(parsed: &ParsedRequest, made_from: &Provenance) -> bool {
+    made_from.context.as_ref().is_none_or(|context| context::holds_context(parsed, context))
+}
+
 /// Whether this request could have made a checkpoint of another conversation itself.
 pub(crate) fn may_inherit(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> bool {
     let strict = parsed.chain.clone().with_lineage(Lineage { is_shared: true, ..parsed.chain.lineage() });
@@ -175,10 +178,8 @@ pub(crate) fn may_inherit(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> bo
         && checkpoint.provenance.as_ref().is_some_and(|made_from| {
             !made_from.is_erased
                 && made_from.overlooked.change_in(&strict, &parsed.request.items).is_none()
-                && made_from
-                    .context
-                    .as_ref()
-                    .is_none_or(|context| !context.is_proven() && context::holds_context(parsed, context))
+                && !made_from.context.as_ref().is_some_and(Context::is_proven)
+                && is_in_context(parsed, made_from)
         })
 }
 
@@ -195,8 +196,7 @@ pub(crate) fn usable(parsed: &ParsedRequest, draft: Draft) -> Option<Draft> {
         provenance.drop_parts_before(gap.end() + 1).then_some(())?;
         (summary, provenance.gap) = (provenance.joined_parts(), parsed.gap());
     }
-    let is_held = !has_changed_under(parsed, &draft)
-        && provenance.context.as_ref().is_none_or(|it| context::holds_context(parsed, it));
+    let is_held = !has_changed_under(parsed, &draft) && is_in_context(parsed, &provenance);
     is_held.then_some(Draft { summary, provenance: Some(provenance), ..draft })
 }
 

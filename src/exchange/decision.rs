@@ -83,15 +83,7 @@ impl WindowUsage {
         let Projection { tokens, anchor, new_items, system, tools, .. } = *projection;
         let (margin, window) = (budget.margin, budget.window.tokens);
         let projected = tokens.saturating_add(margin);
-        Self {
-            projected,
-            percent: projected.saturating_mul(100) / window.max(1),
-            window,
-            anchor,
-            new_items,
-            system,
-            tools,
-            margin,
-        }
+        let percent = projected.saturating_mul(100) / window.max(1);
+        Self { projected, percent, window, anchor, new_items, system, tools, margin }
     }
 }

@@ -209,11 +209,8 @@ impl Exchange {
         let Some(mut compaction) = Compaction::due(request) else { return self.send(None) };
         if request.policy.observe {
             let tokens_after = compaction.plan(request).expected(request.tokens());
-            self.decisions.push(Decision::WouldCompact {
-                reason: compaction.reason,
-                load: compaction.load(request),
-                tokens_after,
-            });
+            let load = compaction.load(request);
+            self.decisions.push(Decision::WouldCompact { reason: compaction.reason, load, tokens_after });
             return self.send(None);
         }
         if compaction.reason == Reason::Requested
@@ -267,7 +264,7 @@ impl Exchange {
         let wait_failed = compaction.awaited > 0 && found.is_none();
         compaction.draft = found.or(compaction.draft);
         let plan = compaction.plan(request);
-        let is_served = compaction.draft.as_ref().is_some_and(|draft| plan.is_served_by(draft));
+        let is_served = compaction.draft.as_ref().is_some_and(|draft| plan.is_served_through(draft.summarized));
         if !is_served
             && request.policy.summarizes
             && let Some(next) = economy::after_pause(request, compaction.reason, &plan)

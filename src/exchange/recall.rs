@@ -41,13 +41,8 @@ impl RecallSearch {
         asked.or_else(|| wants_automatic(request).then(|| recalling::question_in_message(parsed)).flatten())
     }
 
-    /// All recalls of the request, the earlier ones too.
-    pub fn run(self) -> Recalls {
-        self.run_with(None)
-    }
-
-    /// The same with the meaning of [`Self::words`].
-    pub(crate) fn run_with(self, meaning: Option<(&str, &Meaning)>) -> Recalls {
+    /// All recalls of the request, the earlier ones too. `meaning` is that of [`Self::words`].
+    pub(crate) fn run(self, meaning: Option<(&str, &Meaning)>) -> Recalls {
         let Self(mut request) = self;
         let hard = request.budget().map(|budget| budget.hard.saturating_sub(budget.margin));
         let ceiling = request.recalling.ceiling.or(hard).unwrap_or(u64::MAX);

@@ -200,12 +200,8 @@ impl Recovery {
         // A doubtful limit far below the request is put to the test first: a request above it may well succeed.
         let on_trial = |limit: &u64| evidence.doubts(*limit) && *limit < FAR_BELOW.of(count) && self.compactions == 0;
         let Some(limit) = stated.filter(|limit| !on_trial(limit)) else {
-            return Compaction::within(
-                request,
-                Reason::Overflow,
-                Window::new(guess.min(known), Source::Guess),
-                request.unit(count),
-            );
+            let window = Window::new(guess.min(known), Source::Guess);
+            return Compaction::within(request, Reason::Overflow, window, request.unit(count));
         };
         // Our count was too low if the provider refuses it under its own limit.
         let input = evidence.input().max(count).max(limit);

@@ -54,11 +54,9 @@ impl OutgoingRequest {
         model: ModelState,
         mut conversation: ConversationState,
     ) -> Self {
-        let stored = conversation
-            .recalls
-            .take()
-            .map(|stored| stored.under(Basis::of(checkpoint.as_deref())).held_by(&parsed.chain, &parsed.request.items));
-        let (mut recalls, mut dropped) = (stored.unwrap_or_default(), 0);
+        let stored = conversation.recalls.take().map(|stored| stored.under(Basis::of(checkpoint.as_deref())));
+        let mut recalls = stored.unwrap_or_default().held_by(&parsed.chain, &parsed.request.items);
+        let mut dropped = 0;
         if let Some(last) = recalls.recalls.iter().rposition(|recall| recall.is_automatic())
             && recalls.step < parsed.last_input()
             && parsed.ends_with_message()
@@ -97,9 +95,8 @@ impl OutgoingRequest {
     /// Goes on with `recalls` in place of those that it has.
     pub(super) fn set_recalls(&mut self, mut recalls: Recalls) {
         let chapters = self.checkpoint().map_or(&[][..], |checkpoint| &checkpoint.chapters);
-        recalls
-            .recalls
-            .retain(|it| it.chapter.is_none_or(|quoted| chapters.iter().any(|it| it.fingerprint() == quoted)));
+        let has_chapter = |quoted: u64| chapters.iter().any(|chapter| chapter.fingerprint() == quoted);
+        recalls.recalls.retain(|recall| recall.chapter.is_none_or(has_chapter));
         self.history = self.plain.with_recalls(&self.parsed, &recalls);
         self.recalling.recalls = recalls;
         let estimate = self.parsed.estimate(&self.history.items);

@@ -75,10 +75,8 @@ impl SentRequest {
     /// What the successful reply confirms. A stated limit that the request exceeded is disproved.
     pub fn observation(&self, measured: Option<u64>) -> Option<Observation> {
         let accepted = measured.unwrap_or(self.projection.tokens);
-        self.observations
-            .into_iter()
-            .flatten()
-            .find(|observation| !matches!(observation, Observation::Limit(limit) if accepted > *limit))
+        let mut observations = self.observations.into_iter().flatten();
+        observations.find(|observation| !matches!(observation, Observation::Limit(limit) if accepted > *limit))
     }
 
     /// Whether the reply stopped because the window was full, and not because of its own output limit.

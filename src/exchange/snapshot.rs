@@ -87,11 +87,8 @@ impl Snapshot {
         let seam = items.iter().zip(&estimate.items).take_while(|(item, _)| item.role() != Role::Assistant);
         let seam = seam.filter(|(item, _)| item.role() == Role::User).last();
         if let Some((checkpoint, (item, size))) = request.checkpoint().filter(|c| c.first_kept > 0).zip(seam) {
-            let bytes = (checkpoint.summary.len()
-                + checkpoint.shown_chapters().len()
-                + checkpoint.digest.len()
-                + checkpoint.ledger.len())
-            .min(item.raw.len());
+            let texts = [&checkpoint.summary, &checkpoint.shown_chapters(), &checkpoint.digest, &checkpoint.ledger];
+            let bytes = texts.into_iter().map(String::len).sum::<usize>().min(item.raw.len());
             fill.checkpoint = size.text * bytes as u64 / item.raw.len().max(1) as u64;
             fill.user -= fill.checkpoint;
         }
@@ -150,13 +147,7 @@ impl Snapshot {
         let new = estimate.items.iter().skip(before_last_reply(request.items()));
         let new = scaled(new.map(|size| size.total()).sum());
         let recalled = request.recalls().recalls.iter().filter(|it| it.step > last_reply).map(|it| it.tokens).sum();
-        Repeated {
-            received: if pauses.was_bridged {
-                0
-            } else {
-                request.tokens_received().saturating_sub(new.saturating_sub(recalled))
-            },
-            sent: request.tokens().saturating_sub(new),
-        }
+        let received = request.tokens_received().saturating_sub(new.saturating_sub(recalled));
+        Repeated { received: if pauses.was_bridged { 0 } else { received }, sent: request.tokens().saturating_sub(new) }
     }
 }

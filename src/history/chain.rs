@@ -20,7 +20,6 @@ pub struct Chain {
     last_answered: usize,
     first_unique_id: Option<usize>,
     skips_first: bool,
-
     calls_recall: bool,
     has_running_calls: bool,
     reading: Reading,
@@ -216,6 +215,11 @@ impl Chain {
     /// The steps among the first `index` items.
     pub fn steps_before(&self, index: usize) -> usize {
         self.step_at(self.links.partition_point(|link| link.end <= index).saturating_sub(1))
+    }
+
+    /// The step that the item at `index` is, or else the last one before it.
+    pub(crate) fn step_of(&self, index: usize) -> usize {
+        self.steps_before(index + 1)
     }
 
     /// Whether the first `steps` steps hold a result that is known by its call's id.

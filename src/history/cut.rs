@@ -77,6 +77,11 @@ pub(crate) fn before_last_reply(items: &[Item]) -> usize {
     items.iter().rev().skip_while(|item| !replied(item)).skip_while(replied).count()
 }
 
+/// The last of `items` that makes this very call, and the call's place in it.
+pub(crate) fn caller_of<'a>(items: &'a [Item], call: &Link) -> Option<(&'a Item, usize)> {
+    items.iter().rev().find_map(|item| Some((item, item.facts.calls.iter().position(|it| std::ptr::eq(it, call))?)))
+}
+
 /// The call that result number `result` of the item at `index` answers: by its id, or without ids by its position.
 pub(crate) fn call_of(items: &[Item], index: usize, result: usize) -> Option<&Link> {
     let (link, mut position) = (items.get(index)?.facts.answers.get(result)?, result);

@@ -27,7 +27,7 @@ pub use chain::Chain;
 pub(crate) use chain::Reading;
 pub(crate) use clock::without_clock;
 pub use cut::{Cut, cuts};
-pub(crate) use cut::{before_last_reply, call_of};
+pub(crate) use cut::{before_last_reply, call_of, caller_of};
 pub(crate) use envelope::{date_on, typed};
 pub use hash::ChainHash;
 pub use item::{Item, ItemInfo, Link, Size};

@@ -32,7 +32,7 @@ pub(super) async fn find(
         Some(words) => embeddings::meaning(services, request, words).await,
         None => None,
     };
-    let search = move || search.run_with(words.as_deref().zip(meaning.as_ref()));
+    let search = move || search.run(words.as_deref().zip(meaning.as_ref()));
     let found = timeout_at(deadline, blocking::run(work, search)).await.ok()??;
     let (slot, stored, is_ours) =
         conversation.as_ref()?.records.recalls().add(&parsed.chain, found, labels.arrived_ms).await?;

@@ -103,13 +103,9 @@ pub(crate) fn quote_best(
             let texts = || {
                 sources(&history.request.message(item), history.markers).into_iter().map(|it| it.text.into()).collect()
             };
-            parsed
-                .borrow_mut()
-                .entry(passage.step)
-                .or_insert_with(texts)
-                .get(usize::from(passage.source))
-                .cloned()
-                .unwrap_or_default()
+            let mut parsed = parsed.borrow_mut();
+            let texts = parsed.entry(passage.step).or_insert_with(texts);
+            texts.get(usize::from(passage.source)).cloned().unwrap_or_default()
         };
         let text =
             passage.spelled.and_then(|it| it.read(&item.raw)).filter(|text| Passage::hash_of(text) == passage.hash);
@@ -128,12 +124,8 @@ pub(crate) fn quote_best(
     let chapter =
         if chapter.is_empty() { String::new() } else { format!("A summarizer's chapter: {}\n", inert(chapter)) };
     let text = chapter + &joined(&chosen);
-    (!text.is_empty()).then(|| Found {
-        text: frame.around(text.trim_end()),
-        steps,
-        tokens: budget - left,
-        chapter: None,
-    })
+    let tokens = budget - left;
+    (!text.is_empty()).then(|| Found { text: frame.around(text.trim_end()), steps, tokens, chapter: None })
 }
 
 /// The texts of `passages`, as they may be shown to another model.

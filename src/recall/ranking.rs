@@ -111,11 +111,9 @@ impl Ranking<'_> {
     fn weighed(&self, mut scores: Vec<f32>, closeness: &[f32], passages: &[&Passage]) -> Vec<f32> {
         let unit = scores.iter().copied().fold(1.0, f32::max) * WEIGHT_OF_MEANING;
         scores.iter_mut().zip(closeness).for_each(|(score, closeness)| *score += closeness.max(0.0) * unit);
-        scores
-            .iter_mut()
-            .zip(passages)
-            .filter(|(score, _)| **score > 0.0)
-            .for_each(|(score, it)| *score *= (self.weight)(it));
+        for (score, passage) in scores.iter_mut().zip(passages).filter(|(score, _)| **score > 0.0) {
+            *score *= (self.weight)(passage);
+        }
         scores
     }
 

@@ -89,6 +89,11 @@ impl Recalls {
         self
     }
 
+    /// Whether one stands in place of this result of this step.
+    pub(crate) fn replaces(&self, step: usize, result: usize) -> bool {
+        self.recalls.iter().any(|recall| recall.step == step && recall.place == Place::Result { result })
+    }
+
     pub fn tokens(&self) -> u64 {
         self.recalls.iter().map(|recall| recall.tokens).sum()
     }

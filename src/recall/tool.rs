@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use memchr::memmem;
 
 use crate::dialect::Request;
-use crate::history::{Item, Json, Link, RECALL_TOOL, Role, call_of};
+use crate::history::{Item, Json, Link, RECALL_TOOL, Role, call_of, caller_of};
 
 /// A name lies no deeper than this in a list of tools: in a namespace or a list of declarations, in a function.
 const MAX_DEPTH: usize = 5;
@@ -66,10 +66,7 @@ pub(crate) struct ToolResult<'a> {
 impl ToolResult<'_> {
     /// `None` if the call has neither words nor a range, which the stub's own error tells the model.
     pub fn question(&self, request: &Request) -> Option<Question> {
-        let (item, place) =
-            request.items.iter().take(self.index).rev().find_map(|item| {
-                Some((item, item.facts.calls.iter().position(|call| std::ptr::eq(call, self.call))?))
-            })?;
+        let (item, place) = caller_of(request.items.get(..self.index)?, self.call)?;
         let message = request.message(item);
         let arguments = Json::parse(message.calls().nth(place)?.arguments.as_bytes())?.object();
         // Models also write a number as a string, or as its label shows it.

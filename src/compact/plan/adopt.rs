@@ -67,12 +67,7 @@ impl Plan<'_> {
         Some(fitter.measured(next))
     }
 
-    /// Whether `draft` will do, with a digest for what it does not cover.
-    pub fn is_served_by(&self, draft: &Draft) -> bool {
-        self.is_served_through(draft.summarized)
-    }
-
-    /// Whether a summary of so many steps will do.
+    /// Whether a summary of so many steps will do, with a digest for what it does not cover.
     pub(crate) fn is_served_through(&self, steps: usize) -> bool {
         let uncovered = self.tail(self.parsed.chain.index_after(steps)).saturating_sub(self.tail(self.cut()));
         let whole = if self.budget.proactive.is_some() { self.budget.working_window() } else { self.keep_limit() };

@@ -120,18 +120,18 @@ impl Plan<'_> {
                 let cuts = crate::history::cuts(&self.parsed.request.items);
                 let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
                 next = Checkpoint {
-                    summary,
+                    summary: self.parsed.secrets.mask(&summary).into_owned(),
+                    summary_bytes: None,
                     chapters: Vec::new(),
                     first_kept,
+                    carried_request: None,
                     digest: String::new(),
                     ledger: String::new(),
                     wording: Wording::Second,
+                    // The text is the user's own, so it depends on nothing that the request holds.
+                    provenance: blank.provenance,
                     ..next
                 };
-                // The text is the user's own, so it depends on nothing that the request holds.
-                next.provenance = blank.provenance;
-                next.summary = self.parsed.secrets.mask(&next.summary).into_owned();
-                (next.summary_bytes, next.carried_request) = (None, None);
                 next.exceptions.clips.retain(|clip| clip.step > first_kept);
                 next.exceptions.retained =
                     self.retained.before(self.parsed, self.opening, &[], self.parsed.first_kept(first_kept));
@@ -215,5 +215,5 @@ fn find_result(parsed: &ParsedRequest, name: &str) -> Option<Omission> {
         None => results.rfind(|(_, _, link)| link.has_id(name)),
     }?;
     parsed.request.message(parsed.request.items.get(index)?).outputs().nth(result)?.body?;
-    Some(Omission { step: parsed.chain.steps_before(index + 1), result })
+    Some(Omission { step: parsed.chain.step_of(index), result })
 }

@@ -48,7 +48,7 @@ impl<'a> Fitter<'a> {
     pub fn cut_at(&self, cut: usize) -> Checkpoint {
         let (plan, base, parsed) = (self.plan, self.base, self.plan.parsed);
         let (first_kept, current) = (plan.steps_removed(cut), parsed.current_request());
-        let step_of = |index: usize| parsed.chain.steps_before(index + 1);
+        let step_of = |index: usize| parsed.chain.step_of(index);
         // The key covers all that the checkpoint tells of, and a message so large that it squeezed the checkpoint.
         let squeezed_by = current.filter(|_| plan.oversized.is_some() || plan.current > SQUEEZING.of(plan.shares.room));
         let removed =
@@ -81,9 +81,8 @@ impl<'a> Fitter<'a> {
         let oversized = plan.oversized.filter(|(index, _)| *index >= cut);
         let indices = plan.results(cut).into_iter().chain(oversized.map(|(index, _)| index));
         let items: Vec<_> = indices.filter_map(|index| Some((index, parsed.request.items.get(index)?))).collect();
-        let rest = checkpoint
-            .tokens_after
-            .saturating_sub(items.iter().map(|(at, _)| plan.tail(*at) - plan.tail(at + 1)).sum());
+        let clippable: u64 = items.iter().map(|(at, _)| plan.tail(*at) - plan.tail(at + 1)).sum();
+        let rest = checkpoint.tokens_after.saturating_sub(clippable);
         let goal = rest + CLIPPED.of(plan.ceiling.saturating_sub(rest));
         let lengths = items.iter().map(|(index, item)| match oversized {
             Some((at, bytes)) if at == *index => bytes,
@@ -98,7 +97,7 @@ impl<'a> Fitter<'a> {
             bytes = ((bytes as f64 * share * UNDERSHOOT) as usize).max(MIN_CLIP);
             checkpoint.exceptions.clips.clear();
             for (index, item) in items.iter().filter(|(_, item)| item.raw.len() > bytes) {
-                let step = parsed.chain.steps_before(index + 1);
+                let step = parsed.chain.step_of(*index);
                 checkpoint.exceptions.clips.push(Clip { step, bytes });
                 // On another branch, a person may have written the message at that step.
                 checkpoint = self.covering(checkpoint, if item.role() == Role::User { step } else { 0 });
@@ -111,10 +110,8 @@ impl<'a> Fitter<'a> {
     /// Gives up everything but the request that is being worked on.
     pub fn bare(&self, checkpoint: Checkpoint) -> Checkpoint {
         let (plan, cut) = (self.plan, self.plan.parsed.first_kept(checkpoint.first_kept));
-        let ledger = self
-            .ledger
-            .write(cut, Room { request_bytes: plan.oversized.map(|(_, bytes)| bytes), ..Room::default() })
-            .text;
+        let room = Room { request_bytes: plan.oversized.map(|(_, bytes)| bytes), ..Room::default() };
+        let ledger = self.ledger.write(cut, room).text;
         let mut bare = Checkpoint {
             summary_bytes: Some(0),
             chapter_bytes: None,
@@ -132,8 +129,7 @@ impl<'a> Fitter<'a> {
 
     fn room(&self, cut: usize) -> Room<'a> {
         let plan = self.plan;
-        let keeps_current = plan.parsed.current_request().is_some_and(|index| index >= cut);
-        let recent = plan.tail(cut).saturating_sub(if keeps_current { plan.current } else { 0 });
+        let recent = plan.recent_from(cut);
         self.room_with(plan.shares.allot(self.summary + self.digest_room(cut), self.wanted(cut), Some(recent)).0)
     }
 
@@ -169,10 +165,7 @@ impl<'a> Fitter<'a> {
     fn with_last_reply(&self, mut checkpoint: Checkpoint, cut: usize) -> Checkpoint {
         let (plan, parsed) = (self.plan, self.plan.parsed);
         let removed = plan.last_reply().filter(|reply| (plan.opening..cut).contains(reply));
-        let Some((_, reply)) = removed.and_then(|reply| parsed.messages(reply..reply + 1, &[]).next()) else {
-            return checkpoint;
-        };
-        let text = reply.texts().collect::<Vec<_>>().join("\n");
+        let Some(text) = removed.and_then(|reply| Some(parsed.message(reply)?.text())) else { return checkpoint };
         let room = CLIPPED.of(plan.ceiling.saturating_sub(checkpoint.tokens_after));
         let bytes = (text.len() as u64 * room / plan.unit.text(parsed, &text).max(1)) as usize;
         if bytes < MIN_CLIP {

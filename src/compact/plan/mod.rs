@@ -14,9 +14,9 @@ use std::collections::HashMap;
 use super::checkpoint::Checkpoint;
 use super::ledger;
 use super::request::ParsedRequest;
-use super::size::{BYTES_PER_TOKEN, SizeUnit};
+use super::size::{BYTES_PER_TOKEN, SizeUnit, suffix_sums};
 use crate::budget::{Budget, Share};
-use crate::history::{Cut, Role, Speakers, cuts};
+use crate::history::{Cut, Item, Role, Speakers, cuts};
 use crate::recall::Recalls;
 pub(crate) use adopt::successor;
 pub use command::{Command, DropCause};
@@ -66,6 +66,7 @@ pub struct Plan<'a> {
     pub(super) budget: Budget,
     /// The steps that later requests will begin with.
     pub(super) lasting: usize,
+    speakers: Speakers<'a>,
     /// The items before this index are never removed.
     opening: usize,
     retained: Retained,
@@ -110,7 +111,8 @@ impl<'a> Plan<'a> {
     ) -> Self {
         let budget = Budget { summary: options.summary_tokens.unwrap_or(budget.summary), ..budget };
         let items = &parsed.request.items;
-        let mut cuts = cuts_between_calls(parsed);
+        let speakers = parsed.speakers();
+        let mut cuts = cuts_between_calls(parsed, &speakers);
         let opening = opening_end(parsed, &cuts, options.keep_first);
         let floor = parsed.first_kept(parent.map_or(0, |parent| parent.first_kept)).max(opening);
         let mut required = Required::of(parsed, opening, unit);
@@ -122,11 +124,9 @@ impl<'a> Plan<'a> {
 
         let mut sizes = unit.sizes(parsed, items.get(floor..).unwrap_or_default(), !parsed.binds_thinking()).1;
         let mut resize = |index: usize, size: &dyn Fn(u64) -> u64| {
-            index
-                .checked_sub(floor)
-                .and_then(|place| sizes.get_mut(place))
-                .into_iter()
-                .for_each(|old| *old = size(*old));
+            if let Some(old) = index.checked_sub(floor).and_then(|place| sizes.get_mut(place)) {
+                *old = size(*old);
+            }
         };
         retained.sizes.iter().for_each(|(index, size)| resize(*index, &|old| old.saturating_sub(*size)));
         oversized.iter().for_each(|(index, _)| resize(*index, &|_| required.current));
@@ -138,14 +138,15 @@ impl<'a> Plan<'a> {
         let rules = unit.scale(distinct.values().sum::<usize>() as u64 / BYTES_PER_TOKEN);
         let total = required.total() + retained.size();
         let shares = Shares::new(&budget, (required.prompt, total), rules, options.summary_tokens.is_some());
-        let shares =
-            usual_message_bytes(parsed).map_or(shares, |bytes| shares.expecting(unit.scale(bytes / BYTES_PER_TOKEN)));
+        let message = usual_message_bytes(items, &speakers);
+        let shares = message.map_or(shares, |bytes| shares.expecting(unit.scale(bytes / BYTES_PER_TOKEN)));
         let plan = Self {
             parsed,
             parent,
             unit,
             budget,
             lasting: if options.revises_newest { parsed.chain.last_whole_reply() } else { parsed.chain.steps() },
+            speakers,
             opening,
             retained,
             recalls: options.recalls,
@@ -213,6 +214,12 @@ impl<'a> Plan<'a> {
         self.tails.get(index.saturating_sub(self.floor)).copied().unwrap_or(0)
     }
 
+    /// The same without the newest user message, which has its room already.
+    fn recent_from(&self, cut: usize) -> u64 {
+        let keeps_current = self.parsed.current_request().is_some_and(|index| index >= cut);
+        self.tail(cut).saturating_sub(if keeps_current { self.current } else { 0 })
+    }
+
     /// The size of the items after step `from`, through step `to`.
     pub(super) fn size_of_steps(&self, from: usize, to: usize) -> u64 {
         let range = self.parsed.first_kept(from)..self.parsed.chain.index_after(to);
@@ -273,12 +280,8 @@ impl<'a> Plan<'a> {
 
     /// The indices of the items from `start` on that hold results, in a tool's role or the user's.
     fn results(&self, start: usize) -> Vec<usize> {
-        let (items, speakers) = (&self.parsed.request.items, Speakers::of(&self.parsed.request.items));
-        let results = items
-            .iter()
-            .enumerate()
-            .skip(start)
-            .filter(|(at, item)| item.role() == Role::Tool || speakers.is_output(*at));
+        let items = self.parsed.request.items.iter().enumerate().skip(start);
+        let results = items.filter(|(index, item)| item.role() == Role::Tool || self.speakers.is_output(*index));
         results.map(|(index, _)| index).collect()
     }
 
@@ -322,11 +325,8 @@ impl<'a> Plan<'a> {
         if results.is_empty() || self.oversized.is_some() || (first == last && self.tail(last) <= self.shares.recent) {
             return self;
         }
-        let widened = |cut: usize| {
-            let keeps_current = self.parsed.current_request().is_some_and(|index| index >= cut);
-            let size = self.tail(cut).saturating_sub(if keeps_current { self.current } else { 0 });
-            Some((cut, self.shares.widened(size, accepted.saturating_sub(self.required))?))
-        };
+        let spare = accepted.saturating_sub(self.required);
+        let widened = |cut: usize| Some((cut, self.shares.widened(self.recent_from(cut), spare)?));
         let cuts = std::iter::once(self.floor).chain(self.cuts.iter().map(|cut| cut.index));
         match cuts.filter(|cut| *cut >= first).find_map(widened) {
             Some((cut, shares)) => Self {
@@ -345,29 +345,18 @@ impl<'a> Plan<'a> {
 }
 
 /// The cuts that do not part a call which is written as text from its output.
-fn cuts_between_calls(parsed: &ParsedRequest) -> Vec<Cut> {
-    let (speakers, chain) = (Speakers::of(&parsed.request.items), &parsed.chain);
+fn cuts_between_calls(parsed: &ParsedRequest, speakers: &Speakers<'_>) -> Vec<Cut> {
+    let chain = &parsed.chain;
     let next_step = |cut: &Cut| chain.index_after(chain.steps_before(cut.index) + 1).saturating_sub(1);
     cuts(&parsed.request.items).into_iter().filter(|cut| !speakers.is_output(next_step(cut))).collect()
 }
 
 /// The median of the user's messages, which a long paste does not move. `None` where tools answer more often than they do.
-fn usual_message_bytes(parsed: &ParsedRequest) -> Option<u64> {
-    let (items, speakers) = (&parsed.request.items, Speakers::of(&parsed.request.items));
+fn usual_message_bytes(items: &[Item], speakers: &Speakers<'_>) -> Option<u64> {
     let messages = items.iter().enumerate().filter(|(index, _)| speakers.is_message(*index));
     let mut lengths: Vec<u64> = messages.map(|(_, item)| item.raw.len() as u64).collect();
     let results =
         items.iter().enumerate().filter(|(index, it)| !it.facts.answers.is_empty() || speakers.is_output(*index));
     lengths.sort_unstable();
     lengths.get(lengths.len().saturating_sub(1) / 2).copied().filter(|_| results.count() < lengths.len())
-}
-
-/// The sum from each place on, and a zero for the end.
-fn suffix_sums(mut sizes: Vec<u64>) -> Vec<u64> {
-    sizes.push(0);
-    sizes.iter_mut().rev().fold(0, |sum, size| {
-        *size += sum;
-        *size
-    });
-    sizes
 }

@@ -37,12 +37,12 @@ impl Required {
         let (frame, opening_sizes) = sizes(0, opening);
         let prompt_items = items.iter().take_while(|item| !item.facts.is_step()).count();
         let current = parsed.current_request().filter(|index| *index >= opening);
-        let added = parsed.interjection().and_then(|index| parsed.messages(index..index + 1, &[]).next());
+        let added = parsed.interjection().and_then(|index| parsed.persons_words(index));
         Self {
             prompt: frame + opening_sizes.iter().take(prompt_items).sum::<u64>(),
             opening: opening_sizes.iter().skip(prompt_items).sum(),
             current: current.map_or(0, |index| sizes(index, index + 1).1.iter().sum())
-                + added.map_or(0, |(index, message)| unit.text(parsed, &parsed.words(index, &message).persons)),
+                + added.map_or(0, |words| unit.text(parsed, &words)),
             preamble: unit.scale(PREAMBLE_TOKENS.of(PREAMBLE.len() as u64)),
         }
     }
@@ -73,7 +73,7 @@ impl Required {
         let index = parsed
             .current_request()
             .filter(|_| self.total() >= budget.window.usable().saturating_sub(budget.margin))?;
-        let (step, item) = (parsed.chain.steps_before(index + 1), parsed.request.items.get(index)?);
+        let (step, item) = (parsed.chain.step_of(index), parsed.request.items.get(index)?);
         let has_gone_out = parsed.chain.last_whole_reply().max(parent.map_or(0, |parent| parent.step)) >= step;
         let size = CLIPPED.of(budget.hard.saturating_sub(budget.margin + self.total() - self.current));
         if !(is_proven || has_gone_out)

@@ -6,11 +6,10 @@ use std::ops::Range;
 
 use super::shares::{Shares, TOOL_SEARCHES};
 use crate::budget::Budget;
-use crate::compact::pins;
-use crate::compact::pins::PinnedText;
+use crate::compact::pins::{self, PinnedText};
 use crate::compact::request::ParsedRequest;
 use crate::compact::size::{BYTES_PER_TOKEN, SizeUnit};
-use crate::history::{Cut, Item, Pin};
+use crate::history::{Cut, Item};
 
 /// About what the tags around one pin cost.
 const PIN_FRAMING: u64 = 8;
@@ -119,7 +118,7 @@ impl Retained {
         }
         let is_step =
             |index: &usize| *index < cut && parsed.request.items.get(*index).is_some_and(|it| it.facts.is_step());
-        indices.into_iter().filter(is_step).map(|index| parsed.chain.steps_before(index + 1)).collect()
+        indices.into_iter().filter(is_step).map(|index| parsed.chain.step_of(index)).collect()
     }
 
     fn add_turns(
@@ -147,14 +146,12 @@ impl Retained {
             pins::latest(parsed, start).into_iter().rev().filter(|pin| !has_room(pin.index)).collect();
         for pin in pins {
             let item = items.get(pin.index..=pin.index).unwrap_or_default();
+            let is_only_text = |it: &Item| it.facts.is_plain && it.facts.answers.is_empty();
             // An item's size is remembered, where its text would have to be counted again.
             let size = PIN_FRAMING
-                + match item
-                    .iter()
-                    .all(|it| it.facts.is_plain && it.facts.pin != Some(Pin::Blocks) && it.facts.answers.is_empty())
-                {
+                + match pin.is_whole && item.iter().all(is_only_text) {
                     true => unit.sizes(parsed, item, false).1.iter().sum(),
-                    false if pin.text.len() as u64 > room * BYTES_PER_TOKEN * BYTES_PER_TOKEN => u64::MAX - PIN_FRAMING,
+                    false if pin.text.len() as u64 > room * BYTES_PER_TOKEN * BYTES_PER_TOKEN => continue,
                     false => unit.text(parsed, &pin.text),
                 };
             // One that could never fit takes no older ones with it.

@@ -26,7 +26,7 @@ impl Plan<'_> {
         let old = self.results(start).into_iter().filter(|index| self.tail(index + 1) >= whole);
         let mut next = checkpoint;
         for (index, item) in old.filter_map(|index| Some((index, items.get(index)?))) {
-            let step = parsed.chain.steps_before(index + 1);
+            let step = parsed.chain.step_of(index);
             let is_spared = base.exceptions.pinned.contains(&step) || spared.iter().any(|turn| turn.contains(&index));
             if is_worth_shrinking(item) && !is_spared && base.clip_of(step).is_none_or(|bytes| bytes > MIN_BYTES) {
                 next.exceptions.clips.retain(|clip| clip.step != step);

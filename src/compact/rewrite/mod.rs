@@ -125,7 +125,7 @@ fn seam(parsed: &ParsedRequest, checkpoint: &Checkpoint) -> (Vec<String>, usize)
     let (before, joined) = opening.split_at(joins.filter(|_| turns.is_empty()).unwrap_or(opening.len()));
     let mut spelled: Vec<String> = before.iter().map(|item| item.json().raw().to_owned()).collect();
     let mut last_role = before.iter().map(Item::role).rfind(|role| *role != Role::System);
-    let follows = |a: &usize, b: &usize| parsed.chain.steps_before(*b) == parsed.chain.steps_before(a + 1);
+    let follows = |a: &usize, b: &usize| parsed.chain.steps_before(*b) == parsed.chain.step_of(*a);
     for run in turns.chunk_by(follows) {
         let role = |index: Option<&usize>| Some(items.get(*index?)?.role());
         // The strictest servers want the user and the assistant to take turns.

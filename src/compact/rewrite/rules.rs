@@ -117,7 +117,7 @@ fn injected<'a>(parsed: &ParsedRequest, message: &Message<'_>) -> Vec<Rule<'a>> 
 
 /// The blocks of the item at `index` that an agent can have added. It adds to a result only at the end.
 fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>) -> Vec<Rule<'a>> {
-    let (markers, number) = (parsed.markers(), parsed.chain.steps_before(index + 1));
+    let (markers, number) = (parsed.markers(), parsed.chain.step_of(index));
     let mut rules = Vec::new();
     for (nth, output) in message.outputs().enumerate() {
         let is_foreign =

@@ -83,7 +83,7 @@ impl Chunks {
         // The span that the cut divides is set apart, because the kept items make no sense without it.
         let goes_on = parsed.request.items.iter().skip(end).find(|item| item.facts.is_step());
         let divided = goes_on.is_some_and(|item| item.role() != Role::User);
-        let span_start = parsed.span_start(end).filter(|_| divided).unwrap_or(end);
+        let span_start = parsed.speakers().last_message(end).filter(|_| divided).unwrap_or(end);
         let (history, span): (Vec<&Entry>, Vec<&Entry>) =
             self.entries.iter().take(self.taken).partition(|entry| entry.index < span_start);
         let join = |entries: &[&Entry]| entries.iter().map(|entry| &*entry.text).collect::<Vec<_>>().join("\n\n");

@@ -15,7 +15,7 @@ use crate::compact::request::ParsedRequest;
 use crate::compact::rewrite::OutgoingHistory;
 use crate::compact::size::SizeUnit;
 use crate::compact::{context, verify};
-use crate::history::{ChainHash, Item, Role, Speakers, before_last_reply, date_on, typed};
+use crate::history::{ChainHash, Item, Role, before_last_reply, date_on, typed};
 use crate::text::one_line;
 
 /// Below this many tokens, a summary is not worth a call.
@@ -263,8 +263,7 @@ impl SummaryJob {
     }
 
     pub(super) fn wording(&self) -> Wording<'_> {
-        let ParsedRequest { request, .. } = &*self.parsed;
-        let (items, speakers) = (&request.items, Speakers::of(&request.items));
+        let (items, speakers) = (&self.parsed.request.items, self.parsed.speakers());
         let works = |(index, item): (usize, &Item)| !item.facts.calls.is_empty() || speakers.is_output(index);
         let is_first = self.previous.is_empty() && self.chapters.is_empty();
         Wording {
@@ -321,7 +320,7 @@ impl SummaryJob {
         // A request that waits adopts the summary itself, so for that one its newest message lasts long enough.
         let is_lasting = plan.lasting == chain.steps();
         // A person's message that has no answer yet would be recorded as open, which is stale by the time of adoption.
-        let speakers = Speakers::of(&request.items);
+        let speakers = self.parsed.speakers();
         let answered = |(length, steps): (usize, usize)| {
             let is_message = |step: &usize| chain.index_of(*step).is_some_and(|index| speakers.is_message(index));
             let open = (1..=steps).rev().take_while(is_message).count();

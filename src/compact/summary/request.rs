@@ -92,11 +92,9 @@ impl CallBuilder {
         let like = beside_agent.then_some(&job.parsed.request);
         let call = SummaryCall { model, system: SYSTEM, prompt, output_limit, like, respelled: self.respelled };
         let body = dialect.wire().ask(&call);
-        let is_at_same_place = *beside_agent || self.model.is_at_same_upstream;
-        let body = is_at_same_place
-            .then(|| settings::with_agents_fields(&body, &job.parsed.request))
-            .flatten()
-            .unwrap_or(body);
+        let like_agents = (*beside_agent || self.model.is_at_same_upstream)
+            .then(|| settings::with_agents_fields(&body, &job.parsed.request));
+        let body = like_agents.flatten().unwrap_or(body);
         settings::adjusted(*dialect, &body, self.model.capabilities.is_self_hosted, schema).unwrap_or(body).into()
     }
 

@@ -6,7 +6,7 @@ use super::excerpt::Excerpts;
 use crate::compact::checkpoint::Omission;
 use crate::compact::ledger::speaker;
 use crate::compact::request::{ParsedRequest, Words};
-use crate::history::{Item, Message, Note, Part, Role, Speakers};
+use crate::history::{Item, Message, Note, Part, Role};
 use crate::text::{Pattern, defuse, first_characters, pattern, without_blobs};
 
 /// A block that no dialect knows is shown up to this length.
@@ -65,7 +65,7 @@ pub(super) struct Entry {
 
 /// Results and arguments are whole up to `bytes`.
 pub(super) fn entries(parsed: &ParsedRequest, range: Range<usize>, omitted: &[Omission], bytes: usize) -> Vec<Entry> {
-    let (speakers, excerpts) = (Speakers::of(&parsed.request.items), Excerpts::new(parsed, range.start, bytes));
+    let (speakers, excerpts) = (parsed.speakers(), Excerpts::new(parsed, range.start, bytes));
     let entries = parsed.messages(range, omitted).map(|(index, message)| {
         let excerpt = |text: &str| inert(&excerpts.of(&without_blobs(text), index));
         let text = match speakers.is_output(index) {
@@ -103,11 +103,8 @@ fn text(parsed: &ParsedRequest, index: usize, message: &Message<'_>, excerpt: &d
         }
     }
     if !words.trim().is_empty() {
-        lines.push(format!(
-            "[{}]: {}",
-            format!("{role} {}", speaker(message)).trim_end(),
-            inert(&without_blobs(&words))
-        ));
+        let label = format!("{role} {}", speaker(message));
+        lines.push(format!("[{}]: {}", label.trim_end(), inert(&without_blobs(&words))));
     }
     let calls: Vec<String> =
         message.calls().map(|call| format!("{}({})", call.name, excerpt(&call.arguments))).collect();

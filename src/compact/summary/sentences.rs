@@ -62,9 +62,11 @@ impl Sentence {
     }
 }
 
-/// The words of each message among `items`, newest first.
+/// The words of each message among `items`, newest first. A call's output in the user's role is nobody's words.
 pub(super) fn said(parsed: &ParsedRequest, items: Range<usize>) -> impl Iterator<Item = Said> {
-    parsed.messages(items, &[]).rev().map(|(index, message)| match message.role {
+    let speakers = parsed.speakers();
+    let messages = parsed.messages(items, &[]).rev().filter(move |(index, _)| !speakers.is_output(*index));
+    messages.map(|(index, message)| match message.role {
         Role::Assistant => Said { index, speaker: Speaker::Assistant, text: message.text() },
         _ => Said { index, speaker: Speaker::User, text: parsed.words(index, &message).persons },
     })

@@ -1,7 +1,7 @@
 //! What passages mean, as an embedding model tells it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::passages::Passage;
 
@@ -39,38 +39,30 @@ fn dot(one: &[i8], other: &[i8]) -> f32 {
     one.iter().zip(other).fold(0_i32, |sum, (a, b)| sum.wrapping_add(i32::from(*a) * i32::from(*b))) as f32
 }
 
-/// One conversation's.
+/// One conversation's, by a hash of each passage's text.
 #[derive(Clone, Default)]
-pub(crate) struct Vectors {
-    /// By a hash of each passage's text.
-    by_text: HashMap<u32, Vector>,
-    /// The direction that they all share. The first query works it out.
-    mean: OnceLock<Vector>,
-}
+pub(crate) struct Vectors(HashMap<u32, Vector>);
 
 impl Vectors {
     pub fn is_empty(&self) -> bool {
-        self.by_text.is_empty()
+        self.0.is_empty()
     }
 
     pub fn has(&self, passage: &Passage) -> bool {
-        self.by_text.contains_key(&passage.hash)
+        self.0.contains_key(&passage.hash)
     }
 
     pub fn insert(&mut self, passage: &Passage, vector: Vector) {
-        self.by_text.insert(passage.hash, vector);
-        self.mean.take();
+        self.0.insert(passage.hash, vector);
     }
 
     /// Those of `passages` alone.
     pub fn of(&self, passages: &[Passage]) -> Self {
-        let known = passages.iter().filter_map(|it| Some((it.hash, self.by_text.get(&it.hash)?.clone())));
-        Self { by_text: known.collect(), mean: OnceLock::new() }
+        Self(passages.iter().filter_map(|it| Some((it.hash, self.0.get(&it.hash)?.clone()))).collect())
     }
 
     pub fn bytes(&self) -> usize {
-        self.by_text.len()
-            * self.by_text.values().next().map_or(0, |vector| vector.parts.len() + size_of::<(u32, Vector)>())
+        self.0.len() * self.0.values().next().map_or(0, |vector| vector.parts.len() + size_of::<(u32, Vector)>())
     }
 }
 
@@ -86,14 +78,14 @@ impl Meaning {
     ///
     /// The direction that all passages share is left out, or a greeting by name would be close to every question.
     pub(super) fn closeness(&self, passages: &[&Passage]) -> Vec<f32> {
-        let Vectors { by_text, mean } = &*self.passages;
-        let shared = mean.get_or_init(|| Vector::mean(by_text.values(), self.query.parts.len()));
-        let of_query = self.query.cosine(shared);
+        let vectors = || passages.iter().map(|it| self.passages.0.get(&it.hash));
+        let shared = Vector::mean(vectors().flatten(), self.query.parts.len());
+        let of_query = self.query.cosine(&shared);
         let cosine = |vector: &Vector| {
-            let of_passage = vector.cosine(shared);
+            let of_passage = vector.cosine(&shared);
             (vector.cosine(&self.query) - of_query * of_passage) / (1.0 - of_passage.powi(2)).max(MIN_REST).sqrt()
         };
-        let cosines: Vec<Option<f32>> = passages.iter().map(|it| by_text.get(&it.hash).map(cosine)).collect();
+        let cosines: Vec<Option<f32>> = vectors().map(|vector| vector.map(cosine)).collect();
         let (known, count) = (|| cosines.iter().flatten(), cosines.iter().flatten().count().max(1) as f32);
         let mean = known().sum::<f32>() / count;
         let deviation = (known().map(|it| (it - mean).powi(2)).sum::<f32>() / count).sqrt().max(f32::EPSILON);

@@ -15,24 +15,29 @@ const MIN_BLOB: usize = 256;
 const MIN_BLOB_LINE: usize = 50;
 const MIN_NAMED_BLOB: usize = 2_048;
 
-/// A regex that is compiled when first used. A faulty one matches nothing, which its tests would show.
-pub(crate) struct Pattern(LazyLock<Option<Regex>>);
+/// A regex that is compiled when first used. A faulty one fails any test that reaches it, but never a request.
+pub(crate) struct Pattern(LazyLock<Result<Regex, regex::Error>>);
 
 macro_rules! pattern {
     ($source:expr) => {
-        $crate::text::Pattern::new(|| regex::Regex::new($source).ok())
+        $crate::text::Pattern::new(|| regex::Regex::new($source))
     };
 }
 pub(crate) use pattern;
 
 impl Pattern {
-    pub(crate) const fn new(compile: fn() -> Option<Regex>) -> Self {
+    pub(crate) const fn new(compile: fn() -> Result<Regex, regex::Error>) -> Self {
         Self(LazyLock::new(compile))
+    }
+
+    pub(crate) fn regex(&self) -> Option<&Regex> {
+        debug_assert!(self.0.is_ok(), "{:?}", self.0);
+        self.0.as_ref().ok()
     }
 
     /// Every match in `text`: its first group if the pattern has one, else all of it.
     pub(crate) fn all<'t>(&self, text: &'t str) -> Vec<&'t str> {
-        match &*self.0 {
+        match self.regex() {
             Some(regex) if regex.captures_len() > 1 => {
                 regex.captures_iter(text).filter_map(|groups| Some(groups.get(1)?.as_str())).collect()
             }
@@ -43,15 +48,15 @@ impl Pattern {
 
     /// Where each match begins.
     pub(crate) fn starts(&self, text: &str) -> Vec<usize> {
-        self.0.iter().flat_map(|regex| regex.find_iter(text)).map(|found| found.start()).collect()
+        self.regex().iter().flat_map(|regex| regex.find_iter(text)).map(|found| found.start()).collect()
     }
 
     pub(crate) fn matches(&self, text: &str) -> bool {
-        self.0.as_ref().is_some_and(|regex| regex.is_match(text))
+        self.regex().is_some_and(|regex| regex.is_match(text))
     }
 
     pub(crate) fn replace<'t>(&self, text: &'t str, replacement: &str) -> Cow<'t, str> {
-        self.0.as_ref().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, replacement))
+        self.regex().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, replacement))
     }
 }
 
@@ -94,7 +99,7 @@ pub(crate) fn without_blobs(text: &str) -> Cow<'_, str> {
         blob if blob.len() >= MIN_NAMED_BLOB => format!("[{} bytes of encoded data]", blob.len()),
         short => short.to_owned(),
     };
-    RUN.0.as_ref().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, named))
+    RUN.regex().map_or(Cow::Borrowed(text), |regex| regex.replace_all(text, named))
 }
 
 /// The first `characters` of `text`, and whether that leaves any out.

@@ -1,13 +1,14 @@
 //! Errors about how many of something a request has, or about the size of one part. They read normalized text.
 
-use super::pattern::Pattern;
+use super::pattern::error_pattern;
 use crate::compact::Cap;
+use crate::text::Pattern;
 
 /// Anthropic limits the size of each image more tightly in a request that has more than these.
 const FEW_IMAGES: u64 = 20;
 
 pub(super) fn cap(text: &str) -> Option<Cap> {
-    text.lines().filter(|line| !TOKENS.is_in(line)).find_map(|line| {
+    text.lines().filter(|line| !TOKENS.matches(line)).find_map(|line| {
         let place = PLACE.regex()?.captures(line).and_then(|groups| groups.get(1)?.as_str().parse().ok());
         let words = PLACE.replace(line, " ");
         let limit = LIMIT
@@ -16,36 +17,36 @@ pub(super) fn cap(text: &str) -> Option<Cap> {
             .and_then(|groups| groups.iter().skip(1).flatten().next()?.as_str().parse().ok());
         if words.contains("many-image") {
             Some(Cap::Media(Some(FEW_IMAGES)))
-        } else if !EXCESS.is_in(&words) || limit == Some(0) {
+        } else if !EXCESS.matches(&words) || limit == Some(0) {
             // Where none is allowed, it is the shape that is wrong.
             None
-        } else if MEDIA.is_in(&words) && !ONE_PART.is_in(&words) {
+        } else if MEDIA.matches(&words) && !ONE_PART.matches(&words) {
             Some(Cap::Media(limit))
         } else if place.is_some() {
             place.map(Cap::Part)
         } else {
-            ITEMS.is_in(&words).then_some(Cap::Items(limit))
+            ITEMS.matches(&words).then_some(Cap::Items(limit))
         }
     })
 }
 
-static TOKENS: Pattern = Pattern::new(r"\btokens?\b|context|outcap|cache control");
+static TOKENS: Pattern = error_pattern!(r"\btokens?\b|context|outcap|cache control");
 /// The path to one item, as in `messages.3.content.0` or `input[3].call_id`.
-static PLACE: Pattern = Pattern::new(r"\b(?:messages|input|contents)[.\[](\d+)\]?(?:[.\[][a-z0-9\]]+)*");
-static EXCESS: Pattern = Pattern::new(
+static PLACE: Pattern = error_pattern!(r"\b(?:messages|input|contents)[.\[](\d+)\]?(?:[.\[][a-z0-9\]]+)*");
+static EXCESS: Pattern = error_pattern!(
     r"too (?:many|much|long|large)|exceed|at most|up to \d|maximum|\bmax\b|(?:more|fewer|less) than|\blimit|\d > \d|最多|超过",
 );
-static MEDIA: Pattern = Pattern::new(
+static MEDIA: Pattern = error_pattern!(
     r"\b(?:images|image\(s\)|media|documents|pages|videos|audios?|attachments|files)(?:\W|$)|\b(?:1|one) image\b|图片",
 );
-static ONE_PART: Pattern = Pattern::new(
+static ONE_PART: Pattern = error_pattern!(
     r"\bbytes\b|\d ?[kmg]i?b\b|pixels|dimension|resolution|duration|seconds|(?:per|in a single|in one|each) (?:message|file|document|pdf)",
 );
-static ITEMS: Pattern = Pattern::new(
+static ITEMS: Pattern = error_pattern!(
     r"\b(?:too many|number of|count of) (?:input )?(?:messages|items|turns|contents)\b|\b\d+ (?:messages|turns)\b|messages? count
     |\b(?:messages|input|contents)\b[: ]+(?:array too long|(?:list|array|input|value) (?:should|must) have|max(?:imum)? number of items)",
 );
-static LIMIT: Pattern = Pattern::new(
+static LIMIT: Pattern = error_pattern!(
     r"> ?(\d+)\b|(?:at most|up to|maximum|\bmax\b|limit|more than|allowed)\D{0,40}(\d+)\b|(\d+) (?:images|messages) (?:allowed|max)",
 );
 

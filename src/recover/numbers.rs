@@ -2,7 +2,8 @@
 
 use regex::Captures;
 
-use super::pattern::Pattern;
+use super::pattern::error_pattern;
+use crate::text::Pattern;
 
 /// The token counts that an error states.
 #[derive(Clone, Copy, Debug, Default)]
@@ -103,7 +104,7 @@ fn mentions(text: &str) -> Vec<Mention> {
             // Providers append error codes in brackets, so a bracketed number counts only in talk of tokens.
             let is_code = before.ends_with('(') && after == ")" && counts.len() == 1 && !line.contains("token");
             let is_status = word.start() == 0 && (400..600).contains(&value);
-            if is_code || is_status || NO_COUNT_BEFORE.is_in(before) || NO_COUNT_AFTER.is_in(after) {
+            if is_code || is_status || NO_COUNT_BEFORE.matches(before) || NO_COUNT_AFTER.matches(after) {
                 continue;
             }
             let role = role(before, after, next.is_none());
@@ -113,11 +114,11 @@ fn mentions(text: &str) -> Vec<Mention> {
             // In "context length 9000 exceeds maximum 8192" the first number is the input, whatever it is called.
             if let Some(previous) = mentions.last_mut()
                 && matches!(previous.role, Role::Limit | Role::Unlabelled | Role::Unknown)
-                && (index > 0 && role == Role::Limit && previous.value > value && COMPARISON.is_in(before))
+                && (index > 0 && role == Role::Limit && previous.value > value && COMPARISON.matches(before))
             {
                 previous.role = Role::Input;
             }
-            mentions.push(Mention { value, role, at_least: AT_LEAST.is_in(before) });
+            mentions.push(Mention { value, role, at_least: AT_LEAST.matches(before) });
         }
     }
     mentions
@@ -139,13 +140,13 @@ fn role(before: &str, after: &str, is_last: bool) -> Role {
     });
     // In "input 5000 max 4096" the word after a number labels the next one.
     let labels_next = !is_last && !after.contains([',', ';', '.', ')']);
-    if OUTPUT_AFTER.is_in(after) {
+    if OUTPUT_AFTER.matches(after) {
         Role::Output
-    } else if LIMIT_AFTER.is_in(after) && !labels_next {
+    } else if LIMIT_AFTER.matches(after) && !labels_next {
         Role::Limit
-    } else if INPUT_PART_AFTER.is_in(after) && !LIMIT_JUST_BEFORE.is_in(before) {
+    } else if INPUT_PART_AFTER.matches(after) && !LIMIT_JUST_BEFORE.matches(before) {
         Role::InputPart
-    } else if INPUT_AFTER.is_in(after) && !LIMIT_JUST_BEFORE.is_in(before) {
+    } else if INPUT_AFTER.matches(after) && !LIMIT_JUST_BEFORE.matches(before) {
         Role::Input
     } else {
         let counts_tokens = after.starts_with(" token") || before.contains("exceeded");
@@ -155,29 +156,29 @@ fn role(before: &str, after: &str, is_last: bool) -> Role {
 
 /// Arithmetic that is spelled out says more than any label.
 static FORMULAS: [Pattern; 6] = [
-    Pattern::new(r"(?:only|up to|at most|limited to) (?:an? )?(?<limit>\d+k?)(?:[ -]tokens?)?(?: of)? context\b"),
-    Pattern::new(r"(?:input|prompt) (?:length|tokens)[a-z ]*\[[01], ?(?<limit>\d+)\]"),
-    Pattern::new(r"\b(?<input>\d+) ?\+ ?(?<output>\d+)(?: ?= ?\d+)?\)?(?: tokens)? ?>=? ?(?<limit>\d+)\b"),
-    Pattern::new(r"\b(?<output>\d+) > (?<limit>\d+) - (?<input>\d+)\b"),
-    Pattern::new(r"\b(?<input>\d+) ?/ ?(?<limit>\d+) tokens"),
-    Pattern::new(
+    error_pattern!(r"(?:only|up to|at most|limited to) (?:an? )?(?<limit>\d+k?)(?:[ -]tokens?)?(?: of)? context\b"),
+    error_pattern!(r"(?:input|prompt) (?:length|tokens)[a-z ]*\[[01], ?(?<limit>\d+)\]"),
+    error_pattern!(r"\b(?<input>\d+) ?\+ ?(?<output>\d+)(?: ?= ?\d+)?\)?(?: tokens)? ?>=? ?(?<limit>\d+)\b"),
+    error_pattern!(r"\b(?<output>\d+) > (?<limit>\d+) - (?<input>\d+)\b"),
+    error_pattern!(r"\b(?<input>\d+) ?/ ?(?<limit>\d+) tokens"),
+    error_pattern!(
         r"(?:long|large|exceeded|overflow|limit|length|window)[:( ]+(?<input>\d+)(?: tokens)? ?> ?(?<limit>\d+)\b",
     ),
 ];
 
-static WORD_WITH_DIGITS: Pattern = Pattern::new(r"(?:[a-z][a-z.-]*\[?)?\d(?:[a-z0-9]|[.-][a-z0-9])*");
+static WORD_WITH_DIGITS: Pattern = error_pattern!(r"(?:[a-z][a-z.-]*\[?)?\d(?:[a-z0-9]|[.-][a-z0-9])*");
 static NO_COUNT_BEFORE: Pattern =
-    Pattern::new(r"(?:\bby|\bcode|\bstatus|\bhttp|\berror|\bid|\bindex|\bvalue)[ :=]*$|^<$|\[$|[ (]-$");
-static NO_COUNT_AFTER: Pattern = Pattern::new(
+    error_pattern!(r"(?:\bby|\bcode|\bstatus|\bhttp|\berror|\bid|\bindex|\bvalue)[ :=]*$|^<$|\[$|[ (]-$");
+static NO_COUNT_AFTER: Pattern = error_pattern!(
     r"^ ?(?:%|(?:bytes?|[kmg]i?b|char(?:acter)?s?|words|images?|pages?|items|messages|seconds?|ms|draft|bad request
     |(?:tokens )?(?:over|too many|left|remaining))\b)",
 );
 static COMPARISON: Pattern =
-    Pattern::new(r">|\b(?:exceed(?:s|ed|ing)?|above|over|(?:longer|larger|greater|more) than)\b");
-static AT_LEAST: Pattern = Pattern::new(r"(?:at least|contains more than|has more than|has over) $");
+    error_pattern!(r">|\b(?:exceed(?:s|ed|ing)?|above|over|(?:longer|larger|greater|more) than)\b");
+static AT_LEAST: Pattern = error_pattern!(r"(?:at least|contains more than|has more than|has over) $");
 
 /// The last of these before a number labels it. Longer phrases come first, so "maximum prompt length" is a limit.
-static LABELS: Pattern = Pattern::new(
+static LABELS: Pattern = error_pattern!(
     r"\b(?<total>total(?: (?:number|of|message|tokens?|length|count))*|requested(?: tokens?)?
         |(?:input|prompt)(?: tokens)? (?:and|plus) (?:outcap|output|completion))\b
     |(?<output>\b(?:outcap|completion|output)\b)
@@ -190,17 +191,17 @@ static LABELS: Pattern = Pattern::new(
         |sent|passed|actual|found|you have|current(?: context)?|first|n keep)\b|输入|当前)
     |\bexceeded\b",
 );
-static LIMIT_JUST_BEFORE: Pattern = Pattern::new(
+static LIMIT_JUST_BEFORE: Pattern = error_pattern!(
     r"(?:\b(?:max(?:imum)?|limit(?:ed)?|length|window|only|up to|at most|supports?|accepts?|exceeds?|allows?)
     (?: of| is| to| the)?:?|\bno more than) \(?$",
 );
 static LIMIT_AFTER: Pattern =
-    Pattern::new(r"^(?: input)?(?: tokens?)? \(?(?:max(?:imum)?|limit|context|allowed)\b(?:[^:=]|$)");
-static OUTPUT_AFTER: Pattern = Pattern::new(
+    error_pattern!(r"^(?: input)?(?: tokens?)? \(?(?:max(?:imum)?|limit|context|allowed)\b(?:[^:=]|$)");
+static OUTPUT_AFTER: Pattern = error_pattern!(
     r"^(?: tokens)? (?:(?:in|for|of|from) (?:the |your )?(?:completion|output|response|generation)
     |(?:output|completion|new)(?: tokens|\)|$)|outcap(?:[^ :=]| [a-z]|$)|\((?:output|completion|outcap)\))",
 );
-static INPUT_PART_AFTER: Pattern = Pattern::new(
+static INPUT_PART_AFTER: Pattern = error_pattern!(
     r"^(?: tokens)? (?:in|of|from|for) (?:the |your )?(?:text |tool |image |system )?(?:messages|prompt|input|functions|tools)",
 );
-static INPUT_AFTER: Pattern = Pattern::new(r"^ (?:(?:inputs?|prompt)(?: tokens| \+)|\((?:input|prompt)\))");
+static INPUT_AFTER: Pattern = error_pattern!(r"^ (?:(?:inputs?|prompt)(?: tokens| \+)|\((?:input|prompt)\))");

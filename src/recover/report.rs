@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::numbers::Numbers;
-use super::pattern::Pattern;
+use super::pattern::error_pattern;
+use crate::text::Pattern;
 
 /// What an error says about itself.
 #[derive(Default)]
@@ -98,7 +99,8 @@ impl Report {
 
     fn push(&mut self, text: &str) {
         let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-        let text = MARKUP.replace(&QUOTED_VALUE.replace(text, "$1"), " ");
+        let unquoted = QUOTED_VALUE.replace(text, "$1");
+        let text = MARKUP.replace(&unquoted, " ");
         let line = join_digit_groups(&text.split_whitespace().collect::<Vec<_>>().join(" "));
         // A repeated message would have its counts added twice.
         if !line.is_empty() && !self.text.lines().any(|seen| seen == line) {
@@ -128,19 +130,19 @@ const OWN_FIELDS: &[&str] = &[
 ];
 
 /// Where a message starts to quote the request.
-static ECHO: Pattern = Pattern::new(
+static ECHO: Pattern = error_pattern!(
     r#"['"](?:input|instructions|messages|contents?|prompt|tools)\\?['"]: ?\\?['"\[{]|input_value=
     |[Rr]equest(?: body| payload)?(?: was)?: ?[\[{]|Messages: `?\["#,
 );
-static QUOTED_VALUE: Pattern = Pattern::new(
+static QUOTED_VALUE: Pattern = error_pattern!(
     r#"([Vv]alue:?|string|variant|[Gg]ot:?|[Rr]eceived:?) (?:'[^']{20,}'|"[^"]{20,}"|`[^`]{20,}`)
     |'[^']{20,}' (?:is not|does not match)"#,
 );
-static MARKUP: Pattern = Pattern::new(r"(?s)<style.*?</style>|<script.*?</script>|</?[a-zA-Z!][^<>]*>");
-static GROUPED_DIGITS: Pattern = Pattern::new(r"\b\d{1,3}(?:[,_]\d{3})+\b");
-static URL: Pattern = Pattern::new(r"https?://[!-~]+");
-static CAMEL_CASE: Pattern = Pattern::new("([a-z])([A-Z])");
-static OUTPUT_PARAMETER: Pattern = Pattern::new(
+static MARKUP: Pattern = error_pattern!(r"(?s)<style.*?</style>|<script.*?</script>|</?[a-zA-Z!][^<>]*>");
+static GROUPED_DIGITS: Pattern = error_pattern!(r"\b\d{1,3}(?:[,_]\d{3})+\b");
+static URL: Pattern = error_pattern!(r"https?://[!-~]+");
+static CAMEL_CASE: Pattern = error_pattern!("([a-z])([A-Z])");
+static OUTPUT_PARAMETER: Pattern = error_pattern!(
     r"\bmax_(?:(?:new_|completion_|output_)?tokens(?:_to_sample)?|gen_len)\b|\b(?:n|num)_predict\b
     |\bmax(?:imum)? (?:number of )?(?:new|completion|output) tokens",
 );

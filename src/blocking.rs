@@ -114,6 +114,6 @@ pub(crate) async fn pace_upload(bytes: usize) {
 }
 
 /// Does short work. `None` if it panics.
-pub(crate) async fn on_blocking_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub(crate) async fn short<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     run(Work::Short, work).await
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::query::{Search, choice};
 use super::reply::Problem;
 use super::view::OverviewView;
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::conversations::Listed;
 use crate::history::ChainHash;
 use crate::server::Proxy;
@@ -63,7 +63,7 @@ pub(super) async fn list(proxy: &Proxy, query: ListQuery) -> Result<Value, Probl
         let page: Vec<OverviewView<'_>> = all.iter().skip(offset).take(limit).map(OverviewView::of).collect();
         json!({"conversations": page, "total": all.len(), "store_error": store_error.map(|error| error.0)})
     };
-    on_blocking_pool(select).await.ok_or_else(Problem::failed)
+    blocking::short(select).await.ok_or_else(Problem::failed)
 }
 
 /// Those of which nothing is known come last. Ties keep one order, so that pages do not overlap.

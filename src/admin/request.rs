@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::query::{Search, choice};
 use super::reply::Problem;
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::compact::{Mark, Row};
 use crate::conversations::{Journal, LastRequest};
 use crate::history::ChainHash;
@@ -41,7 +41,7 @@ struct RowView {
 
 pub(super) async fn body(journal: &Journal, id: ChainHash) -> Result<Bytes, Problem> {
     let request = last(journal, id)?;
-    on_blocking_pool(move || request.body()).await.flatten().ok_or_else(Problem::failed)
+    blocking::short(move || request.body()).await.flatten().ok_or_else(Problem::failed)
 }
 
 #[derive(Default, Deserialize)]
@@ -80,7 +80,7 @@ pub(super) async fn turns(journal: &Journal, id: ChainHash, query: TurnsQuery) -
             page.map(|(place, row)| RowView::of(place, row, alone.is_none().then_some(&search))).collect();
         Some(json!({"request_ms": request.arrived_ms, "marks": marks, "total": total, "rows": page}))
     };
-    on_blocking_pool(select).await.flatten().ok_or_else(Problem::failed)
+    blocking::short(select).await.flatten().ok_or_else(Problem::failed)
 }
 
 fn last(journal: &Journal, id: ChainHash) -> Result<Arc<LastRequest>, Problem> {

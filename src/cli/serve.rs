@@ -15,7 +15,7 @@ use super::reload::{self, Watch};
 use super::shared::{DefaultWindow, Settings, address, bind, data_dir, open_store};
 use super::token::{self, Access, AdminAccess};
 use crate::admin;
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::config::Config;
 use crate::net::tls;
 use crate::platform::{self, Reloads, Stops};
@@ -74,7 +74,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let served = serve(args, config, access, watch).await;
     traces.stop().await;
     // The last lines are written out, unless nobody reads them.
-    tokio::time::timeout(LAST_LINES, on_blocking_pool(move || drop(unwritten))).await.ok();
+    tokio::time::timeout(LAST_LINES, blocking::short(move || drop(unwritten))).await.ok();
     served
 }
 

@@ -56,19 +56,9 @@ pub struct Config {
     pub classifier: Classifier,
     /// The models from `models_file`.
     pub catalog: Catalog,
-    /// False for `mode = "none"`, under which digests stand in for all summaries.
-    pub summarizes: bool,
-    /// The summary's length, if it is not to follow from the window.
-    pub summary_tokens: Option<u64>,
     pub(crate) recall: RecallOptions,
     pub(crate) embeddings: Option<Embeddings>,
     pub(crate) pins: Vec<PinPattern>,
-    /// Whether history that the provider holds is stored too.
-    pub(crate) threads: bool,
-    /// Whether the journal stores any words of a conversation.
-    pub(crate) titles: bool,
-    /// The bytes for what is remembered of items.
-    pub(crate) max_memo: u64,
     /// By upstream, for those whose model calls Plimsoll signs.
     pub(crate) signing: BTreeMap<String, Signing>,
     /// From `--window`: that of every model whose entries state none.
@@ -197,14 +187,9 @@ impl Default for Config {
             markers: Vec::new(),
             classifier: Classifier::default(),
             catalog: Catalog::default(),
-            summarizes: true,
-            summary_tokens: None,
             recall: RecallOptions::default(),
             embeddings: None,
             pins: Vec::new(),
-            threads: true,
-            titles: true,
-            max_memo: DEFAULT_MEMO_BYTES,
             signing: BTreeMap::new(),
             default_window: None,
             proxy_token: None,
@@ -245,6 +230,8 @@ impl ModelEntry {
 #[derive(Clone, Debug, Default)]
 pub struct Summarizer {
     pub mode: Mode,
+    /// The summary's length, if it is not to follow from the window.
+    pub max_tokens: Option<u64>,
     /// The upstream and model that write summaries, if not the request's own.
     pub model: Option<(String, String)>,
     /// The key for `model`.
@@ -273,6 +260,8 @@ pub enum Mode {
     Transcript,
     /// As the last request with one instruction appended, which reads the prompt cache.
     Continuation,
+    /// Not at all. Digests stand in for all summaries.
+    None,
 }
 
 /// The `[store]` table.
@@ -288,11 +277,23 @@ pub struct Store {
     pub retention: Duration,
     /// Above this many bytes of records, the least recently used go.
     pub max_size: u64,
+    /// Whether history that the provider holds is stored too.
+    pub threads: bool,
+    /// Whether the journal stores any words of a conversation.
+    pub titles: bool,
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self { url: None, ca_file: None, scope: None, retention: Duration::from_hours(30 * 24), max_size: 1 << 30 }
+        Self {
+            url: None,
+            ca_file: None,
+            scope: None,
+            retention: Duration::from_hours(30 * 24),
+            max_size: 1 << 30,
+            threads: true,
+            titles: true,
+        }
     }
 }
 
@@ -322,6 +323,8 @@ pub struct Limits {
     pub max_body: u64,
     /// The bytes of all request bodies in memory.
     pub max_buffered: u64,
+    /// The bytes for what is remembered of items.
+    pub max_memo: u64,
     /// How long a client may take over its headers, pause in its body, or leave a connection unused.
     pub client_timeout: Duration,
     /// How long it may take to connect to an upstream.
@@ -342,6 +345,7 @@ impl Default for Limits {
             max_requests: count(4_096),
             max_body: 256 << 20,
             max_buffered: 1 << 30,
+            max_memo: DEFAULT_MEMO_BYTES,
             client_timeout: Duration::from_secs(75),
             connect_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(30 * 60),

@@ -19,12 +19,10 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     let (upstreams, signing, names) = upstream::read(root);
     let (enabled, settings) =
         root.section("compaction", |table| (table.get("enabled", boolean), compaction::settings(table)));
-    let (summarizer, summarizes, summary_tokens) =
-        root.section("summarizer", |table| summarizer(table, &names, folder));
+    let summarizer = root.section("summarizer", |table| summarizer(table, &names, folder));
     let (recall, embeddings) = root.section("recall", |table| (recall(table), embeddings(table, &names, folder)));
-    let (store, threads, titles) = root
-        .section("store", |table| (store(table, folder), table.get("threads", boolean), table.get("titles", boolean)));
-    let (limits, max_memo) = root.section("limits", |table| (limits(table), table.get("max_memo", size)));
+    let store = root.section("store", |table| store(table, folder));
+    let limits = root.section("limits", limits);
     let read_models = |file: PathBuf| Ok((catalog(&file)?, file));
     let (catalog, models_file) = root.get("models_file", |value| read_models(path(value, folder)?)).unzip();
     let config = Config {
@@ -39,17 +37,12 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
         models: compaction::models(root, &names, &settings),
         compaction: settings,
         summarizer,
-        summarizes,
-        summary_tokens,
         recall,
         embeddings,
         pins: root.array("pins", pin).unwrap_or_default(),
         store,
-        threads: threads.unwrap_or(default.threads),
-        titles: titles.unwrap_or(default.titles),
         signing,
         limits,
-        max_memo: max_memo.unwrap_or(default.max_memo),
         markers: root.array("markers", marker).unwrap_or_default(),
         classifier: Classifier::with_wordings(root.array("errors", wording).unwrap_or_default()),
         ..default
@@ -61,15 +54,14 @@ pub(super) fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     config
 }
 
-/// The table, whether summaries are written at all, and their length.
-fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> (Summarizer, bool, Option<u64>) {
+fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> Summarizer {
     let modes = [
-        ("auto", Some(Mode::Auto)),
-        ("transcript", Some(Mode::Transcript)),
-        ("continuation", Some(Mode::Continuation)),
-        ("none", None),
+        ("auto", Mode::Auto),
+        ("transcript", Mode::Transcript),
+        ("continuation", Mode::Continuation),
+        ("none", Mode::None),
     ];
-    let mode = table.get("mode", |value| choice(value, &modes)).unwrap_or(Some(Mode::Auto));
+    let mode = table.get("mode", |value| choice(value, &modes)).unwrap_or_default();
     let max_tokens = table.get("max_tokens", positive);
     if max_tokens.is_some_and(|tokens| tokens < MIN_SUMMARY) {
         let hint = format!("use at least {MIN_SUMMARY}, or mode = \"none\" for no summaries");
@@ -77,7 +69,8 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> (Summa
     }
     let dialects = ["chat", "responses", "anthropic", "gemini", "ollama", "converse"].map(|name| (name, name));
     let summarizer = Summarizer {
-        mode: mode.unwrap_or_default(),
+        mode,
+        max_tokens,
         model: table.get("model", |value| upstreams.split(&text(value)?)),
         key: KeySource::of(table, folder, "model"),
         dialect: table.get("dialect", |value| choice(value, &dialects)).map(str::to_owned),
@@ -88,7 +81,7 @@ fn summarizer(table: &mut Table<'_>, upstreams: &Names, folder: &Path) -> (Summa
         table.report("mode", Problem::new(message, "remove `model`, or use mode = \"transcript\""));
     }
     table.needs("dialect", "model", "upstream/model");
-    (summarizer, mode.is_some(), max_tokens)
+    summarizer
 }
 
 fn recall(table: &mut Table<'_>) -> RecallOptions {
@@ -120,12 +113,15 @@ fn bad_regex(error: &impl ToString, hint: &str) -> Problem {
 }
 
 fn store(table: &mut Table<'_>, folder: &Path) -> Store {
+    let default = Store::default();
     let store = Store {
         url: table.get("url", redis_url),
         ca_file: table.get("ca_file", |value| path(value, folder)),
         scope: table.get("scope", scope),
-        retention: table.get("retention", duration).unwrap_or(Store::default().retention),
-        max_size: table.get("max_size", size).unwrap_or(Store::default().max_size),
+        retention: table.get("retention", duration).unwrap_or(default.retention),
+        max_size: table.get("max_size", size).unwrap_or(default.max_size),
+        threads: table.get("threads", boolean).unwrap_or(default.threads),
+        titles: table.get("titles", boolean).unwrap_or(default.titles),
     };
     if store.retention.is_zero() {
         table.report("retention", Problem::new("no checkpoint would ever be used twice", "use a time such as \"30d\""));
@@ -142,6 +138,7 @@ fn limits(table: &mut Table<'_>) -> Limits {
         max_requests: table.get("max_requests", rate).unwrap_or(default.max_requests),
         max_body: table.get("max_body", size).unwrap_or(default.max_body),
         max_buffered: table.get("max_buffered", size).unwrap_or(default.max_buffered),
+        max_memo: table.get("max_memo", size).unwrap_or(default.max_memo),
         client_timeout: table.get("client_timeout", timeout).unwrap_or(default.client_timeout),
         connect_timeout: table.get("connect_timeout", timeout).unwrap_or(default.connect_timeout),
         idle_timeout: table.get("idle_timeout", timeout).unwrap_or(default.idle_timeout),

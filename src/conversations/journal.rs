@@ -75,7 +75,7 @@ impl Journal {
     }
 
     pub fn follow(&self, setup: &Setup) {
-        self.stores_titles.store(setup.config.titles, Ordering::Relaxed);
+        self.stores_titles.store(setup.config.store.titles, Ordering::Relaxed);
         *self.caches.lock() = Arc::downgrade(&setup.caches);
     }
 

@@ -214,9 +214,15 @@ fn policy(request: &ManagedRequest, settings: Settings, observe: bool) -> Policy
         instructions: summarizer.instructions.clone().unwrap_or_default(),
         ..SummaryOptions::default()
     };
-    let (enabled, summarizes, summary_tokens, recall) =
-        (config.enabled, config.summarizes, config.summary_tokens, config.recall);
-    Policy { settings, enabled, observe, summarizes, summary_tokens, summary_options, recall }
+    Policy {
+        settings,
+        enabled: config.enabled,
+        observe,
+        summarizes: summarizer.mode != Mode::None,
+        summary_tokens: summarizer.max_tokens,
+        summary_options,
+        recall: config.recall,
+    }
 }
 
 /// Counts the items that `checkpoint` keeps on all cores, if much of them is new. Each item then holds its size.

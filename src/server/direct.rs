@@ -47,7 +47,7 @@ impl Proxy {
         let (upstream, _) = config.summarizer.model.as_ref().context("no summarizer is configured")?;
         let target = self.target(upstream, parsed.request.dialect)?;
         let budget = config.compaction.budget(Window::new(ROOMY, Source::Guess));
-        let budget = Budget { summary: config.summary_tokens.unwrap_or(budget.summary), ..budget };
+        let budget = Budget { summary: config.summarizer.max_tokens.unwrap_or(budget.summary), ..budget };
         let job =
             SummaryJob::whole(Arc::new(parsed), from, budget, options).context("there is nothing to summarize")?;
         let steps = job.to;

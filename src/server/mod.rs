@@ -15,7 +15,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::config::Config;
 use crate::net;
 use crate::pipeline::{self, Services};
@@ -135,7 +135,7 @@ impl Proxy {
             tokio::time::sleep(TEND_INTERVAL).await;
             pipeline::warming::start_due(&self.services).detach_all();
             let conversations = Arc::clone(&self.services.conversations);
-            tokio::join!(on_blocking_pool(move || conversations.trim()), pipeline::start_due_summaries(&self.services));
+            tokio::join!(blocking::short(move || conversations.trim()), pipeline::start_due_summaries(&self.services));
         }
     }
 
@@ -147,7 +147,7 @@ impl Proxy {
         loop {
             tokio::time::sleep(REST_INTERVAL).await;
             let caches = Arc::clone(&self.setup().caches);
-            on_blocking_pool(move || caches.reader.rest()).await;
+            blocking::short(move || caches.reader.rest()).await;
         }
     }
 

@@ -90,7 +90,7 @@ impl Caller<'_> {
             beside_agent: choice.is_beside_agent,
             is_at_same_upstream: choice.is_at_same_upstream,
             capabilities,
-            has_set_length: self.origin.agent.setup.config.summary_tokens.is_some(),
+            has_set_length: self.origin.agent.setup.config.summarizer.max_tokens.is_some(),
         };
         let work = Work::counting(job.bytes());
         let is_local = capabilities.is_self_hosted;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::calls::{Caller, Services, Written};
 use super::jobs::Registration;
 use super::origin::Origin;
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::compact::{Draft, Reason, SummaryJob};
 use crate::exchange::{Decision, SummaryRequest};
 use crate::store::Lease;
@@ -35,7 +35,7 @@ impl Worker {
 
     async fn obtain(&self, mut request: SummaryRequest) -> Option<Draft> {
         if request.job.bytes() < request.job.parsed.request.body.len() {
-            request = on_blocking_pool(move || SummaryRequest { job: request.job.detached(), ..request }).await?;
+            request = blocking::short(move || SummaryRequest { job: request.job.detached(), ..request }).await?;
         }
         let SummaryJob { parsed, epoch, from, .. } = &request.job;
         let (parsed, epoch, from) = (Arc::clone(parsed), *epoch, *from);

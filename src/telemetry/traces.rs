@@ -9,7 +9,7 @@ use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 
 /// How long a process that is stopping waits for the collector.
 const LAST_SPANS: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ impl Traces {
 
     pub async fn stop(self) {
         if let Some(provider) = self.0 {
-            on_blocking_pool(move || provider.shutdown_with_timeout(LAST_SPANS).ok()).await;
+            blocking::short(move || provider.shutdown_with_timeout(LAST_SPANS).ok()).await;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::dialect::stubs::{self, Image};
 use crate::history::ChainHash;
 use crate::store::Records;
@@ -28,7 +28,7 @@ impl Images {
         for key in keys {
             items.extend(self.records.as_ref()?.turns().as_stored(key).await?.input?);
         }
-        on_blocking_pool(move || {
+        blocking::short(move || {
             images.extend(items.into_iter().flat_map(|item| stubs::stubbed(item).1));
             vec![stubs::restored(&body, &images).into()]
         })

@@ -40,15 +40,16 @@ impl Setup {
             .filter(|old| {
                 old.config.markers == config.markers
                     && old.config.pins == config.pins
-                    && old.config.max_memo == config.max_memo
+                    && old.config.limits.max_memo == config.limits.max_memo
             })
             .map(|old| Arc::clone(&old.caches));
         let rates = previous.filter(|old| old.config.limits == config.limits).map(|old| Arc::clone(&old.rates));
         let client = Client::new(config.ca_file.as_deref(), &config.limits, HeaderValue::try_from(&via)?)?;
         Ok(Self {
             routes: Routes::new(&config),
-            caches: caches
-                .unwrap_or_else(|| Arc::new(Caches::with(Reader::remembering(config.all_markers(), config.max_memo)))),
+            caches: caches.unwrap_or_else(|| {
+                Arc::new(Caches::with(Reader::remembering(config.all_markers(), config.limits.max_memo)))
+            }),
             rates: rates.unwrap_or_else(|| Arc::new(Rates::new(&config.limits))),
             summarizer_key: config.summarizer.key.as_ref().map(|key| key.read("summarizer")).transpose()?,
             embeddings_key: config

@@ -165,7 +165,7 @@ fn files_saved_on_windows_load_and_malformed_ones_are_named() {
 #[test]
 fn summaries_can_be_turned_off_or_given_a_length_that_is_not_useless() {
     let config = Config::parse("[summarizer]\nmode = \"none\"\nmax_tokens = 800").unwrap();
-    assert_eq!((config.summarizes, config.summary_tokens), (false, Some(800)));
+    assert_eq!((config.summarizer.mode, config.summarizer.max_tokens), (plimsoll::config::Mode::None, Some(800)));
     let problems = Config::parse("[summarizer]\nmax_tokens = 5").unwrap_err().to_string();
     assert!(problems.contains("max_tokens") && problems.contains("at least 24"), "{problems}");
 }

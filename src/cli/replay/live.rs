@@ -48,7 +48,10 @@ impl Live {
         config.signing.extend(config.signing.get(upstream).cloned().map(|signing| (LIVE.to_owned(), signing)));
         config.upstreams.insert(LIVE.to_owned(), UpstreamConfig::parse(&url).map_err(anyhow::Error::msg)?);
         config.summarizer.dialect = Some(self.proxy.summarizer_dialect()?.name().to_owned());
-        (config.summarizer.model, config.summarizer.mode) = (Some((LIVE.to_owned(), name.clone())), Mode::Transcript);
+        config.summarizer.model = Some((LIVE.to_owned(), name.clone()));
+        if config.summarizer.mode != Mode::None {
+            config.summarizer.mode = Mode::Transcript;
+        }
         Ok(config)
     }
 

@@ -24,7 +24,7 @@ pub(in crate::compact) fn write(
     let (speakers, mut lines) = (Speakers::of(&parsed.request.items), Vec::new());
     let mut spent = 0;
     for (index, message) in parsed.messages(range.clone(), &base.omitted).rev() {
-        let step = parsed.chain.steps_before(index + 1);
+        let step = parsed.chain.step_of(index);
         let is_removed =
             base.removes(step) && parsed.chain.index_of(step) == Some(index) && !base.is_told_in_part(step);
         let Some(line) = line(parsed, index, &message, speakers.is_output(index)).filter(|_| is_removed) else {
@@ -33,7 +33,7 @@ pub(in crate::compact) fn write(
         let line = format!("[#{step}] {line}");
         spent += price(&line) + 1;
         if spent > budget {
-            let earlier = parsed.chain.steps_before(index + 1) - parsed.chain.steps_before(range.start);
+            let earlier = parsed.chain.step_of(index) - parsed.chain.steps_before(range.start);
             lines.push(format!("({earlier} earlier steps are left out)"));
             break;
         }

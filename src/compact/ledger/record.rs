@@ -110,7 +110,7 @@ impl<'a> Record<'a> {
 
     /// How the checkpoint names the item at `index`, and recall does too.
     pub(super) fn number(&self, index: usize) -> usize {
-        self.parsed.chain.steps_before(index + 1)
+        self.parsed.chain.step_of(index)
     }
 
     pub(super) fn calls_before(&self, cut: usize) -> &[CallRecord<'a>] {

@@ -7,7 +7,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::judge::{Detail, Vocabulary, words};
 use crate::compact::request::ParsedRequest;
-use crate::history::Role;
+use crate::history::{Role, models_words};
 use crate::text::{Pattern, defuse, pattern};
 
 /// A shorter sentence makes no sense alone, and a longer one takes the room of two.
@@ -67,7 +67,7 @@ pub(super) fn said(parsed: &ParsedRequest, items: Range<usize>) -> impl Iterator
     let speakers = parsed.speakers();
     let messages = parsed.messages(items, &[]).rev().filter(move |(index, _)| !speakers.is_output(*index));
     messages.map(|(index, message)| match message.role {
-        Role::Assistant => Said { index, speaker: Speaker::Assistant, text: message.text() },
+        Role::Assistant => Said { index, speaker: Speaker::Assistant, text: models_words(&message) },
         _ => Said { index, speaker: Speaker::User, text: parsed.words(index, &message).persons },
     })
 }

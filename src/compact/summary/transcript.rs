@@ -6,7 +6,7 @@ use super::excerpt::Excerpts;
 use crate::compact::checkpoint::Omission;
 use crate::compact::ledger::speaker;
 use crate::compact::request::{ParsedRequest, Words};
-use crate::history::{Item, Message, Note, Part, Role};
+use crate::history::{Item, Message, Note, Part, Role, models_words};
 use crate::text::{Pattern, defuse, first_characters, pattern, without_blobs};
 
 /// A block that no dialect knows is shown up to this length.
@@ -90,7 +90,7 @@ fn text(parsed: &ParsedRequest, index: usize, message: &Message<'_>, excerpt: &d
     lines.extend(notes.map(|(_, text)| format!("[Agent program]: {}", excerpt(text))));
     let (role, mut words) = match message.role {
         Role::System => return String::new(),
-        Role::Assistant => ("Assistant", message.text()),
+        Role::Assistant => ("Assistant", models_words(message)),
         Role::User | Role::Tool => ("User", persons),
     };
     for part in &message.parts {

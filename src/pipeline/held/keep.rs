@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Sources, credential_key};
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::compact::ParsedRequest;
 use crate::conversations::Identifier;
 use crate::dialect::held::{Response, detached};
@@ -45,7 +45,7 @@ pub(crate) fn keeps(services: &Services, incoming: &IncomingRequest, parsed: &Pa
     request.dialect.previous_key().is_some()
         && request.purpose == Purpose::Generate
         && request.get("store").raw() != "false"
-        && incoming.target.setup.config.threads
+        && incoming.target.setup.config.store.threads
         && !services.observes
 }
 
@@ -58,7 +58,7 @@ impl NewTurn {
             self.is_resent = services.conversations.open(id).records.turns().exist().await;
         }
         let (claim, time_ms) = (self.incoming.claim(&self.parsed, true), self.incoming.arrived_ms);
-        let Some((new, ids, copies)) = on_blocking_pool(move || self.records(response)).await.flatten() else { return };
+        let Some((new, ids, copies)) = blocking::short(move || self.records(response)).await.flatten() else { return };
         let conversation = services.conversations.open(new.conversation);
         claim.tag(&services.repository, &conversation).await;
         for CopiedTurn { turn: StoredTurn { conversation: original, key, turn }, ids } in copies {

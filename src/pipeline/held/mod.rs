@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::incoming::{FAILED, IncomingRequest};
 use super::services::Services;
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::compact::ParsedRequest;
 use crate::dialect::held::reference;
 use crate::dialect::{Unread, stubs};
@@ -47,7 +47,7 @@ pub(crate) struct Sources {
 pub(super) async fn read(services: &Services, incoming: &IncomingRequest) -> Result<(ParsedRequest, Sources), String> {
     let (target, mut sources) = (&incoming.target, Sources::default());
     let previous_key = target.endpoint.dialect.previous_key();
-    let is_on = !services.observes && target.setup.config.threads && previous_key.is_some();
+    let is_on = !services.observes && target.setup.config.store.threads && previous_key.is_some();
     let deadline = incoming.arrived + MAX_TIME;
     let parsed = match incoming.parse(incoming.readable.clone()).await.ok_or(FAILED)? {
         Err(unread @ Unread::HeldByProvider(key)) if is_on && Some(key) == previous_key => {
@@ -74,7 +74,7 @@ async fn chained(
         let own: (Vec<_>, Vec<_>) = dialect.as_items(fields.get("input")).into_iter().map(stubs::stubbed).unzip();
         Some((fields.text(key).into_owned(), own, fields.without(&[key, "input"]).with(&[])))
     };
-    let (named, (input, images), others) = on_blocking_pool(split).await.flatten().ok_or("it resumes a reply")?;
+    let (named, (input, images), others) = blocking::short(split).await.flatten().ok_or("it resumes a reply")?;
     let stored = stored_chain(services, incoming, &named).await;
     let imported = match stored {
         Some(_) => Vec::new(),
@@ -168,7 +168,7 @@ async fn resolved(
         }
         request.splice(items.join(&b',').into(), usize::MAX)
     };
-    let resolved = reread(incoming, &on_blocking_pool(splice).await?).await?;
+    let resolved = reread(incoming, &blocking::short(splice).await?).await?;
     let replaced = resolved
         .request
         .items

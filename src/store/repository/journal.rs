@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::de::DeserializeOwned;
 
 use super::Repository;
-use crate::blocking::on_blocking_pool;
+use crate::blocking;
 use crate::history::ChainHash;
 use crate::store::{Kind, Result, Slot, now_ms};
 use crate::telemetry::{Entry, Overview, Page, Totals};
@@ -84,7 +84,7 @@ impl JournalRecords<'_> {
 
     pub async fn overviews(&self) -> Result<HashMap<ChainHash, Overview>> {
         let records = self.0.patiently(self.0.store.overviews()).await?;
-        Ok(on_blocking_pool(move || merged(&records)).await.unwrap_or_default())
+        Ok(blocking::short(move || merged(&records)).await.unwrap_or_default())
     }
 
     /// A conversation's overview, and all its pages as one.
@@ -93,7 +93,7 @@ impl JournalRecords<'_> {
         let pages = self.0.patiently(self.0.store.list(id, Kind::Page)).await?;
         let read =
             move || Some((merged(&overviews).remove(&id)?, Page::merged(decoded(&pages).map(|it| it.1).collect())));
-        Ok(on_blocking_pool(read).await.flatten())
+        Ok(blocking::short(read).await.flatten())
     }
 
     /// When another process than `writer` last served the conversation.

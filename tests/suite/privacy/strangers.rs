@@ -89,6 +89,26 @@ async fn customers_who_give_the_same_answers_keep_their_own_ids_on_three_replica
 }
 
 #[tokio::test]
+async fn a_replica_gives_no_id_from_memory_that_a_stranger_has_taken_on_another() {
+    for reply in ["Good.", "Very good."] {
+        let (service, mut first) = (Service::start(2).await, User::new([]));
+        for text in ["Hello.", "A ticket, please.", "Yes."] {
+            first.requests = 0;
+            first.say(&service, text, "Good.").await;
+        }
+        let mut second = User { requests: 1, ..first.clone() };
+        *second.messages.last_mut().unwrap() = said("assistant", reply);
+        second.say(&service, "To Bergen.", "Booked.").await;
+        assert_eq!(first.id, second.id, "the first to go on keeps the id");
+        for text in ["To Oslo.", "Thanks."] {
+            first.requests = 0;
+            first.say(&service, text, "Booked.").await;
+            assert_ne!(first.id, second.id, "{reply} {text}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn end_users_with_the_very_same_history_have_their_own_conversations() {
     let service = Service::start(2).await;
     let stated = [

@@ -164,14 +164,17 @@ async fn a_choice_by_its_letter_comes_with_the_option_and_the_question() {
         "When do we launch?\n\n| **A. At dawn** | On the flood. |\n| **B. At noon** | With tugs. |\n\n{}\n\nWhich?",
         prose(1, 300)
     );
-    let checkpoint = checkpoint_after(opened().say("Plan the launch.", &offer).say("B.", "Noted.")).await;
+    let story = opened().say("Plan the launch.", &offer).call("B.", "Bash", json!({"command": "date"}), "");
+    let checkpoint =
+        checkpoint_after(story.say("", "Noted.").call("Go on.", "Bash", json!({"command": "ls"}), "")).await;
     let expected = "Assistant asked: When do we launch? [...] | **B. At noon** | With tugs. |\n[#5 user] <said>B.";
     assert!(checkpoint.contains(expected), "{checkpoint}");
 }
 
 #[tokio::test]
 async fn the_agent_programs_filler_is_not_the_assistants_answer() {
-    let checkpoint = checkpoint_after(opened().say("Tar the hull.", "No response requested.").say("Hello?", "")).await;
+    let story = opened().say("Tar the hull.", "No response requested.");
+    let checkpoint = checkpoint_after(story.call("Hello?", "Bash", json!({"command": "ls"}), "")).await;
     assert!(said(&checkpoint).contains("Tar the hull.") && !checkpoint.contains("No response"), "{checkpoint}");
 }
 
@@ -217,6 +220,20 @@ async fn a_notice_that_a_file_is_unchanged_brings_back_the_read_that_was_removed
     let story =
         story.call("Again.", "Read", json!({"file_path": PATH}), "File unchanged since last read.").say("", "Yes.");
     assert!(story.play(&known(16_000, "").await, Api::Anthropic).await.contains(&content));
+}
+
+#[tokio::test]
+async fn of_parallel_reads_without_ids_the_right_one_is_brought_back() {
+    let content = format!("{}\nlet draught = 41;", prose(1, 300));
+    let story = opened().call("Look.", "Read", json!({"file_path": "/ship/mast.rs"}), "let height = 20;");
+    let mut story = story.call("", "Read", json!({"file_path": PATH}), &content);
+    let second = story.0.turns.pop().unwrap().calls;
+    story.0.turns.last_mut().unwrap().calls.extend(second);
+    let story = story.say("", "Seen.").talk(30_000);
+    let mut story =
+        story.call("Again.", "Read", json!({"file_path": PATH}), "File unchanged since last read.").say("", "Yes.");
+    story.0.turns.iter_mut().flat_map(|turn| &mut turn.calls).for_each(|call| call.id.clear());
+    assert!(story.play(&known(16_000, "").await, Api::Gemini).await.contains(&content));
 }
 
 #[tokio::test]

@@ -10,6 +10,8 @@ use crate::text::{Pattern, pattern};
 const MASK: &str = "[secret hidden]";
 /// Shorter values are stand-ins such as `ollama`, which may occur in any text.
 const MIN_KEY: usize = 8;
+/// The bytes of the longest private key in use, with room for line numbers and quotes.
+const MAX_PRIVATE_KEY: usize = 16 << 10;
 
 /// One request's own credentials. Well-known shapes of key are masked with or without any.
 #[derive(Clone, Default)]
@@ -75,13 +77,27 @@ fn well_known(text: &str) -> Vec<Range<usize>> {
     };
     // In the middle of a word or of Base64, a prefix is chance. A name such as `sk-learn-classifier-demo` is no key.
     let is_key = |found: &&str| {
-        let before = text.get(..span(found).start).unwrap_or_default();
+        let before = text.get(..span(found).start).unwrap_or_default().trim_end_matches(['-', '_', '+', '/']);
         let follows_escape = [r"\n", r"\r", r"\t"].iter().any(|escape| before.ends_with(escape));
-        (follows_escape || !before.ends_with(|c: char| c.is_ascii_alphanumeric() || "-_+/".contains(c)))
+        (follows_escape || !before.ends_with(|c: char| c.is_ascii_alphanumeric()))
             && found.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
     };
     let prefixed = PREFIXED.all(text).into_iter().filter(is_key);
-    prefixed.chain(PRIVATE.all(text)).chain(AWS_SECRET.all(text)).map(span).collect()
+    prefixed.chain(PRIVATE.all(text)).chain(private_key_lines(text)).chain(AWS_SECRET.all(text)).map(span).collect()
+}
+
+/// The lines of a private key that is numbered, quoted or cut off. What stands between them stays, so JSON stays valid.
+fn private_key_lines(text: &str) -> impl Iterator<Item = &str> {
+    static BEGINNING: Pattern = pattern!(r"(?-u)-----BEGIN [A-Z ]*PRIVATE KEY-----");
+    static LINE: Pattern = pattern!(r"\\+(?:u[[:xdigit:]]{4}|.)|([A-Za-z0-9+/=]{40,})");
+    let mut done = 0;
+    BEGINNING.starts(text).into_iter().flat_map(move |start| {
+        let end = text.floor_char_boundary(start + MAX_PRIVATE_KEY);
+        let key = text.get(start.max(done)..end).unwrap_or_default();
+        let key = key.split("-----END ").next().unwrap_or_default();
+        done = start.max(done) + key.len();
+        LINE.all(key).into_iter().filter(|line| line.contains(|c: char| c.is_ascii_uppercase()))
+    })
 }
 
 #[cfg(test)]
@@ -97,6 +113,23 @@ mod tests {
             let (text, expected) = (format!("none:\n{key}\nB=\"{key}\""), format!("none:\n{MASK}\nB=\"{MASK}\""));
             assert_eq!(secrets.mask(&text), expected);
             assert_eq!(secrets.mask(&serde_json::json!(text).to_string()), serde_json::json!(expected).to_string());
+        }
+    }
+
+    #[test]
+    fn keys_are_masked_in_diffs_defaults_listings_and_nested_json() {
+        let (key, begin) = ("aB3".repeat(21), "-----BEGIN PRIVATE KEY-----");
+        let nested = serde_json::json!({"private_key": format!("{begin}\n{key}\n{key}\n")}).to_string();
+        for text in [
+            format!("@@\n-sk-proj-{key}\n"),
+            format!("${{KEY:-sk-proj-{key}}}"),
+            format!("1→{begin}\n2→{key}\n3→{key}"),
+            format!("\"{begin}\\n\" +\n\"{key}\\n\""),
+            nested,
+        ] {
+            let in_json = Secrets::default().mask(&serde_json::json!(text).to_string()).into_owned();
+            assert_eq!(serde_json::from_str::<String>(&in_json).unwrap(), Secrets::default().mask(&text));
+            assert!(!in_json.contains("aB3"), "{in_json}");
         }
     }
 

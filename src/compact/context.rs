@@ -1,5 +1,5 @@
-//! A continuation reads the whole request, and the chain leaves parts of that out: the system prompt, the tools, thinking
-//! and injected blocks. They are its **context**, and its summary serves only a request that holds what it took from them.
+//! A continuation reads the whole request, and the chain leaves parts of that out: the system prompt, the tools, thinking,
+//! injected blocks and captions. They are its **context**, and its summary serves only a request that holds what it took from them.
 
 use memchr::memmem;
 
@@ -17,16 +17,6 @@ const SETTINGS: &str = "cache_control cache_prompt frequency_penalty generationC
 
 pub(crate) fn context_of(parsed: &ParsedRequest, steps: usize) -> Context {
     Context { steps, front: front_hash(parsed), among: Some(hash_among(parsed, steps)), borrowed: None }
-}
-
-/// The context of a summary with these `words`, which was written at the end of `sent` in a proven history.
-pub(super) fn proven_context(parsed: &ParsedRequest, steps: usize, sent: &[Item], words: Vec<&str>) -> Context {
-    let text = context_text(parsed, sent);
-    let mut borrowed: Vec<String> = words.into_iter().map(str::to_owned).collect();
-    borrowed.sort();
-    borrowed.dedup();
-    borrowed.retain(|word| has_word(text.as_bytes(), word));
-    Context { borrowed: Some(borrowed), ..context_of(parsed, steps) }
 }
 
 pub(crate) fn holds_context(parsed: &ParsedRequest, context: &Context) -> bool {
@@ -83,7 +73,7 @@ fn has_words(parsed: &ParsedRequest, words: &[String]) -> bool {
 }
 
 /// Thinking is left out: it is made from the rest, and agents drop it without taking anything back.
-fn context_text(parsed: &ParsedRequest, items: &[Item]) -> String {
+pub(super) fn context_text(parsed: &ParsedRequest, items: &[Item]) -> String {
     let mut texts: Vec<String> = context_fields(parsed).map(|field| field.json().canonical()).collect();
     for item in items.iter().filter(|item| item.role() == Role::System || item.facts.rules.1 > 0) {
         let message = parsed.request.message(item);
@@ -100,6 +90,7 @@ fn context_text(parsed: &ParsedRequest, items: &[Item]) -> String {
             }
         }
     }
+    texts.extend(items.iter().map(Item::captions).filter(|captions| !captions.is_empty()));
     texts.join("\n")
 }
 
@@ -113,7 +104,7 @@ fn system_items(parsed: &ParsedRequest) -> impl Iterator<Item = &Item> {
 }
 
 /// Whether `text`, which may be JSON, has the word on its own and not as a part of another.
-fn has_word(text: &[u8], word: &str) -> bool {
+pub(super) fn has_word(text: &[u8], word: &str) -> bool {
     memmem::find_iter(text, word).any(|at| {
         let (before, after) = (text.get(..at).unwrap_or_default(), text.get(at + word.len()));
         let begins = matches!(before, [.., b'\\', _]) || !before.last().is_some_and(u8::is_ascii_alphanumeric);

@@ -49,7 +49,7 @@ pub(crate) struct Context {
     /// One of what lies among the steps. Checkpoints from `22b5f91` do not have it.
     pub(super) among: Option<u64>,
     /// Where the history is proven to be one user's, its context may change, as long as it keeps these words: those that
-    /// the summary has in common with it.
+    /// the summary may have taken from it.
     pub(super) borrowed: Option<Vec<String>>,
 }
 

@@ -204,7 +204,7 @@ impl<'a> Scan<'a> {
         let Reader { memo, markers, unknown, .. } = self.reader;
         memo.items.get(&fingerprint).unwrap_or_else(|| {
             let message = self.dialect.message(item);
-            let mut facts = ItemInfo::new(&message, markers, item.raw().len(), fingerprint);
+            let mut facts = ItemInfo::new(&message, markers, item.raw().len(), fingerprint).with_captions_of(item);
             if self.dialect.may_have_later_media(item) {
                 facts = facts.identified_as(&self.dialect.wire().message(item), markers);
             }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::authors::Authored;
+use super::captions::captions;
 use super::clock::without_clock;
 use super::content::Content;
 use super::markers::takes_its_message_along;
@@ -53,6 +54,10 @@ impl Item {
         Self { raw: self.raw.clone(), facts: Arc::new(facts) }
     }
 
+    pub(crate) fn captions(&self) -> String {
+        captions(self.json(), self.facts.media > 0)
+    }
+
     pub fn role(&self) -> Role {
         self.facts.role
     }
@@ -83,6 +88,8 @@ pub struct ItemInfo {
     pub(super) stems: SmallVec<[u64; 1]>,
     /// A hash and the length of what would be carried over a cut: a system item, or injected blocks.
     pub rules: (u64, usize),
+    /// A hash of its captions, or zero.
+    captions: u64,
     /// The agent may regenerate all of it, the user's own words too.
     pub(super) regenerated: bool,
     /// It is a note that the client moves along with the end of the history.
@@ -139,6 +146,12 @@ impl Link {
         self.call == xxh3_64(id.as_bytes())
     }
 
+    /// Names a result by its call's id and all that it holds, unless its agent has shortened that. This hash is stored.
+    pub(crate) fn result_key(&self) -> Option<ChainHash> {
+        let Content::Whole { all, .. } = self.content else { return None };
+        Some(ChainHash::of(&[b"result", &self.call.to_le_bytes(), &all.to_le_bytes()]))
+    }
+
     fn new(id: &str, label: &[&str], bytes: usize, content: Content) -> Self {
         Self { call: xxh3_64(id.as_bytes()), label: first_words(label), bytes, content }
     }
@@ -187,6 +200,7 @@ impl ItemInfo {
             identity_without_clock: identity_without_clock(message, &own),
             stems,
             rules: rules(message, markers),
+            captions: 0,
             regenerated: message.role == Role::User && message.texts().next().is_some_and(takes_its_message_along),
             floats: false,
             is_programs: is_only_text && label.is_empty() && !authored.is_empty(),
@@ -218,6 +232,11 @@ impl ItemInfo {
         }
     }
 
+    pub(crate) fn with_captions_of(self, item: Json<'_>) -> Self {
+        let text = captions(item, self.media > 0);
+        Self { captions: if text.is_empty() { 0 } else { xxh3_64(text.as_bytes()) }, ..self }
+    }
+
     pub(crate) fn with_traits(self, traits: Traits) -> Self {
         Self { traits: (traits != *Traits::NONE).then(|| Box::new(traits)), ..self }
     }
@@ -243,9 +262,9 @@ impl ItemInfo {
         size_of::<Self>() + self.label.len() + links.sum::<usize>()
     }
 
-    /// A hash of what the model reads of it and identity leaves out: system text, thinking and injected blocks.
+    /// A hash of what the model reads of it and identity leaves out: system text, thinking, injected blocks and captions.
     pub(crate) fn beyond_identity(&self) -> u64 {
-        if !self.is_step() || self.has_thinking { self.content } else { self.rules.0 }
+        self.captions ^ if !self.is_step() || self.has_thinking { self.content } else { self.rules.0 }
     }
 
     /// Its identity, if it is a user message that tells the time.

@@ -2,6 +2,7 @@
 
 mod authors;
 mod call_id;
+mod captions;
 mod chain;
 mod clock;
 mod content;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::judge::{Detail, words};
+use super::borrowed::borrowed;
 use super::prompt::Wording;
 use super::spec::{Capabilities, SummarySpec};
 use crate::budget::{Budget, Share};
@@ -229,12 +229,14 @@ impl SummaryJob {
         provenance.overlooked = provenance.overlooked.and(&parsed.overlooked(first, read));
         (provenance.read, provenance.gap, provenance.is_erased) = (read, parsed.gap(), false);
         if let Some(Continuation { items, length, steps, .. }) = continuation {
-            let texts = chapters.iter().map(|chapter| &chapter.text).chain([&summary]);
-            let details = texts.flat_map(|text| words(text)).filter(|word| Detail::of(word).is_some()).collect();
-            provenance.context = Some(match self.is_proven(*steps) {
-                true => context::proven_context(parsed, *steps, items.get(..*length).unwrap_or_default(), details),
-                false => context::context_of(parsed, *steps),
-            });
+            let mut context = context::context_of(parsed, *steps);
+            if self.is_proven(*steps) {
+                let texts: Vec<&str> = chapters.iter().map(|chapter| &*chapter.text).chain([&*summary]).collect();
+                let earlier = provenance.context.and_then(|context| context.borrowed).unwrap_or_default();
+                let sent = items.get(..*length).unwrap_or_default();
+                context.borrowed = Some(borrowed(parsed, sent, &texts.join("\n"), &earlier));
+            }
+            provenance.context = Some(context);
         }
         if parsed.slides() {
             provenance.parts.push(SummaryPart { range: Some((self.from, draft.summarized)), text: summary });

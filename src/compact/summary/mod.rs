@@ -1,5 +1,6 @@
 //! Having a model write a summary: what to ask for, which calls to make, and what to believe of the replies.
 
+mod borrowed;
 mod chunks;
 mod excerpt;
 mod job;

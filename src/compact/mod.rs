@@ -9,6 +9,7 @@ pub(crate) mod context;
 mod exceptions;
 mod ledger;
 mod made_for;
+pub(crate) mod omitting;
 pub(crate) mod pins;
 mod plan;
 mod provenance;

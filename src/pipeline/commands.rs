@@ -1,7 +1,10 @@
 //! Sorts a conversation's waiting commands for one request, so that none waits for ever and none goes in silence.
 
+use std::collections::VecDeque;
+
 use super::managed::ManagedRequest;
 use super::services::Services;
+use crate::compact::omitting::{self, OmittedResult};
 use crate::compact::{Command, DropCause, Fate, WaitingCommand};
 use crate::conversations::Conversation;
 use crate::exchange::Decision;
@@ -11,19 +14,23 @@ use crate::telemetry::Event;
 /// Once so many requests of other branches have come first, a command's own branch is taken to be given up.
 const MAX_PASSES: u32 = 3;
 
-/// Those of `waiting` that the request is to carry out.
+/// What the request is to carry out, and the slots of those that were `waiting`. It first omits what has been `omitted` on
+/// other branches, unless those may be strangers'.
 pub(super) async fn due(
     services: &Services,
     request: &ManagedRequest,
     conversation: &Conversation,
     waiting: Vec<(Slot, WaitingCommand)>,
-) -> Vec<(Slot, Command)> {
+    omitted: &[OmittedResult],
+) -> (Vec<Slot>, VecDeque<Command>) {
     let (chain, in_force) = (&request.parsed.chain, request.checkpoint.as_ref().map(|stored| &*stored.checkpoint));
-    let is_shared = !waiting.is_empty()
+    let repeated = omitting::repeated(&request.parsed, in_force, omitted);
+    let is_shared = !(waiting.is_empty() && repeated.is_empty())
         && chain.lineage().proven_from.is_none()
         && services.repository.tags().is_shared(conversation.id).await;
     let passed = std::mem::take(&mut conversation.memory().passes);
-    let mut due = Vec::new();
+    let mut due = if is_shared { VecDeque::new() } else { repeated.into() };
+    let mut slots = Vec::new();
     for (slot, waiting) in waiting {
         let reason = waiting.command.reason_name();
         let passes = passed.get(&slot).unwrap_or(&0) + 1;
@@ -32,7 +39,10 @@ pub(super) async fn due(
             fate => fate,
         };
         match fate {
-            Fate::Applies => due.push((slot, waiting.command)),
+            Fate::Applies => {
+                slots.push(slot);
+                due.push_back(waiting.command);
+            }
             Fate::PassedOver => {
                 conversation.memory().passes.insert(slot, passes);
                 services.telemetry.record(&request.labels, Event::OrderPassedOver { reason });
@@ -45,5 +55,5 @@ pub(super) async fn due(
             }
         }
     }
-    due
+    (slots, due)
 }

@@ -174,6 +174,11 @@ impl Driver<'_> {
         let first =
             first.filter(|(stored, ours)| *ours || verify::taken_back(&request.parsed, &stored.checkpoint).is_none());
         let (stored, ours) = first.unwrap_or((Arc::new(next), true));
+        if let Some(conversation) = request.conversation.as_ref().filter(|_| stored.checkpoint.reason.is_users()) {
+            let before = request.checkpoint.as_ref().map(|stored| &*stored.checkpoint);
+            let omissions = conversation.records.omissions();
+            omissions.follow(&request.parsed, before, &stored.checkpoint, request.labels.arrived_ms).await;
+        }
         let pins = if ours { pins::pins_dropped(&request.parsed, &stored.checkpoint) } else { 0 };
         if pins > 0 {
             self.services.telemetry.record(&request.labels, telemetry::Event::PinsDropped { pins });

@@ -158,7 +158,7 @@ async fn conversation_state(
     services: &Services,
     request: &mut ManagedRequest,
     conversation: &Conversation,
-    Found { checkpoint: best, recalls, commands: waiting }: Found,
+    Found { checkpoint: best, recalls, commands: waiting, omitted }: Found,
     (settings, budget): (&Settings, Option<Budget>),
 ) -> ConversationState {
     let (parsed, records) = (Arc::clone(&request.parsed), &conversation.records);
@@ -189,8 +189,7 @@ async fn conversation_state(
         request.keep_warm = settings.keep_warm.filter(|keep_warm| *keep_warm > lifetime);
     }
     if !parsed.request.is_resumed() {
-        (request.commands, state.commands) =
-            commands::due(services, request, conversation, waiting).await.into_iter().unzip();
+        (request.commands, state.commands) = commands::due(services, request, conversation, waiting, &omitted).await;
     }
     let is_outdated = state.checkpoint.as_ref().is_some_and(|it| verify::taken_back(&parsed, it).is_some());
     if is_outdated || state.commands.iter().any(|it| matches!(it, Command::Omit { .. } | Command::Undo { .. })) {

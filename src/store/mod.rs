@@ -34,6 +34,8 @@ pub enum Kind {
     Lease(u32),
     /// Something that the user wants done to a conversation.
     Command,
+    /// A result that the user has omitted, and when. It holds no text.
+    Omission,
     /// When the user last had the conversation deleted.
     Forgotten,
     Calibration,
@@ -81,6 +83,7 @@ impl fmt::Display for Kind {
             Self::Draft(epoch) => write!(f, "draft-{epoch}"),
             Self::Lease(epoch) => write!(f, "lease-{epoch}"),
             Self::Command => f.write_str("order"),
+            Self::Omission => f.write_str("omission"),
             Self::Forgotten => f.write_str("forgotten"),
             Self::Calibration => f.write_str("calibration"),
         }
@@ -150,6 +153,7 @@ pub struct Lookup {
     pub checkpoint: Option<(Slot, i64)>,
     pub recalls: Option<(Slot, i64)>,
     pub commands: Vec<Entry>,
+    pub omissions: Vec<Entry>,
 }
 
 /// Records that expire. An expired record is as good as absent. Several processes may share one store.
@@ -165,12 +169,13 @@ pub trait Store: Send + Sync {
     }
 
     async fn look_up(&self, owner: ChainHash, chain: &Chain) -> Result<Lookup> {
-        let (checkpoint, recalls, commands) = tokio::try_join!(
+        let (checkpoint, recalls, commands, omissions) = tokio::try_join!(
             self.find(owner, Kind::Checkpoint, chain),
             self.find(owner, Kind::Recall, chain),
             self.list(owner, Kind::Command),
+            self.list(owner, Kind::Omission),
         )?;
-        Ok(Lookup { checkpoint, recalls, commands })
+        Ok(Lookup { checkpoint, recalls, commands, omissions })
     }
 
     async fn get(&self, slot: Slot) -> Result<Option<Vec<u8>>>;

@@ -12,7 +12,8 @@ use crate::store::{Kind, Result, Slot, encode};
 /// Of a conversation that has changed models more often, the older checkpoints are not looked at.
 const MAX_MODEL_SWITCHES: usize = 8;
 /// What holds no text made from a history's steps, or is erased in place.
-const KEPT: [Kind; 6] = [Kind::Checkpoint, Kind::Command, Kind::Forgotten, Kind::Overview, Kind::Page, Kind::Turn];
+const KEPT: [Kind; 7] =
+    [Kind::Checkpoint, Kind::Command, Kind::Omission, Kind::Forgotten, Kind::Overview, Kind::Page, Kind::Turn];
 
 pub(crate) struct Checkpoints<'a>(pub(super) &'a Records);
 

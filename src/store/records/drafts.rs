@@ -36,7 +36,7 @@ impl Drafts<'_> {
     }
 
     /// Stores a draft under the key of what its summarizer read, which is `read` steps, for a request that arrived at
-    /// `since_ms`. False if the conversation has been deleted since.
+    /// `since_ms`. False if the conversation has been deleted since, or a result omitted.
     pub async fn add(&self, epoch: u32, (chain, read): (&Chain, usize), draft: Draft, since_ms: i64) -> bool {
         let records = self.0;
         let Some(key) = chain.at(read) else { return true };
@@ -49,6 +49,12 @@ impl Drafts<'_> {
         records.drafts.keep(copy.clone());
         if was_forgotten.is_err() || records.repository.put(slot, &*copy.value).await.is_err() {
             return true;
+        }
+        // The replica that has carried that out could not cancel this summary.
+        if records.omissions().any_after(since_ms).await {
+            records.drafts.retain(|_| false);
+            records.repository.erase(slot).await.ok();
+            return false;
         }
         records.drafts.keep_written(records, &copy).await;
         !records.erase_if_forgotten(slot, since_ms).await

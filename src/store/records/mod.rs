@@ -9,6 +9,7 @@ mod checkpoints;
 mod commands;
 mod copies;
 mod drafts;
+mod omissions;
 mod recalls;
 mod turns;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Kind, Lookup, Repository, Result, Slot, now_ms};
+use crate::compact::omitting::OmittedResult;
 use crate::compact::{Draft, StoredCheckpoint, WaitingCommand};
 use crate::history::{Chain, ChainHash};
 use crate::recall::Recalls;
@@ -24,6 +26,7 @@ use checkpoints::Checkpoints;
 use commands::Commands;
 use copies::Copies;
 use drafts::Drafts;
+use omissions::Omissions;
 use recalls::RecallRecords;
 pub(crate) use turns::{HeldTurn, StoredTurn};
 use turns::{TurnCopies, Turns};
@@ -50,6 +53,8 @@ pub(crate) struct Found {
     pub recalls: Option<Arc<Recalls>>,
     /// Those that wait for any branch, oldest first.
     pub commands: Vec<(Slot, WaitingCommand)>,
+    /// On any branch.
+    pub omitted: Vec<OmittedResult>,
 }
 
 impl Records {
@@ -70,6 +75,10 @@ impl Records {
         Drafts(self)
     }
 
+    pub fn omissions(&self) -> Omissions<'_> {
+        Omissions(self)
+    }
+
     pub fn recalls(self: &Arc<Self>) -> RecallRecords<'_> {
         RecallRecords(self)
     }
@@ -81,12 +90,15 @@ impl Records {
     pub async fn look_up(&self, chain: &Chain) -> Found {
         let repository = &self.repository;
         let stored = repository.read(repository.store.look_up(self.owner, chain)).await;
-        let (checkpoint, recalls, commands) = match stored {
-            Ok(Lookup { checkpoint, recalls, commands }) => (Ok(checkpoint), Ok(recalls), commands),
-            Err(error) => (Err(error.clone()), Err(error), Vec::new()),
+        let (checkpoint, recalls, commands, omissions) = match stored {
+            Ok(Lookup { checkpoint, recalls, commands, omissions }) => {
+                (Ok(checkpoint), Ok(recalls), commands, omissions)
+            }
+            Err(error) => (Err(error.clone()), Err(error), Vec::new(), Vec::new()),
         };
         let commands = commands.iter().filter_map(|(slot, body)| Some((*slot, repository.decode(*slot, body)?)));
         Found {
+            omitted: omissions.iter().map(|(slot, _)| OmittedResult { step: slot.step, key: slot.key }).collect(),
             commands: self.commands().not_done(commands.collect()),
             checkpoint: self.checkpoints.reconcile(self, Kind::Checkpoint, chain, checkpoint).await,
             recalls: self.recalls.reconcile(self, Kind::Recall, chain, recalls).await,

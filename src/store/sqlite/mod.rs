@@ -76,6 +76,7 @@ impl Store for Sqlite {
                 checkpoint: find(&transaction, owner, Kind::Checkpoint, &chain)?,
                 recalls: find(&transaction, owner, Kind::Recall, &chain)?,
                 commands: list(&transaction, owner, Kind::Command)?,
+                omissions: list(&transaction, owner, Kind::Omission)?,
             })
         })
         .await

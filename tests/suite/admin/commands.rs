@@ -266,12 +266,12 @@ async fn a_conversation_that_is_only_in_the_store_is_listed_shown_and_takes_comm
 #[tokio::test]
 async fn a_command_is_for_its_own_branch_alone() {
     let (desk, mut agent, id) = twenty_turns(Api::Anthropic).await;
-    desk.order(&id, "omit", json!({"result": "#1"})).await;
+    desk.order(&id, "replace", json!({"summary": "For one branch."})).await;
     let mut rewound = agent.clone();
     rewound.rewind(10);
-    assert!(desk.sent(&mut rewound).await.contains(FIRST_RESULT));
-    assert!(!desk.sent(&mut agent).await.contains(FIRST_RESULT));
-    assert!(desk.sent(&mut rewound).await.contains(FIRST_RESULT));
+    assert!(!desk.sent(&mut rewound).await.contains("For one branch."));
+    assert!(desk.sent(&mut agent).await.contains("For one branch."));
+    assert!(!desk.sent(&mut rewound).await.contains("For one branch."));
 }
 
 #[tokio::test]

@@ -142,15 +142,19 @@ impl User {
         body.to_string()
     }
 
-    /// Sends the history to the next replica. No call that follows may hold a planted word which that lacks.
-    async fn send(&mut self, service: &Service) {
-        let (body, url) = (self.body(), &service.replicas[self.requests % service.replicas.len()].1);
-        let mut agent = Agent::new(Conversation::default(), Api::Chat, url, Style::default());
+    async fn post(&self, service: &Service, replica: usize) -> Response {
+        let mut agent = Agent::new(Conversation::default(), Api::Chat, &service.replicas[replica].1, Style::default());
         agent.key = Some(self.key.into());
         agent.headers.extend(self.name.map(|name| ("x-plimsoll-conversation".into(), name.into())));
-        let first = service.provider().last_call().map_or(0, |call| call.number + 1);
-        let response = soon(agent.send_body(body.clone())).await.unwrap();
+        let response = soon(agent.send_body(self.body())).await.unwrap();
         assert!(response.is_ok(), "{}", response.text());
+        response
+    }
+
+    /// Sends the history to the next replica. No call that follows may hold a planted word which that lacks.
+    async fn send(&mut self, service: &Service) {
+        let (body, first) = (self.body(), service.provider().last_call().map_or(0, |call| call.number + 1));
+        let response = self.post(service, self.requests % service.replicas.len()).await;
         service.settled().await;
         for call in service.provider().calls().iter().skip(first) {
             let foreign = &planted_in(&call.text()) - &planted_in(&body);

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::reply::Problem;
 use crate::compact::{Command, WaitingCommand};
+use crate::conversations::conversations_of_user;
 use crate::history::ChainHash;
 use crate::server::Proxy;
-use crate::store::Tag;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,7 +27,7 @@ pub(super) async fn conversation(proxy: &Proxy, id: ChainHash) -> Result<String,
 
 pub(super) async fn user(proxy: &Proxy, fields: Value) -> Result<Value, Problem> {
     let ForgetUser { user } = serde_json::from_value(fields).map_err(|error| Problem::invalid(error.to_string()))?;
-    let ids = proxy.repository().tags().holders(Tag::User(&user)).await?;
+    let ids = conversations_of_user(proxy.repository(), &user).await?;
     if ids.is_empty() {
         return Err(Problem::no_conversation("no request has stated this user within the retention".to_owned()));
     }

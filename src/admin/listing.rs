@@ -11,9 +11,9 @@ use super::reply::Problem;
 use super::view::OverviewView;
 use crate::blocking;
 use crate::conversations::Listed;
+use crate::conversations::conversations_of_user;
 use crate::history::ChainHash;
 use crate::server::Proxy;
-use crate::store::Tag;
 use crate::telemetry::Overview;
 
 /// The most conversations in one reply.
@@ -48,8 +48,7 @@ pub(super) async fn list(proxy: &Proxy, query: ListQuery) -> Result<Value, Probl
     let limit = limit.unwrap_or(MAX_LISTED).min(MAX_LISTED);
     let (mut all, store_error) = proxy.services.journal.conversations().await;
     if let Some(user) = &user {
-        let theirs: HashSet<ChainHash> =
-            proxy.repository().tags().holders(Tag::User(user)).await?.into_iter().collect();
+        let theirs: HashSet<ChainHash> = conversations_of_user(proxy.repository(), user).await?.into_iter().collect();
         all.retain(|listed| theirs.contains(&listed.id));
     }
     let select = move || {

@@ -172,6 +172,14 @@ impl Branches<'_> {
         Some(self.repository.branches().go_on(record.root, claim, (here, self.successor(&record.branch)?)).await)
     }
 
+    /// The conversation that this history was in before its requests stated a name or a user, if it was one person's.
+    pub async fn before_claim(&self) -> Option<ChainHash> {
+        let claim = &Claim { name: None, users: Vec::new(), advances: false, ..self.claim.clone() };
+        let Record { place, branch, .. } = Branches { claim, ..*self }.look_up().await?;
+        let has_followed = place.0 > branch.since && self.holds_request_of(&branch);
+        (has_followed && !self.is_shared(&branch).await).then_some(branch.conversation)
+    }
+
     /// Whether the history is still all that the record says of it.
     pub fn matches(&self, branch: &Branch) -> bool {
         branch.overlooked.as_ref().is_none_or(|it| it.change_in(self.chain, self.items).is_none())
@@ -207,6 +215,10 @@ impl Branches<'_> {
         let stored = self.repository.branches().checkpoint_of(root, self.chain).await?;
         let is_unclaimed = record.branch.conversation != root || record.branch.next.is_none();
         (stored.checkpoint.provenance.is_none() && is_unclaimed).then_some(root)
+    }
+
+    fn holds_request_of(&self, branch: &Branch) -> bool {
+        self.chain.requests(self.items).any(|steps| self.holds((steps, branch.request)))
     }
 
     fn goes_on_from(&self, branch: &Branch) -> bool {

@@ -22,7 +22,7 @@ use crate::compact::ParsedRequest;
 use crate::history::{Chain, ChainHash, Item, Lineage, Reading, shows_housekeeping};
 use crate::store::{Repository, Tag};
 use branches::{Branches, Record};
-pub(crate) use claim::Claim;
+pub(crate) use claim::{Claim, conversations_of_user};
 use floating::FloatingNotes;
 pub(crate) use windows::UNSTABLE;
 use windows::{Kinship, Note, Windows};
@@ -146,6 +146,8 @@ impl Identifier {
             }),
             (_, _, None) => earlier.as_ref().map(|known| known.conversation),
         };
+        let is_newly_claimed = !is_known && claim.advances && (claim.name.is_some() || !claim.users.is_empty());
+        let unclaimed = if is_newly_claimed { branches.before_claim().await } else { None };
         let branch = record.as_ref().map(|(record, _)| &record.branch);
         let is_settled = branch.is_some_and(|branch| branch.is_settled);
         let mut lineage = branch.map_or_else(Lineage::default, |branch| Lineage {
@@ -192,8 +194,8 @@ impl Identifier {
             self.windows
                 .note(chain, items, claim, Note { mismatches, revises_newest, is_stored: placed.is_none() })
                 .await;
-            if let Some(edited) = edit_of {
-                self.repository.tags().link(edited, conversation).await;
+            for other in edit_of.into_iter().chain(unclaimed) {
+                self.repository.tags().link(other, conversation).await;
             }
             claim.tag(&self.repository, &entry).await;
         }

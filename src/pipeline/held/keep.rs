@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Sources, credential_key};
+use super::{Sources, credential_key, named};
 use crate::blocking;
 use crate::compact::ParsedRequest;
 use crate::conversations::Identifier;
@@ -74,6 +74,9 @@ impl NewTurn {
             }
         }
         conversation.records.turns().add(new.key, Arc::unwrap_or_clone(new.turn), &ids).await;
+        if services.repository.tags().has(new.key, Tag::Deleted).await == Some(true) {
+            named::erase(services, new.conversation, new.key).await.ok();
+        }
     }
 
     /// The turn, the ids that lead to it, and the earlier turns that are to be copied into its conversation.

@@ -41,25 +41,30 @@ impl<'a> NamedResponse<'a> {
     /// Follows the provider's `answer` to a request that deletes it: it goes here too, with all that was made from it.
     pub async fn delete(&self, answer: StatusCode) -> Result<()> {
         let Self { services, key, credential } = *self;
+        if answer.is_success() {
+            // Its turn may be yet to come, if its reply has not ended.
+            services.repository.tags().add(key, Tag::Deleted).await;
+        }
         let Some(named) = turns_named(services, &[key]).await.pop().flatten() else { return Ok(()) };
-        let key = named.key;
         // To anybody else, the provider says of every response that it does not know it.
-        let is_gone = answer == StatusCode::NOT_FOUND && named.turn.credential == credential_key(credential, key);
-        if !answer.is_success() && !is_gone {
-            return Ok(());
-        }
-        let (mut holders, mut derived) = (services.repository.tags().holders(Tag::Turn(key)).await?, Vec::new());
-        holders.push(named.conversation);
-        for conversation in holders {
-            let records = &services.conversations.open(conversation).records;
-            let Some(stored) = records.turns().get(key).await else { continue };
-            let empty = |items: &Vec<String>| items.iter().filter_map(|item| emptied(item)).collect();
-            let (input, output) = (stored.turn.input.as_ref().map(empty), empty(&stored.turn.output));
-            let turn = HeldTurn { input, output, is_deleted: true, has_stubs: false, ..HeldTurn::clone(&stored.turn) };
-            records.turns().replace(key, &turn).await?;
-            // A client that sends its whole history itself still holds all that its checkpoints were made from.
-            derived.extend(records.turns().are_named().await?.then_some(conversation));
-        }
-        services.journal.forget(&derived, &[Kind::Turn]).await
+        let is_gone = answer == StatusCode::NOT_FOUND && named.turn.credential == credential_key(credential, named.key);
+        if answer.is_success() || is_gone { erase(services, named.conversation, named.key).await } else { Ok(()) }
     }
+}
+
+/// Empties the turn with this `key` and its copies, and deletes what was made from them.
+pub(super) async fn erase(services: &Services, conversation: ChainHash, key: ChainHash) -> Result<()> {
+    let (mut holders, mut derived) = (services.repository.tags().holders(Tag::Turn(key)).await?, Vec::new());
+    holders.push(conversation);
+    for conversation in holders {
+        let records = &services.conversations.open(conversation).records;
+        let Some(stored) = records.turns().get(key).await else { continue };
+        let empty = |items: &Vec<String>| items.iter().filter_map(|item| emptied(item)).collect();
+        let (input, output) = (stored.turn.input.as_ref().map(empty), empty(&stored.turn.output));
+        let turn = HeldTurn { input, output, is_deleted: true, has_stubs: false, ..HeldTurn::clone(&stored.turn) };
+        records.turns().replace(key, &turn).await?;
+        // A client that sends its whole history itself still holds all that its checkpoints were made from.
+        derived.extend(records.turns().are_named().await?.then_some(conversation));
+    }
+    services.journal.forget(&derived, &[Kind::Turn]).await
 }

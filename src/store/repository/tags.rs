@@ -24,18 +24,22 @@ pub(crate) enum Tag<'a> {
     Turn(ChainHash),
     /// Its first request has come more than once, so strangers may be going the same way.
     Shared,
+    /// It stands for a response, which its client has deleted.
+    Deleted,
 }
 
 impl Tag<'_> {
     /// This hash is stored.
     fn owner(self, conversation: Option<ChainHash>) -> ChainHash {
+        let own = conversation.as_ref().map_or(&[][..], |it| it.as_bytes());
         match self {
             Self::User(name) => ChainHash::of(&[b"user", name.as_bytes()]),
             Self::Name(name) => ChainHash::of(&[b"name", name.as_bytes()]),
             Self::Link(other) => ChainHash::of(&[b"link", other.as_bytes()]),
             Self::Turn(key) => ChainHash::of(&[b"turn", key.as_bytes()]),
             // Nobody asks for all of these, so each has an owner of its own.
-            Self::Shared => ChainHash::of(&[b"shared", conversation.as_ref().map_or(&[], |it| it.as_bytes())]),
+            Self::Shared => ChainHash::of(&[b"shared", own]),
+            Self::Deleted => ChainHash::of(&[b"deleted", own]),
         }
     }
 

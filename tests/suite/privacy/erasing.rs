@@ -77,6 +77,26 @@ async fn an_operator_erases_a_customer_or_a_conversation_by_name() {
 }
 
 #[tokio::test]
+async fn forget_by_user_reaches_what_came_before_a_login_and_every_session() {
+    let stated = |session: &str| json!({"device_id": "d1", "account_uuid": "a1", "session_id": session}).to_string();
+    for name in ["a1".to_owned(), stated("first")] {
+        let service = Service::start(2).await;
+        for (number, session) in ["first", "second"].into_iter().enumerate() {
+            let mut user = User::new([]);
+            user.say(&service, &format!("My {session} order is {}.", word(number, 0)), "Welcome.").await;
+            user.go_on_until_compacted(&service).await;
+            user.fields["user"] = stated(session).into();
+            user.go_on(&service).await;
+        }
+        assert!(service.keeps(&word(0, 0)).await && service.keeps(&word(1, 0)).await);
+        let body = json!({"user": name}).to_string();
+        let json = [("content-type", "application/json")];
+        assert!(fetch(service.desk.admin, "POST", "/api/forget", &json, &body).await.status < 300);
+        assert!(!service.keeps(&word(0, 0)).await && !service.keeps(&word(1, 0)).await, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_replica_writes_no_forgotten_checkpoint_back_when_the_tombstone_is_lost_or_unreadable() {
     for mishap in
         ["DELETE FROM records WHERE kind = 'forgotten'", "UPDATE records SET body = 7 WHERE kind = 'forgotten'"]
@@ -137,6 +157,27 @@ async fn a_response_that_its_client_deletes_is_deleted_here_and_never_uploaded_a
         assert!(later.iter().any(|call| holds(call, "<plimsoll-checkpoint>") && holds(call, &word(0, 2))));
         assert!(later.iter().all(|call| !holds(call, &word(0, 1))) && !service.keeps(&word(0, 1)).await, "{turns}");
     }
+}
+
+#[tokio::test]
+async fn a_response_that_is_deleted_before_its_end_is_not_kept() {
+    let (service, gate) = (Service::start(1).await, Gate::closed());
+    let mut agent = Agent::new(Conversation::default(), Api::Responses, service.provider().url(), Style::default());
+    agent.key = Some("the-apps-one-key".into());
+    // The provider knows this response, and the proxy gets it as a stream that pauses.
+    let response = agent.send_body(r#"{"model": "sim-model", "input": "Hello."}"#).await.unwrap().events().remove(0);
+    let event = |kind: &str| Chunk::data(format!("data: {}\n\n", json!({"type": kind, "response": response})));
+    let chunks = [event("response.created"), Chunk::Wait(gate.clone()), event("response.completed")];
+    service.provider().push_fault(Fault::stream(chunks));
+    agent.base_url = service.desk.rig.url();
+    let body = json!({"model": "sim-model", "input": format!("I am {}.", word(0, 0)), "stream": true});
+    let (answer, ()) = tokio::join!(agent.send_body(body.to_string()), async {
+        gate.wait_held(1).await;
+        let (path, key) = (format!("/v1/responses/{}", response["id"].as_str().unwrap()), "Bearer the-apps-one-key");
+        assert_eq!(fetch(service.desk.rig.address, "DELETE", &path, &[("authorization", key)], "").await.status, 200);
+        gate.open();
+    });
+    assert!(answer.unwrap().is_ok() && !service.desk.files_hold(&word(0, 0)));
 }
 
 #[tokio::test]

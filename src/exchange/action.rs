@@ -23,7 +23,9 @@ pub enum Action {
     Erase(Erasure),
     /// Run the search, and store what it finds.
     Recall(Box<RecallSearch>),
-    /// Send exactly this. Once it is accepted, start the job in the background.
+    /// Send this. Once it is accepted, start the job in the background.
+    ///
+    /// One thing changes on the way out: `upstream/images.rs` expands the stubs that stand for a held history's images.
     Send {
         body: OutgoingBody,
         then: Option<SummaryRequest>,
@@ -32,6 +34,10 @@ pub enum Action {
     AskToRetry,
     /// Give the agent the provider's last reply.
     Relay,
+    /// Send the agent's own bytes, and give it whatever comes of them. The `reason` is for the log.
+    PassThrough {
+        reason: &'static str,
+    },
 }
 
 /// The outcome of the last action. The agent has seen nothing of a reply that an event tells of.
@@ -50,10 +56,14 @@ pub enum Event {
     Erased,
     /// The recalls that are stored for this request, which may be another writer's. `None` if the search was too slow.
     Recalled(Option<Recalls>),
-    /// The provider answered with an error.
-    Refused(Diagnosis),
-    /// The same, and the error names this cap.
-    Capped(Cap, Diagnosis),
+    /// The provider answered with an error, which may name a cap.
+    Refused {
+        status: u16,
+        diagnosis: Diagnosis,
+        cap: Option<Cap>,
+    },
+    /// Nothing was sent, because the store no longer has an image that a stub stands for.
+    ImageLost,
     /// The reply ran into the window.
     RanShort,
     /// The server has cut the request without saying so, and has turned out to have this smaller window.

@@ -8,7 +8,7 @@ use super::compaction::{Compaction, unmet_instructions};
 use super::decision::Decision;
 use super::inputs::{ConversationState, ModelState, Policy};
 use super::recall::{self, RecallSearch};
-use super::recovery::{Recovery, Verdict};
+use super::recovery::{Recovery, Verdict, way_out};
 use super::request::OutgoingRequest;
 use super::sent::SentRequest;
 use super::{economy, lines, repairs};
@@ -30,6 +30,10 @@ pub struct Exchange {
     erasure: Option<Erasure>,
     then: Option<SummaryRequest>,
     recovery: Recovery,
+    /// The last body that was sent was the agent's, unchanged.
+    sent_agents_own: bool,
+    /// Why the agent's own bytes may be accepted, where the last body has been refused.
+    way_out: Option<&'static str>,
     has_new_checkpoint: bool,
     /// The user has just written the summary, so no other takes its place unasked before the model has read it.
     has_users_summary: bool,
@@ -58,6 +62,8 @@ impl Exchange {
             erasure: None,
             then: None,
             recovery: Recovery::default(),
+            sent_agents_own: false,
+            way_out: None,
             has_new_checkpoint: false,
             has_users_summary: false,
             least_size: None,
@@ -74,8 +80,16 @@ impl Exchange {
             Event::Stored { checkpoint, ours } => return self.on_stored(checkpoint, ours),
             Event::Recalled(recalls) => return self.on_recalled(recalls),
             Event::MayRetry(allowed) => return self.on_may_retry(allowed),
-            Event::Refused(diagnosis) => recovery.refused(request, &diagnosis),
-            Event::Capped(cap, diagnosis) => recovery.capped(request, cap, &diagnosis),
+            Event::ImageLost => {
+                return Action::PassThrough { reason: "the store no longer has an image of the history" };
+            }
+            Event::Refused { status, diagnosis, cap } => {
+                self.way_out = way_out(request, status, &diagnosis).filter(|_| !self.sent_agents_own);
+                match cap {
+                    Some(cap) => recovery.capped(request, cap, &diagnosis),
+                    None => recovery.refused(request, &diagnosis),
+                }
+            }
             Event::RanShort => recovery.ran_short(request),
             Event::Collided => {
                 Verdict::unasked(request, None, (Remedy::Resend, Ground::Uncorroborated), Reason::Overflow)
@@ -88,7 +102,7 @@ impl Exchange {
         };
         self.decisions.extend(verdict.decision);
         self.retry = verdict.retry;
-        if self.retry.is_some() { Action::AskToRetry } else { Action::Relay }
+        if self.retry.is_some() { Action::AskToRetry } else { self.stop_trying() }
     }
 
     /// Whether starting may lead to a new checkpoint.
@@ -370,10 +384,10 @@ impl Exchange {
         let Some((remedy, compaction)) = self.retry.take().filter(|_| allowed) else {
             self.decisions
                 .extend(Verdict::new(request, None, (Remedy::Relay, Ground::RetryRateExceeded), None).decision);
-            return Action::Relay;
+            return self.stop_trying();
         };
         match remedy {
-            Remedy::Relay => Action::Relay,
+            Remedy::Relay => self.stop_trying(),
             Remedy::Resend | Remedy::LowerOutput => {
                 self.recovery.was_resent |= remedy == Remedy::Resend;
                 self.send_and_work_ahead()
@@ -382,7 +396,7 @@ impl Exchange {
             Remedy::StripThinking => match repairs::without_thinking(request) {
                 Some(next) => self.store(compaction, next),
                 None if request.checkpoint().is_some() => self.pursue(compaction),
-                None => Action::Relay,
+                None => self.stop_trying(),
             },
             Remedy::Compact if compaction.plan(request).is_hopeless() && compaction.reason != Reason::Rejected => {
                 self.give_up(&compaction)
@@ -415,10 +429,15 @@ impl Exchange {
             _ => self.decisions.push(compaction.over_budget(request)),
         }
         if request.attempts > 0 {
-            let Some(limit) = self.recovery.last_resort.take() else { return Action::Relay };
+            let Some(limit) = self.recovery.last_resort.take() else { return self.stop_trying() };
             request.lowered_output_limit = Some(limit);
         }
         self.send(None)
+    }
+
+    /// Ends the exchange after a refusal that it cannot recover from.
+    fn stop_trying(&self) -> Action {
+        self.way_out.map_or(Action::Relay, |reason| Action::PassThrough { reason })
     }
 
     /// Sends, and has a summary follow if one is due.
@@ -440,6 +459,9 @@ impl Exchange {
             request.set_recalls(recalls.held_by(&request.parsed.chain, &request.parsed.request.items));
         }
         request.attempts += 1;
-        Action::Send { body: OutgoingBody::of(request), then: self.then.take() }
+        let body = OutgoingBody::of(request);
+        self.sent_agents_own = body.bytes.is_none();
+        self.way_out = None;
+        Action::Send { body, then: self.then.take() }
     }
 }

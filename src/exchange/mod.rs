@@ -2,6 +2,7 @@
 //!
 //! Every path through it is bounded: [`MAX_ATTEMPTS`] sends, and before each one recall and at most two checkpoints,
 //! each after at most two summaries. The user's commands add one checkpoint each, and so does text that is taken back.
+//! Passing the request through ends it, and is one send more.
 
 mod action;
 mod body;

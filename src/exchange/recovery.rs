@@ -236,6 +236,15 @@ impl Recovery {
     }
 }
 
+/// Why the agent's own bytes may be accepted, where a rewrite of them has met this refusal.
+pub(super) fn way_out(request: &OutgoingRequest, status: u16, diagnosis: &Diagnosis) -> Option<&'static str> {
+    if diagnosis.class == Class::Overflow {
+        return request.forbids_truncation().then_some("it does not fit, and the agent allows truncation");
+    }
+    let is_invalid = matches!(status, 400 | 404 | 413 | 422);
+    (is_invalid && !request.conversation.held.is_empty()).then_some("the provider refused its rewritten history")
+}
+
 fn as_known(request: &OutgoingRequest, reason: Reason) -> Compaction {
     let window = request.model.window.unwrap_or(Window::new(ASSUMED_WINDOW.of(request.tokens()), Source::Guess));
     Compaction::within(request, reason, window, request.unit(request.tokens()))

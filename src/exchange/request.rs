@@ -171,7 +171,7 @@ impl OutgoingRequest {
     }
 
     /// Whether the provider is to report an overflow, where the agent would have let it cut the history silently.
-    pub(crate) fn forbids_truncation(&self) -> bool {
+    pub(super) fn forbids_truncation(&self) -> bool {
         self.recovers() && self.parsed.request.allows_truncation()
     }
 

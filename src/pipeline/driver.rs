@@ -17,7 +17,6 @@ use crate::dialect::Purpose;
 use crate::exchange::{Action, Erasure, Event, Exchange, OutgoingBody, OutgoingRequest, SummaryRequest};
 use crate::models::RequestTurn;
 use crate::net::{ProxyError, headers};
-use crate::recover::Class;
 use crate::telemetry::{self, Span};
 use crate::upstream::HeldResponse;
 
@@ -42,7 +41,6 @@ pub(super) async fn drive(
     let mut driver = Driver { services, found: request.checkpoint.clone(), request, postponed: None };
     let mut event = Event::Start;
     let mut refused: Option<(HeldResponse, Attempt)> = None;
-    let mut way_out: Option<&str> = None;
     let (mut response, attempt) = loop {
         let action;
         (action, exchange) = driver.step(exchange, event).await.ok_or(Unmanaged::Unread(FAILED.into()))?;
@@ -59,14 +57,16 @@ pub(super) async fn drive(
                 let target = &request.incoming.target;
                 Event::MayRetry(target.setup.rates.retries.check_key(&target.rate_key).is_ok())
             }
-            Action::Relay if let Some(reason) = way_out => return Err(Unmanaged::Unread(String::from(reason))),
+            Action::PassThrough { reason } => return Err(Unmanaged::Unread(reason.into())),
             Action::Relay => break refused.ok_or_else(|| Unmanaged::Unread("there is no reply to relay".into()))?,
             Action::Send { body, then } => {
                 let (mut attempt, sent) = (Attempt::of(&exchange), request.keep_warm.and_then(|_| body.bytes.clone()));
-                let is_rewritten = body.bytes.is_some();
                 let (mut response, turn) = match driver.send(exchange.request(), body, &mut attempt.span).await {
                     Ok(sent) => sent,
-                    Err(error @ ProxyError::ImageLost) => return Err(Unmanaged::Unread(error.to_string())),
+                    Err(ProxyError::ImageLost) => {
+                        event = Event::ImageLost;
+                        continue;
+                    }
                     Err(error) => {
                         attempt.span.unanswered();
                         let headers = attempt.headers(&driver.request, exchange.request().attempts());
@@ -88,7 +88,6 @@ pub(super) async fn drive(
                 };
                 attempt.span.answered(response.status().as_u16(), response.reply());
                 driver.request.delays.note_refused();
-                way_out = driver.way_out(exchange.request(), &trouble, response.status()).filter(|_| is_rewritten);
                 // A reply that was only cut short is worth more to the agent than a later error.
                 refused = refused
                     .filter(|(earlier, _)| is_answer(earlier) && !is_answer(&response))
@@ -112,6 +111,7 @@ impl Driver<'_> {
         let work = match event {
             Event::Start if !exchange.has_work() && exchange.request().is_only_spliced() => Work::Light,
             Event::Start if !exchange.has_work() => Work::parsing(bytes),
+            Event::ImageLost => Work::Light,
             Event::Recalled(_) => Work::parsing(bytes).max(Work::Short),
             _ => Work::counting(bytes),
         };
@@ -120,21 +120,6 @@ impl Driver<'_> {
             self.services.telemetry.record(&self.request.labels, telemetry::Event::Decision(decision));
         }
         Some((action, exchange))
-    }
-
-    /// Why the client's own bytes may be accepted, where a rewrite of them has met this `trouble`.
-    fn way_out(&self, outgoing: &OutgoingRequest, trouble: &Event, status: http::StatusCode) -> Option<&'static str> {
-        let (Event::Refused(diagnosis) | Event::Capped(_, diagnosis)) = trouble else { return None };
-        let is_invalid = matches!(status.as_u16(), 400 | 404 | 413 | 422);
-        match diagnosis.class {
-            Class::Overflow => {
-                outgoing.forbids_truncation().then_some("it does not fit, and the agent allows truncation")
-            }
-            _ if is_invalid && !self.request.sources.history.is_empty() => {
-                Some("the provider refused its rewritten history")
-            }
-            _ => None,
-        }
     }
 
     async fn find_draft(&self, epoch: u32, beyond: usize) -> Event {

@@ -31,6 +31,7 @@ pub(super) async fn find(
     if !is_refused && response.reply().is_none() {
         return None;
     }
+    let status = response.status().as_u16();
     let now = Instant::now();
     let latest = if response.is_stream() { request.deadline.min(now + HOLD) } else { request.deadline };
     response.hold(latest.max(now + if is_refused { ERROR_HOLD } else { MIN_HOLD })).await;
@@ -40,13 +41,10 @@ pub(super) async fn find(
             sleep(SLOT_RELEASE).await;
             return Some(Event::Collided);
         }
-        return Some(match request.incoming.target.cap(response) {
-            Some(cap) => Event::Capped(cap, diagnosis),
-            None => Event::Refused(diagnosis),
-        });
+        return Some(Event::Refused { status, diagnosis, cap: request.incoming.target.cap(response) });
     };
     if reply.stop == Some(Stop::WindowFull) && !reply.has_output {
-        return Some(Event::Refused(Diagnosis::overflow(None)));
+        return Some(Event::Refused { status, diagnosis: Diagnosis::overflow(None), cap: None });
     }
     let (models, model) = (&services.models, &request.model);
     if let Some(tokens) = models.truncated_to(model, sent, &reply).await {

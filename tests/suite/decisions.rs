@@ -10,7 +10,7 @@ use plimsoll::exchange::{
 };
 use plimsoll::recover::{Class, Diagnosis, Fault, Ground};
 
-use crate::kit::{Agent, Api, Value, demanding, script};
+use crate::kit::{Agent, Api, Value, demanding, json, script};
 
 /// Under it, a history of [`SHORT`] turns is far from the proactive line and one of [`LONG`] turns just below it.
 const WINDOW: u64 = 64_000;
@@ -24,6 +24,7 @@ enum Outcome {
     Lowered(u64),
     Compacted(Reason),
     Relayed,
+    PassedThrough,
 }
 use Outcome::*;
 
@@ -78,6 +79,7 @@ impl Case {
                 Action::Erase(_) => Event::Erased,
                 Action::Recall(_) => Event::Recalled(None),
                 Action::Relay => break Relayed,
+                Action::PassThrough { .. } => break PassedThrough,
                 Action::Send { body, .. } => {
                     let before = std::mem::replace(
                         &mut self.sent,
@@ -107,7 +109,8 @@ fn model() -> ModelState {
 }
 
 fn refused(class: Class, limit: Option<u64>, input_tokens: Option<u64>) -> Event {
-    Event::Refused(Diagnosis { class, limit, input_tokens, input_is_lower_bound: false, fault: None })
+    let diagnosis = Diagnosis { class, limit, input_tokens, input_is_lower_bound: false, fault: None };
+    Event::Refused { status: 400, diagnosis, cap: None }
 }
 
 fn overflow() -> Event {
@@ -116,7 +119,8 @@ fn overflow() -> Event {
 
 fn invalid(fault: Fault) -> Event {
     let (limit, input_tokens, fault) = (None, None, Some(fault));
-    Event::Refused(Diagnosis { class: Class::Other, limit, input_tokens, input_is_lower_bound: false, fault })
+    let diagnosis = Diagnosis { class: Class::Other, limit, input_tokens, input_is_lower_bound: false, fault };
+    Event::Refused { status: 400, diagnosis, cap: None }
 }
 
 #[test]
@@ -235,4 +239,21 @@ fn the_last_error_is_relayed_when_the_attempts_or_the_retry_rate_run_out() {
     }
     assert_eq!(case.after(overflow()), (Relayed, Ground::AttemptsUsedUp));
     assert_eq!(Case { may_retry: false, ..Case::usual() }.after(overflow()), (Relayed, Ground::RetryRateExceeded));
+}
+
+#[test]
+fn an_overflow_that_cannot_be_mended_is_left_to_the_truncation_that_the_agent_allows() {
+    for (truncation, event, outcome) in [
+        ("auto", overflow(), PassedThrough),
+        ("auto", refused(Class::Other, None, None), Relayed),
+        ("disabled", overflow(), Relayed),
+    ] {
+        let body = json!({"model": "sim-model", "input": "Hello.", "truncation": truncation}).to_string();
+        let request = Reader::default().read(&Endpoint::of("/v1/responses").unwrap(), body.clone().into()).unwrap();
+        let parsed = Arc::new(ParsedRequest::new(request, b"", "", Arc::default()));
+        let exchange = Exchange::new(parsed, Policy::default(), model(), ConversationState::default());
+        let mut case = Case { exchange, original: body.clone().into(), sent: body.into(), may_retry: false };
+        assert!(matches!(case.exchange.step(Event::Start), Action::Send { .. }));
+        assert_eq!(case.after(event).0, outcome, "{truncation}");
+    }
 }

@@ -33,7 +33,7 @@ pub use exceptions::{Clip, Exceptions};
 pub use ledger::{Activity, literals};
 pub(crate) use made_for::{Address, StoredCheckpoint};
 pub use plan::{Command, DropCause, OversizedPart, Plan};
-pub(crate) use plan::{Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand, successor};
+pub(crate) use plan::{Fate, MIN_REMOVABLE, PlanOptions, WaitingCommand, apply_command, shrink_results, successor};
 pub(crate) use provenance::Context;
 pub use provenance::{Provenance, TakenBack};
 pub(crate) use recalling::{MIN_RECALL, RecallOptions};

@@ -9,28 +9,22 @@ use crate::history::{Json, Media, MediaKind, Message, Output, Part};
 const MARKS: [&str; 3] = ["\"audio_url\"", "\"frames\"", "\"input_audio\""];
 const CONVERSE_MARKS: [&str; 2] = ["\"guardContent\"", "\"citationsContent\""];
 
-impl Dialect {
-    /// What an item says. It is the wire format's reading, with the later kinds of media.
-    pub(crate) fn message(self, item: Json<'_>) -> Message<'_> {
-        let mut message = self.wire().message(item);
-        if self.may_have_later_media(item) {
-            match self {
-                Self::Responses => responses(item, &mut message),
-                Self::Converse => converse(&mut message),
-                _ => chat(item, &mut message),
-            }
-        }
-        message
-    }
+pub(super) fn may_have_later_kinds(dialect: Dialect, item: Json<'_>) -> bool {
+    // Inside a string, the closing quote would be escaped.
+    let marks: &[&str] = match dialect {
+        Dialect::Responses | Dialect::Chat => &MARKS,
+        Dialect::Converse => &CONVERSE_MARKS,
+        _ => &[],
+    };
+    marks.iter().any(|it| item.raw().contains(it))
+}
 
-    pub(super) fn may_have_later_media(self, item: Json<'_>) -> bool {
-        // Inside a string, the closing quote would be escaped.
-        let marks: &[&str] = match self {
-            Self::Responses | Self::Chat => &MARKS,
-            Self::Converse => &CONVERSE_MARKS,
-            _ => &[],
-        };
-        marks.iter().any(|it| item.raw().contains(it))
+/// Adds them to `message`, which is the wire format's reading of `item`.
+pub(super) fn add_later_kinds<'a>(dialect: Dialect, item: Json<'a>, message: &mut Message<'a>) {
+    match dialect {
+        Dialect::Responses => responses(item, message),
+        Dialect::Converse => converse(message),
+        _ => chat(item, message),
     }
 }
 

@@ -127,6 +127,15 @@ impl Dialect {
         }
     }
 
+    /// What an item says. It is the wire format's reading, with the later kinds of media.
+    pub(crate) fn message(self, item: Json<'_>) -> Message<'_> {
+        let mut message = self.wire().message(item);
+        if media::may_have_later_kinds(self, item) {
+            media::add_later_kinds(self, item, &mut message);
+        }
+        message
+    }
+
     /// Whether Anthropic's rules for roles and thinking hold in it.
     pub(crate) fn is_like_anthropic(self) -> bool {
         matches!(self, Self::Anthropic | Self::Converse)

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::memo::{DEFAULT_MEMO_BYTES, Memo};
 use super::request::{Field, MAX_FIELDS, MAX_ITEMS, Request, Unread};
-use super::{Dialect, Endpoint, Frame};
+use super::{Dialect, Endpoint, Frame, media, traits};
 use crate::history::{Item, ItemInfo, Json, Markers};
 
 /// More unknown kinds of item than these are not named.
@@ -205,10 +205,10 @@ impl<'a> Scan<'a> {
         memo.items.get(&fingerprint).unwrap_or_else(|| {
             let message = self.dialect.message(item);
             let mut facts = ItemInfo::new(&message, markers, item.raw().len(), fingerprint).with_captions_of(item);
-            if self.dialect.may_have_later_media(item) {
+            if media::may_have_later_kinds(self.dialect, item) {
                 facts = facts.identified_as(&self.dialect.wire().message(item), markers);
             }
-            let facts = Arc::new(facts.with_traits(self.dialect.traits(item, &message)));
+            let facts = Arc::new(facts.with_traits(traits::of(self.dialect, item, &message)));
             if let Some(kind) = &facts.traits().unknown {
                 let (kinds, _) = &mut *unknown.lock();
                 kinds.extend((kinds.len() < MAX_UNKNOWN_KINDS && !kinds.contains(kind)).then(|| kind.clone()));

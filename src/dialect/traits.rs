@@ -13,30 +13,28 @@ const JSON_BLOCKS: &str = "document search_result container_upload tool_referenc
     input_video";
 const MAX_KIND_CHARACTERS: usize = 64;
 
-impl Dialect {
-    /// `message` is what `item` says.
-    pub(super) fn traits(self, item: Json<'_>, message: &Message<'_>) -> Traits {
-        let mut traits = Traits { unknown: unknown_block(message), ..Traits::default() };
-        match (self, message.role) {
-            (Self::Anthropic, Role::System) => {
-                traits.expires = item.get("clear_at").text() == "next_user_message";
-            }
-            (Self::Anthropic, Role::Tool) if item.raw().contains("\"running\"") => {
-                let blocks = item.get("content").elements().into_iter().map(Json::object);
-                blocks
-                    .filter(|it| it.text("status") == "running")
-                    .for_each(|it| traits.leave_open(&it.text("tool_use_id")));
-            }
-            (Self::Responses, Role::Assistant) if message.calls().next().is_some() => {
-                let fields = item.object();
-                let kind = fields.text("type");
-                traits.from_agent = (kind == "agent_message").then(|| agent_message(&fields));
-                traits.unknown = (!kind.ends_with("_call") && !is_among(&kind, RESPONSES_ITEMS)).then(|| name(&kind));
-            }
-            _ => {}
+/// `message` is what `item` says.
+pub(super) fn of(dialect: Dialect, item: Json<'_>, message: &Message<'_>) -> Traits {
+    let mut traits = Traits { unknown: unknown_block(message), ..Traits::default() };
+    match (dialect, message.role) {
+        (Dialect::Anthropic, Role::System) => {
+            traits.expires = item.get("clear_at").text() == "next_user_message";
         }
-        traits
+        (Dialect::Anthropic, Role::Tool) if item.raw().contains("\"running\"") => {
+            let blocks = item.get("content").elements().into_iter().map(Json::object);
+            blocks
+                .filter(|it| it.text("status") == "running")
+                .for_each(|it| traits.leave_open(&it.text("tool_use_id")));
+        }
+        (Dialect::Responses, Role::Assistant) if message.calls().next().is_some() => {
+            let fields = item.object();
+            let kind = fields.text("type");
+            traits.from_agent = (kind == "agent_message").then(|| agent_message(&fields));
+            traits.unknown = (!kind.ends_with("_call") && !is_among(&kind, RESPONSES_ITEMS)).then(|| name(&kind));
+        }
+        _ => {}
     }
+    traits
 }
 
 /// Agents are named by paths, such as `/root/reviewer`. What does not come from below is taken to be a task.

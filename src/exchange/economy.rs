@@ -5,7 +5,7 @@ use super::compaction::Compaction;
 use super::request::OutgoingRequest;
 use super::{lines, recall};
 use crate::budget::{Share, input_cost, output_cost};
-use crate::compact::{Checkpoint, Plan, Reason, successor};
+use crate::compact::{Checkpoint, Plan, Reason, shrink_results, successor};
 
 /// A summary takes about this much of the length that it may have.
 const USUAL_LENGTH: Share = Share::new(1, 2);
@@ -14,7 +14,7 @@ const USUAL_LENGTH: Share = Share::new(1, 2);
 pub(super) fn after_pause(request: &OutgoingRequest, reason: Reason, plan: &Plan<'_>) -> Option<Checkpoint> {
     let is_free =
         request.attempts == 0 && matches!(reason, Reason::Proactive | Reason::Repair) && lines::is_cache_cold(request);
-    Some(plan.shrinking(successor(&request.parsed, request.checkpoint(), reason).filter(|_| is_free)?))
+    Some(shrink_results(plan, successor(&request.parsed, request.checkpoint(), reason).filter(|_| is_free)?))
 }
 
 /// Whether [`summary_before_pause`] could find one. It takes no work.
@@ -35,7 +35,7 @@ pub(crate) fn summary_before_pause(mut request: OutgoingRequest) -> Option<Summa
     let plan = compaction.plan(&request);
     let summary = compaction.summary(&request, &plan).filter(|summary| summary.job.reads_cache())?;
     let anyway = successor(&request.parsed, request.checkpoint(), compaction.reason)?;
-    let freed = plan.shrinking(anyway).tokens_after.saturating_sub(plan.expected(tokens));
+    let freed = shrink_results(&plan, anyway).tokens_after.saturating_sub(plan.expected(tokens));
     // Laplace's rule: even odds at first, and better with each return.
     let returns = f64::from(request.conversation.pauses.returns);
     let gain = (returns + 1.0) / (returns + 2.0) * input_cost(freed, 0);

@@ -12,7 +12,9 @@ use super::recovery::{Recovery, Verdict, way_out};
 use super::request::OutgoingRequest;
 use super::sent::SentRequest;
 use super::{economy, lines, repairs};
-use crate::compact::{Checkpoint, Command, Draft, DropCause, Outdated, ParsedRequest, Reason, successor, verify};
+use crate::compact::{
+    Checkpoint, Command, Draft, DropCause, Outdated, ParsedRequest, Reason, apply_command, successor, verify,
+};
 use crate::dialect::Purpose;
 use crate::recall::{Basis, Recalls};
 use crate::recover::{Diagnosis, Ground, Remedy};
@@ -186,7 +188,7 @@ impl Exchange {
             }
             let compaction = Compaction::of(request, command.reason());
             let (reason, writes_summary) = (command.reason_name(), command.writes_summary());
-            match compaction.plan(request).apply(command).map(|next| repairs::cleared(request, next)) {
+            match apply_command(&compaction.plan(request), command).map(|next| repairs::cleared(request, next)) {
                 Ok((mut next, erasure)) => {
                     let unseen = next.chapters.iter_mut().filter(|it| writes_summary && it.last > self.summarized);
                     unseen.for_each(|chapter| chapter.is_beyond_summary = true);

@@ -89,6 +89,10 @@ fn imports(module: &Module, text: &str) -> Vec<Module> {
     trees.filter(|tree| !tree.contains('"')).flat_map(flatten).map(absolute).collect()
 }
 
+fn all_imports(modules: &BTreeMap<Module, String>) -> BTreeMap<Module, Vec<Module>> {
+    modules.iter().map(|(module, text)| (module.clone(), imports(module, text))).collect()
+}
+
 /// The module that defines what `path` names, through any re-exports.
 fn defining(all: &BTreeMap<Module, Vec<Module>>, path: &[String]) -> Option<Module> {
     let length = (1..=path.len()).rfind(|length| all.contains_key(&path[..*length]))?;
@@ -116,8 +120,7 @@ fn every_module_has_its_place_and_imports_point_up_the_list() {
 /// A module's files may use the types that its own `mod.rs` defines, and it may use theirs.
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let all: BTreeMap<Module, Vec<Module>> =
-        modules().iter().map(|(module, text)| (module.clone(), imports(module, text))).collect();
+    let all = all_imports(&modules());
     let used = |(module, imports): (&Module, &Vec<Module>)| {
         let others = imports.iter().filter_map(|path| defining(&all, path));
         (module.clone(), others.filter(|other| !module.starts_with(other)).collect())
@@ -161,9 +164,20 @@ fn the_simulator_shares_no_code_with_what_it_judges() {
 
 /// A type whose methods are spread further has too many jobs.
 #[test]
-fn the_central_types_have_their_methods_in_one_file() {
-    for name in ["Exchange", "OutgoingRequest", "ParsedRequest", "Repository", "Records", "Conversations"] {
-        let files = modules().into_values().filter(|text| text.contains(&format!("\nimpl {name} {{"))).count();
-        assert_eq!(files, 1, "{name}");
+fn every_type_has_its_methods_in_one_or_two_files() {
+    let (modules, block) = (modules(), Regex::new(r"(?m)^impl(?:<.*?>)? (\w+).*").unwrap());
+    let all = all_imports(&modules);
+    let mut files: BTreeMap<(Module, &str), BTreeSet<String>> = BTreeMap::new();
+    for (module, text) in &modules {
+        for found in block.captures_iter(text).filter(|found| !found[0].contains(" for ")) {
+            let name = found.get(1).unwrap().as_str();
+            // Types in different modules may share a name.
+            let imported = all[module].iter().find(|path| path.last().is_some_and(|last| last == name));
+            let home = imported.and_then(|path| defining(&all, path)).unwrap_or(module.clone());
+            files.entry((home, name)).or_default().insert(module.join("/"));
+        }
     }
+    assert!(files.len() > 100 && files.values().any(|files| files.len() == 2), "the types are not being read");
+    files.retain(|_, files| files.len() > 2);
+    assert_eq!(files, BTreeMap::new());
 }

@@ -88,114 +88,112 @@ pub enum DropCause {
     NoRoom,
 }
 
-impl Plan<'_> {
-    /// The checkpoint that carries out a command which needs no summarizer.
-    pub fn apply(&self, command: Command) -> Result<Checkpoint, DropCause> {
-        match command {
-            Command::Pin { item } => self.pin(&item, true),
-            Command::Unpin { item } => self.pin(&item, false),
-            _ if command.writes_summary() => {
-                let next = self.edit(command).ok_or(DropCause::NotFound)?;
-                self.shows_summary_whole(&next).then_some(next).ok_or(DropCause::NoRoom)
-            }
-            _ => self.edit(command).ok_or(DropCause::NotFound),
+/// The checkpoint that carries out a command which needs no summarizer.
+pub(crate) fn apply_command(plan: &Plan<'_>, command: Command) -> Result<Checkpoint, DropCause> {
+    match command {
+        Command::Pin { item } => pin(plan, &item, true),
+        Command::Unpin { item } => pin(plan, &item, false),
+        _ if command.writes_summary() => {
+            let next = edit(plan, command).ok_or(DropCause::NotFound)?;
+            shows_summary_whole(plan, &next).then_some(next).ok_or(DropCause::NoRoom)
         }
+        _ => edit(plan, command).ok_or(DropCause::NotFound),
     }
+}
 
-    /// Whether the request fits as it is, or a compaction would leave the summary alone.
-    fn shows_summary_whole(&self, next: &Checkpoint) -> bool {
-        self.unit.text(self.parsed, &next.summary) <= self.shares.longest_summary
-            || Fitter::new(self, next).measured(next.clone()).tokens_after + self.budget.margin <= self.budget.hard
-    }
+/// Whether the request fits as it is, or a compaction would leave the summary alone.
+fn shows_summary_whole(plan: &Plan<'_>, next: &Checkpoint) -> bool {
+    plan.unit.text(plan.parsed, &next.summary) <= plan.shares.longest_summary
+        || Fitter::new(plan, next).measured(next.clone()).tokens_after + plan.budget.margin <= plan.budget.hard
+}
 
-    /// `None` if the command has nothing to act on.
-    fn edit(&self, command: Command) -> Option<Checkpoint> {
-        let reason = command.reason();
-        let mut next = successor(self.parsed, self.parent, reason)?;
-        let Checkpoint { key, step, generation, stripped, requested, .. } = next;
-        let blank = Checkpoint { generation, stripped, requested, ..Checkpoint::after(None, key, step, reason) };
-        match command {
-            Command::Compact { .. } | Command::Pin { .. } | Command::Unpin { .. } => return None,
-            Command::Replace { summary } => {
-                let cuts = crate::history::cuts(&self.parsed.request.items);
-                let first_kept = self.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
-                next = Checkpoint {
-                    summary: self.parsed.secrets.mask(&summary).into_owned(),
-                    summary_bytes: None,
-                    chapters: Vec::new(),
-                    first_kept,
-                    carried_request: None,
-                    digest: String::new(),
-                    ledger: String::new(),
-                    wording: Wording::Second,
-                    // The text is the user's own, so it depends on nothing that the request holds.
-                    provenance: blank.provenance,
-                    ..next
-                };
-                next.exceptions.clips.retain(|clip| clip.step > first_kept);
-                next.exceptions.retained =
-                    self.retained.before(self.parsed, self.opening, &[], self.parsed.first_kept(first_kept));
-                (next.summarized, next.ledger_from, next.rule_bytes) = (first_kept, first_kept, self.rule_bytes());
-            }
-            Command::Edit { summary } => {
-                self.parent.filter(|parent| parent.first_kept > 0)?;
-                (next.summary, next.summary_bytes) = (self.parsed.secrets.mask(&summary).into_owned(), None);
-                // A chapter that only repeats the old summary would bring back what the user has edited out.
-                next.chapters.retain(|chapter| self.parent.is_none_or(|parent| parent.summary != chapter.text));
-                next.chapters.iter_mut().for_each(|chapter| chapter.is_beyond_summary = false);
-                if next.chapters.is_empty() {
-                    next.provenance.iter_mut().for_each(Provenance::drop_summary);
-                }
-                next.summarized = next.summarized.max(next.first_kept);
-            }
-            Command::Omit { result } => next.omitted.push(find_result(self.parsed, &result)?),
-            Command::Undo { to: Some(earlier) } => {
-                next = Checkpoint { key, step, generation, stripped, requested, reason, cost: blank.cost, ..*earlier };
-            }
-            Command::Undo { to: None } => next = blank,
-            Command::Forget { generation: last } => next = Checkpoint { generation: generation.max(last + 1), ..blank },
+/// `None` if the command has nothing to act on.
+fn edit(plan: &Plan<'_>, command: Command) -> Option<Checkpoint> {
+    let reason = command.reason();
+    let mut next = successor(plan.parsed, plan.parent, reason)?;
+    let Checkpoint { key, step, generation, stripped, requested, .. } = next;
+    let blank = Checkpoint { generation, stripped, requested, ..Checkpoint::after(None, key, step, reason) };
+    match command {
+        Command::Compact { .. } | Command::Pin { .. } | Command::Unpin { .. } => return None,
+        Command::Replace { summary } => {
+            let cuts = crate::history::cuts(&plan.parsed.request.items);
+            let first_kept = plan.steps_removed(cuts.iter().rfind(|cut| cut.starts_span).or(cuts.last())?.index);
+            next = Checkpoint {
+                summary: plan.parsed.secrets.mask(&summary).into_owned(),
+                summary_bytes: None,
+                chapters: Vec::new(),
+                first_kept,
+                carried_request: None,
+                digest: String::new(),
+                ledger: String::new(),
+                wording: Wording::Second,
+                // The text is the user's own, so it depends on nothing that the request holds.
+                provenance: blank.provenance,
+                ..next
+            };
+            next.exceptions.clips.retain(|clip| clip.step > first_kept);
+            next.exceptions.retained =
+                plan.retained.before(plan.parsed, plan.opening, &[], plan.parsed.first_kept(first_kept));
+            (next.summarized, next.ledger_from, next.rule_bytes) = (first_kept, first_kept, plan.rule_bytes());
         }
-        next.step = next.omitted.iter().map(|omission| omission.step).chain([next.step, next.first_kept]).max()?;
-        next.key = self.parsed.chain.at(next.step)?;
-        Some(next)
+        Command::Edit { summary } => {
+            plan.parent.filter(|parent| parent.first_kept > 0)?;
+            (next.summary, next.summary_bytes) = (plan.parsed.secrets.mask(&summary).into_owned(), None);
+            // A chapter that only repeats the old summary would bring back what the user has edited out.
+            next.chapters.retain(|chapter| plan.parent.is_none_or(|parent| parent.summary != chapter.text));
+            next.chapters.iter_mut().for_each(|chapter| chapter.is_beyond_summary = false);
+            if next.chapters.is_empty() {
+                next.provenance.iter_mut().for_each(Provenance::drop_summary);
+            }
+            next.summarized = next.summarized.max(next.first_kept);
+        }
+        Command::Omit { result } => next.omitted.push(find_result(plan.parsed, &result)?),
+        Command::Undo { to: Some(earlier) } => {
+            next = Checkpoint { key, step, generation, stripped, requested, reason, cost: blank.cost, ..*earlier };
+        }
+        Command::Undo { to: None } => next = blank,
+        Command::Forget { generation: last } => next = Checkpoint { generation: generation.max(last + 1), ..blank },
     }
+    next.step = next.omitted.iter().map(|omission| omission.step).chain([next.step, next.first_kept]).max()?;
+    next.key = plan.parsed.chain.at(next.step)?;
+    Some(next)
+}
 
-    /// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed or omitted.
-    fn pin(&self, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
-        let parsed = self.parsed;
-        let step = find_step(parsed, name).ok_or(DropCause::NotFound)?;
-        let mut next = successor(parsed, self.parent, Reason::Edited).ok_or(DropCause::NotFound)?;
-        let index = parsed.chain.index_of(step).ok_or(DropCause::NotFound)?;
-        let was_pinned = next.exceptions.pinned.contains(&step);
-        next.exceptions.pinned.retain(|pinned| *pinned != step);
-        if (!is_pinned && !was_pinned) || step <= next.ledger_from {
-            return Err(DropCause::NotFound);
-        }
-        next.step = next.step.max(step);
-        next.key = parsed.chain.at(next.step).ok_or(DropCause::NotFound)?;
-        let (omitted, named) = (next.omitted.len(), find_result(parsed, name));
-        // A pin on a step does not bring back what the user has taken out of the rest.
-        let results = parsed.request.items.get(index).map_or(0, |item| item.facts.answers.len());
-        let is_all = next.omitted.iter().filter(|it| it.step == step).count() >= results;
-        next.omitted.retain(|it| !(is_pinned && named.as_ref().map_or(is_all && it.step == step, |named| named == it)));
-        // No byte changes, so the thinking stays valid.
-        if !next.hides_anything() && next.omitted.len() == omitted {
-            next.stripped = self.parent.map_or(0, |parent| parent.stripped);
-        }
-        if is_pinned {
-            next.exceptions.pinned.push(step);
-            let plan = Plan::new(parsed, Some(&next), self.budget, self.unit);
-            let turn = plan.retained.turns.iter().find(|turn| turn.contains(&index)).cloned();
-            let turn = turn.or((index < parsed.request.opening()).then_some(0..0)).ok_or(DropCause::NoRoom)?;
-            let steps = parsed.chain.steps_before(turn.start) + 1..=parsed.chain.steps_before(turn.end);
-            let retained = plan.retained.before(parsed, self.opening, &[], parsed.first_kept(next.first_kept));
-            next.exceptions.clips.retain(|clip| !steps.contains(&clip.step));
-            if next.first_kept > 0 {
-                next.exceptions.retained.extend(retained);
-            }
-        }
-        Ok(next)
+/// The checkpoint in which the item of this name is pinned, or no longer is. A pin brings back what was removed or omitted.
+fn pin(plan: &Plan<'_>, name: &str, is_pinned: bool) -> Result<Checkpoint, DropCause> {
+    let parsed = plan.parsed;
+    let step = find_step(parsed, name).ok_or(DropCause::NotFound)?;
+    let mut next = successor(parsed, plan.parent, Reason::Edited).ok_or(DropCause::NotFound)?;
+    let index = parsed.chain.index_of(step).ok_or(DropCause::NotFound)?;
+    let was_pinned = next.exceptions.pinned.contains(&step);
+    next.exceptions.pinned.retain(|pinned| *pinned != step);
+    if (!is_pinned && !was_pinned) || step <= next.ledger_from {
+        return Err(DropCause::NotFound);
     }
+    next.step = next.step.max(step);
+    next.key = parsed.chain.at(next.step).ok_or(DropCause::NotFound)?;
+    let (omitted, named) = (next.omitted.len(), find_result(parsed, name));
+    // A pin on a step does not bring back what the user has taken out of the rest.
+    let results = parsed.request.items.get(index).map_or(0, |item| item.facts.answers.len());
+    let is_all = next.omitted.iter().filter(|it| it.step == step).count() >= results;
+    next.omitted.retain(|it| !(is_pinned && named.as_ref().map_or(is_all && it.step == step, |named| named == it)));
+    // No byte changes, so the thinking stays valid.
+    if !next.hides_anything() && next.omitted.len() == omitted {
+        next.stripped = plan.parent.map_or(0, |parent| parent.stripped);
+    }
+    if is_pinned {
+        next.exceptions.pinned.push(step);
+        let pinning = Plan::new(parsed, Some(&next), plan.budget, plan.unit);
+        let turn = pinning.retained.turns.iter().find(|turn| turn.contains(&index)).cloned();
+        let turn = turn.or((index < parsed.request.opening()).then_some(0..0)).ok_or(DropCause::NoRoom)?;
+        let steps = parsed.chain.steps_before(turn.start) + 1..=parsed.chain.steps_before(turn.end);
+        let retained = pinning.retained.before(parsed, plan.opening, &[], parsed.first_kept(next.first_kept));
+        next.exceptions.clips.retain(|clip| !steps.contains(&clip.step));
+        if next.first_kept > 0 {
+            next.exceptions.retained.extend(retained);
+        }
+    }
+    Ok(next)
 }
 
 /// The step that `@N` names, or that of a result.

@@ -19,12 +19,14 @@ use crate::budget::{Budget, Share};
 use crate::history::{Cut, Item, Role, Speakers, cuts};
 use crate::recall::Recalls;
 pub(crate) use adopt::successor;
+pub(crate) use command::apply_command;
 pub use command::{Command, DropCause};
 pub(crate) use queue::{Fate, WaitingCommand};
 pub use required::OversizedPart;
 use required::Required;
 use retained::{Retained, opening_end};
 use shares::Shares;
+pub(crate) use shrink::shrink_results;
 
 /// A plan that insists keeps the first share of what it could remove, and at most the second.
 const INSISTING_AIM: Share = Share::new(1, 2);

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use plimsoll::import::{self, Script};
-use plimsoll::sim::{Agent, Api, Conversation, Shape, Style, Turn};
+use plimsoll::import;
+use plimsoll::sim::{Agent, Api, Conversation, Script, Shape, Style, Turn};
 use serde_json::json;
 
 pub const CHAT_MODEL: &str = "gpt-4.1";

@@ -5,8 +5,10 @@ use serde_json::Value;
 use super::rows::time_of;
 use super::transcript::{Entry, Format, Transcript, Usage};
 use crate::dialect::Dialect;
-use crate::sim::is_injected;
-use crate::sim::json::Lenient;
+use super::json::Lenient;
+
+/// How the messages begin that Codex itself writes in the user's role.
+const PROGRAMS: [&str; 4] = ["# AGENTS.md instructions", "<environment_context>", "<user_instructions>", "<turn_aborted>"];
 
 pub(super) fn is_its_row(row: &Value) -> bool {
     let is_bare_message = row["type"] == "message" && row["role"].is_string() && row["content"].is_array();
@@ -58,5 +60,6 @@ fn last_reply(entries: &[Entry]) -> usize {
 }
 
 fn typed_by_user(item: &Value) -> bool {
-    item["role"] == "user" && !is_injected(item["content"][0].str("text"))
+    let text = item["content"][0].str("text");
+    item["role"] == "user" && !PROGRAMS.iter().any(|start| text.starts_with(start))
 }

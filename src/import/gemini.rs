@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::rows::time_of;
 use super::transcript::{Format, Transcript, Usage};
 use crate::dialect::Dialect;
-use crate::sim::json::{Lenient, blocks, text_of};
+use super::json::{Lenient, blocks, text_of};
 
 /// `None` for any other file.
 pub(super) fn read(rows: &[Value]) -> Option<Transcript> {

@@ -6,19 +6,18 @@
 mod claude_code;
 mod codex;
 mod gemini;
+pub(crate) mod json;
 mod opencode;
 mod pi;
 mod rows;
-mod script;
 mod transcript;
 
 use serde_json::Value;
 
 use crate::dialect::Dialect;
 use crate::history::Json;
-use crate::sim::json::{Lenient, blocks};
+use json::{Lenient, blocks};
 pub use rows::LoadError;
-pub use script::{Script, Sizing};
 pub use transcript::{Format, Missing, Transcript, Usage};
 
 /// Of several request bodies, one a line, it reads the first. The text is UTF-8, or UTF-16 with a byte order mark.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
-use crate::sim::json::{self, Lenient};
+use super::json::{self, Lenient};
 
 /// Why a file cannot be read.
 #[derive(Debug, thiserror::Error)]

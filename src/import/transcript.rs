@@ -25,14 +25,14 @@ pub struct Transcript {
     /// What was repaired or left out: at most one line for each kind of flaw.
     pub warnings: Vec<String>,
     /// What a request has beside its history, as far as the file tells.
-    pub(super) fields: Value,
-    pub(super) entries: Vec<Entry>,
+    pub(crate) fields: Value,
+    pub(crate) entries: Vec<Entry>,
     /// The texts in the user's role that the file marks as the agent program's.
-    pub(super) programs_texts: HashSet<String>,
+    pub(crate) programs_texts: HashSet<String>,
 }
 
 /// One item of the history.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub item: Value,
     pub time: Option<SystemTime>,
     /// If a reply begins with it, what the provider reported for the request.

@@ -1,6 +1,6 @@
 //! Saved conversations are read as their agents wrote them.
 
-use plimsoll::import::{self, Format, LoadError, Script, Transcript};
+use plimsoll::import::{self, Format, LoadError, Transcript};
 
 use crate::kit::*;
 

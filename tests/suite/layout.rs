@@ -21,8 +21,8 @@ const EDGE: [&str; 16] = [
     "pipeline",
     "server",
     "admin",
-    "sim",
     "import",
+    "sim",
     "cli",
 ];
 

@@ -57,7 +57,7 @@ pub struct Step {
 }
 
 /// Whether Codex or Gemini CLI wrote this user message itself.
-pub(crate) fn is_injected(message: &str) -> bool {
+pub(super) fn is_injected(message: &str) -> bool {
     let starts = [
         "# AGENTS.md instructions",
         "<environment_context>",

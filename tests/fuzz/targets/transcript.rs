@@ -1,8 +1,8 @@
 //! Loads a saved conversation, and spells it as a request that the simulator then judges.
 #![no_main]
 
-use plimsoll::import::{self, Script};
-use plimsoll::sim::{Api, Rules, Style, check, render};
+use plimsoll::import;
+use plimsoll::sim::{Api, Rules, Script, Style, check, render};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let api = Api::ALL[bytes.len() % 5];

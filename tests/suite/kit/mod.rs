@@ -55,7 +55,7 @@ pub fn cases(usual: u64) -> u64 {
 
 pub fn real_conversation() -> Option<Conversation> {
     Some(
-        plimsoll::import::Script::of(
+        Script::of(
             &plimsoll::import::read(&std::fs::read(corpus("conversations/refactor.json")?).unwrap()).unwrap(),
         )
         .conversation,

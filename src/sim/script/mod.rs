@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
-use super::transcript::Transcript;
 use crate::dialect::Dialect;
+use crate::import::Transcript;
 use crate::sim::json::{Lenient, blocks, text_of};
-use crate::sim::{Api, Conversation, Input, as_responses_item};
+use crate::sim::provider::as_responses_item;
+use crate::sim::{Api, Conversation, Input};
 use builder::{Builder, input};
 pub use sizing::Sizing;
 

@@ -187,16 +187,21 @@ async fn in_chats_with_an_assistant_at_32k_the_users_own_words_reach_the_model()
 fn in_real_transcripts_at_128k_the_state_and_the_users_words_survive() {
     let Some(folder) = corpus("conversations/claude-code") else { return };
     let home = tempfile::tempdir().unwrap();
+    let least_shares = [("words_in_results", 0.95), ("state", 0.95), ("attributed_bytes", 1.0)];
+    // One file may have nothing of a kind, but all of them together must.
+    let mut totals = [[0.0; 3]; 2];
     for file in ["3.jsonl", "4.jsonl", "5.jsonl"].map(|name| folder.join(name)) {
         let replay = ["replay", file.to_str().unwrap(), "--window", "128k", "--json"];
         let report: Value =
             serde_json::from_slice(&plimsoll(home.path()).args(replay).output().unwrap().stdout).unwrap();
-        for counts in [&report["counts"], &report["economy"]["counts"]] {
-            for (name, least) in [("words_in_results", 0.95), ("state", 0.95), ("attributed_bytes", 1.0)] {
+        for (counts, totals) in [&report["counts"], &report["economy"]["counts"]].into_iter().zip(&mut totals) {
+            for ((name, least), sum) in least_shares.into_iter().zip(totals) {
                 let [kept, total] = ["kept", "total"].map(|key| counts[name][key].as_f64().unwrap());
                 assert!(kept >= least * total, "{}: {name}: {kept} of {total}", file.display());
+                *sum += total;
             }
         }
         assert!(report["counts"]["attributed_bytes"]["total"].as_u64() > Some(500));
     }
+    assert!(totals.as_flattened().iter().all(|total| *total > 0.0), "{totals:?}");
 }

@@ -1,4 +1,6 @@
-//! All that this process remembers of one conversation. Forgetting it drops that, and cancels its work.
+//! What this process remembers of one conversation in order to serve it. Forgetting it drops that, and cancels its work.
+//!
+//! The dashboard's row and events are kept apart, in `telemetry/recent.rs`, and are forgotten with it.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -19,7 +19,7 @@ const REMEMBERED_DELETIONS: usize = 4_096;
 #[derive(Default)]
 pub struct RecentEvents {
     events: VecDeque<Arc<EventRecord>>,
-    conversations: HashMap<ChainHash, Conversation>,
+    conversations: HashMap<ChainHash, DashboardEntry>,
     conversation_events: usize,
     sequence: u64,
     /// Of this process.
@@ -30,8 +30,9 @@ pub struct RecentEvents {
     forgotten: HashMap<ChainHash, i64>,
 }
 
+/// What the dashboard shows of one conversation: its row in the list, and its events.
 #[derive(Clone, Default)]
-pub(crate) struct Conversation {
+pub(crate) struct DashboardEntry {
     /// Oldest first.
     events: VecDeque<Arc<EventRecord>>,
     pub(crate) overview: Overview,
@@ -52,13 +53,13 @@ impl RecentEvents {
     }
 
     /// The conversations, most recently active first.
-    pub(crate) fn conversations(&self) -> Vec<(ChainHash, &Conversation)> {
+    pub(crate) fn conversations(&self) -> Vec<(ChainHash, &DashboardEntry)> {
         let mut all: Vec<_> = self.conversations.iter().map(|(id, conversation)| (*id, conversation)).collect();
         all.sort_by_key(|(_, conversation)| std::cmp::Reverse(conversation.overview.sequence));
         all
     }
 
-    pub(crate) fn conversation(&self, id: ChainHash) -> Option<&Conversation> {
+    pub(crate) fn conversation(&self, id: ChainHash) -> Option<&DashboardEntry> {
         self.conversations.get(&id)
     }
 

@@ -62,8 +62,9 @@ struct Large {
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let (parsed, model, recorded) = args.saved.load(&config)?;
-    let given = args.window.or(parsed.request.frame.window).map(|tokens| Window::new(tokens, Source::Request));
-    let budget = given.or(model.window(&config)).map(|window| model.budget(&config, window));
+    let flagged = args.window.map(|tokens| Window::new(tokens, Source::Config));
+    let requested = parsed.request.frame.window.map(|tokens| Window::new(tokens, Source::Request));
+    let budget = flagged.or(requested).or(model.window(&config)).map(|window| model.budget(&config, window));
     let count = Count::of(&parsed, budget, recorded);
     Ok(print(args.json, &count, &count.table())?)
 }

@@ -18,7 +18,7 @@ pub(super) struct Saved {
     /// A request body in any dialect, or an agent's transcript; `-` for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// Read the body as chat, responses, anthropic, gemini or ollama [default: judged by its shape]
+    /// Read the body as chat, responses, anthropic, gemini, interactions, ollama or converse [default: judged by its shape]
     #[arg(long, value_parser = dialect)]
     dialect: Option<Dialect>,
     /// The model, as MODEL or UPSTREAM/MODEL [default: the file's]
@@ -81,5 +81,5 @@ pub(super) fn missing_note(Missing { prompt, history }: Missing) -> Option<Strin
 }
 
 fn dialect(name: &str) -> Result<Dialect, &'static str> {
-    Dialect::named(name).ok_or("choose chat, responses, anthropic, gemini or ollama")
+    Dialect::named(name).ok_or("choose chat, responses, anthropic, gemini, interactions, ollama or converse")
 }

@@ -41,7 +41,7 @@ pub(super) struct DefaultWindow {
 pub(super) struct Settings {
     #[command(flatten)]
     pub(super) file: ConfigFile,
-    /// Serve this upstream at `/`, in place of the built-in routes
+    /// Use this upstream in place of the built-in ones. `serve` offers it at `/`
     #[arg(long, value_name = "URL", env = "PLIMSOLL_UPSTREAM", hide_env_values = true)]
     pub(super) upstream: Option<String>,
     /// Where checkpoints are kept [default: the user's data folder]

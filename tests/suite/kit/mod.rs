@@ -55,10 +55,8 @@ pub fn cases(usual: u64) -> u64 {
 
 pub fn real_conversation() -> Option<Conversation> {
     Some(
-        Script::of(
-            &plimsoll::import::read(&std::fs::read(corpus("conversations/refactor.json")?).unwrap()).unwrap(),
-        )
-        .conversation,
+        Script::of(&plimsoll::import::read(&std::fs::read(corpus("conversations/refactor.json")?).unwrap()).unwrap())
+            .conversation,
     )
 }
 

@@ -60,6 +60,7 @@ async fn flags_beat_the_environment_which_beats_the_file() {
 async fn count_tells_the_dialect_the_parts_and_the_standing() {
     for api in [Api::Chat, Api::Responses, Api::Anthropic, Api::Gemini] {
         let count = json_of(&[("r.json", &saved(api, 30))], "count r.json --window 20k").await;
+        assert_eq!(count["budget"]["window"]["source"], "config");
         let parts: u64 = ["system", "tools", "history", "media"].iter().map(|part| count[part].as_u64().unwrap()).sum();
         assert_eq!((&count["dialect"], &count["total"]), (&json!(api.to_string().to_lowercase()), &json!(parts)));
         assert!(

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::json::{Lenient, blocks};
 use super::rows::{branch, time_of};
 use super::transcript::{Format, Transcript, Usage};
 use crate::dialect::Dialect;
-use super::json::{Lenient, blocks};
 
 /// How the agent program's texts begin, where their row is not marked as such.
 const PROGRAMS: [&str; 5] = ["<task-notification", "<local-command-", "<command-", "<bash-", "[Request interrupted"];

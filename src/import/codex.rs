@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
+use super::json::Lenient;
 use super::rows::time_of;
 use super::transcript::{Entry, Format, Transcript, Usage};
 use crate::dialect::Dialect;
-use super::json::Lenient;
 
 /// How the messages begin that Codex itself writes in the user's role.
-const PROGRAMS: [&str; 4] = ["# AGENTS.md instructions", "<environment_context>", "<user_instructions>", "<turn_aborted>"];
+const PROGRAMS: [&str; 4] =
+    ["# AGENTS.md instructions", "<environment_context>", "<user_instructions>", "<turn_aborted>"];
 
 pub(super) fn is_its_row(row: &Value) -> bool {
     let is_bare_message = row["type"] == "message" && row["role"].is_string() && row["content"].is_array();

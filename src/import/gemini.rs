@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::json::{Lenient, blocks, text_of};
 use super::rows::time_of;
 use super::transcript::{Format, Transcript, Usage};
 use crate::dialect::Dialect;
-use super::json::{Lenient, blocks, text_of};
 
 /// `None` for any other file.
 pub(super) fn read(rows: &[Value]) -> Option<Transcript> {

@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
+use super::json::Lenient;
 use super::transcript::{Format, Transcript, Usage, chat_reply};
 use crate::dialect::Dialect;
-use super::json::Lenient;
 
 /// `None` for any other file. One of its messages may hold several replies, each of which ends with a `step-finish`.
 pub(super) fn read(file: &Value) -> Option<Transcript> {

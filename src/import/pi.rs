@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::json::{Lenient, text_of};
 use super::rows::{branch, time_of};
 use super::transcript::{Format, Transcript, Usage, chat_reply};
 use crate::dialect::Dialect;
-use super::json::{Lenient, text_of};
 
 const FAMILIES: [(&str, Dialect); 3] =
     [("anthropic", Dialect::Anthropic), ("responses", Dialect::Responses), ("google", Dialect::Gemini)];

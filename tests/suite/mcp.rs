@@ -74,6 +74,15 @@ async fn old_and_new_clients_are_offered_one_read_only_tool_that_takes_a_query()
     }
 }
 
+/// What a model reads of the server: the tool, and the result of a call that is sound and of one that is not.
+pub async fn texts() -> Value {
+    let mut client = Client::new().await;
+    let tools = client.ask("tools/list", json!({})).await;
+    let unanswered = client.call("recall_history", json!({"query": "key"})).await;
+    let mistaken = client.call("recall_history", json!({})).await;
+    json!([tools["result"]["tools"], unanswered["result"]["content"], mistaken["result"]["content"]])
+}
+
 #[tokio::test]
 async fn a_call_says_that_no_proxy_answered() {
     let reply = Client::new().await.call("recall_history", json!({"query": "灯台 src/main.rs"})).await;

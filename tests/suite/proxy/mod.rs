@@ -10,7 +10,7 @@ mod evidence;
 mod fails_open;
 mod fast_path;
 mod forms;
-mod held;
+pub mod held;
 mod http;
 mod http2;
 mod interactions;

@@ -1,5 +1,10 @@
 //! Snapshots of every text that Plimsoll shows a model. `INSTA_UPDATE=always` writes them anew, to be read as a diff.
 
+mod instructions;
+mod ledger;
+mod notices;
+mod recall;
+
 use insta::assert_snapshot;
 
 use crate::kit::*;
@@ -40,16 +45,82 @@ async fn sent(story: Story, window: u64, config: &str) -> (String, Vec<String>) 
     (readable(&last_request(&rig.provider)), summaries(&rig.provider).iter().map(readable).collect())
 }
 
+/// The history of a request in Chat or Responses.
 fn readable(call: &Call) -> String {
+    readable_items(call.json()[call.api.history_key()].as_array().unwrap())
+}
+
+fn readable_items(items: &[Value]) -> String {
     let filler = regex::Regex::new(
         r"(?:\w* ?(?:harbour|cargo|the|keel|of|tide|and|ballast|draft|winter|load|line)\b ?){12,}\w*",
     )
     .unwrap();
-    let message =
-        |it: &Value| format!("--- {}\n{}\n", it["role"].as_str().unwrap(), it["content"].as_str().unwrap_or("(calls)"));
-    filler
-        .replace_all(&call.json()["messages"].as_array().unwrap().iter().map(message).collect::<String>(), "(filler)")
-        .into()
+    let block =
+        |it: &Value| it["text"].as_str().map_or_else(|| format!("({})", it["type"].as_str().unwrap()), Into::into);
+    let item = |it: &Value| {
+        let text = match it.get("output").unwrap_or(&it["content"]) {
+            Value::String(text) => text.clone(),
+            Value::Array(blocks) => blocks.iter().map(block).collect::<Vec<_>>().join("\n"),
+            _ => "(calls)".to_owned(),
+        };
+        let reasoning = it["reasoning_content"].as_str().map(|text| format!(", reasoning: {text}")).unwrap_or_default();
+        format!("--- {}{reasoning}\n{text}\n", it.get("role").unwrap_or(&it["type"]).as_str().unwrap())
+    };
+    filler.replace_all(&items.iter().map(item).collect::<String>(), "(filler)").into()
+}
+
+/// The last `count` items of a readable history.
+fn last_items(history: &str, count: usize) -> &str {
+    &history[history.rmatch_indices("--- ").nth(count - 1).unwrap().0..]
+}
+
+/// A chat in which the user has greeted the model.
+async fn greeted(rig: &Rig, api: Api) -> Chat {
+    rig.provider.set_summary(Summary::Text(SUMMARY.into()));
+    let mut chat = Chat::new(&rig.url(), api, "sim-model", json!({}));
+    chat.say("Hello.", "Hi.").await;
+    chat
+}
+
+/// The same in Chat, with the recall tool.
+async fn with_recall_tool(rig: &Rig) -> Chat {
+    let mut chat = greeted(rig, Api::Chat).await;
+    chat.body["tools"] = json!([{"type": "function", "function": {"name": "recall_history"}}]);
+    chat
+}
+
+/// Adds a call and its result, in Chat or Responses.
+fn add_call(chat: &mut Chat, name: &str, arguments: Value, result: impl Into<Value>) {
+    let (id, arguments) = (format!("call_7fKq92LmZx04Rt{}bW", chat.items().len()), arguments.to_string());
+    if chat.body.get("input").is_some() {
+        chat.push(json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments}));
+        chat.push(json!({"type": "function_call_output", "call_id": id, "output": result.into()}));
+    } else {
+        let call = json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+        chat.push(json!({"role": "assistant", "content": null, "tool_calls": [call]}));
+        chat.push(json!({"role": "tool", "tool_call_id": id, "content": result.into()}));
+    }
+}
+
+/// Adds so many calls whose results have 500 tokens each.
+fn add_work(chat: &mut Chat, calls: usize) {
+    for _ in 0..calls {
+        let result = prose(chat.items().len() as u64, 500);
+        add_call(chat, "look", json!({}), result);
+    }
+}
+
+fn image() -> Value {
+    let url = format!("data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAYAAACq{}", "A".repeat(100_000));
+    json!({"type": "input_image", "image_url": url})
+}
+
+/// Sends the history with a demand for a compaction, and returns what the provider got.
+async fn compacted(rig: &Rig, chat: &mut Chat, instructions: &str) -> String {
+    chat.agent.headers.push(("x-plimsoll-compact".into(), instructions.into()));
+    assert_eq!(action(&chat.send().await), "compact");
+    chat.agent.headers.clear();
+    readable(&last_request(&rig.provider))
 }
 
 #[tokio::test]

@@ -101,7 +101,10 @@ impl Search<'_> {
     fn may_recall(&self, step: usize, kind: SourceKind) -> bool {
         let Self { parsed, checkpoint, .. } = self;
         let result = if let SourceKind::Result(nth) = kind { Some(usize::from(nth)) } else { None };
+        // What the agent holds as the recall tool's result is a stub, and not what the model was told.
+        let call = || call_of(&parsed.request.items, parsed.chain.index_of(step)?, result?);
         step > parsed.chain.steps_before(parsed.request.opening()).max(checkpoint.ledger_from)
+            && !call().is_some_and(|call| tool::is_named_in(&call.label))
             && (checkpoint.removes(step) || checkpoint.clip_of(step).is_some())
             && checkpoint.carried_request != Some(step)
             && !checkpoint.omitted.iter().any(|it| (it.step, Some(it.result)) == (step, result))

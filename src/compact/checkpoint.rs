@@ -94,7 +94,7 @@ impl Checkpoint {
             first_kept: 0,
             carried_request: None,
             rule_bytes: 0,
-            wording: Wording::Second,
+            wording: Wording::Third,
             stripped: 0,
             exceptions: Exceptions::default(),
             omitted: Vec::new(),
@@ -189,6 +189,8 @@ pub enum Wording {
     First,
     /// Notices and modes that have ended are left out, and what tool output holds comes last.
     Second,
+    /// The same, and what the user typed while the assistant was working is told as theirs.
+    Third,
 }
 
 impl Wording {
@@ -199,7 +201,7 @@ impl Wording {
     fn rules_heading(self) -> &'static str {
         match self {
             Self::First => "Still in force, oldest first:",
-            Self::Second => {
+            Self::Second | Self::Third => {
                 "What the agent program added to the removed turns, oldest first. Later turns may have ended it:"
             }
         }

@@ -1,7 +1,7 @@
 //! Tells lasting rules from the other things that agents inject.
 //!
-//! Stored checkpoints of [`Wording::Second`](crate::compact::Wording) are spelled with these patterns. A change to one
-//! needs a new wording.
+//! Stored checkpoints of [`Wording::Second`](crate::compact::Wording) and later are spelled with these patterns. A
+//! change to one needs a new wording.
 
 use crate::text::{Pattern, first_characters, pattern};
 
@@ -29,6 +29,17 @@ pub(super) fn sets_mode(text: &str) -> bool {
         | (?:exited|re-entering)\ plan\ mode | operational\ mode\ has\ changed | <collaboration_mode>"
     );
     MODE.matches(first_characters(text, TELLING_CHARACTERS).0)
+}
+
+/// What the user typed while the assistant was working, if the text is Claude Code's frame for that.
+pub(super) fn typed_meanwhile(text: &str) -> Option<&str> {
+    static FRAMED: Pattern = pattern!(
+        r"(?sx)\A(?:<system-reminder>)?\s*The\ user\ sent\ (?:a\ new\ message\ while\ you\ were\ working|the\ following\ message):\s*(.+?)
+        (?:\n\n(?:IMPORTANT:\ After\ completing|This\ is\ how\ Claude\ Code|(?:Please\ a|A)ddress\ th(?:e|is)\ message)[^\n]*)*
+        \s*(?:</system-reminder>)?\s*\z"
+    );
+    // Notifications wait in the same queue.
+    FRAMED.all(text).pop().filter(|words| !words.starts_with("<task-notification>"))
 }
 
 /// Whether a call, by its label, returns what a page or another program says. No agent adds a rule to that.

@@ -43,6 +43,8 @@ struct Rule<'a> {
     essential: bool,
     /// It was found in a result, where a file may have imitated it.
     is_from_output: bool,
+    /// It is what the user typed while the assistant was working, or in a result, it reads so.
+    is_typed: bool,
     /// What stands before its text.
     label: String,
 }
@@ -54,7 +56,7 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     let opening = parsed.request.opening();
     let (mut rules, wording) = (Vec::new(), checkpoint.wording);
     let removed = items.iter().enumerate().take(cut).skip(opening);
-    let may_approve = |item: &Item| wording == Wording::Second && item.role() == Role::Tool;
+    let may_approve = |item: &Item| wording != Wording::First && item.role() == Role::Tool;
     for (index, item) in
         removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0 || may_approve(item))
     {
@@ -64,20 +66,20 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
         let earlier = rules.len();
         match message.role {
             Role::System if !item.facts.compacts && !item.facts.traits().expires && !message.parts.is_empty() => {
-                rules.push(system_rule(item, &message))
+                rules.push(system_rule(item, &message, wording))
             }
             Role::User | Role::Tool if wording == Wording::First => rules.extend(injected(parsed, &message)),
-            Role::User | Role::Tool => rules.extend(lasting(parsed, index, &message)),
+            Role::User | Role::Tool => rules.extend(lasting(parsed, index, &message, wording)),
             _ => {}
         }
-        if wording == Wording::Second {
+        if wording != Wording::First {
             let approves = |(nth, output): (usize, &Output<'_>)| {
                 call_of(items, index, nth).is_some_and(|call| notices::approves_plan(&call.label, &output.text))
             };
             let mut new = rules.split_off(earlier);
-            new.retain(|rule| rule.essential || !notices::is_passing(&rule.text));
+            new.retain(|rule| rule.essential || rule.is_typed || !notices::is_passing(&rule.text));
             if message.outputs().enumerate().any(approves) || new.iter().any(Rule::sets_mode) {
-                rules.retain(|rule| rule.essential || !notices::sets_mode(&rule.text));
+                rules.retain(|rule| rule.essential || rule.is_typed || !notices::sets_mode(&rule.text));
             }
             rules.extend(new);
         }
@@ -94,7 +96,7 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     }
 }
 
-fn system_rule<'a>(item: &'a Item, message: &Message<'_>) -> Rule<'a> {
+fn system_rule<'a>(item: &'a Item, message: &Message<'_>, wording: Wording) -> Rule<'a> {
     let mut rule = Rule { item: Some(item), ..Rule::default() };
     for part in &message.parts {
         match part {
@@ -104,7 +106,12 @@ fn system_rule<'a>(item: &'a Item, message: &Message<'_>) -> Rule<'a> {
         }
         rule.essential |= matches!(part, Part::Setting(_));
     }
+    rule.is_typed = typed(&rule.text, wording).is_some();
     rule
+}
+
+fn typed(text: &str, wording: Wording) -> Option<&str> {
+    (wording == Wording::Third).then(|| notices::typed_meanwhile(text)).flatten()
 }
 
 fn injected<'a>(parsed: &ParsedRequest, message: &Message<'_>) -> Vec<Rule<'a>> {
@@ -116,13 +123,13 @@ fn injected<'a>(parsed: &ParsedRequest, message: &Message<'_>) -> Vec<Rule<'a>> 
 }
 
 /// The blocks of the item at `index` that an agent can have added. It adds to a result only at the end.
-fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>) -> Vec<Rule<'a>> {
+fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>, wording: Wording) -> Vec<Rule<'a>> {
     let (markers, number) = (parsed.markers(), parsed.chain.step_of(index));
     let mut rules = Vec::new();
     for (nth, output) in message.outputs().enumerate() {
         let is_foreign =
             call_of(&parsed.request.items, index, nth).is_some_and(|call| notices::returns_foreign_text(&call.label));
-        let mut rest = Some(output.text.trim_end()).filter(|_| !is_foreign);
+        let mut rest = Some(output.text.trim_end());
         let trailing = markers.injected(&output.text).into_iter().rev().take_while(|block| {
             rest = rest.and_then(|rest| rest.strip_suffix(block.trim_end())).map(str::trim_end);
             rest.is_some()
@@ -131,24 +138,30 @@ fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>) -> V
         let found = trailing.map(|block| Rule {
             text: defuse(block).into(),
             is_from_output: true,
+            is_typed: typed(block, wording).is_some(),
             label: label.clone(),
             ..Rule::default()
         });
+        let found = found.filter(|rule| rule.is_typed || !is_foreign);
         rules.extend(found.collect::<Vec<_>>().into_iter().rev());
     }
     let floats = parsed.request.items.get(index).is_some_and(|item| item.facts.floats);
     let beside = message.texts().flat_map(|text| if floats { vec![text] } else { markers.injected(text) });
-    rules.extend(beside.map(|block| Rule {
-        text: defuse(block).into(),
-        label: format!("[#{number}]\n"),
-        ..Rule::default()
+    rules.extend(beside.map(|block| match typed(block, wording) {
+        Some(words) => Rule {
+            text: format!("<said>{}</said>", defuse(words)),
+            is_typed: true,
+            label: format!("[#{number} user] wrote while the assistant was working: "),
+            ..Rule::default()
+        },
+        None => Rule { text: defuse(block).into(), label: format!("[#{number}]\n"), ..Rule::default() },
     }));
     rules
 }
 
 impl Rule<'_> {
     fn sets_mode(&self) -> bool {
-        !self.is_from_output && notices::sets_mode(&self.text)
+        !self.is_from_output && !self.is_typed && notices::sets_mode(&self.text)
     }
 }
 
@@ -157,7 +170,11 @@ impl Rule<'_> {
 enum Rank {
     /// The newest rule that names one of the project's rule files. The opening may hold an outdated version.
     RuleFile,
+    /// What the user typed while the assistant was working.
+    Typed,
     Usual,
+    /// What reads so in a result. It comes after the usual rules, which a page must not push out.
+    FoundTyped,
     /// A status line that differs from a newer one only in a number.
     Echo,
     /// One that was found in a result and names a rule file, as those of a subfolder do.
@@ -170,11 +187,14 @@ enum Rank {
 fn within(rules: Vec<Rule<'_>>, mut bytes: usize, wording: Wording) -> Vec<Rule<'_>> {
     let (mut texts, mut shapes, mut files) = (HashSet::new(), HashSet::new(), HashSet::new());
     let mut beginnings = HashMap::<String, usize>::new();
-    let mut rank = |Rule { text, is_from_output, .. }: &Rule<'_>| {
+    let mut rank = |Rule { text, is_from_output, is_typed, .. }: &Rule<'_>| {
+        if *is_typed {
+            return if *is_from_output { Rank::FoundTyped } else { Rank::Typed };
+        }
         let names_rule_file = RULE_FILES.iter().any(|file| text.contains(file));
         let alike = beginnings.entry(text.chars().filter(|c| c.is_alphabetic()).take(BEGINNING).collect()).or_default();
         *alike += 1;
-        if *is_from_output || (wording == Wording::Second && *alike > MAX_ALIKE && !names_rule_file) {
+        if *is_from_output || (wording != Wording::First && *alike > MAX_ALIKE && !names_rule_file) {
             return if names_rule_file { Rank::FoundRuleFile } else { Rank::Doubtful };
         }
         let is_echo = !shapes.insert(text.replace(|c: char| c.is_ascii_digit(), ""));
@@ -196,7 +216,8 @@ fn within(rules: Vec<Rule<'_>>, mut bytes: usize, wording: Wording) -> Vec<Rule<
         }
         let framing = rule.label.len() + FRAMING;
         let is_too_long = rule.text.len() + framing > bytes && bytes >= MIN_EXCERPT;
-        if matches!(rank, Rank::RuleFile | Rank::FoundRuleFile) && rule.item.is_none() && is_too_long {
+        let is_worth_excerpt = rule.is_typed || matches!(rank, Rank::RuleFile | Rank::FoundRuleFile);
+        if is_worth_excerpt && rule.item.is_none() && is_too_long {
             rule.text = clip_middle(&rule.text, RULE_FILE.of(bytes as u64) as usize).into_owned();
         }
         let left = if rule.essential { Some(bytes) } else { bytes.checked_sub(rule.text.len() + framing) };

@@ -36,7 +36,7 @@ const ELEMENTS: [(&str, Note); 21] = [
 ];
 
 /// A text that begins so is the agent program's, all of it.
-const BEGINNINGS: [(&str, Note); 14] = [
+const BEGINNINGS: [(&str, Note); 15] = [
     // Claude Code
     ("Base directory for this skill:", Note::Skill),
     ("[Request interrupted by user", Note::Interruption),
@@ -53,10 +53,26 @@ const BEGINNINGS: [(&str, Note); 14] = [
     // Gemini CLI
     ("System: Please continue.", Note::Status),
     ("--- Content from referenced files ---", Note::Report),
+    ("--- End of content ---", Note::Status),
     // Cline
     ("[ERROR] You did not use a tool", Note::Status),
     ("# task_progress", Note::Status),
 ];
+
+/// Cline's texts that begin so hold a person's words only within their tags.
+const FRAMES: [&str; 9] = [
+    "[TASK RESUMPTION]",
+    "[attempt_completion] Result:",
+    "[ask_followup_question",
+    "[plan_mode_respond] Result:",
+    "[The user has switched to ACT MODE",
+    "The user has provided feedback on the results.",
+    "The user provided the following feedback:\n<feedback>",
+    "New instructions for task continuation:\n<user_message>",
+    "New message to respond to with plan_mode_respond",
+];
+/// The same for a text that is one of these elements.
+const FRAMING_ELEMENTS: [(&str, &str); 2] = [("<user_message>\n", "</user_message>"), ("<answer>\n", "</answer>")];
 
 /// What Claude Code puts in the assistant's role where the model has said nothing.
 const FILLERS: [&str; 2] = ["No response requested.", "(no content)"];
@@ -83,6 +99,8 @@ pub(crate) struct Authored<'a> {
     pub programs: Vec<(Note, &'a str)>,
     /// It is a slash command, and the next text is what the program puts for that.
     pub announces_skill: bool,
+    /// The person's words stood within a text of the program's.
+    pub is_framed: bool,
 }
 
 impl<'a> Authored<'a> {
@@ -92,7 +110,7 @@ impl<'a> Authored<'a> {
         if let Some(note) =
             known.or((is_announced && !text.is_empty()).then_some(Note::Skill)).or_else(|| by_shape(text))
         {
-            return Self { programs: vec![(note, text)], ..Self::default() };
+            return Self::programs(note, text);
         }
         let (mut persons, mut programs, mut rest) = (Vec::new(), Vec::new(), text);
         while let Some((before, note, element, after)) = next_element(rest) {
@@ -102,23 +120,40 @@ impl<'a> Authored<'a> {
         }
         persons.push(rest.trim());
         persons.retain(|words| !words.is_empty());
+        let is_framed = is_frame(persons.first().unwrap_or(&""));
+        if is_framed {
+            programs.extend(persons.iter().map(|frame| (Note::Status, *frame)));
+            persons = persons.into_iter().flat_map(framed_words).collect();
+        }
+        // The program's own commands begin with their name. Without arguments, they say nothing of the work.
         let announces_skill = text.starts_with("<command-message>");
-        let typed = announces_skill.then(|| slash_command(text));
+        let has_arguments = text.starts_with("<command-name>") && !inside(text, "command-args").is_empty();
+        let typed = (announces_skill || has_arguments).then(|| slash_command(text));
         let persons = match (&persons[..], typed) {
             ([words], None) => Cow::Borrowed(*words),
             (_, typed) => typed.as_deref().into_iter().chain(persons).collect::<Vec<_>>().join("\n").into(),
         };
-        Self { persons, programs, announces_skill }
+        Self { persons, programs, announces_skill, is_framed }
     }
 
     /// The texts of one message, in their order.
     pub fn of_all(texts: impl IntoIterator<Item = &'a str>, mut is_announced: bool) -> Vec<Self> {
+        let mut is_file = false;
         let authored = |text: &'a str| {
-            let authored = Self::of(text, is_announced);
-            is_announced = authored.announces_skill;
+            let names_file = !is_file && announces_file(text);
+            let authored = match (is_file, names_file) {
+                (true, _) => Self::programs(Note::Report, text),
+                (_, true) => Self::programs(Note::Status, text),
+                _ => Self::of(text, is_announced),
+            };
+            (is_announced, is_file) = (authored.announces_skill, names_file);
             authored
         };
         texts.into_iter().filter(|text| !text.is_empty()).map(authored).collect()
+    }
+
+    fn programs(note: Note, text: &'a str) -> Self {
+        Self { programs: vec![(note, text)], ..Self::default() }
     }
 }
 
@@ -140,6 +175,25 @@ fn by_shape(text: &str) -> Option<Note> {
             .first()
             .is_some_and(|name| text.ends_with(&format!("</{name}>")) && note_of(name).is_none());
     (is_element || (text.starts_with("Ran `") && COMMAND.matches(text))).then_some(Note::Report)
+}
+
+/// Whether the next text is a file that was attached with `@`, in Gemini CLI or OpenCode. A picture comes as no text.
+fn announces_file(text: &str) -> bool {
+    static MEDIA: Pattern = pattern!(r#"(?i)\.(?:png|jpe?g|gif|webp|pdf)""#);
+    (text.starts_with("Content from @") && text.ends_with(':') && !text.contains('\n'))
+        || (text.starts_with("Called the Read tool with the following input:") && !MEDIA.matches(text))
+}
+
+fn is_frame(text: &str) -> bool {
+    let is_element = |(opening, closing): &(&str, &str)| text.starts_with(opening) && text.ends_with(closing);
+    FRAMES.iter().any(|frame| text.starts_with(frame)) || FRAMING_ELEMENTS.iter().any(is_element)
+}
+
+/// What the person says in one of Cline's frames.
+pub(crate) fn framed_words(frame: &str) -> Vec<&str> {
+    static WORDS: Pattern =
+        pattern!(r"(?ms)<(?:feedback|user_message|answer)>\s*(.*?)\s*</(?:feedback|user_message|answer)>\s*$");
+    WORDS.all(frame)
 }
 
 fn note_of(element: &str) -> Option<Note> {
@@ -172,15 +226,13 @@ fn next_element(text: &str) -> Option<(&str, Note, &str, &str)> {
 
 /// What the user typed, from the elements in which Claude Code spells it.
 fn slash_command(text: &str) -> String {
-    let inside =
-        |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.rsplit_once(&format!("</{name}>"))?.0.trim());
-    [inside("command-name"), inside("command-args")]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .trim()
-        .to_owned()
+    format!("{} {}", inside(text, "command-name"), inside(text, "command-args")).trim().to_owned()
+}
+
+/// What the element of that name holds. Empty if there is none.
+fn inside<'a>(text: &'a str, name: &str) -> &'a str {
+    let content = text.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.rsplit_once(&format!("</{name}>")));
+    content.map_or("", |(content, _)| content.trim())
 }
 
 #[cfg(test)]

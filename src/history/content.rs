@@ -15,6 +15,11 @@ const SHORTENED: &str = "... [Tool output collapsed from previous turn: ";
 /// A shortened result is known by so many of its first bytes.
 const START_BYTES: usize = 1_024;
 
+/// Whether the agent has put a placeholder in place of a result.
+pub(crate) fn is_cleared(result: &str) -> bool {
+    PLACEHOLDERS.iter().any(|placeholder| result.starts_with(placeholder))
+}
+
 /// The hashes are stored, so how they are made is a format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Content {
@@ -26,7 +31,7 @@ pub(super) enum Content {
 impl Content {
     pub fn of_result(output: &Output<'_>, markers: &Markers) -> Self {
         let text = markers.own(&output.text);
-        if PLACEHOLDERS.iter().any(|placeholder| text.starts_with(placeholder)) {
+        if is_cleared(&text) {
             return Self::Cleared;
         }
         let (first, rest) = text.as_bytes().split_at(text.len().min(START_BYTES));

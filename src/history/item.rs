@@ -208,7 +208,7 @@ impl ItemInfo {
             announces_skill: authored.last().is_some_and(|it| it.announces_skill),
             points_back: message.outputs().any(|output| is_unchanged_notice(&output.text)),
             text_call: CallPlace::of(message),
-            output_label: OutputLabel::of(&label),
+            output_label: OutputLabel::of_texts(&authored),
             label,
             pin: Pin::of(&own, &markers.pins),
             has_thinking: message.parts.iter().any(|part| matches!(part, Part::Thinking { .. })),

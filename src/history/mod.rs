@@ -22,11 +22,12 @@ mod speakers;
 mod text_calls;
 mod traits;
 
-pub(crate) use authors::{Authored, Note, models_words};
+pub(crate) use authors::{Authored, Note, framed_words, models_words};
 pub(crate) use call_id::looks_random;
 pub use chain::Chain;
 pub(crate) use chain::Reading;
 pub(crate) use clock::without_clock;
+pub(crate) use content::is_cleared;
 pub use cut::{Cut, cuts};
 pub(crate) use cut::{before_last_reply, call_of, caller_of};
 pub(crate) use envelope::{date_on, typed};

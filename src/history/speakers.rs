@@ -8,13 +8,15 @@ use std::collections::HashMap;
 use super::item::Item;
 use super::message::Role;
 use super::text_calls::{CallPlace, OutputLabel};
-use crate::text::first_characters;
+use crate::text::{Pattern, first_characters, pattern};
 
 /// Labels that begin with so many equal characters are the same label.
 const LABEL_START: usize = 5;
 /// An agent that does not label output is known by this many replies, of which this percentage end in a call.
 const MIN_REPLIES: usize = 4;
 const CALLS_PERCENT: usize = 80;
+/// If one in so many of the messages after them asks something or says "I", a person writes them.
+const PERSONAL_ONE_IN: usize = 4;
 
 pub(crate) struct Speakers<'a> {
     items: &'a [Item],
@@ -29,16 +31,18 @@ impl<'a> Speakers<'a> {
 
     fn outputs(items: &[Item]) -> Vec<usize> {
         // Each user message after the opening, with where the reply before it has a call.
-        let (mut messages, mut replies) = (Vec::new(), Vec::new());
+        let (mut messages, mut replies, mut opening) = (Vec::new(), Vec::new(), None);
         for (index, item) in items.iter().enumerate().filter(|(_, item)| item.facts.is_step()) {
             match (item.role(), replies.last()) {
                 (Role::Assistant, _) => replies.push(item.facts.text_call),
                 (Role::User, Some(call)) if !item.facts.is_programs => messages.push((index, item, *call)),
+                (Role::User, None) if !item.facts.is_programs => opening = Some(item),
                 _ => {}
             }
         }
-        let habits =
-            Habits::of(&replies, messages.iter().filter(|(.., call)| *call > CallPlace::Nowhere).map(|it| it.1));
+        let after_calls: Vec<&Item> =
+            messages.iter().filter(|(.., call)| *call > CallPlace::Nowhere).map(|it| it.1).collect();
+        let habits = Habits::of(opening, &replies, &after_calls);
         messages.iter().filter(|(_, item, call)| habits.is_output(item, *call)).map(|it| it.0).collect()
     }
 
@@ -81,6 +85,8 @@ impl<'a> Speakers<'a> {
 struct Habits<'a> {
     /// Most replies hold a call.
     writes_calls: bool,
+    /// The label of the opening message, which is a person's.
+    persons_label: Option<&'a str>,
     /// How most messages after a call begin, if that is with a label.
     usual_label: Option<&'a str>,
     /// Nearly all replies end in a call, and are followed by lines of text without a label.
@@ -88,7 +94,9 @@ struct Habits<'a> {
 }
 
 impl<'a> Habits<'a> {
-    fn of(replies: &[CallPlace], after_calls: impl Iterator<Item = &'a Item>) -> Self {
+    fn of(opening: Option<&'a Item>, replies: &[CallPlace], after_calls: &[&'a Item]) -> Self {
+        static NAMES_OUTPUT: Pattern = pattern!(r"(?i-u)observation|result|output|exit");
+        static PERSONAL: Pattern = pattern!(r"(?m-u)[a-z]\?$|\b(?:I|[Mm]y) [a-z]");
         let count = |least: CallPlace| replies.iter().filter(|place| **place >= least).count();
         if !is_most(count(CallPlace::Inside), replies.len()) {
             return Self::default();
@@ -98,7 +106,7 @@ impl<'a> Habits<'a> {
         for item in after_calls {
             (with_lines, all) = (with_lines + usize::from(item.facts.label.contains('\n')), all + 1);
             clearly_labelled += usize::from(item.facts.output_label >= OutputLabel::Likely);
-            if item.facts.output_label > OutputLabel::None {
+            if item.facts.output_label >= OutputLabel::Possible {
                 *labels.entry(label(item)).or_default() += 1;
             }
         }
@@ -106,10 +114,16 @@ impl<'a> Habits<'a> {
         let is_labelled = usual_label.is_some() || is_most(clearly_labelled, all);
         let always_calls =
             replies.len() >= MIN_REPLIES && count(CallPlace::AtEnd) * 100 >= replies.len() * CALLS_PERCENT;
+        let personal = || after_calls.iter().filter(|item| PERSONAL.matches(&item.facts.label)).count();
         Self {
             writes_calls: true,
+            // A client that drops its oldest messages may begin with output.
+            persons_label: opening.and_then(whole_label).filter(|label| !NAMES_OUTPUT.matches(label)),
             usual_label,
-            sends_bare_output: always_calls && !is_labelled && is_most(with_lines, all),
+            sends_bare_output: always_calls
+                && !is_labelled
+                && is_most(with_lines, all)
+                && personal() * PERSONAL_ONE_IN < all,
         }
     }
 
@@ -117,6 +131,7 @@ impl<'a> Habits<'a> {
         match (message.facts.output_label, call) {
             (OutputLabel::Certain, _) => true,
             (_, CallPlace::Nowhere) => false,
+            _ if self.persons_label.is_some() && self.persons_label == whole_label(message) => false,
             (OutputLabel::Likely, CallPlace::AtEnd) => self.writes_calls,
             (_, call) => {
                 self.usual_label == Some(label(message)) || (self.sends_bare_output && call == CallPlace::AtEnd)
@@ -127,6 +142,15 @@ impl<'a> Habits<'a> {
 
 fn label(item: &Item) -> &str {
     first_characters(&item.facts.label, LABEL_START).0
+}
+
+/// All times count as one label.
+fn whole_label(item: &Item) -> Option<&str> {
+    match item.facts.output_label {
+        OutputLabel::None => None,
+        OutputLabel::Time => Some("[time]"),
+        _ => item.facts.label.split([':', ']', '>', '\n']).next(),
+    }
 }
 
 fn is_most(part: usize, whole: usize) -> bool {

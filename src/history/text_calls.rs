@@ -1,12 +1,15 @@
 //! The calls of agents that use no tool API: they write each call into a reply, and get its output as a user message.
 
+use super::authors::Authored;
 use super::json::quote;
 use super::message::{Call, Message, Role};
-use crate::text::{Pattern, pattern};
+use crate::text::{Pattern, first_characters, pattern};
 
 const FENCE: &str = "```";
 /// The most calls that are read from one reply, and the most arguments from one call.
 const MAX_ELEMENTS: usize = 32;
+/// A label lies within so many characters at the start of a message.
+const LABEL_CHARACTERS: usize = 120;
 
 static SHELL: Pattern = pattern!(r"(?i)^$|^(?:ba|z|power)?sh(?:ell)?$|bash|command|terminal|^cmd$");
 
@@ -35,6 +38,8 @@ impl CallPlace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum OutputLabel {
     None,
+    /// The time in brackets, which gateways put before what people write.
+    Time,
     /// A few words and a colon, or a code fence. People write those too.
     Possible,
     Likely,
@@ -42,13 +47,23 @@ pub(super) enum OutputLabel {
 }
 
 impl OutputLabel {
-    pub(super) fn of(beginning: &str) -> Self {
+    /// Words that a program has framed as a person's are passed over, since a result may follow them.
+    pub(super) fn of_texts(texts: &[Authored<'_>]) -> Self {
+        let first = texts.iter().find(|text| !text.persons.is_empty() && !text.is_framed);
+        first.map_or(Self::None, |text| Self::of(first_characters(&text.persons, LABEL_CHARACTERS).0))
+    }
+
+    fn of(beginning: &str) -> Self {
+        static TIME: Pattern = pattern!(r"^[\[(][^\])\n']*[0-9]:[0-9][0-9]");
         static CERTAIN: Pattern =
             pattern!(r"(?i)^<(?:returncode|output|observation|(?:tool|function)_(?:response|results?|output))[ >]");
         static LIKELY: Pattern = pattern!(
             r#"(?i)^(?:<[a-z][\w-]*[ >]|\[[^\]\n]+\]|\{\s*"|observation|execution result|exit ?code|call id:)"#
         );
         static POSSIBLE: Pattern = pattern!(r"^(?:```|\$ |[^\n:.?!]{1,40}:)");
+        if beginning.starts_with(['[', '(']) && TIME.matches(beginning) {
+            return Self::Time;
+        }
         let kinds = [(&CERTAIN, Self::Certain), (&LIKELY, Self::Likely), (&POSSIBLE, Self::Possible)];
         let is_pinned = beginning.starts_with("<plimsoll-");
         kinds.iter().find(|(label, _)| !is_pinned && label.matches(beginning)).map_or(Self::None, |(_, kind)| *kind)

@@ -1,6 +1,7 @@
 //! What a tool call did, judged by its name and arguments.
 
-use super::shell;
+use super::script;
+use super::shell::{self, Printed};
 use crate::history::{Call, Json};
 use crate::text::{Pattern, pattern};
 
@@ -10,6 +11,7 @@ const EXIT_LINES: usize = 5;
 /// Arguments nested deeper than this are not looked at.
 const MAX_DEPTH: usize = 4;
 const COMMAND_KEYS: [&str; 4] = ["command", "cmd", "commands", "script"];
+const DIRECTORY_KEYS: [&str; 5] = ["workdir", "cwd", "dirpath", "directory", "workingdirectory"];
 /// Arguments that carry what is written.
 const CONTENT_KEYS: [&str; 7] = ["content", "contents", "newstring", "newstr", "newtext", "filetext", "diff"];
 const WHOLE_FILE_KEYS: [&str; 3] = ["content", "contents", "filetext"];
@@ -27,8 +29,7 @@ impl Activity {
     pub fn of(call: &Call<'_>) -> Self {
         static PATCHED: Pattern =
             pattern!(r#"(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |(?m:^)\+\+\+ b/)([^\r\n\t\\"`]+)"#);
-        // Codex's `exec` tool takes a script that calls the shell tool.
-        static SCRIPTED: Pattern = pattern!(r#"\b(?:cmd|command)"?\s*:\s*("(?:\\.|[^"\\])*")"#);
+        static DRY_RUN: Pattern = pattern!(r#"(?i)"dry_?run"\s*:\s*"?true"#);
 
         let arguments = arguments(&call.arguments);
         let mut activity = Self::default();
@@ -51,14 +52,24 @@ impl Activity {
         } else {
             activity.read = paths;
         }
-        for script in value(&["", "code"]).into_iter().flat_map(|script| SCRIPTED.all(script)) {
-            activity.commands.extend(Json::parse(script.as_bytes()).map(|command| command.text().into_owned()));
+        let mut directories: Vec<String> = value(&DIRECTORY_KEYS).into_iter().map(str::to_owned).collect();
+        // Codex's `exec` tool takes a script that calls the shell tool.
+        for code in value(&["", "code"]).into_iter().filter(|code| !code.starts_with("*** Begin Patch")) {
+            activity.commands.extend(script::values(code, &["cmd", "command"]));
+            directories.extend(script::values(code, &DIRECTORY_KEYS));
+        }
+        if directories.len() != activity.commands.len() {
+            directories.clear();
         }
         for (_, text) in arguments.iter().filter(|(key, _)| !CONTENT_KEYS.contains(&key.as_str()) || key == "diff") {
             activity.changed.extend(PATCHED.all(text).into_iter().map(|path| path.trim().to_owned()));
         }
-        for command in &activity.commands {
-            shell::files(command, &mut activity.changed, &mut activity.read);
+        for (nth, command) in activity.commands.iter().enumerate() {
+            let directory = directories.get(nth).map_or("", String::as_str);
+            shell::files(command, directory, &mut activity.changed, &mut activity.read);
+        }
+        if DRY_RUN.matches(&call.arguments) {
+            activity.changed.clear();
         }
         activity.changed.retain(|path| path.len() <= MAX_PATH && !path.contains('\n'));
         activity.read.retain(|path| path.len() <= MAX_PATH && !path.contains('\n'));
@@ -81,7 +92,10 @@ impl FileAccess {
     pub(super) fn of(call: &Call<'_>, activity: &Activity) -> Self {
         static READER: Pattern = pattern!(r#"(?i)read|view|open|cat"#);
         static RANGE: Pattern = pattern!(r#"(?i)"\w*(?:offset|limit|range|line|start|end|page)\w*"\s*:"#);
-        static PLAIN_CAT: Pattern = pattern!(r"^(?:cd \S+ && )?cat (?:-n )?[^\s|;&<>]+$");
+        static ADDS: Pattern = pattern!(r"(?i)append|prepend|insert");
+        static PLACE: Pattern = pattern!(
+            r#"(?i)"(?:mode|command)"\s*:\s*"(?:a|append|prepend|insert)"|"append"\s*:\s*true|"(?:(?:insert|start)_?line|line|position|offset)"\s*:"#
+        );
         let arguments = arguments(&call.arguments);
         let values = |keys: &[&str]| -> Vec<String> {
             arguments.iter().filter(|(key, _)| keys.contains(&key.as_str())).map(|(_, text)| text.clone()).collect()
@@ -89,17 +103,21 @@ impl FileAccess {
         let (old, new) = (values(&OLD_KEYS), values(&NEW_KEYS));
         let is_patch =
             |text: &String| text.contains("\n@@") || text.starts_with("@@") || text.contains("<<<<<<< SEARCH");
+        let is_whole = !ADDS.matches(&call.name) && !PLACE.matches(&call.arguments);
+        let patch = |text: String| script::patch(&text).or(is_patch(&text).then_some(text));
         match (activity.changed.len(), activity.read.len(), activity.commands.first()) {
-            (0, 1, Some(command)) if PLAIN_CAT.matches(command.trim()) => Self::ReadAll,
-            (0, 1, Some(_)) => Self::ReadPart,
+            (0, 1, Some(command)) => match shell::printed(command).filter(|_| activity.commands.len() == 1) {
+                Some(Printed::All) => Self::ReadAll,
+                Some(Printed::Part) => Self::ReadPart,
+                None => Self::Other,
+            },
             (0, 1, None) if READER.matches(&call.name) || values(&["command"]) == ["view"] => {
                 if RANGE.matches(&call.arguments) { Self::ReadPart } else { Self::ReadAll }
             }
             (1, _, None) if !old.is_empty() && old.len() == new.len() => Self::Edit(old.into_iter().zip(new).collect()),
-            (1, _, None) => match (values(&WHOLE_FILE_KEYS).pop(), strings(&call.arguments).into_iter().find(is_patch))
-            {
-                (Some(content), _) if !call.name.contains("append") => Self::Write(content),
-                (_, patch) => patch.map_or(Self::Other, Self::Patch),
+            (1, _, None) => match values(&WHOLE_FILE_KEYS).pop() {
+                Some(content) if is_whole => Self::Write(content),
+                _ => strings(&call.arguments).into_iter().find_map(patch).map_or(Self::Other, Self::Patch),
             },
             _ => Self::Other,
         }
@@ -115,7 +133,7 @@ pub(super) fn edits_files(label: &str) -> bool {
 /// The most telling line of a result, if the call failed. The agent may have marked it as `failed`.
 pub(super) fn failure(output: &str, failed: bool) -> Option<&str> {
     static EXIT: Pattern =
-        pattern!(r#"(?i)(?:\bexit(?:ed)?(?: with)?[ _](?:code|status)"?[:= ]+|<returncode>)-?[1-9]"#);
+        pattern!(r#"(?i)(?:\bexit(?:ed)?(?: with)?[ _](?:code|status)"?[:= ]+|<returncode>)-?[1-9]|\AScript failed$"#);
     static CAUSE: Pattern = pattern!(r"(?im)^.*(?:error|failed|fatal|panicked|not found|denied|no such).*$");
     let mut ends = output.lines().take(EXIT_LINES).chain(output.lines().rev().take(EXIT_LINES));
     (failed || ends.any(|line| EXIT.matches(line))).then(|| CAUSE.all(output).first().copied().unwrap_or(output))
@@ -184,6 +202,7 @@ mod tests {
             ("apply_patch", r#"{"type":"update_file","path":"a/b.rs","diff":"@@"}"#),
             ("exec", r#"await tools.apply_patch("*** Begin Patch\n*** Add File: a/b.rs\n+x\n*** End Patch")"#),
             ("exec", r#"text(await tools.exec_command({cmd: "echo \"x\" > a/b.rs"}))"#),
+            ("exec", r#"await tools.apply_patch("*** Begin Patch\n*** Add File: a/b.rs\n+cmd: 'rm c.rs'\n")"#),
             ("shell", r#"{"command":["bash","-lc","sed -i 's/x/y/' a/b.rs"]}"#),
             ("save_artifact", r#"{"target":"a/b.rs"}"#),
         ] {
@@ -192,7 +211,7 @@ mod tests {
         for (name, arguments) in [
             ("read_file", r#"{"absolute_path":"a/b.rs"}"#),
             ("str_replace_based_edit_tool", r#"{"command":"view","path":"a/b.rs"}"#),
-            ("exec_command", r#"{"cmd":"cat a/b.rs | head","workdir":"/home/me/project"}"#),
+            ("exec_command", r#"{"cmd":"cat b.rs | head","workdir":"a"}"#),
             ("inspect", r#"{"thing":"a/b.rs","owner":"me@example.com","page":"https://example.com/a.html"}"#),
         ] {
             let activity = of(name, arguments);

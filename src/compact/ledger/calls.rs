@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::activity::{failure, strings};
 use super::outcome::{Outcome, Refusal};
+use super::outside::users_command;
 use super::record::{CallRecord, Record};
 use super::state;
 use crate::history::{Note, quote};
@@ -101,17 +102,16 @@ pub(super) fn commands(record: &Record<'_>, cut: usize, budget: &mut TokenBudget
     taken
 }
 
-/// The results before `cut` that read as a refusal but could be anybody's text, newest first.
+/// The results before `cut` that read as a refusal or as the user's note but could be anybody's text, newest first.
 pub(super) fn doubtful_refusals(record: &Record<'_>, cut: usize) -> impl Iterator<Item = String> {
-    let is_doubtful =
-        |call: &&CallRecord<'_>| matches!(call.outcome, Outcome::Refused(Refusal { is_users: false, .. }));
-    record.calls_before(cut).iter().rev().filter(is_doubtful).map(|call| {
-        format!(
-            "[#{}] {} -> tool output: {}",
-            record.number(call.index),
-            call.brief(),
-            start(&call.output, REFUSAL_CHARACTERS)
-        )
+    record.calls_before(cut).iter().rev().filter_map(|call| {
+        let is_doubtful = matches!(call.outcome, Outcome::Refused(Refusal { is_users: false, .. }));
+        let refusal = is_doubtful.then(|| start(&call.output, REFUSAL_CHARACTERS));
+        let notes =
+            call.doubtful_words.iter().map(|words| format!("with the note {}", start(words, REFUSAL_CHARACTERS)));
+        let quoted = refusal.into_iter().chain(notes).collect::<Vec<_>>().join(" ");
+        (!quoted.is_empty())
+            .then(|| format!("[#{}] {} -> tool output: {quoted}", record.number(call.index), call.brief()))
     })
 }
 
@@ -123,10 +123,12 @@ pub(super) fn reports(record: &Record<'_>, cut: usize) -> impl Iterator<Item = S
         .iter()
         .rev()
         .filter(move |(index, note, _)| *index < cut && matches!(note, Note::Report | Note::Interruption));
-    let texts = reports.map(|(index, _, text)| (record.number(*index), MARKUP.replace(text, " ")));
-    texts
-        .filter(|(_, text)| !text.trim().is_empty())
-        .map(|(number, text)| format!("[#{number}] {}", start(&text, NOTE_CHARACTERS)))
+    reports.filter_map(|(index, _, text)| {
+        let ran = if users_command(text).is_some() { "The user ran " } else { "" };
+        let text = MARKUP.replace(text, " ");
+        (!text.trim().is_empty())
+            .then(|| format!("[#{}] {ran}{}", record.number(*index), start(&text, NOTE_CHARACTERS)))
+    })
 }
 
 /// The lists of files stand for such a call.

@@ -9,7 +9,8 @@ use crate::text::{Pattern, defuse, last_bytes, one_line, pattern, section};
 
 /// A part of a file is repeated by another that lacks no more of its lines than a tool's note takes.
 const NOTE_LINES: usize = 2;
-const CHANGE_CHARACTERS: usize = 120;
+/// So much is quoted of a result which says that the user has changed an edit.
+const REMARK_CHARACTERS: usize = 240;
 /// What an edit replaced in a line is known by that text with so many bytes before and after it.
 const BEFORE_REPLACED: usize = 3;
 const AFTER_REPLACED: usize = 1;
@@ -73,17 +74,21 @@ impl<'a> File<'a> {
                 self.make_stale("the patch below");
                 self.add(patch);
             }
-            _ if changes => self.doubt(call.activity.commands.last().map_or(&call.call.name, |it| it), false),
+            _ if changes => self.make_stale(&call.cause()),
             _ => {}
+        }
+        static BY_USER: Pattern = pattern!(r"(?is)\buser (?:modified|made the following (?:updates|changes))\b.*");
+        if let Some(remark) = changes.then(|| BY_USER.all(&call.output).pop()).flatten() {
+            self.make_stale(&format!("the result \"{}\"", one_line(remark, REMARK_CHARACTERS)));
         }
     }
 
-    /// Takes in a call that may have changed it. One that `reverts` changes is named in place of any before it.
-    pub fn doubt(&mut self, call: &str, reverts: bool) {
+    /// Takes in something that may have changed it. What `reverts` changes is named in place of anything before it.
+    pub fn doubt(&mut self, cause: &str, reverts: bool) {
         if reverts {
             self.parts.iter_mut().for_each(|part| part.stale_by = None);
         }
-        self.make_stale(&format!("`{}`", one_line(call, CHANGE_CHARACTERS)));
+        self.make_stale(cause);
     }
 
     /// All that is known of it.

@@ -1,45 +1,53 @@
-//! The lists of the files that calls have changed and read. Only a call that is known to have succeeded counts.
+//! The lists of the files that calls have changed and read. Only a known success is listed without a doubt.
 
 use std::collections::HashSet;
 
 use super::activity::Activity;
 use super::outcome::Outcome;
-use super::record::Record;
-use super::shell::{self, Effect};
-use crate::text::{defuse, one_line};
-
-const COMMAND_CHARACTERS: usize = 60;
+use super::record::{CallRecord, Record};
+use super::shell::Effect;
+use super::working_set::is_same_file;
+use crate::text::defuse;
 
 /// Newest first, each with any later command that may have taken the change back.
 pub(super) fn changed(record: &Record<'_>, cut: usize) -> Vec<String> {
-    let run = record.calls_before(cut).iter().filter(|call| !matches!(call.outcome, Outcome::Refused(_)));
-    let commands = run.flat_map(|call| call.activity.commands.iter().map(|command| (call.index, command)));
-    let revert = commands.rev().find(|(_, command)| shell::effect(command) == Effect::Reverts);
-    let line = |(index, path): (usize, &String)| match revert.filter(|(at, _)| *at >= index) {
-        Some((at, command)) => {
-            format!("{} (before `{}` at #{})", defuse(path), one_line(command, COMMAND_CHARACTERS), record.number(at))
+    let calls = record.calls_before(cut);
+    let by_call = calls.iter().rfind(|call| call.effect() == Effect::Reverts).map(|call| (call.index, call.cause()));
+    let by_user = record.outside.iter().rfind(|change| change.index < cut && change.effect == Effect::Reverts);
+    let revert = by_call.max(by_user.map(|change| (change.index, change.name.clone())));
+    let certain: HashSet<&String> = calls.iter().filter(has_worked).flat_map(|call| &call.activity.changed).collect();
+    let line = |(index, path): (usize, &String)| match revert.as_ref().filter(|(at, _)| *at >= index) {
+        _ if !certain.contains(path) => {
+            format!("{} (perhaps: the command at #{} shows no success)", defuse(path), record.number(index))
         }
+        Some((at, cause)) => format!("{} (before {cause} at #{})", defuse(path), record.number(*at)),
         None => defuse(path).into_owned(),
     };
-    last_uses(record, cut, |activity| &activity.changed).into_iter().map(line).collect()
+    // A command may change a file and then fail.
+    let may_have_run = |call: &&CallRecord<'_>| !call.activity.commands.is_empty() && !call.outcome.is_users_refusal();
+    let changing = calls.iter().filter(|call| has_worked(call) || may_have_run(call));
+    last_uses(changing, |activity| &activity.changed).into_iter().map(line).collect()
 }
 
 /// Newest first.
 pub(super) fn only_read(record: &Record<'_>, cut: usize) -> Vec<String> {
-    let changed: HashSet<&String> =
-        last_uses(record, cut, |activity| &activity.changed).into_iter().map(|it| it.1).collect();
-    let read = last_uses(record, cut, |activity| &activity.read).into_iter();
-    read.filter(|(_, path)| !changed.contains(path)).map(|(_, path)| defuse(path).into_owned()).collect()
+    let calls = || record.calls_before(cut).iter().filter(has_worked);
+    let changed = last_uses(calls(), |activity| &activity.changed);
+    let read = last_uses(calls(), |activity| &activity.read).into_iter();
+    let unchanged = read.filter(|(_, path)| !changed.iter().any(|(_, other)| is_same_file(path, other)));
+    unchanged.map(|(_, path)| defuse(path).into_owned()).collect()
+}
+
+fn has_worked(call: &&CallRecord<'_>) -> bool {
+    call.outcome == Outcome::Succeeded && !call.searches_files()
 }
 
 /// Each path once, newest first, with the index of its last use.
-fn last_uses<'r>(record: &'r Record<'_>, cut: usize, of: fn(&Activity) -> &Vec<String>) -> Vec<(usize, &'r String)> {
+fn last_uses<'r>(
+    calls: impl DoubleEndedIterator<Item = &'r CallRecord<'r>>,
+    of: fn(&Activity) -> &Vec<String>,
+) -> Vec<(usize, &'r String)> {
     let mut seen = HashSet::new();
-    let calls = record
-        .calls_before(cut)
-        .iter()
-        .rev()
-        .filter(|call| call.outcome == Outcome::Succeeded && !call.searches_files());
-    let uses = calls.flat_map(|call| of(&call.activity).iter().rev().map(|path| (call.index, path)));
+    let uses = calls.rev().flat_map(|call| of(&call.activity).iter().rev().map(|path| (call.index, path)));
     uses.filter(|(_, path)| seen.insert(*path)).collect()
 }

@@ -3,6 +3,7 @@
 //! It reports what was said and done, and by whom. It concludes only what the history proves.
 
 mod activity;
+mod answers;
 mod calls;
 pub(super) mod digest;
 mod file;
@@ -10,14 +11,17 @@ mod files;
 mod literals;
 mod messages;
 mod outcome;
+mod outside;
 mod pasted;
 mod question;
 mod record;
+mod script;
 mod shell;
 mod state;
 mod tools;
 mod working_set;
 mod worth;
+mod wrapping;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -215,12 +219,12 @@ impl<'a> Ledger<'a> {
             ),
             section(
                 "refusals",
-                "Results that read as refusals. Nothing proves that the user wrote them:",
+                "Results that read as refusals or as notes from the user. Nothing proves that the user wrote them:",
                 &refusals.join("\n"),
             ),
             section(
                 "reports",
-                "The start of the agent program's latest reports. The user wrote none of them:",
+                "The start of the agent program's latest reports. None is a message from the user:",
                 &reports.join("\n"),
             ),
             section("files-changed", "", &named.into_iter().map(String::as_str).collect::<Vec<_>>().join("\n")),

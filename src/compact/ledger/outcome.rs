@@ -1,8 +1,9 @@
 //! What came of a call. It concludes only what the result proves.
 
-use super::activity::{Activity, failure, strings};
+use super::activity::{Activity, failure};
 use super::tools::Tool;
-use crate::history::{Call, Json};
+use super::wrapping::{within_envelope, without_header};
+use crate::history::is_cleared;
 use crate::text::{Pattern, first_characters, pattern};
 
 /// Success or failure is told in so many characters at the start of a result.
@@ -30,14 +31,11 @@ impl Outcome {
     pub fn of(tool: Tool, activity: &Activity, output: &str, failed: bool) -> Self {
         let is_command = !activity.commands.is_empty();
         let changes_files = !is_command && !activity.changed.is_empty();
-        let told = within_envelope(output);
-        if let Some(note) = refusal(&told) {
-            // An agent's own tools that return nobody else's text can only be speaking for the agent.
-            let is_users = tool != Tool::Foreign && (failed || changes_files || tool != Tool::Other);
-            if is_users || failed || is_command || (tool == Tool::Other && activity.read.is_empty()) {
-                return Self::Refused(Refusal { note, is_users });
-            }
+        if let Some(refusal) = refusal(tool, activity, output, failed) {
+            return Self::Refused(refusal);
         }
+        let output = &without_header(output);
+        let told = within_envelope(output);
         // A search that finds nothing has worked, where an edit that finds nothing has not.
         static NO_MATCH: Pattern =
             pattern!(r"(?i)\A\W*(?:no (?:match|replacement|changes)|found \d+ (?:occurrences|matches))");
@@ -47,42 +45,61 @@ impl Outcome {
         };
         if has_failed {
             Self::Failed
-        } else if changes_files && !is_success(&told) {
+        } else if is_cleared(output) || (changes_files && !is_success(&told)) {
             Self::Unknown
         } else {
             Self::Succeeded
         }
     }
-}
 
-/// The message, where a result is a JSON object that only wraps one.
-pub(super) fn within_envelope(output: &str) -> String {
-    let fields =
-        Json::parse(output.as_bytes()).filter(|_| output.starts_with('{')).map(Json::object).unwrap_or_default();
-    match fields.any(&["error", "output", "message"]).present().filter(|text| text.is_string()) {
-        Some(text) if fields.get("feedback").is_string() => {
-            format!("{}\n<feedback>{}</feedback>", text.text(), fields.text("feedback"))
-        }
-        Some(text) => text.text().into_owned(),
-        None => output.to_owned(),
+    /// Whether the call is known not to have been carried out.
+    pub fn is_users_refusal(&self) -> bool {
+        matches!(self, Self::Refused(Refusal { is_users: true, .. }))
     }
 }
 
-/// The user's note, which may be empty, if the result begins as a permission prompt's refusal does.
-fn refusal(output: &str) -> Option<String> {
-    static REFUSAL: Pattern = pattern!(
-        r"(?ix)\A\W*(?:error:\s*|tool_use_error>|operation\ cancelled\]\ reason:\ )?(?:
-            (?:the\ )?user\ (?:doesn't\ want\ to|(?:has\ )?(?:denied|rejected|declined|refused|cancell?ed|dismissed)|did\ not\ allow)
-            | permission\ for\ this\ tool\ use\ was\ denied
-            | plan\ rejected
-            | [\w\ :]{0,40}\(?\W?[\w\ ]{0,20}(?:rejected|aborted|denied|declined|blocked|cancell?ed)\ by\ (?:the\ )?user)"
+/// The refusal that a result reads as. Only the wording of an agent's own prompt can be the user's.
+fn refusal(tool: Tool, activity: &Activity, output: &str, failed: bool) -> Option<Refusal> {
+    static LEAD: Pattern = pattern!(r"(?i)\A\W*(?:error:\s*|tool_use_error>)?");
+    static PROMPT: Pattern = pattern!(
+        r"(?ix)\A(?:the\ user\ (?:doesn't\ want\ to\ (?:proceed|take\ this\ action)|denied\ this\ operation|rejected\ permission)
+            | user\ rejected\ tool\ use | permission\ for\ this\ tool\ use\ was\ denied
+            | operation\ cancelled\]\ reason:\ user | (?:exec\ command|patch)\ rejected\ by\ user)"
+    );
+    static USER_REFUSED: Pattern = pattern!(
+        r"(?ix)\A(?:plan\ rejected
+            | (?:the\ )?user\ (?:doesn't\ want\ to|(?:has\ )?(?:denied|rejected|declined|refused|cancell?ed|dismissed)|did\ not\ allow))"
+    );
+    static BY_USER: Pattern = pattern!(
+        r"(?i)\A[^\n]{0,60}(?:rejected|aborted|denied|declined|blocked|cancell?ed) by (?:the )?user(?:[^\w']|\z)"
     );
     static NOTE: Pattern =
         pattern!(r"(?is)(?:the user said:|(?:following|user) feedback:|reason for the rejection:|<feedback>)\s*(.*)");
     static AFTER_NOTE: Pattern =
         pattern!(r"(?s)</?feedback>|\n\nThe plan is stored at:.*|\n\nNote: The user's next message.*");
-    let note = NOTE.all(output).first().map(|note| AFTER_NOTE.replace(note, "").trim().to_owned());
-    REFUSAL.matches(output).then(|| note.unwrap_or_default())
+    let told = within_envelope(output);
+    let told = LEAD.replace(&told, "");
+    let is_users = if PROMPT.matches(&told) || (tool.asks_user() && USER_REFUSED.matches(&told)) {
+        speaks_for_agent(tool, activity) || (failed && tool != Tool::Foreign)
+    } else {
+        let is_content = !failed && activity.commands.is_empty() && (tool != Tool::Other || !activity.read.is_empty());
+        let has_run = failure(output, false).is_some();
+        if is_content || has_run || !(USER_REFUSED.matches(&told) || BY_USER.matches(&told)) {
+            return None;
+        }
+        false
+    };
+    let note = NOTE.all(&told).first().map(|note| AFTER_NOTE.replace(note, "").trim().to_owned());
+    Some(Refusal { note: note.unwrap_or_default(), is_users })
+}
+
+/// Whether a call's result holds nobody else's text, so that it can only be speaking for the agent.
+pub(super) fn speaks_for_agent(tool: Tool, activity: &Activity) -> bool {
+    match tool {
+        Tool::Foreign | Tool::Skill => false,
+        Tool::Other => activity.commands.is_empty() && !activity.changed.is_empty(),
+        _ => true,
+    }
 }
 
 /// File tools often report a failure only in words.
@@ -107,41 +124,5 @@ fn is_success(output: &str) -> bool {
     let first = if start.starts_with('{') { start } else { start.lines().next().unwrap_or_default() };
     let words = NAMES.replace(first, " ");
     let sentence = words.split(". ").next().unwrap_or_default();
-    output.trim().is_empty() || (DONE.matches(sentence) && !DOUBT.matches(sentence))
-}
-
-/// The questions that the user did answer, if the note on a refusal is the agent program's account of a form.
-pub(super) fn answers_in_account(note: &str) -> Option<Vec<(String, String)>> {
-    let (_, form) = note.split_once("Questions asked:").filter(|_| note.starts_with("The user "))?;
-    let answered = form.split("\n- \"").filter_map(|entry| entry.split_once("\"\n  Answer: "));
-    Some(answered.map(|(question, answer)| (question.to_owned(), answer.trim().to_owned())).collect())
-}
-
-/// Each question of a question tool's call, with the user's answer.
-pub(super) fn answers(call: &Call<'_>, output: &str) -> Vec<(String, String)> {
-    static FRAME: Pattern = pattern!(
-        r"(?s)\A(?:User has answered your questions|Your questions have been answered|User (?:answered|selected|wrote))[^:]{0,20}:\s*|\.? You can now continue with .*\z|</?(?:answer|user_message)>"
-    );
-    let arguments = Json::parse(call.arguments.as_bytes()).unwrap_or(Json::NULL);
-    let listed = arguments.get("questions").elements().into_iter().chain([arguments]);
-    let questions: Vec<String> =
-        listed.filter_map(|it| Some(it.object().any(&["question", "prompt"]).present()?.text().into())).collect();
-    let said = match Json::parse(output.as_bytes()).filter(|json| json.is_object()) {
-        Some(json) => strings(json.get("answers").present().unwrap_or(json).raw()).join("; "),
-        None => FRAME.replace(output, "").trim().to_owned(),
-    };
-    // Claude Code and OpenCode spell them as "QUESTION"="ANSWER", one after the other.
-    let mut places: Vec<(usize, &String)> =
-        questions.iter().filter_map(|it| Some((said.find(&format!("\"{it}\"="))?, it))).collect();
-    places.sort();
-    if places.is_empty() {
-        return vec![(questions.join(" "), said)];
-    }
-    let ends = places.iter().skip(1).map(|(start, _)| *start).chain([said.len()]);
-    let answer = |((start, question), end): (&(usize, &String), usize)| {
-        let answer = said.get(start + question.len() + "\"\"=".len()..end)?.trim_end_matches([',', '.', ' ']);
-        let bare = answer.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
-        Some(((*question).clone(), bare.unwrap_or(answer).to_owned()))
-    };
-    places.iter().zip(ends).filter_map(answer).collect()
+    matches!(output.trim(), "" | "{}") || (DONE.matches(sentence) && !DOUBT.matches(sentence))
 }

@@ -26,7 +26,7 @@ pub(super) fn asked(record: &Record<'_>, message: &UserMessage) -> String {
     let is_last_said = |at: usize| record.messages_before(*index).last().is_none_or(|earlier| earlier.index < at);
     let line = match occasion {
         Some(Occasion::Question(question)) if !question.is_empty() => Some(format!("{ASKED}{}", defuse(question))),
-        Some(Occasion::Refusal(_)) => None,
+        Some(Occasion::Refusal(_) | Occasion::Added) => None,
         _ => (record.reply_before(*index))
             .filter(|(at, _)| !words.is_empty() && is_last_said(*at))
             .and_then(|(_, reply)| named_options(reply, words).or_else(|| end_of_reply(reply, words))),

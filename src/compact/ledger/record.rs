@@ -5,16 +5,21 @@ use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
 use super::activity::Activity;
-use super::outcome::{Outcome, Refusal, answers, answers_in_account};
+use super::answers::{answers, answers_in_account};
+use super::outcome::{Outcome, Refusal, speaks_for_agent};
+use super::outside::{self, OutsideChange};
+use super::shell::{self, Effect};
 use super::tools::Tool;
 use super::worth::Worth;
+use super::wrapping::{without_added_words, without_header};
 use crate::compact::checkpoint::{Checkpoint, OMITTED};
 use crate::compact::request::{ParsedRequest, Words};
-use crate::history::{Call, Message, Note, Part, Role, Speakers, models_words, quote, text_calls};
+use crate::history::{Call, Message, Note, Part, Role, Speakers, framed_words, models_words, text_calls};
 use crate::text::{Pattern, one_line, pattern};
 
 const NAME_CHARACTERS: usize = 64;
 const CALL_CHARACTERS: usize = 160;
+const CAUSE_CHARACTERS: usize = 120;
 const QUESTION_CHARACTERS: usize = 400;
 
 /// Each list is oldest first. What the user has replaced with a text of their own is in none of them.
@@ -28,6 +33,7 @@ pub(in crate::compact) struct Record<'a> {
     /// The assistant's texts, each with its item's index.
     pub(super) replies: Vec<(usize, String)>,
     pub(super) calls: Vec<CallRecord<'a>>,
+    pub(super) outside: Vec<OutsideChange>,
 }
 
 /// A person's own words.
@@ -50,6 +56,8 @@ pub(super) enum Occasion {
     Question(String),
     /// They refuse this call.
     Refusal(String),
+    /// The agent has added them to a result.
+    Added,
 }
 
 pub(super) struct CallRecord<'a> {
@@ -57,8 +65,10 @@ pub(super) struct CallRecord<'a> {
     pub call: Call<'a>,
     pub tool: Tool,
     pub activity: Activity,
-    /// The result, without injected blocks. Empty if there is none yet.
+    /// The result, without injected blocks and what the agent puts around it. Empty if there is none yet.
     pub output: String,
+    /// What stood in the result as words of the user's, where a file or a program could have imitated those.
+    pub doubtful_words: Vec<String>,
     pub outcome: Outcome,
 }
 
@@ -67,11 +77,13 @@ impl<'a> Record<'a> {
     pub(in crate::compact) fn of(parsed: &'a ParsedRequest, base: &'a Checkpoint, opening: usize) -> Self {
         let (items, start) = (&parsed.request.items, opening.max(parsed.first_kept(base.ledger_from)));
         let speakers = Speakers::of(items);
-        let (messages, notes, replies, calls) = Default::default();
-        let mut record = Self { parsed, start, messages, notes, replies, calls };
+        let (messages, notes, replies, calls, outside) = Default::default();
+        let mut record = Self { parsed, start, messages, notes, replies, calls, outside };
         // Calls without ids are answered in their order.
         let mut unanswered: HashMap<Cow<'a, str>, VecDeque<usize>> = HashMap::new();
         for (index, message) in parsed.messages(start..items.len(), &base.omitted) {
+            let has_injected = items.get(index).is_some_and(|item| item.facts.rules.1 > 0);
+            record.outside.extend(outside::changes(index, &message, has_injected));
             if items.get(index).is_some_and(|item| item.facts.traits().from_agent.is_some() || !item.facts.is_step()) {
                 continue;
             }
@@ -80,12 +92,7 @@ impl<'a> Record<'a> {
                 // A call that was left running gets further results.
                 if let Some(place) = place.or_else(|| record.calls.iter().rposition(|it| it.call.id == output.id)) {
                     let own = Some(parsed.markers().own(&output.text)).filter(|own| !own.is_empty());
-                    record.add_result(
-                        index,
-                        place,
-                        own.map_or_else(|| output.text.trim().into(), Into::into),
-                        output.failed,
-                    );
+                    record.add_result(index, place, own.as_deref().unwrap_or(output.text.trim()), output.failed);
                 }
             }
             if speakers.is_output(index) {
@@ -154,34 +161,37 @@ impl<'a> Record<'a> {
     }
 
     /// Takes in the result of the call at `place`, and what the user says in it.
-    fn add_result(&mut self, index: usize, place: usize, output: String, failed: bool) {
+    fn add_result(&mut self, index: usize, place: usize, output: &str, failed: bool) {
         let Some(record) = self.calls.get_mut(place) else { return };
+        let (output, added) = without_added_words(output);
         if output != OMITTED {
-            record.outcome = Outcome::of(record.tool, &record.activity, &output, failed);
+            record.outcome = Outcome::of(record.tool, &record.activity, output, failed);
         }
         let asked = |(question, answer): (String, String)| {
             (Occasion::Question(one_line(&question, QUESTION_CHARACTERS)), answer)
         };
-        let said = match &record.outcome {
+        let mut said = match &record.outcome {
             Outcome::Refused(Refusal { note, is_users: true }) => {
                 let (answered, note) =
                     answers_in_account(note).map_or((Vec::new(), note.clone()), |it| (it, String::new()));
                 answered.into_iter().map(asked).chain([(Occasion::Refusal(record.brief()), note)]).collect()
             }
             Outcome::Succeeded if record.tool == Tool::Question => {
-                answers(&record.call, &output).into_iter().map(asked).collect()
+                answers(&record.call, output).into_iter().map(asked).collect()
             }
             Outcome::Succeeded if record.tool == Tool::Reply => {
-                static SAID: Pattern =
-                    pattern!(r"(?s)<(?:feedback|user_message)>\s*(.*?)\s*</(?:feedback|user_message)>");
-                SAID.all(&output)
-                    .into_iter()
-                    .map(|words| (Occasion::Question(String::new()), words.to_owned()))
-                    .collect()
+                let replied = |words: &str| (Occasion::Question(String::new()), words.to_owned());
+                framed_words(output).into_iter().map(replied).collect()
             }
             _ => Vec::new(),
         };
-        record.output = output;
+        let added = added.into_iter().map(str::to_owned);
+        if speaks_for_agent(record.tool, &record.activity) || record.outcome.is_users_refusal() {
+            said.extend(added.map(|words| (Occasion::Added, words)));
+        } else {
+            record.doubtful_words.extend(added);
+        }
+        record.output = without_header(output);
         let message =
             |(occasion, words)| UserMessage { index, words, occasion: Some(occasion), ..UserMessage::default() };
         self.messages.extend(said.into_iter().map(message));
@@ -189,23 +199,13 @@ impl<'a> Record<'a> {
 
     /// Only the output that follows shows that the last reply's commands were run. It goes to the last of them.
     fn add_text_calls(&mut self, index: usize, output: &str) {
-        static LABEL: Pattern = pattern!(r"\A\[[^\n]*\] Result:\s*");
-        static NAME: Pattern = pattern!(r"\A\[(\w+)");
-        static QUESTION: Pattern = pattern!(r"(?s)<question>(.*?)</question>");
         let Some((at, reply)) = self.replies.last() else { return };
         let at = *at;
         if self.calls.last().is_none_or(|last| last.index < at) {
             self.calls.extend(text_calls(reply).into_iter().map(|call| CallRecord::new(at, call)));
-            // An element that hands the turn to the user counts as a call only here, where the answer comes as its result.
-            let name = NAME.all(output).pop().filter(|name| reply.contains(&format!("</{name}>")));
-            let arguments = format!(r#"{{"question":{}}}"#, quote(QUESTION.all(reply).pop().unwrap_or_default()));
-            let asking =
-                name.map(|name| Call { id: "".into(), name: name.to_owned().into(), arguments: arguments.into() });
-            let asking = asking.map(|call| CallRecord::new(at, call));
-            self.calls.extend(asking.filter(|call| matches!(call.tool, Tool::Question | Tool::Reply)));
         }
         if let Some(earlier) = self.calls.last().filter(|last| last.index == at).map(|last| last.output.clone()) {
-            self.add_result(index, self.calls.len() - 1, earlier + &LABEL.replace(output, ""), false);
+            self.add_result(index, self.calls.len() - 1, [&earlier, output].join("\n").trim(), false);
             // Commands in one reply are run together.
             let outcome = self.calls.last().map_or(Outcome::Unknown, |last| last.outcome.clone());
             let others = self.calls.iter_mut().rev().skip(1).take_while(|call| call.index == at);
@@ -222,6 +222,7 @@ impl<'a> CallRecord<'a> {
             activity: Activity::of(&call),
             call,
             output: String::new(),
+            doubtful_words: Vec::new(),
             outcome: Outcome::Unknown,
         }
     }
@@ -236,6 +237,19 @@ impl<'a> CallRecord<'a> {
     pub fn delegates(&self) -> bool {
         static AGENT: Pattern = pattern!(r"(?i)^(?:new_?)?task(?:_?output)?$|agent|delegate|investigator");
         AGENT.matches(&self.call.name)
+    }
+
+    /// How it is named as the cause of a change: by its commands, or else by its tool.
+    pub fn cause(&self) -> String {
+        let commands = self.activity.commands.join("; ");
+        format!("`{}`", one_line(if commands.is_empty() { &self.call.name } else { &commands }, CAUSE_CHARACTERS))
+    }
+
+    /// What it may have done to files that it does not name.
+    pub fn effect(&self) -> Effect {
+        let unnamed = if self.delegates() { Effect::MayChange } else { Effect::None };
+        let effects = self.activity.commands.iter().map(|command| shell::effect(command));
+        if self.outcome.is_users_refusal() { Effect::None } else { effects.fold(unnamed, Effect::max) }
     }
 
     /// The tool, and what it was to work on.

@@ -50,11 +50,43 @@ fn ends_command(token: &str) -> bool {
     matches!(token, ";" | "|" | "&" | "(" | ")" | "\n")
 }
 
-pub(super) fn files(script: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
+/// How much of one file a script prints, and nothing else.
+pub(super) enum Printed {
+    All,
+    Part,
+}
+
+/// `None` unless the script is one plain reader of one file. Its output may be cut down to some of its lines.
+pub(super) fn printed(script: &str) -> Option<Printed> {
+    static SLICE: Pattern =
+        pattern!(r#"\b(?:(?:head|tail)(?: -n ?\+?\d+| -\d+)?|sed -n ['"]?\d+(?:,[\d$]+)?p['"]?)( |$)"#);
+    static READER: Pattern = pattern!(
+        r#"^(?:cd [^\s|;&<>$`]+ && )?(?:cat(?: -n)?|nl(?: -ba)?|head) (?:[^\s|;&<>$`*?"']+|"[^"$`]+"|'[^']+')(?: 2>\S+)?(?: ?\| ?head)*$"#
+    );
+    let script = script.trim();
+    READER
+        .matches(&SLICE.replace(script, "head$1"))
+        .then(|| if SLICE.matches(script) { Printed::Part } else { Printed::All })
+}
+
+pub(super) fn changes_directory(script: &str) -> bool {
+    static CD: Pattern = pattern!(r"(?m)(?:^|[;&|(])\s*(?:cd|pushd) ");
+    CD.matches(script)
+}
+
+/// The script starts in `directory`, which is empty if that is not known.
+pub(super) fn files(script: &str, directory: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
     let script = without_documents(script);
-    for command in TOKEN.all(&script).split(|token| ends_command(token)) {
+    let (mut directory, mut outer) = (directory.to_owned(), Vec::new());
+    for command in TOKEN.all(&script).chunk_by(|_, next| !ends_command(next)) {
+        match command.first() {
+            Some(&"(") => outer.push(directory.clone()),
+            Some(&")") => directory = outer.pop().unwrap_or(directory),
+            _ => {}
+        }
+        let file = |word: &str| named_file(word).map(|path| resolved(&directory, path));
         let mut words = Vec::new();
-        let mut tokens = command.iter().copied();
+        let mut tokens = command.iter().copied().filter(|token| !ends_command(token));
         while let Some(token) = tokens.next() {
             match token {
                 ">" | ">>" => changed.extend(tokens.next().and_then(file)),
@@ -68,10 +100,16 @@ pub(super) fn files(script: &str, changed: &mut Vec<String>, read: &mut Vec<Stri
         let in_place = arguments.iter().any(|flag| ["-i", "-pi", "--in-place"].iter().any(|f| flag.starts_with(f)));
         let mut operands = arguments.iter().filter(|word| !word.starts_with('-') && !matches!(**word, "''" | "\"\""));
         match *program {
+            _ if arguments.contains(&"--dry-run") => {}
+            "cd" => {
+                let target =
+                    operands.next().map(|word| word.trim_matches(['"', '\''])).filter(|it| !it.contains(['$', '`']));
+                directory = target.map(|target| resolved(&directory, target)).unwrap_or_default();
+            }
             "rm" | "mv" | "touch" | "tee" => changed.extend(operands.filter_map(|word| file(word))),
             "cp" => changed.extend(operands.rfind(|word| file(word).is_some()).and_then(|word| file(word))),
             "sed" | "perl" => {
-                let files = operands.skip(1).filter_map(|word| file(word)).filter(|path| !is_substitution(path));
+                let files = operands.skip(1).filter(|word| !is_substitution(word)).filter_map(|word| file(word));
                 if in_place { changed.extend(files) } else { read.extend(files) }
             }
             "cat" | "head" | "tail" | "nl" | "less" | "bat" => read.extend(operands.filter_map(|word| file(word))),
@@ -97,22 +135,37 @@ fn without_documents(script: &str) -> String {
     outside.collect::<Vec<_>>().join("\n").replace("\\\n", " ")
 }
 
-fn file(word: &str) -> Option<String> {
+fn named_file(word: &str) -> Option<&str> {
     let path = word.trim_matches(['"', '\'']);
     let named = path.contains(char::is_alphabetic) && !path.starts_with("/dev/") && !path.contains(['$', '`', '{']);
-    named.then(|| path.to_owned())
+    named.then_some(path)
+}
+
+fn resolved(directory: &str, path: &str) -> String {
+    if directory.is_empty() || path.starts_with(['/', '~']) || path.contains(':') {
+        return path.to_owned();
+    }
+    let mut names = Vec::new();
+    for name in directory.trim_end_matches('/').split('/').chain(path.split('/')) {
+        match name {
+            "." => {}
+            ".." if !matches!(names.last(), None | Some(&("" | ".."))) => drop(names.pop()),
+            _ => names.push(name),
+        }
+    }
+    names.join("/")
 }
 
 fn is_substitution(word: &str) -> bool {
     static SUBSTITUTION: Pattern = pattern!(r"^s[/|#,]|^/.*/[dp]$");
-    SUBSTITUTION.matches(word)
+    SUBSTITUTION.matches(word.trim_matches(['"', '\'']))
 }
 
 #[cfg(test)]
 mod tests {
     fn files(script: &str) -> (String, String) {
         let (mut changed, mut read) = (Vec::new(), Vec::new());
-        super::files(script, &mut changed, &mut read);
+        super::files(script, "", &mut changed, &mut read);
         (changed.join(" "), read.join(" "))
     }
 
@@ -138,7 +191,13 @@ mod tests {
     fn redirections_and_file_commands_are_changes() {
         let script =
             "cd x && make 2>/dev/null >&2; git mv a.c b.c; cp -r c.c d.c\nsed -i '' -e 's/a/b/' -e 's|c|d|' e.c";
-        assert_eq!(files(script).0, "a.c b.c d.c e.c");
+        assert_eq!(files(script).0, "x/a.c x/b.c x/d.c x/e.c");
+    }
+
+    #[test]
+    fn a_path_is_taken_from_the_directory_in_which_its_command_runs() {
+        let script = "cd /r/a; (cd ../b && touch ./c.c); touch d.c /e.c; cd \"$X\"; touch f.c";
+        assert_eq!(files(script).0, "/r/b/c.c /r/a/d.c /e.c f.c");
     }
 
     #[test]

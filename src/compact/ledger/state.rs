@@ -1,11 +1,12 @@
-//! What an agent is in the middle of: its mode, its todo list, the approved plan and its skills. Of each, the latest.
+//! What an agent is in the middle of: its mode, its todo list, its plan and its skills. Of each, the latest.
 
 use std::collections::HashSet;
 
 use super::activity::FileAccess;
-use super::outcome::{Outcome, within_envelope};
+use super::outcome::Outcome;
 use super::record::{CallRecord, Record};
-use super::tools::{Todo, Tool, todos};
+use super::tools::{Todo, Tool, checklist, todos, todos_beside};
+use super::wrapping::within_envelope;
 use crate::history::{Json, Note};
 use crate::text::{Pattern, TokenBudget, clip_middle, defuse, one_line, pattern, section};
 
@@ -78,15 +79,17 @@ fn mode(record: &Record<'_>, cut: usize) -> Option<Entry> {
 /// The list may be set whole, or built up by calls that each add or change one item.
 fn todo_list(record: &Record<'_>, cut: usize) -> Option<Entry> {
     static ID: Pattern = pattern!(r#"(?:#|"id"\s*:\s*"?)(\w+)"#);
+    static PROGRESS: Pattern = pattern!(r"(?s)<task_progress>(.*?)</task_progress>");
+    let without_ids = |todos: Vec<Todo>| todos.into_iter().map(|todo| (String::new(), todo)).collect();
     let (mut list, mut changed) = (Vec::<(String, Todo)>::new(), None);
-    for call in record.calls.iter().filter(|call| !matches!(call.outcome, Outcome::Failed | Outcome::Refused(_))) {
+    for call in &record.calls {
         let arguments = || Json::parse(call.call.arguments.as_bytes()).unwrap_or(Json::NULL);
-        // Cline's list goes along with any call.
-        let sets_all = call.tool == Tool::Todos || call.call.arguments.contains("\"task_progress\"");
-        match (sets_all.then(|| todos(&call.call)).flatten(), call.tool) {
+        // A list that only goes along with a call holds whatever comes of that.
+        let tool = if matches!(call.outcome, Outcome::Failed | Outcome::Refused(_)) { Tool::Other } else { call.tool };
+        match (if tool == Tool::Todos { todos(&call.call) } else { todos_beside(&call.call) }, tool) {
             (Some(_), _) if call.index >= cut => return None,
             _ if call.index >= cut => continue,
-            (Some(todos), _) => list = todos.into_iter().map(|todo| (String::new(), todo)).collect(),
+            (Some(todos), _) => list = without_ids(todos),
             (None, Tool::AddTodo) => {
                 // Once all was done, a new item begins a new list.
                 if !list.iter().any(|(_, todo)| todo.is_open()) {
@@ -101,13 +104,17 @@ fn todo_list(record: &Record<'_>, cut: usize) -> Option<Entry> {
         }
         changed = Some(call.index);
     }
+    // Cline also sets it in a reply that hands the turn to the user, which is no call.
+    let mut later = record.replies.iter().rev().take_while(|(index, _)| Some(*index) > changed);
+    if let Some((index, todos)) =
+        later.find_map(|(index, reply)| Some((*index, checklist(PROGRESS.all(reply).pop()?)?)))
+    {
+        (list, changed) = (without_ids(todos), Some(index).filter(|index| *index < cut));
+    }
     let line = |(id, todo): &(String, Todo)| {
+        let text = if todo.details.is_empty() { &todo.text } else { &format!("{}: {}", todo.text, todo.details) };
         let id = if id.is_empty() { String::new() } else { format!("(task {id}) ") };
-        format!(
-            "- [{}] {id}{}",
-            todo.status,
-            one_line(&todo.text, if todo.is_open() { usize::MAX } else { NAME_CHARACTERS })
-        )
+        format!("- [{}] {id}{}", todo.status, one_line(text, if todo.is_open() { usize::MAX } else { NAME_CHARACTERS }))
     };
     let heading = format!("The assistant's todo list, as it stood at #{}:", record.number(changed?));
     Some(Entry { tag: "todos", heading, text: list.iter().map(line).collect::<Vec<_>>().join("\n") })
@@ -117,42 +124,42 @@ fn change(list: &mut Vec<(String, Todo)>, arguments: Json<'_>) {
     let fields = arguments.object();
     let id = fields.any(&["taskId", "task_id", "id"]).text_or_canonical();
     if let Some((_, todo)) = list.iter_mut().find(|(known, _)| *known == id) {
-        if let Some(status) = fields.get("status").present() {
-            todo.status = status.text().into();
-        }
-        match Todo::of(arguments) {
-            Some(new) if fields.has("subject") => todo.text = new.text,
-            Some(new) => todo.text = format!("{}: {}", todo.text.split(": ").next().unwrap_or_default(), new.text),
-            None => {}
+        for (key, field) in
+            [("status", &mut todo.status), ("subject", &mut todo.text), ("description", &mut todo.details)]
+        {
+            if let Some(new) = fields.get(key).present() {
+                *field = new.text().into();
+            }
         }
     }
     list.retain(|(_, todo)| todo.status != "deleted");
 }
 
-/// The last plan that the user has approved, or where an agent has no tool for that, the last one that was proposed.
+/// The last plan that was put to the user, or where an agent has no tool for that, the last one that was proposed.
 fn plan(record: &Record<'_>, cut: usize) -> Option<Entry> {
     static APPROVED: Pattern = pattern!(r"(?s)\n## Approved Plan[^\n]*\n(.+)");
     static PROPOSED: Pattern =
         pattern!(r"(?s)<(?:proposed_plan|plan_mode_respond>\s*<response)>\s*(.+?)\s*</(?:proposed_plan|response)>");
-    let Some(approval) = record.calls.iter().rfind(|call| is_approved(call)) else {
+    let is_submitted = |call: &&CallRecord<'_>| call.tool == Tool::SubmitPlan && call.outcome != Outcome::Failed;
+    let Some(last) = record.calls.iter().rfind(is_submitted) else {
         let (index, text) =
             record.replies.iter().rev().find_map(|(index, reply)| Some((*index, *PROPOSED.all(reply).last()?)))?;
         let heading = format!("The plan that the assistant proposed at #{}:", record.number(index));
         return (index < cut).then(|| Entry { tag: "plan", heading, text: text.to_owned() });
     };
-    let submitted =
-        || Some(Json::parse(approval.call.arguments.as_bytes())?.get("plan").present()?.text().into_owned());
+    let submitted = || Some(Json::parse(last.call.arguments.as_bytes())?.get("plan").present()?.text().into_owned());
     let text = APPROVED
-        .all(&approval.output)
+        .all(&last.output)
         .first()
         .map(|it| (*it).to_owned())
         .or_else(submitted)
-        .or_else(|| plan_file(record, approval.index))?;
-    let heading = format!(
-        "The plan that the user approved at #{}. It does not say how much of it is done:",
-        record.number(approval.index)
-    );
-    (approval.index < cut).then_some(Entry { tag: "plan", heading, text })
+        .or_else(|| plan_file(record, last.index))?;
+    let number = record.number(last.index);
+    let heading = match is_approved(last) {
+        true => format!("The plan that the user approved at #{number}. It does not say how much of it is done:"),
+        false => format!("The latest plan, which the assistant submitted at #{number}. Its result shows no approval:"),
+    };
+    (last.index < cut).then_some(Entry { tag: "plan", heading, text })
 }
 
 /// The file that the agent wrote its plan into, as it stood at the item `end`. `None` if an edit cannot be followed.

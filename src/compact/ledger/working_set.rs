@@ -1,8 +1,10 @@
 //! Which files an agent is working on, and how much of each stays.
 
+use super::activity::Activity;
 use super::file::File;
 use super::outcome::Outcome;
-use super::record::Record;
+use super::outside::OutsideChange;
+use super::record::{CallRecord, Record};
 use super::shell::{self, Effect};
 use crate::budget::Share;
 use crate::text::TokenBudget;
@@ -90,42 +92,62 @@ pub(super) fn reads_in_use(record: &Record<'_>) -> Vec<usize> {
 
 fn files<'a>(record: &'a Record<'_>, cut: usize) -> Vec<Used<'a>> {
     let mut files = candidates(record);
+    let mut outside = record.outside.iter().filter(|change| change.index < cut).peekable();
+    let mut has_moved = false;
     for (call, age) in record.calls.iter().zip((0..record.calls.len()).rev()) {
-        let (changed, read) = (&call.activity.changed, &call.activity.read);
-        for path in changed.iter().chain(read.iter().filter(|path| !changed.contains(path))) {
-            let Some(used) = files.iter_mut().find(|used| is_same_file(used.file.path, path)) else { continue };
-            let changes = changed.contains(path);
+        while let Some(change) = outside.next_if(|change| change.index < call.index) {
+            doubt(&mut files, change);
+        }
+        take_in(&mut files, call, age, call.index < cut, has_moved);
+        has_moved |= call.activity.commands.iter().any(|command| shell::changes_directory(command));
+    }
+    outside.for_each(|change| doubt(&mut files, change));
+    files
+}
+
+/// Takes in a call that was `age` calls ago. Once the shell `has_moved`, it may have stayed in any directory.
+fn take_in(files: &mut [Used<'_>], call: &CallRecord<'_>, age: usize, is_removed: bool, has_moved: bool) {
+    let Activity { changed, read, commands } = &call.activity;
+    for path in changed.iter().chain(read.iter().filter(|path| !changed.contains(path))) {
+        let changes = changed.contains(path);
+        let mut named: Vec<&mut Used<'_>> = files.iter_mut().filter(|it| is_same_file(it.file.path, path)).collect();
+        let is_certain = named.len() == 1 && (commands.is_empty() || !has_moved);
+        for used in &mut named {
             used.score += if changes { 1.0 } else { WEIGHT_OF_READ } / (1.0 + age as f64 / HALF_LIFE);
-            used.changed =
-                if changes && !matches!(call.outcome, Outcome::Refused(_)) { Some(age) } else { used.changed };
+            used.changed = if changes && !call.outcome.is_users_refusal() { Some(age) } else { used.changed };
             match call.outcome {
-                Outcome::Succeeded => used.file.take_in(call, changes, call.index < cut),
-                // A command that fails may have changed its file all the same.
-                Outcome::Failed if call.activity.commands.is_empty() => {}
-                Outcome::Failed | Outcome::Unknown if changes && call.index < cut => {
-                    used.file.doubt(&call.brief(), false)
+                Outcome::Succeeded if is_certain || used.file.path == path => {
+                    used.file.take_in(call, changes, is_removed)
                 }
+                // A command that fails may have changed its file all the same.
+                Outcome::Failed | Outcome::Refused(_) if commands.is_empty() || call.outcome.is_users_refusal() => {}
+                _ if changes && is_removed => used.file.doubt(&call.cause(), false),
                 _ => {}
             }
         }
-        let was_run = call.index < cut && !matches!(call.outcome, Outcome::Refused(_));
-        for command in call.activity.commands.iter().filter(|_| was_run) {
-            let effect = shell::effect(command);
-            let others = files.iter_mut().filter(|used| {
-                effect != Effect::None && !changed.iter().any(|path| is_same_file(used.file.path, path))
-            });
-            others.for_each(|used| used.file.doubt(command, effect == Effect::Reverts));
-        }
     }
-    files
+    let effect = if is_removed { call.effect() } else { Effect::None };
+    if effect != Effect::None {
+        let cause = call.cause();
+        files.iter_mut().for_each(|used| used.file.doubt(&cause, effect == Effect::Reverts));
+    }
+}
+
+fn doubt(files: &mut [Used<'_>], OutsideChange { name, path, effect, .. }: &OutsideChange) {
+    let touched = files.iter_mut().filter(|used| path.as_ref().is_none_or(|path| is_same_file(used.file.path, path)));
+    touched.for_each(|used| used.file.doubt(name, *effect == Effect::Reverts));
 }
 
 fn candidates<'a>(record: &'a Record<'_>) -> Vec<Used<'a>> {
     let (mut files, latest) = (Vec::<Used<'a>>::new(), || record.calls.iter().rev().map(|call| &call.activity));
     let changed = latest().flat_map(|it| &it.changed).map(|path| (path, CANDIDATES));
     for (path, most) in changed.chain(latest().flat_map(|it| &it.read).map(|path| (path, 2 * CANDIDATES))) {
-        if files.len() < most && !files.iter().any(|used| is_same_file(used.file.path, path)) {
-            files.push(Used { file: File::new(path), score: 0.0, changed: None });
+        let has_room = files.len() < most;
+        match files.iter_mut().find(|used| is_same_file(used.file.path, path)) {
+            // The absolute path tells it from a file of the same name elsewhere.
+            Some(used) if path.starts_with('/') && !used.file.path.starts_with('/') => used.file.path = path,
+            None if has_room => files.push(Used { file: File::new(path), score: 0.0, changed: None }),
+            _ => {}
         }
     }
     files

@@ -31,17 +31,14 @@ pub(crate) struct Change {
 }
 
 impl Overlooked {
-    /// That of these `steps`. A clock that has been seen to tick is left out, since nothing is made from it.
+    /// That of these `steps`.
     pub(crate) fn of(chain: &Chain, items: &[Item], steps: RangeInclusive<usize>) -> Self {
-        let mut entries = Vec::new();
-        for (step, item) in steps.filter_map(|step| Some((step, item_at(chain, items, step)?))) {
-            let count = match item.facts.identity_by_id {
-                Some(_) => item.facts.answers.len(),
-                None => usize::from(step == 0 || (chain.ignores_clock_at(step, item) && !chain.lineage().clock_ticks)),
-            };
-            entries.extend((0..count).filter_map(|nth| Entry::new(step, nth, content(item, nth))));
-        }
-        Self(entries)
+        Self(entries(chain, items, steps).collect())
+    }
+
+    /// The first `count` entries of that.
+    pub(crate) fn first(count: usize, chain: &Chain, items: &[Item], steps: RangeInclusive<usize>) -> Self {
+        Self(entries(chain, items, steps).take(count).collect())
     }
 
     /// That of a first message which the chain leaves out, by its identity.
@@ -59,12 +56,6 @@ impl Overlooked {
             }
         }
         Self(all.into_values().collect())
-    }
-
-    /// Only the first `count` entries.
-    pub(crate) fn first(mut self, count: usize) -> Self {
-        self.0.truncate(count);
-        self
     }
 
     /// Without those of the steps that a client has dropped.
@@ -103,6 +94,17 @@ impl Entry {
             Content::Cleared => None,
         }
     }
+}
+
+/// A clock that has been seen to tick is left out, since nothing is made from it.
+fn entries(chain: &Chain, items: &[Item], steps: RangeInclusive<usize>) -> impl Iterator<Item = Entry> {
+    steps.filter_map(|step| Some((step, item_at(chain, items, step)?))).flat_map(|(step, item)| {
+        let count = match item.facts.identity_by_id {
+            Some(_) => item.facts.answers.len(),
+            None => usize::from(step == 0 || (chain.ignores_clock_at(step, item) && !chain.lineage().clock_ticks)),
+        };
+        (0..count).filter_map(move |nth| Entry::new(step, nth, content(item, nth)))
+    })
 }
 
 /// Whether an agent has cleared or shortened anything that the chain overlooks.

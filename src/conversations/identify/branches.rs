@@ -271,7 +271,7 @@ impl Branches<'_> {
 
     fn overlooked(&self, clock_ticks: bool, steps: usize) -> Overlooked {
         let chain = self.chain.clone().with_lineage(Lineage { clock_ticks, ..Lineage::default() });
-        Overlooked::of(&chain, self.items, 0..=steps).first(MAX_OVERLOOKED)
+        Overlooked::first(MAX_OVERLOOKED, &chain, self.items, 0..=steps)
     }
 
     /// `key`, made another for each end user and variant.

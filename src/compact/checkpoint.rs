@@ -94,7 +94,7 @@ impl Checkpoint {
             first_kept: 0,
             carried_request: None,
             rule_bytes: 0,
-            wording: Wording::Third,
+            wording: Wording::Second,
             stripped: 0,
             exceptions: Exceptions::default(),
             omitted: Vec::new(),
@@ -187,10 +187,9 @@ pub enum Wording {
     /// Every injected block is a rule that is still in force.
     #[default]
     First,
-    /// Notices and modes that have ended are left out, and what tool output holds comes last.
+    /// Notices and modes that have ended are left out, what the user typed while the assistant was working is told as
+    /// theirs, and what tool output holds comes last.
     Second,
-    /// The same, and what the user typed while the assistant was working is told as theirs.
-    Third,
 }
 
 impl Wording {
@@ -201,7 +200,7 @@ impl Wording {
     fn rules_heading(self) -> &'static str {
         match self {
             Self::First => "Still in force, oldest first:",
-            Self::Second | Self::Third => {
+            Self::Second => {
                 "What the agent program added to the removed turns, oldest first. Later turns may have ended it:"
             }
         }

@@ -162,7 +162,7 @@ pub(super) fn label(record: &Record<'_>, message: &UserMessage) -> String {
     let beside = match &message.occasion {
         Some(Occasion::Refusal(call)) => format!(" refused the call {}", defuse(call)),
         _ if message.attachments.is_empty() => String::new(),
-        _ => format!(" sent {}, which is removed", message.attachments),
+        _ => format!(" sent {} (removed)", message.attachments),
     };
     format!("[#{} {speaker}]{beside}", record.number(message.index))
 }

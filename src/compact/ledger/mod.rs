@@ -269,7 +269,7 @@ impl<'a> Ledger<'a> {
         let first_step = parsed.chain.index_after(parsed.chain.steps_before(cut) + 1);
         let next = record.messages.get(record.messages_before(cut).len()).filter(|next| next.index + 1 == first_step);
         let question = next.map(|next| asked(record, next)).unwrap_or_default();
-        section("current-request", "The user's last message in the removed turns:", &texts.join("\n"))
+        section("current-request", "The last request in the removed turns:", &texts.join("\n"))
             + &section("before-next-message", "", question.trim_end())
     }
 }

@@ -27,8 +27,11 @@ struct Entry {
 
 /// The state as the items before `cut` leave it. What matters most gets its room first.
 pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_>) -> String {
-    let entries =
-        [mode(record, cut), todo_list(record, cut), plan(record, cut)].into_iter().flatten().chain(skills(record, cut));
+    let entries = [mode(record, cut), todo_list(record, cut)]
+        .into_iter()
+        .flatten()
+        .chain(plans(record, cut))
+        .chain(skills(record, cut));
     let mut written = String::new();
     for Entry { tag, heading, text } in entries {
         let spelled = |text: &str| section(tag, &defuse(&heading), &defuse(text));
@@ -135,31 +138,44 @@ fn change(list: &mut Vec<(String, Todo)>, arguments: Json<'_>) {
     list.retain(|(_, todo)| todo.status != "deleted");
 }
 
-/// The last plan that was put to the user, or where an agent has no tool for that, the last one that was proposed.
-fn plan(record: &Record<'_>, cut: usize) -> Option<Entry> {
+/// The last plan that the user has approved, and the last that was put to them since.
+fn plans(record: &Record<'_>, cut: usize) -> Vec<Entry> {
     static APPROVED: Pattern = pattern!(r"(?s)\n## Approved Plan[^\n]*\n(.+)");
-    static PROPOSED: Pattern =
-        pattern!(r"(?s)<(?:proposed_plan|plan_mode_respond>\s*<response)>\s*(.+?)\s*</(?:proposed_plan|response)>");
     let is_submitted = |call: &&CallRecord<'_>| call.tool == Tool::SubmitPlan && call.outcome != Outcome::Failed;
     let Some(last) = record.calls.iter().rfind(is_submitted) else {
-        let (index, text) =
-            record.replies.iter().rev().find_map(|(index, reply)| Some((*index, *PROPOSED.all(reply).last()?)))?;
-        let heading = format!("The plan that the assistant proposed at #{}:", record.number(index));
-        return (index < cut).then(|| Entry { tag: "plan", heading, text: text.to_owned() });
+        return proposed_plan(record, cut).into_iter().collect();
     };
-    let submitted = || Some(Json::parse(last.call.arguments.as_bytes())?.get("plan").present()?.text().into_owned());
-    let text = APPROVED
-        .all(&last.output)
-        .first()
-        .map(|it| (*it).to_owned())
-        .or_else(submitted)
-        .or_else(|| plan_file(record, last.index))?;
-    let number = record.number(last.index);
-    let heading = match is_approved(last) {
-        true => format!("The plan that the user approved at #{number}. It does not say how much of it is done:"),
-        false => format!("The latest plan, which the assistant submitted at #{number}. Its result shows no approval:"),
+    let entry = |call: &CallRecord<'_>| {
+        let approved = APPROVED.all(&call.output).first().map(|it| (*it).to_owned());
+        let submitted =
+            || Some(Json::parse(call.call.arguments.as_bytes())?.get("plan").present()?.text().into_owned());
+        let text = approved.or_else(submitted).or_else(|| plan_file(record, call.index))?;
+        let (number, latest) = (record.number(call.index), record.number(last.index));
+        let heading = match (is_approved(call), number == latest) {
+            (true, true) => {
+                format!("The plan that the user approved at #{number}. It does not say how much of it is done:")
+            }
+            (true, false) => {
+                format!("The plan that the user approved at #{number}. Another was submitted at #{latest}:")
+            }
+            (false, _) => {
+                format!("The latest plan, which the assistant submitted at #{number}. Its result shows no approval:")
+            }
+        };
+        Some(Entry { tag: "plan", heading, text })
     };
-    (last.index < cut).then_some(Entry { tag: "plan", heading, text })
+    let earlier = record.calls.iter().rfind(|call| is_approved(call)).filter(|_| !is_approved(last));
+    earlier.into_iter().chain([last]).filter(|call| call.index < cut).filter_map(entry).collect()
+}
+
+/// The last plan in a reply, for an agent that has no tool to submit one.
+fn proposed_plan(record: &Record<'_>, cut: usize) -> Option<Entry> {
+    static PROPOSED: Pattern =
+        pattern!(r"(?s)<(?:proposed_plan|plan_mode_respond>\s*<response)>\s*(.+?)\s*</(?:proposed_plan|response)>");
+    let (index, text) =
+        record.replies.iter().rev().find_map(|(index, reply)| Some((*index, *PROPOSED.all(reply).last()?)))?;
+    let heading = format!("The plan that the assistant proposed at #{}:", record.number(index));
+    (index < cut).then(|| Entry { tag: "plan", heading, text: text.to_owned() })
 }
 
 /// The file that the agent wrote its plan into, as it stood at the item `end`. `None` if an edit cannot be followed.

@@ -62,7 +62,7 @@ impl<'a> Fitter<'a> {
             carried_request: removed.filter(has_attachments).map(step_of),
             exceptions: base.exceptions.pins_only(),
             ledger: written.text,
-            wording: Wording::Third,
+            wording: Wording::Second,
             ..base.clone()
         };
         if first_kept > 0 {

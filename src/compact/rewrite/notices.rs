@@ -1,7 +1,7 @@
 //! Tells lasting rules from the other things that agents inject.
 //!
-//! Stored checkpoints of [`Wording::Second`](crate::compact::Wording) and later are spelled with these patterns. A
-//! change to one needs a new wording.
+//! Stored checkpoints of [`Wording::Second`](crate::compact::Wording) are spelled with these patterns. A change to one
+//! needs a new wording.
 
 use crate::text::{Pattern, first_characters, pattern};
 

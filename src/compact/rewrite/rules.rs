@@ -56,7 +56,7 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
     let opening = parsed.request.opening();
     let (mut rules, wording) = (Vec::new(), checkpoint.wording);
     let removed = items.iter().enumerate().take(cut).skip(opening);
-    let may_approve = |item: &Item| wording != Wording::First && item.role() == Role::Tool;
+    let may_approve = |item: &Item| wording == Wording::Second && item.role() == Role::Tool;
     for (index, item) in
         removed.filter(|(_, item)| item.role() == Role::System || item.facts.rules.1 > 0 || may_approve(item))
     {
@@ -69,10 +69,10 @@ pub(super) fn carried<'a>(parsed: &'a ParsedRequest, checkpoint: &Checkpoint) ->
                 rules.push(system_rule(item, &message, wording))
             }
             Role::User | Role::Tool if wording == Wording::First => rules.extend(injected(parsed, &message)),
-            Role::User | Role::Tool => rules.extend(lasting(parsed, index, &message, wording)),
+            Role::User | Role::Tool => rules.extend(lasting(parsed, index, &message)),
             _ => {}
         }
-        if wording != Wording::First {
+        if wording == Wording::Second {
             let approves = |(nth, output): (usize, &Output<'_>)| {
                 call_of(items, index, nth).is_some_and(|call| notices::approves_plan(&call.label, &output.text))
             };
@@ -106,12 +106,8 @@ fn system_rule<'a>(item: &'a Item, message: &Message<'_>, wording: Wording) -> R
         }
         rule.essential |= matches!(part, Part::Setting(_));
     }
-    rule.is_typed = typed(&rule.text, wording).is_some();
+    rule.is_typed = wording == Wording::Second && notices::typed_meanwhile(&rule.text).is_some();
     rule
-}
-
-fn typed(text: &str, wording: Wording) -> Option<&str> {
-    (wording == Wording::Third).then(|| notices::typed_meanwhile(text)).flatten()
 }
 
 fn injected<'a>(parsed: &ParsedRequest, message: &Message<'_>) -> Vec<Rule<'a>> {
@@ -123,7 +119,7 @@ fn injected<'a>(parsed: &ParsedRequest, message: &Message<'_>) -> Vec<Rule<'a>> 
 }
 
 /// The blocks of the item at `index` that an agent can have added. It adds to a result only at the end.
-fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>, wording: Wording) -> Vec<Rule<'a>> {
+fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>) -> Vec<Rule<'a>> {
     let (markers, number) = (parsed.markers(), parsed.chain.step_of(index));
     let mut rules = Vec::new();
     for (nth, output) in message.outputs().enumerate() {
@@ -138,7 +134,7 @@ fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>, word
         let found = trailing.map(|block| Rule {
             text: defuse(block).into(),
             is_from_output: true,
-            is_typed: typed(block, wording).is_some(),
+            is_typed: notices::typed_meanwhile(block).is_some(),
             label: label.clone(),
             ..Rule::default()
         });
@@ -147,7 +143,7 @@ fn lasting<'a>(parsed: &ParsedRequest, index: usize, message: &Message<'_>, word
     }
     let floats = parsed.request.items.get(index).is_some_and(|item| item.facts.floats);
     let beside = message.texts().flat_map(|text| if floats { vec![text] } else { markers.injected(text) });
-    rules.extend(beside.map(|block| match typed(block, wording) {
+    rules.extend(beside.map(|block| match notices::typed_meanwhile(block) {
         Some(words) => Rule {
             text: format!("<said>{}</said>", defuse(words)),
             is_typed: true,
@@ -194,7 +190,7 @@ fn within(rules: Vec<Rule<'_>>, mut bytes: usize, wording: Wording) -> Vec<Rule<
         let names_rule_file = RULE_FILES.iter().any(|file| text.contains(file));
         let alike = beginnings.entry(text.chars().filter(|c| c.is_alphabetic()).take(BEGINNING).collect()).or_default();
         *alike += 1;
-        if *is_from_output || (wording != Wording::First && *alike > MAX_ALIKE && !names_rule_file) {
+        if *is_from_output || (wording == Wording::Second && *alike > MAX_ALIKE && !names_rule_file) {
             return if names_rule_file { Rank::FoundRuleFile } else { Rank::Doubtful };
         }
         let is_echo = !shapes.insert(text.replace(|c: char| c.is_ascii_digit(), ""));

@@ -47,7 +47,7 @@ async fn speakers_keep_their_names_and_a_removed_photo_leaves_a_sign() {
     chat.add("assistant", "Noted.");
     while action(&soon(async { (chat.talk(200).await, rig.settled().await).0 }).await) != "compact" {}
     let sent = all_text(&last_request(&rig.provider));
-    assert!(sent.contains("user mate] sent [image][image][image], which is removed <said>The hull."), "{sent}");
+    assert!(sent.contains("user mate] sent [image][image][image] (removed) <said>The hull."), "{sent}");
     assert!(sent.contains("user cook] <said>I need 40 eggs.") && holds(&summaries(&rig.provider)[0], "[User cook]:"));
 }
 

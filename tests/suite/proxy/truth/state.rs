@@ -48,12 +48,15 @@ async fn of_each_agents_todo_list_the_latest_stays_whole() {
 }
 
 #[tokio::test]
-async fn a_later_plan_takes_the_place_of_an_approved_one_and_is_not_called_approved() {
+async fn a_later_plan_follows_an_approved_one_and_is_not_called_approved() {
     let history =
         (History::opened("Plan it.").call("ExitPlanMode", json!({"plan": "Burn it."}), "User has approved your plan."))
             .call("ExitPlanMode", json!({"plan": "1. Sand. 2. Paint."}), &format!("{REFUSED}Skip step 2."));
     let plan = under(&history.failed().checkpoint().await, "plan");
-    assert!(plan.contains("2. Paint.") && plan.contains("no approval") && !plan.contains("Burn"), "{plan}");
+    assert!(
+        plan.contains("Another was submitted at #4:\nBurn it.") && plan.contains("no approval:\n1. Sand."),
+        "{plan}"
+    );
 }
 
 #[tokio::test]

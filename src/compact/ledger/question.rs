@@ -1,7 +1,7 @@
 //! What a message replies to, where it would mean little alone.
 
 use super::record::{Occasion, Record, UserMessage};
-use crate::text::{Pattern, defuse, last_bytes, one_line, pattern};
+use crate::text::{Pattern, defuse, first_characters, last_bytes, one_line, pattern};
 
 pub(super) const ASKED: &str = "Assistant asked: ";
 const SAID: &str = "Assistant said: ";
@@ -34,7 +34,7 @@ pub(super) fn asked(record: &Record<'_>, message: &UserMessage) -> String {
     line.map_or_else(String::new, |line| line + "\n")
 }
 
-/// The lines of `reply` whose letter or number the user's `words` name, after the question that stands above them.
+/// The lines of `reply` whose letter or number the user's `words` name, with the question above them or else the last.
 ///
 /// Where two lists have the same label, both lines are quoted.
 fn named_options(reply: &str, words: &str) -> Option<String> {
@@ -47,8 +47,10 @@ fn named_options(reply: &str, words: &str) -> Option<String> {
     let mut chosen: Vec<_> = lines.iter().enumerate().rev().filter(|(_, it)| is_named(it)).take(MAX_OPTIONS).collect();
     let (first, _) = *chosen.last()?;
     let is_question = |(_, line): &(usize, &&str)| line.contains(QUESTION_MARKS) && !LABEL.matches(line);
-    chosen.extend(lines.iter().enumerate().take(first).rfind(is_question));
-    let quoted: Vec<String> = chosen.iter().rev().map(|(_, line)| one_line(line, OPTION_CHARACTERS)).collect();
+    let above = lines.iter().enumerate().take(first).rfind(is_question);
+    chosen.extend(above.or_else(|| lines.iter().enumerate().rfind(is_question)));
+    chosen.sort_unstable();
+    let quoted: Vec<String> = chosen.iter().map(|(_, line)| one_line(line, OPTION_CHARACTERS)).collect();
     Some(format!("{}{}", if reply.contains(QUESTION_MARKS) { ASKED } else { SAID }, quoted.join(" [...] ")))
 }
 
@@ -63,9 +65,11 @@ fn labels(words: &str) -> Vec<&str> {
     if BEGINS_WITH_ONE.matches(words) {
         labels.extend(NUMBERING.all(words));
     }
-    if length(words) <= SHORT_REPLY {
-        labels.extend(ALONE.all(words).into_iter().filter_map(|it| it.split([' ', '.', '!', ',']).next()));
-    }
+    // In a longer message, a number is more likely an amount.
+    let is_short = length(words) <= SHORT_REPLY;
+    let alone = ALONE.all(first_characters(words, SHORT_REPLY).0).into_iter();
+    let alone = alone.filter_map(|it| it.split([' ', '.', '!', ',']).next());
+    labels.extend(alone.filter(|label| is_short || label.starts_with(char::is_alphabetic)));
     labels
 }
 
@@ -106,6 +110,7 @@ mod tests {
             ("fix 2 and 3", "23"),
             ("Let us take option c, since the others would all need a migration of the whole database first.", "c"),
             ("1. yes\n2) only on weekdays", "12"),
+            ("I think B, since it leaves us the room to add another cabin later on, and costs about the same.", "B"),
             ("A bug is left.", ""),
             ("The yard has 3 slips, and none of them is long enough for a hull of the size that we have drawn.", ""),
         ] {

@@ -46,7 +46,7 @@ pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_
 
 /// Whether a call is told of here, and so needs no line of its own.
 pub(super) fn tells_of(call: &CallRecord<'_>) -> bool {
-    call.outcome == Outcome::Succeeded && !matches!(call.tool, Tool::Foreign | Tool::Other | Tool::SubmitPlan)
+    call.outcome == Outcome::Succeeded && !matches!(call.tool, Tool::Foreign | Tool::Other | Tool::SubmitPlan | Tool::ListTodos)
         || is_approved(call)
 }
 
@@ -103,6 +103,7 @@ fn todo_list(record: &Record<'_>, cut: usize) -> Option<Entry> {
                 );
             }
             (None, Tool::ChangeTodo) => change(&mut list, arguments()),
+            (None, Tool::ListTodos) if !list.is_empty() => take_statuses(&mut list, &call.output),
             _ => continue,
         }
         changed = Some(call.index);
@@ -136,6 +137,16 @@ fn change(list: &mut Vec<(String, Todo)>, arguments: Json<'_>) {
         }
     }
     list.retain(|(_, todo)| todo.status != "deleted");
+}
+
+/// Takes in a listing, which also shows what sub-agents have done.
+fn take_statuses(list: &mut [(String, Todo)], listing: &str) {
+    for line in listing.lines() {
+        let Some((id, rest)) = line.strip_prefix('#').and_then(|line| line.split_once(" [")) else { continue };
+        if let Some(((_, todo), (status, _))) = list.iter_mut().find(|(known, _)| known == id).zip(rest.split_once(']')) {
+            todo.status = status.to_owned();
+        }
+    }
 }
 
 /// The last plan that the user has approved, and the last that was put to them since.

@@ -15,6 +15,7 @@ pub(super) enum Tool {
     Todos,
     AddTodo,
     ChangeTodo,
+    ListTodos,
     EnterPlanMode,
     /// It asks the user to approve a plan.
     SubmitPlan,
@@ -26,12 +27,13 @@ pub(super) enum Tool {
 }
 
 /// By the name in lower case and without separators, which several agents often share.
-const KNOWN: [(&str, Tool); 20] = [
+const KNOWN: [(&str, Tool); 21] = [
     // Claude Code
     ("askuserquestion", Tool::Question),
     ("todowrite", Tool::Todos),
     ("taskcreate", Tool::AddTodo),
     ("taskupdate", Tool::ChangeTodo),
+    ("tasklist", Tool::ListTodos),
     ("enterplanmode", Tool::EnterPlanMode),
     ("exitplanmode", Tool::SubmitPlan),
     ("skill", Tool::Skill),

@@ -80,3 +80,13 @@ async fn a_todo_list_stays_that_goes_along_with_a_script_or_a_failed_command() {
         assert!(under(&checkpoint, "todos").contains("[completed] Sand\n- [pending] Paint"), "{checkpoint}");
     }
 }
+
+#[tokio::test]
+async fn a_task_that_a_listing_shows_as_done_is_not_called_open() {
+    let history = History::opened("Work.")
+        .call("TaskCreate", json!({"subject": "Paint"}), "Task #1 created")
+        .call("TaskCreate", json!({"subject": "Launch"}), "Task #2 created")
+        .call("TaskList", json!({}), "#2 [pending] Launch\n#1 [completed] Paint");
+    let todos = under(&history.checkpoint().await, "todos");
+    assert!(todos.contains("[completed] (task 1) Paint") && todos.contains("[pending] (task 2) Launch"), "{todos}");
+}

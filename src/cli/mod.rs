@@ -36,7 +36,7 @@ use crate::blocking::CORES;
 
 /// A thread of the blocking pool ends after this long without work, and with it go the megabytes that it holds. The
 /// pool uses its threads in turn, so with more time than the journal's pause, none would ever end.
-const IDLE_THREAD: Duration = Duration::from_millis(10);
+const IDLE_THREAD: Duration = Duration::from_millis(50);
 const GIVE_BACK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Keeps every request of an AI agent inside the model's context window.

@@ -10,7 +10,7 @@ mod pauses;
 mod table;
 
 pub(crate) use entry::{Conversation, Embedded};
-pub(crate) use identify::{Claim, Identified, Identifier, UNSTABLE, conversations_of_user};
+pub(crate) use identify::{Claim, Identified, Identifier, NewPlace, UNSTABLE, conversations_of_user};
 pub(crate) use journal::{Journal, Listed};
 pub(crate) use last_request::LastRequest;
 pub(crate) use pauses::{IdleRequest, Warming};

@@ -10,7 +10,7 @@ use super::held::{self, NewTurn};
 use super::managed::ManagedRequest;
 use super::services::Services;
 use crate::blocking::{Deferred, Work};
-use crate::conversations::Conversation;
+use crate::conversations::{Conversation, NewPlace};
 use crate::dialect::Purpose;
 use crate::exchange::{Exchange, OutgoingRequest, SentRequest, Snapshot};
 use crate::history::Chain;
@@ -34,6 +34,7 @@ pub(super) struct Attempt {
 pub(super) struct Learner {
     services: Arc<Services>,
     conversation: Option<Arc<Conversation>>,
+    place: Option<NewPlace>,
     model: Model,
     labels: Labels,
     chain: Chain,
@@ -96,8 +97,9 @@ impl Attempt {
 
         let Self { sent, turn, span, action, outgoing } = self;
         let (added, waited) = (request.delays.added, request.delays.waited);
-        let ManagedRequest { incoming, parsed, conversation, model, labels, sources, is_resent, background, .. } =
-            request;
+        let ManagedRequest {
+            incoming, parsed, conversation, place, model, labels, sources, is_resent, background, ..
+        } = request;
         let (budget, purpose) = (sent.budget(), parsed.request.purpose);
         let record = RequestRecord {
             status: response.status().as_u16(),
@@ -121,6 +123,7 @@ impl Attempt {
         Learner {
             services: Arc::clone(services),
             conversation,
+            place,
             model,
             labels,
             chain: parsed.chain.clone(),
@@ -179,6 +182,9 @@ impl Learner {
         services.telemetry.record_with(&labels, Event::Request(record), particulars);
         if let Some(outcome) = interruption {
             services.telemetry.record(&labels, labels.interrupted(outcome));
+        }
+        if let Some(place) = self.place {
+            tokio::spawn(place.store(Arc::clone(&services.repository)));
         }
         if let Some((new_turn, response)) = self.new_turn.zip(response) {
             new_turn.keep(&services, response).await;

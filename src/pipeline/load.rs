@@ -41,8 +41,17 @@ pub(super) async fn load(
         false => Unmanaged::Unread("its items would take more memory than limits.max_buffered".into()),
     })?;
     let claim = incoming.claim(&parsed, !services.observes && parsed.request.purpose != Purpose::Count);
-    let Identified { parsed, conversation, is_resent, has_gone_on, revises_newest, mismatches, parted_from, edit_of } =
-        services.identifier.identify(parsed, &claim).await;
+    let Identified {
+        parsed,
+        conversation,
+        is_resent,
+        has_gone_on,
+        revises_newest,
+        mismatches,
+        parted_from,
+        edit_of,
+        place,
+    } = services.identifier.identify(parsed, &claim).await;
     let (target, name) = (&incoming.target, &parsed.request.model);
     let mut request = ManagedRequest {
         model: services.models.named(target, name).called(Some(&parsed.request)),
@@ -58,6 +67,7 @@ pub(super) async fn load(
         incoming,
         parsed: Arc::new(parsed),
         conversation: conversation.clone(),
+        place,
         checkpoint: None,
         commands: Vec::new(),
         sources,

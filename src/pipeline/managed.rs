@@ -9,7 +9,7 @@ use super::background::Background;
 use super::held::Sources;
 use super::incoming::IncomingRequest;
 use crate::compact::{ParsedRequest, StoredCheckpoint};
-use crate::conversations::Conversation;
+use crate::conversations::{Conversation, NewPlace};
 use crate::models::{Lessons, Model};
 use crate::store::Slot;
 use crate::summarizer::Origin;
@@ -20,6 +20,7 @@ pub(super) struct ManagedRequest {
     pub parsed: Arc<ParsedRequest>,
     /// `None` for a history without a reply.
     pub conversation: Option<Arc<Conversation>>,
+    pub place: Option<NewPlace>,
     pub model: Model,
     pub labels: Labels,
     /// The end of all of Plimsoll's own waiting.

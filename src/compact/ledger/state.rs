@@ -46,7 +46,8 @@ pub(super) fn write(record: &Record<'_>, cut: usize, budget: &mut TokenBudget<'_
 
 /// Whether a call is told of here, and so needs no line of its own.
 pub(super) fn tells_of(call: &CallRecord<'_>) -> bool {
-    call.outcome == Outcome::Succeeded && !matches!(call.tool, Tool::Foreign | Tool::Other | Tool::SubmitPlan | Tool::ListTodos)
+    call.outcome == Outcome::Succeeded
+        && !matches!(call.tool, Tool::Foreign | Tool::Other | Tool::SubmitPlan | Tool::ListTodos)
         || is_approved(call)
 }
 
@@ -143,7 +144,8 @@ fn change(list: &mut Vec<(String, Todo)>, arguments: Json<'_>) {
 fn take_statuses(list: &mut [(String, Todo)], listing: &str) {
     for line in listing.lines() {
         let Some((id, rest)) = line.strip_prefix('#').and_then(|line| line.split_once(" [")) else { continue };
-        if let Some(((_, todo), (status, _))) = list.iter_mut().find(|(known, _)| known == id).zip(rest.split_once(']')) {
+        if let Some(((_, todo), (status, _))) = list.iter_mut().find(|(known, _)| known == id).zip(rest.split_once(']'))
+        {
             todo.status = status.to_owned();
         }
     }

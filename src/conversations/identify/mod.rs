@@ -24,8 +24,8 @@ use crate::store::{Repository, Tag};
 use branches::{Branches, Record};
 pub(crate) use claim::{Claim, conversations_of_user};
 use floating::FloatingNotes;
-pub(crate) use windows::UNSTABLE;
 use windows::{Kinship, Note, Windows};
+pub(crate) use windows::{NewPlace, UNSTABLE};
 
 /// A history is recognised by its last few replies, since the requests between may have gone to other replicas.
 const LOOK_BACK: usize = 8;
@@ -74,6 +74,8 @@ pub(crate) struct Identified {
     pub parted_from: Option<ChainHash>,
     /// The conversation of which this history is an edit, if this is the first request after that.
     pub edit_of: Option<ChainHash>,
+    /// To be stored once the request has been answered.
+    pub place: Option<NewPlace>,
 }
 
 impl Identifier {
@@ -156,18 +158,18 @@ impl Identifier {
             ..Lineage::default()
         });
         let chain = if let Some(Kinship::Window(_, aligned)) = &kinship { aligned.clone() } else { chain.clone() };
-        let Some(root) = chain.conversation() else {
-            return Identified {
-                parsed: ParsedRequest { chain, ..parsed },
-                conversation: None,
-                is_resent,
-                has_gone_on,
-                revises_newest,
-                mismatches,
-                edit_of,
-                parted_from,
-            };
+        let identified = |parsed, conversation, place| Identified {
+            parsed,
+            conversation,
+            is_resent,
+            has_gone_on,
+            revises_newest,
+            mismatches,
+            edit_of,
+            parted_from,
+            place,
         };
+        let Some(root) = chain.conversation() else { return identified(ParsedRequest { chain, ..parsed }, None, None) };
         let conversation = conversation.unwrap_or_else(|| claim.for_user(root));
         parsed.chain = chain.in_conversation(conversation);
         let entry = self.conversations.open(conversation);
@@ -179,6 +181,7 @@ impl Identifier {
             && self.repository.tags().has(conversation, Tag::Shared).await == Some(true);
         parsed.chain = parsed.chain.with_lineage(lineage);
 
+        let mut place = None;
         if claim.advances {
             let (chain, steps) = (&parsed.chain, parsed.chain.steps());
             let placed = earlier.map(|known| known.placed).filter(|placed| {
@@ -191,24 +194,14 @@ impl Identifier {
                     Known { conversation, record, request, revises_newest, is_proven, placed: placed.unwrap_or(steps) };
                 self.known.insert(claim.within(key), known);
             }
-            self.windows
-                .note(chain, items, claim, Note { mismatches, revises_newest, is_stored: placed.is_none() })
-                .await;
+            let note = Note { mismatches, revises_newest, is_stored: placed.is_none() };
+            place = self.windows.note(chain, items, claim, note).await;
             for other in edit_of.into_iter().chain(unclaimed) {
                 self.repository.tags().link(other, conversation).await;
             }
             claim.tag(&self.repository, &entry).await;
         }
-        Identified {
-            parsed,
-            conversation: Some(entry),
-            is_resent,
-            has_gone_on,
-            revises_newest,
-            mismatches,
-            edit_of,
-            parted_from,
-        }
+        identified(parsed, Some(entry), place)
     }
 
     /// Each end user has a conversation of that name, unless `22b5f91` has given this user's history the name's own.

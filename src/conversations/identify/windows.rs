@@ -69,10 +69,10 @@ impl Windows {
     }
 
     /// Takes in a request whose conversation is known. Only a window that has slid waits for the store.
-    pub async fn note(&self, chain: &Chain, items: &[Item], claim: &Claim, note: Note) {
+    pub async fn note(&self, chain: &Chain, items: &[Item], claim: &Claim, note: Note) -> Option<NewPlace> {
         let key = |reply: usize| tail_hash(chain, items, reply).map(|tail| claim.within(tail));
         let reply = chain.last_whole_reply();
-        let Some((tail, conversation)) = key(reply).zip(chain.conversation()) else { return };
+        let (tail, conversation) = key(reply).zip(chain.conversation())?;
         let newest = tail_hash(chain, items, chain.steps()).filter(|_| !note.revises_newest);
         let mut place = WindowPlace {
             conversation,
@@ -80,12 +80,11 @@ impl Windows {
             newest: newest.map(|end| (chain.steps() - reply, end)),
             credential: Some(credential(claim, tail)),
         };
-        if chain.reading().gap.is_some() {
+        let has_slid = chain.reading().gap.is_some();
+        if has_slid {
             self.repository.branches().add_window_place(tail, &place).await;
-        } else if note.is_stored {
-            let (repository, place) = (Arc::clone(&self.repository), place.clone());
-            tokio::spawn(async move { repository.branches().add_window_place(tail, &place).await });
         }
+        let new = (note.is_stored && !has_slid).then(|| NewPlace { tail, place: place.clone() });
         if self.seen.get(&tail).is_some_and(|seen| !seen.0.agrees_with(&place)) {
             place.trace = None;
         }
@@ -93,6 +92,20 @@ impl Windows {
             self.seen.remove(&outdated);
         }
         self.seen.insert(tail, Arc::new((place, note.mismatches)));
+        new
+    }
+}
+
+/// A request's place that other processes are yet to learn. Only a later request needs it, and writing it while this one
+/// is under way would take a core from that.
+pub(crate) struct NewPlace {
+    tail: ChainHash,
+    place: WindowPlace,
+}
+
+impl NewPlace {
+    pub async fn store(self, repository: Arc<Repository>) {
+        repository.branches().add_window_place(self.tail, &self.place).await;
     }
 }
 

@@ -49,7 +49,7 @@ pub(super) use working_set::is_same_file;
 const FRAMING_SHARE: Share = Share::new(1, 4);
 const FRAMING: u64 = 150;
 /// For changed files, and then for other calls that changed something. Both get a second turn after the user's messages.
-const CHANGED_FILES: Share = Share::new(1, 2);
+const CHANGED_FILES: Share = Share::new(1, 3);
 const ACTIONS: Share = Share::new(1, 3);
 /// The user's messages leave some room for how they were answered.
 const MESSAGES: Share = Share::new(7, 8);
@@ -227,7 +227,11 @@ impl<'a> Ledger<'a> {
                 "The start of the agent program's latest reports. None is a message from the user:",
                 &reports.join("\n"),
             ),
-            section("files-changed", "", &named.into_iter().map(String::as_str).collect::<Vec<_>>().join("\n")),
+            section(
+                "files-changed",
+                &files::heading(record, cut, &named),
+                &named.iter().copied().map(String::as_str).collect::<Vec<_>>().join("\n"),
+            ),
             section("files-read", "", &read.join("\n")),
             section("calls", "", &calls),
             section("commands", "Some of the latest commands:", &commands.join("\n")),

@@ -2,8 +2,6 @@
 
 use crate::text::{Pattern, pattern};
 
-static TOKEN: Pattern = pattern!(r#"(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\s;|&<>()"'])+|>&\d|>>?|<<?<?|[;|&()\n]"#);
-
 /// What a script may do to files that it does not plainly name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Effect {
@@ -28,7 +26,7 @@ pub(super) fn effect(script: &str) -> Effect {
     static WRITES_ANYWAY: Pattern =
         pattern!(r" -(?:delete|exec|-fix|-write)\b|^gh (?:pr checkout|repo sync)|^sed .*-i.*\*");
     let script = without_documents(script);
-    let tokens = TOKEN.all(&script);
+    let tokens = tokens(&script);
     let effect = |words: &[&str]| {
         let words: Vec<&str> = words
             .iter()
@@ -44,6 +42,13 @@ pub(super) fn effect(script: &str) -> Effect {
         }
     };
     tokens.split(|token| ends_command(token)).map(effect).max().unwrap_or(Effect::None)
+}
+
+/// Its words and operators, without comments.
+fn tokens(script: &str) -> Vec<&str> {
+    static TOKEN: Pattern =
+        pattern!(r#"#[^\n]*|((?:"(?:\\.|[^"\\])*"|'[^']*'|[^\s;|&<>()"'])+|>&\d|>>?|<<?<?|[;|&()\n])"#);
+    TOKEN.all(script)
 }
 
 fn ends_command(token: &str) -> bool {
@@ -78,7 +83,7 @@ pub(super) fn changes_directory(script: &str) -> bool {
 pub(super) fn files(script: &str, directory: &str, changed: &mut Vec<String>, read: &mut Vec<String>) {
     let script = without_documents(script);
     let (mut directory, mut outer) = (directory.to_owned(), Vec::new());
-    for command in TOKEN.all(&script).chunk_by(|_, next| !ends_command(next)) {
+    for command in tokens(&script).chunk_by(|_, next| !ends_command(next)) {
         match command.first() {
             Some(&"(") => outer.push(directory.clone()),
             Some(&")") => directory = outer.pop().unwrap_or(directory),
@@ -192,6 +197,11 @@ mod tests {
         let script =
             "cd x && make 2>/dev/null >&2; git mv a.c b.c; cp -r c.c d.c\nsed -i '' -e 's/a/b/' -e 's|c|d|' e.c";
         assert_eq!(files(script).0, "x/a.c x/b.c x/d.c x/e.c");
+    }
+
+    #[test]
+    fn a_comment_changes_no_file() {
+        assert_eq!(files("# it's ./a -> ../a\ntouch b#1.c # then > c.c").0, "b#1.c");
     }
 
     #[test]

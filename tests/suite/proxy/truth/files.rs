@@ -136,7 +136,7 @@ async fn a_command_that_the_user_ran_is_told_as_theirs() {
     let history = History::with_edit("Done.").reply("Done.").user(&["<bash-input>git stash</bash-input>"]);
     let checkpoint = history.checkpoint().await;
     assert!(under(&checkpoint, "reports").contains("The user ran \"git stash\""), "{checkpoint}");
-    assert!(under(&checkpoint, "files-changed").contains("before the user's `git stash`"), "{checkpoint}");
+    assert!(under(&checkpoint, "files-changed").contains("the user's `git stash` may have taken back"), "{checkpoint}");
 }
 
 #[tokio::test]

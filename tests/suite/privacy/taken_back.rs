@@ -164,7 +164,9 @@ async fn a_proven_history_loses_its_summary_with_a_fact_of_the_system_prompt_how
 async fn a_redacted_reminder_is_gone_also_from_a_summary_of_a_summary() {
     let (service, secret) = (Service::start(1).await, word(0, 1));
     let mut user = proven(&service, "Be brief.").await;
-    user.say(&service, &format!("Look.\n<system-reminder>The user opened {secret}.</system-reminder>"), "Seen.").await;
+    // No checkpoint carries a passing notice, so only the first summary is written with it in view.
+    let notice = format!("<system-reminder>\nThe user opened the file {secret} in the IDE.\n</system-reminder>");
+    user.say(&service, &format!("Look.\n{notice}"), "Seen.").await;
     user.go_on_until_compacted(&service).await;
     user.go_on_until_compacted(&service).await;
     assert!(tagged(&service.sent(), "summary")[0].contains(&secret));

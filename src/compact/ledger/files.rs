@@ -9,36 +9,44 @@ use super::shell::Effect;
 use super::working_set::is_same_file;
 use crate::text::defuse;
 
-/// The last command that may have taken changes back: its item's index, and its name.
-fn last_revert(record: &Record<'_>, cut: usize) -> Option<(usize, String)> {
-    let by_call = record.calls_before(cut).iter().rfind(|call| call.effect() == Effect::Reverts);
-    let by_user = record.outside.iter().rfind(|change| change.index < cut && change.effect == Effect::Reverts);
-    by_call.map(|call| (call.index, call.cause())).max(by_user.map(|change| (change.index, change.name.clone())))
+/// The last command that may have taken changes back.
+pub(super) struct Revert {
+    index: usize,
+    number: usize,
+    cause: String,
 }
 
-/// What the marks among these lines of [`changed`] mean. Empty if there is none.
-pub(super) fn heading(record: &Record<'_>, cut: usize, lines: &[&String]) -> String {
-    let Some((index, cause)) = last_revert(record, cut) else { return String::new() };
-    let number = record.number(index);
-    match lines.iter().any(|line| line.ends_with(&mark(number))) {
-        true => format!("At #{number}, {cause} may have taken back the changes from before it."),
-        false => String::new(),
+impl Revert {
+    pub fn last(record: &Record<'_>, cut: usize) -> Option<Self> {
+        let by_call = record.calls_before(cut).iter().rfind(|call| call.effect() == Effect::Reverts);
+        let by_user = record.outside.iter().rfind(|change| change.index < cut && change.effect == Effect::Reverts);
+        let by_call = by_call.map(|call| (call.index, call.cause()));
+        let (index, cause) = by_call.max(by_user.map(|change| (change.index, change.name.clone())))?;
+        Some(Self { index, number: record.number(index), cause })
+    }
+
+    /// What its mark means, if any of these lines of [`changed`] has that.
+    pub fn heading(&self, lines: &[&String]) -> Option<String> {
+        let mark = self.mark();
+        let is_marked = lines.iter().any(|line| line.ends_with(&mark));
+        is_marked
+            .then(|| format!("At #{}, {} may have taken back the changes from before it.", self.number, self.cause))
+    }
+
+    fn mark(&self) -> String {
+        format!("(before #{})", self.number)
     }
 }
 
-fn mark(revert: usize) -> String {
-    format!("(before #{revert})")
-}
-
-/// Newest first, each marked if a later command may have taken the change back.
-pub(super) fn changed(record: &Record<'_>, cut: usize) -> Vec<String> {
-    let (calls, revert) = (record.calls_before(cut), last_revert(record, cut));
+/// Newest first, each marked if the `revert` may have taken the change back.
+pub(super) fn changed(record: &Record<'_>, cut: usize, revert: Option<&Revert>) -> Vec<String> {
+    let calls = record.calls_before(cut);
     let certain: HashSet<&String> = calls.iter().filter(has_worked).flat_map(|call| &call.activity.changed).collect();
-    let line = |(index, path): (usize, &String)| match revert.as_ref().filter(|(at, _)| *at >= index) {
+    let line = |(index, path): (usize, &String)| match revert.filter(|revert| revert.index >= index) {
         _ if !certain.contains(path) => {
             format!("{} (perhaps: the command at #{} shows no success)", defuse(path), record.number(index))
         }
-        Some((at, _)) => format!("{} {}", defuse(path), mark(record.number(*at))),
+        Some(revert) => format!("{} {}", defuse(path), revert.mark()),
         None => defuse(path).into_owned(),
     };
     // A command may change a file and then fail.

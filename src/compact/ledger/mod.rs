@@ -190,7 +190,8 @@ impl<'a> Ledger<'a> {
         for_said: &mut TokenBudget<'_>,
     ) -> (String, u64) {
         let record = &self.record;
-        let (changed, mut calls) = (files::changed(record, cut), Calls::new(record, cut));
+        let revert = files::Revert::last(record, cut);
+        let (changed, mut calls) = (files::changed(record, cut, revert.as_ref()), Calls::new(record, cut));
         let mut named = budget.take(CHANGED_FILES.of(budget.left), &changed);
         calls.take(budget, ACTIONS.of(budget.left), false);
         let mut refusals = budget.take(OTHER_LIST.of(budget.left), calls::doubtful_refusals(record, cut));
@@ -229,7 +230,7 @@ impl<'a> Ledger<'a> {
             ),
             section(
                 "files-changed",
-                &files::heading(record, cut, &named),
+                &revert.and_then(|revert| revert.heading(&named)).unwrap_or_default(),
                 &named.iter().copied().map(String::as_str).collect::<Vec<_>>().join("\n"),
             ),
             section("files-read", "", &read.join("\n")),

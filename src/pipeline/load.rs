@@ -41,17 +41,8 @@ pub(super) async fn load(
         false => Unmanaged::Unread("its items would take more memory than limits.max_buffered".into()),
     })?;
     let claim = incoming.claim(&parsed, !services.observes && parsed.request.purpose != Purpose::Count);
-    let Identified {
-        parsed,
-        conversation,
-        is_resent,
-        has_gone_on,
-        revises_newest,
-        mismatches,
-        parted_from,
-        edit_of,
-        place,
-    } = services.identifier.identify(parsed, &claim).await;
+    let identified = services.identifier.identify(parsed, &claim).await;
+    let Identified { parsed, conversation, mismatches, parted_from, edit_of, .. } = identified;
     let (target, name) = (&incoming.target, &parsed.request.model);
     let mut request = ManagedRequest {
         model: services.models.named(target, name).called(Some(&parsed.request)),
@@ -67,11 +58,11 @@ pub(super) async fn load(
         incoming,
         parsed: Arc::new(parsed),
         conversation: conversation.clone(),
-        place,
+        place: identified.place,
         checkpoint: None,
         commands: Vec::new(),
         sources,
-        is_resent,
+        is_resent: identified.is_resent,
         background: None,
         cache_lifetime: None,
         keep_warm: None,
@@ -90,8 +81,8 @@ pub(super) async fn load(
         None => ConversationState::default(),
     };
     state.compact_now = request.incoming.compact_now.clone();
-    state.revises_newest = revises_newest;
-    state.has_gone_on = has_gone_on || request.sources.history.previous.is_some();
+    state.revises_newest = identified.revises_newest;
+    state.has_gone_on = identified.has_gone_on || request.sources.history.previous.is_some();
     state.held = Arc::new(request.sources.history.clone());
     let mut policy = policy(&request, settings, services.observes);
     if mismatches >= UNSTABLE && request.checkpoint.is_none() {
